@@ -1,0 +1,72 @@
+// Workloads of one op or a few: overhead, memory traffic and arithmetic.
+#include "workload.hpp"
+
+namespace bench {
+namespace {
+
+using namespace reel;
+
+struct InputSpec {
+  Shape shape;
+  double spread = 1;
+  double centre = 0;
+};
+
+template <class Step>
+Workload stateless(std::vector<InputSpec> specs, Step step) {
+  const auto inputs = [specs = std::move(specs)](DataSource& data) {
+    Tensors made;
+    for (const auto& [shape, spread, centre] : specs)
+      made.push_back(data.values(shape, spread, centre));
+    return made;
+  };
+  return {inputs, [step](Mode mode) { return in_mode(mode, step); }};
+}
+
+Tensors chain_gradient(const Tensors& in) {
+  Tape tape;
+  for (const Tensor& input : in) tape.watch(input);
+  Tensor y = in[0];
+  for (int i = 0; i < 33; ++i) y = tanh(y * in[1]) + in[2];
+  return tape.gradients(sum(y * in[1]), in);
+}
+
+Tensor gelu_from_primitives(const Tensors& in) {
+  const Tensor& x = in[0];
+  return 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * (x * x * x))));
+}
+
+Tensors conv_with_gradients(const Tensors& in) {
+  Tape tape;
+  tape.watch(in[0]);
+  tape.watch(in[1]);
+  const Tensor y = conv(in[0], in[1], {.padding = Padding::same});
+  const Tensors gradients = tape.gradients(y, {in[0], in[1]}, {.upstream = in[2]});
+  return {y, gradients[0], gradients[1]};
+}
+
+}  // namespace
+
+Workloads kernel_workloads() {
+  const Shape large{1024, 1024};
+  const Shape images{16, 32, 32, 64};
+  const auto add = [](const Tensors& in) { return in[0] + in[1]; };
+  const auto product = [](const Tensors& in) { return matmul(in[0], in[1]); };
+  return {
+      {"add_tiny", stateless({{{8}}, {{8}}}, add)},
+      {"chain_grad", stateless({{{16}}, {{16}, 0.05, 1}, {{16}, 0.01}}, chain_gradient)},
+      {"add_broadcast", stateless({{large}, {{1024}}}, add)},
+      {"gelu_chain", stateless({{{1 << 20}, 3}}, gelu_from_primitives)},
+      {"sum_rows", stateless({{large}}, [](const Tensors& in) { return sum(in[0], 1); })},
+      {"sum_columns", stateless({{large}}, [](const Tensors& in) { return sum(in[0], 0); })},
+      {"softmax", stateless({{large, 4}}, [](const Tensors& in) { return softmax(in[0]); })},
+      {"transpose",
+       stateless({{large}}, [](const Tensors& in) { return contiguous(transpose(in[0])); })},
+      {"matmul_64", stateless({{{64, 64}}, {{64, 64}}}, product)},
+      {"matmul_1024", stateless({{large}, {large}}, product)},
+      {"conv3x3_grad",
+       stateless({{images}, {{3, 3, 64, 64}, 0.25}, {images}}, conv_with_gradients)},
+  };
+}
+
+}  // namespace bench

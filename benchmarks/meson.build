@@ -1,0 +1,1 @@
+bench_sources = files('kernels.cpp', 'main.cpp', 'networks.cpp', 'workload.cpp')

@@ -1,0 +1,125 @@
+// Whole training steps, and inference.
+#include <cmath>
+
+#include "workload.hpp"
+
+namespace bench {
+namespace {
+
+using namespace reel;
+
+// Layers that take the next parameters in order of use, making them on the first pass.
+class Layers {
+ public:
+  explicit Layers(bool trainable) : trainable_(trainable) {}
+
+  void restart() { next_ = 0; }
+
+  Tensor dense(const Tensor& x, std::int64_t units) {
+    const Tensor weights = kernel({x.shape()[-1], units});
+    return matmul(x, weights) + parameter({units}, 0.1);
+  }
+
+  Tensor conv(const Tensor& x, std::int64_t window, std::int64_t filters, std::int64_t stride = 1) {
+    const std::int64_t pad = (window - 1) / 2;
+    return reel::conv(x, kernel({window, window, x.shape()[-1], filters}),
+                      {.strides = stride, .padding = {{pad, pad}, {pad, pad}}});
+  }
+
+  Tensor batch_norm(const Tensor& x) {
+    const Tensor gain = parameter({x.shape()[-1]}, 0.1, 1);
+    return reel::batch_norm(x, gain, parameter({x.shape()[-1]}, 0.1), 1e-5).output;
+  }
+
+ private:
+  Tensor kernel(const Shape& shape) {
+    const std::int64_t fan_in = shape.size() / shape[-1];
+    return parameter(shape, 1 / std::sqrt(static_cast<double>(fan_in)));
+  }
+
+  Tensor parameter(const Shape& shape, double spread, double centre = 0) {
+    if (!trainable_) {
+      if (next_ == constants_.size()) constants_.push_back(data_.values(shape, spread, centre));
+      return constants_[next_++];
+    }
+    if (next_ == variables_.size()) variables_.emplace_back(data_.values(shape, spread, centre));
+    return variables_[next_++];
+  }
+
+  bool trainable_;
+  DataSource data_{101};
+  Tensors constants_;
+  std::vector<Variable> variables_;
+  std::size_t next_ = 0;
+};
+
+using Network = Tensor (*)(Layers&, const Tensor&);
+
+Tensor small_mlp(Layers& layers, const Tensor& x) {
+  return layers.dense(tanh(layers.dense(tanh(layers.dense(x, 64)), 64)), 4);
+}
+
+Tensor mlp(Layers& layers, const Tensor& x) {
+  return layers.dense(relu(layers.dense(relu(layers.dense(x, 256)), 128)), 10);
+}
+
+Tensor cnn(Layers& layers, const Tensor& images) {
+  Tensor x = images;
+  for (const int filters : {32, 64})
+    x = max_pool(relu(layers.batch_norm(layers.conv(x, 3, filters))), 2);
+  return layers.dense(flatten(x), 10);
+}
+
+Tensor resnet(Layers& layers, const Tensor& images) {
+  Tensor x = relu(layers.batch_norm(layers.conv(images, 3, 16)));
+  for (const int width : {16, 16, 16, 32, 32, 32, 64, 64, 64}) {
+    const int stride = width > x.shape()[-1] ? 2 : 1;
+    Tensor y = relu(layers.batch_norm(layers.conv(x, 3, width, stride)));
+    y = layers.batch_norm(layers.conv(y, 3, width));
+    if (stride == 2) x = layers.batch_norm(layers.conv(x, 1, width, 2));
+    x = relu(std::move(y) + x);
+  }
+  return layers.dense(mean(x, {1, 2}), 10);
+}
+
+Workload training(Network network, const Shape& batch, int classes) {
+  const auto inputs = [=](DataSource& data) {
+    return Tensors{data.values(batch), data.labels({batch[0]}, classes)};
+  };
+  const auto prepare = [network](Mode mode) {
+    return in_mode(
+        mode, [network, layers = Layers(true),
+               adam = optim::Adam({.epsilon_after_correction = true})](const Tensors& in) mutable {
+          layers.restart();
+          Tape tape;
+          Tensor loss = mean(sparse_softmax_cross_entropy(network(layers, in[0]), in[1]));
+          adam.minimize(tape, loss);
+          return loss;
+        });
+  };
+  return {inputs, prepare, true};
+}
+
+Workload inference(Network network, const Shape& batch) {
+  const auto prepare = [network](Mode mode) {
+    return in_mode(mode, [network, layers = Layers(false)](const Tensors& in) mutable {
+      layers.restart();
+      return network(layers, in[0]);
+    });
+  };
+  return {[=](DataSource& data) { return Tensors{data.values(batch)}; }, prepare};
+}
+
+}  // namespace
+
+Workloads network_workloads() {
+  return {
+      {"mlp_small", training(small_mlp, {32, 16}, 4)},
+      {"mlp", training(mlp, {128, 784}, 10)},
+      {"cnn", training(cnn, {64, 28, 28, 1}, 10)},
+      {"resnet", training(resnet, {32, 32, 32, 3}, 10)},
+      {"mlp_infer", inference(mlp, {1, 784})},
+  };
+}
+
+}  // namespace bench

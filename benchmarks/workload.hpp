@@ -1,0 +1,60 @@
+// A workload: a step to time, with inputs that every library can make alike.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <reel/reel.hpp>
+
+namespace bench {
+
+using Tensors = std::vector<reel::Tensor>;
+
+// Makes numbered tensors from a hash of their number and each element's position.
+class DataSource {
+ public:
+  explicit DataSource(std::uint32_t first_number) : next_(first_number) {}
+
+  // Spread evenly over centre +- spread.
+  reel::Tensor values(const reel::Shape& shape, double spread = 1, double centre = 0);
+  reel::Tensor labels(const reel::Shape& shape, int classes);
+
+ private:
+  std::uint32_t next_;
+};
+
+// Runs `count` steps on the same inputs, and returns the outputs of the last.
+using Steps = std::function<Tensors(const Tensors& inputs, std::int64_t count)>;
+
+enum class Mode : std::uint8_t { eager, replay };
+
+struct Workload {
+  std::function<Tensors(DataSource&)> inputs;
+  // Makes the parameters and the step.
+  std::function<Steps(Mode)> prepare;
+  bool is_training = false;  // the output is the loss
+};
+
+// The loop is compiled with the step, so that timing adds no indirect call to it.
+template <class Step>
+Steps repeated(Step step) {
+  return [step](const Tensors& inputs, std::int64_t count) mutable {
+    for (; count > 1; --count) step(inputs);
+    return Tensors{step(inputs)};
+  };
+}
+
+// `step` takes the inputs and returns a tensor or a vector of them.
+template <class Step>
+Steps in_mode(Mode mode, Step step) {
+  return mode == Mode::eager ? repeated(std::move(step)) : repeated(reel::trace(std::move(step)));
+}
+
+using Workloads = std::map<std::string, Workload>;
+
+Workloads kernel_workloads();
+Workloads network_workloads();
+
+}  // namespace bench

@@ -1,0 +1,3 @@
+foreach name : ['fashion_mnist', 'tour']
+  set_variable(name, executable(name, name + '.cpp', dependencies: reel))
+endforeach

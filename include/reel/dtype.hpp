@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#pragma GCC visibility push(default)
+namespace reel {
+
+/// The type of a tensor's elements. The names are also available unqualified, as `reel::float32`.
+enum class DType : std::uint8_t {
+  boolean,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+};
+
+/// The element types, for use without the `DType::` prefix.
+inline constexpr DType boolean = DType::boolean, int8 = DType::int8, int16 = DType::int16,
+                       int32 = DType::int32, int64 = DType::int64, uint8 = DType::uint8,
+                       uint16 = DType::uint16, uint32 = DType::uint32, uint64 = DType::uint64,
+                       float16 = DType::float16, bfloat16 = DType::bfloat16,
+                       float32 = DType::float32, float64 = DType::float64;
+
+/// Whether `dtype` is one of the four floating-point types.
+constexpr bool is_floating(DType dtype) { return dtype >= float16 && dtype <= float64; }
+
+/// Whether `dtype` is a signed or unsigned integer type.
+constexpr bool is_integer(DType dtype) { return dtype >= int8 && dtype <= uint64; }
+
+/// The bytes that one element takes.
+constexpr std::size_t item_size(DType dtype) {
+  constexpr std::uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+  return sizes[static_cast<std::size_t>(dtype)];
+}
+
+/// NumPy's name for the type, such as "float32" or "bool".
+std::string_view to_string(DType dtype);
+
+/// An IEEE half-precision number: the C++ element type of `float16` tensors.
+struct Float16 {
+  std::uint16_t bits;  ///< The encoding.
+
+  Float16() = default;
+  /// Rounds to the nearest, ties to even.
+  explicit Float16(float value);
+  /// Exact.
+  explicit operator float() const;
+};
+
+/// The upper half of a float: the C++ element type of `bfloat16` tensors.
+struct BFloat16 {
+  std::uint16_t bits;  ///< The encoding.
+
+  BFloat16() = default;
+  /// Rounds to the nearest, ties to even.
+  explicit BFloat16(float value);
+  /// Exact.
+  explicit operator float() const;
+};
+
+/// A built-in C++ number or bool.
+template <class T>
+concept Number = std::is_arithmetic_v<T> && sizeof(T) <= 8;
+
+/// A C++ type that a tensor's elements can have.
+template <class T>
+concept Element = Number<T> || std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
+/// The DType whose elements are `T`.
+template <Element T>
+inline constexpr DType dtype_of = [] {
+  if constexpr (std::is_same_v<T, bool>) {
+    return boolean;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return float16;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return bfloat16;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? float32 : float64;
+  } else if constexpr (std::is_signed_v<T>) {
+    return sizeof(T) == 1 ? int8 : sizeof(T) == 2 ? int16 : sizeof(T) == 4 ? int32 : int64;
+  } else {
+    return sizeof(T) == 1 ? uint8 : sizeof(T) == 2 ? uint16 : sizeof(T) == 4 ? uint32 : uint64;
+  }
+}();
+
+}  // namespace reel
+#pragma GCC visibility pop

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#pragma GCC visibility push(default)
+namespace reel {
+
+/// The most threads that one op uses. It starts as `REEL_THREADS`, else `OMP_NUM_THREADS`, else
+/// the processors that the affinity mask and the container's quota allow.
+int thread_count();
+
+/// Sets `thread_count()` for the whole process. With 1, reel starts no threads.
+void set_thread_count(int count);
+
+/// The vector instructions in use: "baseline", "avx2", "avx512" or "neon". They are the best that
+/// the processor has, unless `REEL_INSTRUCTION_SET` names a lesser set.
+std::string_view instruction_set();
+
+/// Hands cached memory and prepared kernels back to the system. Live tensors are not affected.
+void release_cached_memory();
+
+/// The bytes of large blocks that reel holds for reuse.
+std::size_t cached_memory();
+
+/// The library's version, as "major.minor.patch".
+std::string_view version();
+
+}  // namespace reel
+#pragma GCC visibility pop

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <reel/arguments.hpp>
+#include <reel/operation.hpp>
+#include <reel/tensor.hpp>
+
+#pragma GCC visibility push(default)
+namespace reel {
+
+/// Options of a directly constructed Variable.
+struct VariableOptions {
+  std::string name = "Variable";  ///< Placed under the current name scope.
+  bool trainable = true;          ///< Whether tapes watch it and optimizers step it.
+  /// The collections that it joins in place of `keys::global_variables`.
+  std::optional<std::vector<std::string>> collections{};
+};
+
+/// The one thing in reel that changes: a named tensor of fixed type and shape. Copies of a Variable
+/// are the same variable. Each use as a tensor reads a snapshot, which later updates leave alone,
+/// and each update is atomic.
+///
+/// A variable made while a Graph is the default has a value in each Session, once its initializer
+/// has run there. Any other holds its own value from the start.
+class Variable {
+ public:
+  /// An undefined variable, to be assigned a real one.
+  Variable() = default;
+  /// A new variable. Integer and bool variables are never trainable.
+  explicit Variable(const Tensor& initial_value, const VariableOptions& options = {});
+
+  /// False for a default-constructed variable, on which every other member throws.
+  bool defined() const { return handle_.defined(); }
+  /// Whether the two are handles on one variable. (`==` compares their elements.)
+  bool is(const Variable& other) const;
+  /// The full name, such as "net/w:0".
+  std::string name() const;
+  /// The type of the elements.
+  DType dtype() const;
+  /// The extents.
+  Shape shape() const;
+  /// Whether tapes watch it and optimizers step it.
+  bool trainable() const;
+  /// The operation that gives it its initial value in a session; empty outside a graph.
+  Operation initializer() const;
+
+  /// The present value.
+  Tensor read() const;
+  /// The present value, so that a variable serves wherever a tensor does.
+  operator Tensor() const { return read(); }
+
+  /// Replaces the value with one of the same type and shape, and returns it.
+  Tensor assign(const Operand& value) const;
+  /// Adds a value of the same type and shape, and returns the sum.
+  Tensor assign_add(const Operand& value) const;
+  /// Subtracts a value of the same type and shape, and returns the difference.
+  Tensor assign_sub(const Operand& value) const;
+
+ private:
+  friend struct detail::Access;
+
+  Tensor handle_;
+};
+
+/// One operation that initializes `variables`. Running it again resets them.
+Operation variables_initializer(const std::vector<Variable>& variables,
+                                std::string_view name = "init");
+
+/// The initializer of the global variables that exist now.
+Operation global_variables_initializer();
+
+/// The initializer of the local variables that exist now.
+Operation local_variables_initializer();
+
+}  // namespace reel
+#pragma GCC visibility pop

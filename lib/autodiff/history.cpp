@@ -1,0 +1,201 @@
+#include "autodiff/history.hpp"
+
+#include <algorithm>
+
+#include "core/slot.hpp"
+#include "ops/all.hpp"
+#include "ops/shaping.hpp"
+
+namespace reel::detail {
+namespace {
+
+constexpr int absent = IdTable::absent;
+
+// Runs the decomposition again under a tape of its own.
+void differentiate_decomposition(const Primitive& primitive, Backward& b) {
+  History inner({.watch_variables = false});
+  // New identities, in case one tensor was given twice.
+  Tensors arguments;
+  InputList inputs;
+  for (const Tensor& input : b.inputs) arguments.push_back(apply(identity_op, {input}));
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    inputs.emplace_back(arguments[i]);
+    if (b.wanted[i]) inner.watch(arguments[i]);
+  }
+  inner.listen();
+  const Tensors outputs = primitive.decompose(inputs, b.attributes);
+  std::ranges::move(inner.backward(outputs, b.upstream, arguments), b.results.begin());
+}
+
+Tensor first_gradient(const Tensor& target, const Tensor& upstream) {
+  if (!is_floating(target.dtype())) {
+    fail("gradient: the target must be floating-point, got {}", describe(target));
+  }
+  if (!upstream.defined())
+    return target.rank() == 0 ? tensor(1, target.dtype()) : filled_like(target, 1);
+  if (upstream.dtype() != target.dtype() || !upstream.shape().compatible_with(target.shape())) {
+    fail("gradient: the target is {}, but its upstream gradient is {}", describe(target),
+         describe(upstream));
+  }
+  return upstream;
+}
+
+}  // namespace
+
+void History::listen() {
+  serial = ++listeners.tapes_opened;
+  older = std::exchange(listeners.newest_tape, this);
+  listening_ = true;
+}
+
+void History::stop_listening() {
+  if (!std::exchange(listening_, false)) return;
+  Observer** link = &listeners.newest_tape;
+  while (*link != nullptr && *link != this) link = &(*link)->older;
+  if (*link == this) *link = older;
+}
+
+void History::watch(const Tensor& source) {
+  const Body& watched = body(source);
+  const int known = table_.size();
+  if (table_.find_or_add(watched.id) == known && watched.slot) handles_.push_back(source);
+}
+
+void History::save(const Tensor& tensor, int number, bool value_needed) {
+  // Below this size a stand-in would take more memory than it frees.
+  constexpr std::int64_t least_worth_freeing = 256;
+  const Body& saved = *Access::body(tensor);
+  const bool shape_is_enough = !value_needed && saved.size >= least_worth_freeing && saved.buffer &&
+                               is_floating(saved.dtype);
+  saved_.push_back(shape_is_enough ? symbol({saved.dtype, saved.shape}) : tensor);
+  numbers_.push_back(number);
+}
+
+void History::observe(const Call& call, std::span<const Tensor> outputs) {
+  const Primitive& primitive = call.primitive;
+  if (walking_ || (primitive.gradient == nullptr && primitive.decompose == nullptr)) return;
+  if (primitive.effect == Effect::reads && options_.watch_variables &&
+      body(call.inputs[0]).slot->trainable) {
+    watch(call.inputs[0]);
+  }
+  SmallVector<int, 8> numbers;
+  bool watched = false;
+  for (const Input& input : call.inputs) {
+    watched |= numbers.emplace_back(table_.find(Access::body(*input.tensor)->id)) != absent;
+  }
+  if (!watched) return;
+
+  Entry entry{&primitive, KeptAttributes(call.attributes), saved_.size(),
+              static_cast<std::uint32_t>(numbers.size()),
+              static_cast<std::uint32_t>(outputs.size())};
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    save(call.inputs[i], numbers[i], includes(primitive.keeps, Keeps::inputs));
+  }
+  for (const Tensor& output : outputs) {
+    const Body& made = *Access::body(output);
+    save(output, is_floating(made.dtype) ? table_.find_or_add(made.id) : absent,
+         includes(primitive.keeps, Keeps::outputs));
+  }
+  entries_.push_back(std::move(entry));
+}
+
+std::vector<History::Flow> History::flows_from(std::span<const Tensor> sources) const {
+  std::vector<Flow> flows(table_.size());
+  for (const Tensor& source : sources) {
+    const int number = table_.find(body(source).id);
+    if (number != absent) flows[number].leads_to_source = flows[number].is_source = true;
+  }
+  const auto leads = [&](int number) { return number != absent && flows[number].leads_to_source; };
+  for (const Entry& entry : entries_) {
+    const std::span numbers(&numbers_[entry.first], entry.inputs + entry.outputs);
+    if (std::ranges::none_of(numbers.first(entry.inputs), leads)) continue;
+    for (const int number : numbers.last(entry.outputs)) {
+      if (number != absent) flows[number].leads_to_source = true;
+    }
+  }
+  return flows;
+}
+
+void History::step_back(const Entry& entry, std::vector<Flow>& flows) {
+  const std::span numbers(&numbers_[entry.first], entry.inputs + entry.outputs);
+  const std::span<const Tensor> saved(&saved_[entry.first], numbers.size());
+  Backward b{saved.first(entry.inputs), saved.last(entry.outputs), entry.attributes, {}, {}, {}};
+  bool reached = false;
+  for (const int number : numbers.last(entry.outputs)) {
+    Tensor& upstream = b.upstream.emplace_back();
+    if (number == absent) continue;
+    Flow& flow = flows[number];
+    upstream = flow.is_source ? flow.gradient : std::move(flow.gradient);
+    reached |= upstream.defined();
+  }
+  bool wanted = false;
+  for (const int number : numbers.first(entry.inputs)) {
+    wanted |= b.wanted.emplace_back(number != absent && flows[number].leads_to_source);
+    b.results.emplace_back();
+  }
+  if (!reached || !wanted) return;
+
+  if (entry.primitive->gradient != nullptr) {
+    entry.primitive->gradient(b);
+  } else {
+    differentiate_decomposition(*entry.primitive, b);
+  }
+  b.upstream.resize(0);  // so that the sums below can reuse its memory
+  for (std::size_t i = 0; i < entry.inputs; ++i) {
+    if (!b.wanted[i]) continue;
+    Tensor& total = flows[numbers[i]].gradient;
+    total = add_present(std::move(total), std::move(b.results[i]));
+  }
+}
+
+std::vector<Tensor> History::backward(std::span<const Tensor> targets,
+                                      std::span<const Tensor> upstream,
+                                      std::span<const Tensor> sources) {
+  if (spent_) {
+    fail<FailedPrecondition>(
+        "gradient: this tape was already used; ask for all sources in one call to gradients(), or "
+        "open it as Tape({{.persistent = true}})");
+  }
+  std::vector<Flow> flows = flows_from(sources);
+  spent_ = !options_.persistent;
+  if (spent_) stop_listening();
+
+  walking_ = true;
+  try {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const int number = table_.find(body(targets[i]).id);
+      if (number != absent)
+        flows[number].gradient = add_present(flows[number].gradient, upstream[i]);
+    }
+    for (std::size_t i = entries_.size(); i-- > 0;) {
+      step_back(entries_[i], flows);
+      if (spent_) saved_.resize(entries_[i].first);
+    }
+  } catch (...) {
+    walking_ = false;
+    throw;
+  }
+  walking_ = false;
+
+  std::vector<Tensor> results;
+  results.reserve(sources.size());
+  for (const Tensor& source : sources) {
+    const int number = table_.find(body(source).id);
+    results.push_back(number == absent ? Tensor() : flows[number].gradient);
+  }
+  return results;
+}
+
+std::vector<Tensor> History::gradients(const Tensor& target, const Sources& sources,
+                                       const GradientOptions& options) {
+  Tensors tensors;
+  for (const Source& source : sources) tensors.push_back(Access::tensor(source));
+  const Tensor first = first_gradient(target, options.upstream);
+  std::vector<Tensor> results = backward({&target, 1}, {&first, 1}, tensors);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].defined() && options.zeros_if_unconnected) results[i] = zeros_like(tensors[i]);
+  }
+  return results;
+}
+
+}  // namespace reel::detail

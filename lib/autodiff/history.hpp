@@ -1,0 +1,70 @@
+// The calls that lead from watched tensors onwards, and the one backward walk over them. A tape
+// fills it as ops run; a graph fills it from its nodes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <reel/tape.hpp>
+
+#include "autodiff/id_table.hpp"
+#include "core/recorder.hpp"
+
+namespace reel::detail {
+
+class History final : public Observer {
+ public:
+  explicit History(const TapeOptions& options) : options_(options) {}
+  ~History() override { stop_listening(); }
+
+  // Joins this thread's open tapes.
+  void listen();
+
+  void watch(const Tensor& source);
+  void observe(const Call& call, std::span<const Tensor> outputs) override;
+
+  // The gradient for each source, or an undefined tensor, given the gradient at each target. A
+  // target whose gradient is undefined is ignored.
+  std::vector<Tensor> backward(std::span<const Tensor> targets, std::span<const Tensor> upstream,
+                               std::span<const Tensor> sources);
+
+  // The same for the public functions, which check their arguments and apply `options`.
+  std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
+                                const GradientOptions& options);
+
+  const std::vector<Tensor>& watched_handles() const { return handles_; }
+
+ private:
+  // A call. Its inputs and then its outputs are in `saved_` and `numbers_` from `first` on.
+  struct Entry {
+    const Primitive* primitive;
+    KeptAttributes attributes;
+    std::size_t first;
+    std::uint32_t inputs;
+    std::uint32_t outputs;
+  };
+
+  // What the walk knows of a tensor.
+  struct Flow {
+    Tensor gradient;
+    bool leads_to_source = false;
+    bool is_source = false;
+  };
+
+  void stop_listening();
+  void save(const Tensor& tensor, int number, bool value_needed);
+  std::vector<Flow> flows_from(std::span<const Tensor> sources) const;
+  void step_back(const Entry& entry, std::vector<Flow>& flows);
+
+  TapeOptions options_;
+  bool listening_ = false;
+  bool walking_ = false;
+  bool spent_ = false;
+  IdTable table_;
+  std::vector<Entry> entries_;
+  std::vector<Tensor> saved_;
+  std::vector<int> numbers_;
+  std::vector<Tensor> handles_;
+};
+
+}  // namespace reel::detail

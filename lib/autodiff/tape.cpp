@@ -1,0 +1,55 @@
+#include <reel/tape.hpp>
+
+#include "autodiff/history.hpp"
+
+namespace reel {
+
+using namespace detail;
+
+Tape::Tape(const TapeOptions& options) : history_(std::make_unique<History>(options)) {
+  history_->listen();
+}
+
+Tape::~Tape() = default;
+
+void Tape::watch(const Source& source) {
+  const Tensor& watched = Access::tensor(source);
+  if (!is_floating(watched.dtype())) {
+    fail("watch: only floating-point tensors have gradients, got {}", describe(watched));
+  }
+  history_->watch(watched);
+}
+
+Tensor Tape::gradient(const Tensor& target, const Source& source, const GradientOptions& options) {
+  return std::move(gradients(target, {source}, options)[0]);
+}
+
+std::vector<Tensor> Tape::gradients(const Tensor& target, const Sources& sources,
+                                    const GradientOptions& options) {
+  return history_->gradients(target, sources, options);
+}
+
+NoGradient::NoGradient()
+    : hidden_before_(std::exchange(listeners.tapes_hidden, listeners.tapes_opened)) {}
+
+NoGradient::~NoGradient() { listeners.tapes_hidden = hidden_before_; }
+
+std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
+                              const GradientOptions& options) {
+  if (!body(target).recorded()) {
+    fail<FailedPrecondition>(
+        "gradients: the target was not recorded in a graph; in eager code, use a Tape");
+  }
+  const std::shared_ptr<Recorder> graph = recorder_of(body(target).node);
+  History history({.watch_variables = false});
+  for (const Source& source : sources) {
+    if (is_floating(Access::tensor(source).dtype())) history.watch(Access::tensor(source));
+  }
+  graph->visit_ancestors(target, [&](const Call& call, std::span<const Tensor> outputs) {
+    history.observe(call, outputs);
+  });
+  const RecordingTo same_graph(graph.get());
+  return history.gradients(target, sources, options);
+}
+
+}  // namespace reel

@@ -1,0 +1,233 @@
+#include "core/allocator.hpp"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/immortal.hpp"
+#include "core/sanitizers.hpp"
+
+namespace reel::detail {
+namespace {
+
+constexpr std::size_t largest_small_block = 16 << 10;
+constexpr std::size_t cached_bytes_per_class = 256 << 10;
+constexpr std::size_t huge_page = 2 << 20;
+
+// Four sizes to each doubling, so at most a fifth of a block is waste.
+constexpr std::size_t rounded_size(std::size_t bytes) {
+  const std::size_t step = std::max(block_alignment, std::bit_floor(bytes) / 4);
+  return std::max(step, (bytes + step - 1) & ~(step - 1));
+}
+
+// The class of each small size, by its number of cache lines.
+constexpr auto size_classes = [] {
+  std::array<std::uint8_t, largest_small_block / block_alignment + 1> classes{};
+  for (std::size_t lines = 2; lines < classes.size(); ++lines) {
+    const bool grew =
+        rounded_size(lines * block_alignment) != rounded_size((lines - 1) * block_alignment);
+    classes[lines] = classes[lines - 1] + (grew ? 1 : 0);
+  }
+  return classes;
+}();
+
+std::size_t size_class(std::size_t bytes) {
+  return size_classes[(bytes + block_alignment - 1) / block_alignment];
+}
+
+class Pool {
+ public:
+  Pool() {
+    // A fork must not copy the mutex while another thread holds it.
+    const auto unlock = [] { immortal<Pool>().mutex_.unlock(); };
+    pthread_atfork([] { immortal<Pool>().mutex_.lock(); }, unlock, unlock);
+    blocks_.reserve(most_blocks + 1);
+  }
+
+  // The latest freed block of this size, which is the likeliest to be in the processor's cache.
+  void* take(std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::ranges::find(blocks_.rbegin(), blocks_.rend(), size, &Block::size);
+    if (found == blocks_.rend()) return nullptr;
+    void* memory = found->memory;
+    blocks_.erase(std::next(found).base());
+    cached_ -= size;
+    live_ += size;
+    return memory;
+  }
+
+  void note_new(std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    live_ += size;
+    peak_ = std::max(peak_, live_);
+  }
+
+  void give(void* memory, std::size_t size) noexcept {
+    const std::lock_guard lock(mutex_);
+    blocks_.push_back({memory, size});
+    cached_ += size;
+    live_ -= size;
+    // A training step's blocks are not all live at once, hence the slack above the peak.
+    trim(std::max(least_limit, 2 * peak_));
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    trim(0);
+    peak_ = live_;
+  }
+
+  std::size_t cached() {
+    const std::lock_guard lock(mutex_);
+    return cached_;
+  }
+
+ private:
+  static constexpr std::size_t most_blocks = 1024;
+  static constexpr std::size_t least_limit = 64 << 20;
+
+  struct Block {
+    void* memory;
+    std::size_t size;
+  };
+
+  void trim(std::size_t limit) noexcept {
+    while (cached_ > limit || blocks_.size() > most_blocks) {
+      std::free(blocks_.front().memory);
+      cached_ -= blocks_.front().size;
+      blocks_.erase(blocks_.begin());
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> blocks_;  // oldest first
+  std::size_t cached_ = 0;
+  std::size_t live_ = 0;
+  std::size_t peak_ = 0;
+};
+
+struct FreeBlock {
+  FreeBlock* next;
+};
+
+struct FreeList {
+  FreeBlock* head = nullptr;
+  std::size_t bytes = 0;
+};
+
+struct ThreadCache {
+  std::array<FreeList, size_classes.back() + 1> lists;
+
+  void release() {
+    for (FreeList& list : lists) {
+      while (list.head != nullptr) std::free(std::exchange(list.head, list.head->next));
+      list.bytes = 0;
+    }
+  }
+};
+
+// Null before the thread first allocates and after it starts to exit.
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadCache* thread_cache = nullptr;
+
+void open_thread_cache() {
+  struct Owner {
+    ThreadCache cache;
+    Owner() { thread_cache = &cache; }
+    Owner(const Owner&) = delete;
+    Owner& operator=(const Owner&) = delete;
+    ~Owner() {
+      thread_cache = nullptr;
+      cache.release();
+    }
+  };
+  thread_local bool opened = false;
+  if (std::exchange(opened, true)) return;
+  thread_local Owner owner;
+}
+
+// The kernel may promise more than this, and then kill the process that uses it.
+std::size_t machine_memory() {
+  struct sysinfo info{};
+  if (sysinfo(&info) != 0) return SIZE_MAX / 2;
+  return (info.totalram + info.totalswap) * info.mem_unit;
+}
+
+void* try_system(std::size_t size) {
+  void* memory = nullptr;
+  const bool huge = size >= huge_page && !address_sanitizer;
+  if (posix_memalign(&memory, huge ? huge_page : block_alignment, size) != 0) return nullptr;
+  if (huge) madvise(memory, size, MADV_HUGEPAGE);
+  return memory;
+}
+
+void* from_system(std::size_t size) {
+  if (void* memory = try_system(size)) return memory;
+  release_cached_blocks();
+  if (void* memory = try_system(size)) return memory;
+  fail<ResourceExhausted>("out of memory: cannot allocate {} bytes", size);
+}
+
+[[gnu::noinline]] void* allocate_uncached(std::size_t bytes) {
+  static const std::size_t limit = machine_memory();
+  if (bytes > limit) {
+    fail<ResourceExhausted>("cannot allocate {} bytes: this machine has {}", bytes, limit);
+  }
+  // Exact sizes and no reuse, so that the sanitizer sees every overrun and stale pointer.
+  if (address_sanitizer) return from_system(std::max<std::size_t>(bytes, 1));
+  const std::size_t size = rounded_size(bytes);
+  if (bytes <= largest_small_block) {
+    open_thread_cache();
+    return from_system(size);
+  }
+  auto& pool = immortal<Pool>();
+  if (void* memory = pool.take(size)) return memory;
+  void* memory = from_system(size);
+  pool.note_new(size);
+  return memory;
+}
+
+}  // namespace
+
+void* allocate_block(std::size_t bytes) {
+  if (bytes <= largest_small_block && thread_cache != nullptr) [[likely]] {
+    FreeList& list = thread_cache->lists[size_class(bytes)];
+    if (list.head != nullptr) [[likely]] {
+      list.bytes -= rounded_size(bytes);
+      return std::exchange(list.head, list.head->next);
+    }
+  }
+  return allocate_uncached(bytes);
+}
+
+void free_block(void* block, std::size_t bytes) noexcept {
+  if (bytes > largest_small_block && !address_sanitizer) {
+    immortal<Pool>().give(block, rounded_size(bytes));
+    return;
+  }
+  if (thread_cache != nullptr) [[likely]] {
+    FreeList& list = thread_cache->lists[size_class(bytes)];
+    if (list.bytes < cached_bytes_per_class) [[likely]] {
+      list.bytes += rounded_size(bytes);
+      list.head = new (block) FreeBlock{list.head};
+      return;
+    }
+  }
+  std::free(block);
+}
+
+void release_cached_blocks() {
+  immortal<Pool>().release();
+  if (thread_cache != nullptr) thread_cache->release();
+}
+
+std::size_t pooled_bytes() { return immortal<Pool>().cached(); }
+
+}  // namespace reel::detail

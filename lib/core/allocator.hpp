@@ -1,0 +1,40 @@
+// The caching allocator of host memory. Small blocks are cached by each thread, without locks;
+// large ones in one bounded pool.
+#pragma once
+
+#include <cstddef>
+
+namespace reel::detail {
+
+inline constexpr std::size_t block_alignment = 64;
+
+// Throws ResourceExhausted.
+void* allocate_block(std::size_t bytes);
+
+// `bytes` is what the block was asked for with. Any thread may free it.
+void free_block(void* block, std::size_t bytes) noexcept;
+
+// Frees the pool and the calling thread's cache.
+void release_cached_blocks();
+
+std::size_t pooled_bytes();
+
+// A kernel's uninitialized working memory.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(std::size_t count)
+      : bytes_(count * sizeof(T)), data_(static_cast<T*>(allocate_block(bytes_))) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { free_block(data_, bytes_); }
+
+  T* data() const { return data_; }
+  T& operator[](std::size_t i) const { return data_[i]; }
+
+ private:
+  std::size_t bytes_;
+  T* data_;
+};
+
+}  // namespace reel::detail

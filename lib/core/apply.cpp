@@ -1,0 +1,186 @@
+#include "core/apply.hpp"
+
+#include <algorithm>
+
+#include "core/float_mode.hpp"
+
+namespace reel::detail {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Listeners listeners;
+
+namespace {
+
+constinit const ListedPrimitive* first_listed = nullptr;
+
+bool can_overwrite(const Input& input, const Spec& output) {
+  const Body& candidate = *Access::body(*input.tensor);
+  return input.expiring && candidate.dtype == output.dtype && owns_buffer(candidate) &&
+         candidate.shape == output.shape;
+}
+
+// A tensor for output `index`, in the buffer of a dying input where that is allowed.
+Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwrites overwrites,
+                   Device device) {
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    if (can_overwrite(call.inputs.begin()[i], spec) && may_overwrite(overwrites, index, i))
+      return alias(call.inputs[i]);
+  }
+  return allocate(spec, device);
+}
+
+void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Overwrites overwrites,
+                Device device, Tensors& outputs) {
+  SmallVector<const Array*, 12> arrays;
+  for (const Input& input : call.inputs) arrays.push_back(Access::body(*input.tensor));
+  bool any_elements = false;
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    const Tensor& output = outputs.emplace_back(make_output(call, specs[i], i, overwrites, device));
+    arrays.push_back(Access::body(output));
+    any_elements |= arrays.back()->size != 0;
+  }
+  if (!any_elements) return;
+  const std::span all(arrays.data(), arrays.size());
+  const KernelFloatMode mode;
+  kernel.run({all.first(call.inputs.size()), all.last(specs.size()), call.attributes,
+              kernel.context, nullptr});
+}
+
+void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensors& outputs) {
+  const Primitive& primitive = call.primitive;
+  if (primitive.run != nullptr) {
+    outputs = primitive.run(call.inputs, call.attributes);
+    return;
+  }
+  const Body& first = *Access::body(call.inputs[0]);
+  if (primitive.view != nullptr) {
+    if (auto placement = primitive.view(call.inputs, call.attributes, specs[0].shape)) {
+      outputs.push_back(
+          share(call.inputs[0], view_of(first, specs[0].shape, *std::move(placement))));
+      return;
+    }
+  }
+  if (const Kernel* kernel = kernel_for(primitive, first.device)) [[likely]] {
+    run_kernel(*kernel, call, specs, overwrites, first.device, outputs);
+  } else if (primitive.decompose != nullptr) {
+    const Unobserved unobserved;
+    for (const Tensor& part : primitive.decompose(call.inputs, call.attributes)) {
+      outputs.push_back(alias(part));
+    }
+  } else {
+    fail<Unimplemented>("{} has no kernel for {}", to_string(first.device), primitive.name);
+  }
+}
+
+// The call has an input without a value, or a recorder is open.
+[[gnu::noinline]] void record(const Call& call, const Specs& specs, Tensors& outputs) {
+  const auto* lacking = std::ranges::find_if(
+      call.inputs, [](const Input& input) { return !input.tensor->has_value(); });
+  const bool all_values = lacking == call.inputs.end();
+  std::shared_ptr<Recorder> joined;
+  Recorder* recorder = listeners.recorder;
+  if (recorder == nullptr) {
+    joined = recorder_of(body(*lacking->tensor).node);
+    recorder = joined.get();
+  }
+
+  const bool stateful = call.primitive.effect != Effect::none;
+  bool needs_node = stateful || !call.name.empty();
+  for (const Input& input : call.inputs) needs_node |= recorder->made(*input.tensor);
+
+  if (all_values && (!stateful || recorder->is_live())) {
+    compute(call, specs, Overwrites::nothing, outputs);
+  } else {
+    for (const Spec& spec : specs) outputs.push_back(symbol(spec));
+  }
+  if (needs_node) recorder->record(call, {outputs.data(), outputs.size()});
+}
+
+// Names the op in an error, as its caller knows it.
+template <class Work>
+void in_name_of(const Primitive& primitive, Work&& work) {
+  try {
+    work();
+  } catch (Error& error) {
+    if (!primitive.function.empty()) error.surround(fmt::format("{}: ", primitive.function));
+    throw;
+  }
+}
+
+[[gnu::always_inline]] inline void dispatch(const Call& call, Tensors& outputs) {
+  const Listeners& open = listeners;
+  const bool taping = open.taping();
+  in_name_of(call.primitive, [&] {
+    bool eager = open.recorder == nullptr;
+    for (const Input& input : call.inputs) eager &= body(*input.tensor).has_value;
+    Specs specs;
+    call.primitive.infer(call.inputs, call.attributes, specs);
+    if (eager) [[likely]] {
+      const bool kept = taping && includes(call.primitive.keeps, Keeps::inputs);
+      compute(call, specs, kept ? Overwrites::nothing : call.primitive.overwrites, outputs);
+    } else {
+      record(call, specs, outputs);
+    }
+  });
+  if (!taping) return;
+  for (Observer* tape = open.newest_tape; tape != nullptr && tape->serial > open.tapes_hidden;
+       tape = tape->older) {
+    tape->observe(call, {outputs.data(), outputs.size()});
+  }
+}
+
+}  // namespace
+
+Tensors apply_all(const Call& call) {
+  Tensors outputs;
+  dispatch(call, outputs);
+  return outputs;
+}
+
+Tensor apply(const Primitive& primitive, Inputs inputs, Attributes attributes,
+             std::string_view name) {
+  Tensors outputs;
+  dispatch({primitive, inputs, attributes, name}, outputs);
+  return std::move(outputs[0]);
+}
+
+Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attributes) {
+  Tensors outputs;
+  Specs specs;
+  primitive.infer(inputs, attributes, specs);
+  compute({primitive, inputs, attributes}, specs, primitive.overwrites, outputs);
+  return outputs;
+}
+
+const Kernel* kernel_for(const Primitive& primitive, Device device) {
+  auto& cached = primitive.kernels[static_cast<std::size_t>(device.kind)];
+  const Kernel* kernel = cached.load(std::memory_order_acquire);
+  if (kernel == nullptr) [[unlikely]] {
+    kernel = backend_for(device).find_kernel(primitive.name);
+    cached.store(kernel, std::memory_order_release);
+  }
+  return kernel;
+}
+
+Tensor dense_copy(const Tensor& source) {
+  const Body& from = body(source);
+  Tensor copy = allocate({from.dtype, from.shape}, from.device);
+  backend_for(from.device).copy(from, body(copy));
+  return copy;
+}
+
+std::shared_ptr<Recorder> recorder_of(const NodeRef& node) {
+  std::shared_ptr<Recorder> recorder = node.graph.lock();
+  if (!recorder) {
+    fail<FailedPrecondition>(
+        "the graph that this was recorded in no longer exists; a traced function must return its "
+        "results, not store them");
+  }
+  return recorder;
+}
+
+ListedPrimitive::ListedPrimitive(const Primitive& listed) noexcept
+    : primitive(listed), next(std::exchange(first_listed, this)) {}
+
+const ListedPrimitive* ListedPrimitive::first() { return first_listed; }
+
+}  // namespace reel::detail

@@ -1,0 +1,28 @@
+// The one door through which every op passes.
+#pragma once
+
+#include <string_view>
+
+#include "core/primitive.hpp"
+#include "core/recorder.hpp"
+
+namespace reel::detail {
+
+// Checks the inputs, computes the outputs if they can be known, and tells the open recorder and
+// tapes.
+Tensors apply_all(const Call& call);
+
+// The same for a primitive with one output.
+Tensor apply(const Primitive& primitive, Inputs inputs, Attributes attributes = {},
+             std::string_view name = {});
+
+// Checks inputs that all have values and computes the outputs. Nothing is told.
+Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attributes = {});
+
+// Null if the device's backend has no kernel for the primitive.
+const Kernel* kernel_for(const Primitive& primitive, Device device);
+
+// A row-major copy in a buffer of its own. Nothing is told.
+Tensor dense_copy(const Tensor& source);
+
+}  // namespace reel::detail

@@ -1,0 +1,78 @@
+#include "core/array.hpp"
+
+#include <algorithm>
+
+#include "core/allocator.hpp"
+#include "core/fail.hpp"
+
+namespace reel::detail {
+
+std::size_t checked_bytes(const Array& array) {
+  if (array.size == unknown) fail("cannot make a tensor of shape {}", array.shape);
+  if (array.size > INT64_MAX / 16)
+    fail<ResourceExhausted>("shape {} is larger than any memory", array.shape);
+  return array.bytes();
+}
+
+Dims dense_strides(const Shape& shape) {
+  Dims strides(shape.end() - shape.begin());
+  std::int64_t stride = 1;
+  for (std::size_t axis = strides.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= shape.begin()[axis];
+  }
+  return strides;
+}
+
+void Array::lay_out(const Shape& new_shape) {
+  size = new_shape.size();
+  shape = new_shape;
+  contiguous = true;
+  strides = size == unknown ? Dims() : dense_strides(shape);
+}
+
+void Array::set_strides(Dims new_strides) {
+  strides = std::move(new_strides);
+  contiguous = true;
+  std::int64_t expected = 1;
+  for (int axis = rank() - 1; axis >= 0 && size != 0; --axis) {
+    contiguous &= shape[axis] == 1 || strides[axis] == expected;
+    expected *= shape[axis];
+  }
+}
+
+Dims broadcast_strides(const Array& array, const Shape& shape) {
+  Dims strides(shape.rank());
+  const int added = shape.rank() - array.rank();
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    if (array.shape[axis] != 1) strides[added + axis] = array.strides[axis];
+  }
+  return strides;
+}
+
+Array view_of(const Array& array, const Shape& shape, Placement placement) {
+  Array view{
+      .data = array.data, .dtype = array.dtype, .device = array.device, .shape{}, .strides{}};
+  view.lay_out(shape);
+  view.set_strides(std::move(placement.strides));
+  if (view.size != 0 && view.data != nullptr) {
+    view.data =
+        array.as<char>() + placement.offset * static_cast<std::int64_t>(item_size(view.dtype));
+  }
+  return view;
+}
+
+Buffer host_buffer(std::size_t bytes) {
+  // The head takes the block's first cache line, so a buffer is one allocation.
+  static_assert(sizeof(Storage) <= block_alignment);
+  auto* block = static_cast<char*>(allocate_block(block_alignment + bytes));
+  auto* storage = new (block) Storage;
+  storage->data = block + block_alignment;
+  storage->bytes = bytes;
+  storage->destroy = [](Storage* self) noexcept {
+    free_block(self, block_alignment + self->bytes);
+  };
+  return Buffer(storage);
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,54 @@
+// What a kind of device provides: memory, and kernels by the names of primitives.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "core/array.hpp"
+#include "core/attributes.hpp"
+
+namespace reel::detail {
+
+// One run of a kernel. The inputs have passed the primitive's shape rule and may have any strides.
+// The outputs are row-major, and not all empty.
+struct KernelCall {
+  std::span<const Array* const> inputs;
+  std::span<const Array* const> outputs;
+  Attributes attributes;
+  const void* context;  // the Kernel's
+  // In a plan, a place for what the kernel prepares for these shapes; null in eager code.
+  std::shared_ptr<void>* prepared;
+
+  const Array& in(std::size_t i) const { return *inputs[i]; }
+  const Array& out(std::size_t i = 0) const { return *outputs[i]; }
+};
+
+struct Kernel {
+  std::string_view primitive;
+  void (*run)(const KernelCall&);
+  const void* context = nullptr;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual Buffer allocate(std::size_t bytes, Device device) = 0;
+  // Null if there is none. The answer is kept, so it must not change.
+  virtual const Kernel* find_kernel(std::string_view primitive) = 0;
+  // Copies between arrays of one shape, converting the elements. One of them may be on the host.
+  virtual void copy(const Array& from, const Array& to) = 0;
+  virtual void release_cached_memory() = 0;
+};
+
+// Defined by the CPU backend, which is always linked.
+Backend& cpu_backend();
+
+// Throws if the device is not there.
+Backend& backend_for(Device device);
+
+}  // namespace reel::detail

@@ -1,0 +1,110 @@
+#include "core/body.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/allocator.hpp"
+#include "core/backend.hpp"
+#include "core/slot.hpp"
+
+namespace reel::detail {
+namespace {
+
+// Threads take identities in batches, so that making a tensor touches no shared memory.
+std::uint64_t new_id() {
+  constexpr std::uint64_t batch = 1 << 16;
+  static constinit std::atomic<std::uint64_t> next_batch = batch;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint64_t next = 0;
+  if (next % batch == 0) [[unlikely]]
+    next = next_batch.fetch_add(batch);
+  return next++;
+}
+
+Tensor blank() {
+  auto* made = new (allocate_block(sizeof(Body))) Body;
+  made->id = new_id();
+  return Access::adopt(made);
+}
+
+}  // namespace
+
+void destroy_tensor(Counted* counted) noexcept {
+  auto* dying = static_cast<Body*>(counted);
+  dying->~Body();
+  free_block(dying, sizeof(Body));
+}
+
+void fail_undefined() {
+  fail(
+      "the tensor is undefined: it is default-constructed, moved from, or the gradient for a "
+      "source that the target does not depend on");
+}
+
+Tensor symbol(const Spec& spec) {
+  Tensor tensor = blank();
+  Body& made = *Access::body(tensor);
+  made.dtype = spec.dtype;
+  made.lay_out(spec.shape);
+  return tensor;
+}
+
+Tensor allocate(const Spec& spec, Device device) {
+  Tensor tensor = symbol(spec);
+  Body& made = *Access::body(tensor);
+  const std::size_t bytes = checked_bytes(made);
+  try {
+    made.buffer =
+        device == cpu() ? host_buffer(bytes) : backend_for(device).allocate(bytes, device);
+  } catch (Error& error) {
+    error.surround("", fmt::format(" (for {})", describe(tensor)));
+    throw;
+  }
+  made.data = made.buffer->data;
+  made.device = device;
+  made.has_value = true;
+  return tensor;
+}
+
+Tensor share(const Tensor& source, const Array& view) {
+  Tensor tensor = blank();
+  Body& made = *Access::body(tensor);
+  static_cast<Array&>(made) = view;
+  made.buffer = body(source).buffer;
+  made.has_value = body(source).has_value;
+  return tensor;
+}
+
+Tensor alias(const Tensor& source) {
+  Tensor tensor = share(source, body(source));
+  body(tensor).slot = body(source).slot;
+  return tensor;
+}
+
+Tensor handle_for(std::shared_ptr<Slot> slot, bool has_value) {
+  Tensor handle = symbol(slot->spec);
+  body(handle).slot = std::move(slot);
+  body(handle).has_value = has_value;
+  return handle;
+}
+
+Tensor integers(std::span<const std::int64_t> values) {
+  Tensor tensor = allocate({int64, {std::ssize(values)}});
+  std::ranges::copy(values, body(tensor).as<std::int64_t>());
+  return tensor;
+}
+
+Dims integers_of(const Array& array) {
+  Dims values;
+  const std::int64_t stride = array.rank() == 0 ? 0 : array.strides[0];
+  for (std::int64_t i = 0; i < array.size; ++i) {
+    values.push_back(array.dtype == int64 ? array.as<std::int64_t>()[i * stride]
+                                          : array.as<std::int32_t>()[i * stride]);
+  }
+  return values;
+}
+
+std::string describe(DType dtype, const Shape& shape) { return fmt::format("{}{}", dtype, shape); }
+
+std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }
+
+}  // namespace reel::detail

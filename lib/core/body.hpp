@@ -1,0 +1,96 @@
+// What a Tensor handle points to, and the ways to make one.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include <reel/operation.hpp>
+#include <reel/tensor.hpp>
+
+#include "core/array.hpp"
+#include "core/fail.hpp"
+
+namespace reel::detail {
+
+struct Slot;
+
+// A type and shape, as far as they are known.
+struct Spec {
+  DType dtype = float32;
+  Shape shape;
+};
+
+struct Body : Counted, Array {
+  bool has_value = false;
+  int output = 0;              // which output of `node`
+  std::uint64_t id = 0;        // never reused; how tapes and graphs know a tensor
+  Buffer buffer;               // empty if the elements are a running plan's
+  std::shared_ptr<Slot> slot;  // set on a handle, which stands for state and has no elements
+  NodeRef node;
+
+  bool recorded() const { return node.index >= 0; }
+};
+
+// The library's way into the private parts of public classes.
+struct Access {
+  static Body* body(const Tensor& tensor) { return static_cast<Body*>(tensor.body_); }
+  static Tensor adopt(Body* body) {
+    Tensor tensor;
+    tensor.body_ = body;
+    return tensor;
+  }
+  static auto& node(auto& operation) { return operation.node_; }
+  static auto& value(auto& scalar) { return scalar.value_; }
+  static auto& tensor(auto& holder) { return holder.tensor_; }
+  static auto& owned(auto& operand) { return operand.owned_; }
+  static auto& number(auto& operand) { return operand.number_; }
+  static auto& handle(auto& variable) { return variable.handle_; }
+  static auto& state(auto& object) { return object.state_; }
+  template <class T, class... Arguments>
+  static T make(Arguments&&... arguments) {
+    return T(std::forward<Arguments>(arguments)...);
+  }
+};
+
+[[noreturn]] void fail_undefined();
+
+// Throws for an undefined tensor. Only a tensor that no user has yet seen may be changed.
+inline Body& body(const Tensor& tensor) {
+  Body* found = Access::body(tensor);
+  if (found == nullptr) [[unlikely]]
+    fail_undefined();
+  return *found;
+}
+
+// A tensor with no value.
+Tensor symbol(const Spec& spec);
+
+// A row-major tensor whose elements are yet to be written.
+Tensor allocate(const Spec& spec, Device device = {});
+
+// A new tensor for `view`, which lies in the memory of `source`.
+Tensor share(const Tensor& source, const Array& view);
+
+// The same elements or state, with a new identity and no node.
+Tensor alias(const Tensor& source);
+
+// Whether `tensor` alone holds its buffer and fills it, so that it may be overwritten.
+inline bool owns_buffer(const Body& tensor) {
+  return tensor.unique() && tensor.buffer && tensor.buffer->unique() && tensor.contiguous &&
+         tensor.buffer->bytes == tensor.bytes();
+}
+
+// Sizes and axes travel as int64 vectors on the host.
+Tensor integers(std::span<const std::int64_t> values);
+
+// The elements of an int32 or int64 scalar or vector.
+Dims integers_of(const Array& array);
+
+// "float32[2, 3]", for messages.
+std::string describe(DType dtype, const Shape& shape);
+std::string describe(const Tensor& tensor);
+
+}  // namespace reel::detail

@@ -1,0 +1,60 @@
+// From a DType to code for its C++ type.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include <reel/dtype.hpp>
+
+namespace reel::detail {
+
+template <class T>
+inline constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
+constexpr bool is_half_type(DType dtype) { return dtype == float16 || dtype == bfloat16; }
+
+inline constexpr std::size_t dtype_count = static_cast<std::size_t>(float64) + 1;
+
+// Calls `function.operator()<T>()` with the element type of `dtype`.
+template <class Function>
+constexpr decltype(auto) with_element_type(DType dtype, Function&& function) {
+  switch (dtype) {
+    case boolean: return function.template operator()<bool>();
+    case int8: return function.template operator()<std::int8_t>();
+    case int16: return function.template operator()<std::int16_t>();
+    case int32: return function.template operator()<std::int32_t>();
+    case int64: return function.template operator()<std::int64_t>();
+    case uint8: return function.template operator()<std::uint8_t>();
+    case uint16: return function.template operator()<std::uint16_t>();
+    case uint32: return function.template operator()<std::uint32_t>();
+    case uint64: return function.template operator()<std::uint64_t>();
+    case float16: return function.template operator()<Float16>();
+    case bfloat16: return function.template operator()<BFloat16>();
+    case float32: return function.template operator()<float>();
+    case float64: break;
+  }
+  return function.template operator()<double>();
+}
+
+// The one definition of a cast, which is defined for every value.
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (is_half<From>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (is_half<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_floating_point_v<From> && is_integer(dtype_of<To>)) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+    return static_cast<To>(value);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,100 @@
+// The attribute structs that shape rules and kernels share, and the geometry that they imply.
+#pragma once
+
+#include <cstdint>
+
+#include "core/array.hpp"
+
+namespace reel::detail {
+
+struct TypeAttributes {
+  DType dtype;
+  bool operator==(const TypeAttributes&) const = default;
+};
+
+struct AxisAttributes {
+  int axis;
+  bool operator==(const AxisAttributes&) const = default;
+};
+
+struct ReduceAttributes {
+  bool keepdims;
+  bool operator==(const ReduceAttributes&) const = default;
+};
+
+struct MatmulAttributes {
+  bool transpose_a;
+  bool transpose_b;
+  bool operator==(const MatmulAttributes&) const = default;
+};
+
+struct NormAttributes {
+  double epsilon;
+  bool operator==(const NormAttributes&) const = default;
+};
+
+struct AdamAttributes {
+  double beta1;
+  double beta2;
+  bool operator==(const AdamAttributes&) const = default;
+};
+
+// `axis` counted from the front. Throws if `shape`, whose rank is known, has no such axis.
+int checked_axis(std::int64_t axis, int rank);
+
+// For each of `rank` axes, whether `axes` lists it. Throws if one is listed twice.
+SmallVector<bool, 8> axis_flags(const Dims& axes, int rank);
+
+// The shape to which both broadcast, as far as it is known. Throws if there is none.
+Shape broadcast_shapes(const Shape& a, const Shape& b);
+
+// An index expression. Its numbers come as a tensor, three to an item: start, stop and step.
+struct SliceAttributes {
+  enum class Kind : std::uint8_t { position, range, ellipsis, new_axis };
+  struct Item {
+    Kind kind = Kind::range;
+    bool has_start = false;
+    bool has_stop = false;
+    bool operator==(const Item&) const = default;
+  };
+
+  SmallVector<Item, 8> items;
+  bool operator==(const SliceAttributes&) const = default;
+};
+
+struct ResolvedSlice {
+  Shape shape;
+  Placement placement;  // meaningful if the array's shape and the numbers are known
+};
+
+// What an index expression selects from `array`. `numbers` is null if they are not known.
+ResolvedSlice resolve_slice(const Array& array, const SliceAttributes& slice, const Array* numbers);
+
+// The windows of a convolution or pooling, by spatial axis.
+struct WindowAttributes {
+  Shape window;  // for pooling; a convolution's comes from its filter
+  Shape strides;
+  Shape dilations;
+  bool same = false;  // pad by TensorFlow's SAME rule, not by the numbers below
+  Shape pad_before;
+  Shape pad_after;
+  bool operator==(const WindowAttributes&) const = default;
+};
+
+// One spatial axis, resolved for its input.
+struct WindowAxis {
+  std::int64_t input = 1;
+  std::int64_t output = 1;
+  std::int64_t window = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t pad_before = 0;
+  std::int64_t pad_after = 0;
+  bool operator==(const WindowAxis&) const = default;
+};
+
+// Either extent may be unknown, and then the output may be.
+WindowAxis resolve_window(const WindowAttributes& attributes, int axis, std::int64_t input,
+                          std::int64_t window);
+
+}  // namespace reel::detail

@@ -1,0 +1,135 @@
+// A primitive: all that the library knows about one op, but for its kernels.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/attributes.hpp"
+#include "core/backend.hpp"
+#include "core/body.hpp"
+
+namespace reel::detail {
+
+using Tensors = SmallVector<Tensor, 3>;
+using Specs = SmallVector<Spec, 3>;
+
+// An argument of a call, borrowed for its length.
+struct Input {
+  Input() = default;
+  Input(const Tensor& borrowed, bool is_expiring = false)
+      : tensor(&borrowed), expiring(is_expiring) {}
+
+  const Tensor* tensor = nullptr;
+  bool expiring = false;  // the caller will not read it again
+};
+
+using InputList = SmallVector<Input, 8>;
+
+class Inputs {
+ public:
+  Inputs(const Input* items, std::size_t count) : items_(items), count_(count) {}
+  Inputs(std::initializer_list<Input> items) : Inputs(items.begin(), items.size()) {}
+  Inputs(const InputList& items) : Inputs(items.data(), items.size()) {}
+
+  std::size_t size() const { return count_; }
+  const Tensor& operator[](std::size_t i) const { return *items_[i].tensor; }
+  const Input* begin() const { return items_; }
+  const Input* end() const { return items_ + count_; }
+
+ private:
+  const Input* items_;
+  std::size_t count_;
+};
+
+// What a gradient rule is given and fills in.
+struct Backward {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+  Attributes attributes;
+  Tensors upstream;  // per output; of several, some may be undefined
+  SmallVector<bool, 8> wanted;
+  Tensors results;
+
+  const Tensor& in(std::size_t i = 0) const { return inputs[i]; }
+  const Tensor& out(std::size_t i = 0) const { return outputs[i]; }
+  const Tensor& grad(std::size_t i = 0) const { return upstream[i]; }
+
+  // Computes the gradient of input `i`, if anything needs it.
+  template <class Compute>
+  void give(std::size_t i, Compute&& compute) {
+    if (wanted[i]) results[i] = compute();
+  }
+};
+
+// The values that a gradient rule reads. Of the rest a tape keeps only the shapes.
+enum class Keeps : std::uint8_t { shapes = 0, inputs = 1, outputs = 2, everything = 3 };
+
+constexpr bool includes(Keeps keeps, Keeps part) {
+  return (static_cast<int>(keeps) & static_cast<int>(part)) != 0;
+}
+
+// Which input's buffer a kernel can write its output over.
+enum class Overwrites : std::uint8_t {
+  nothing,
+  any_input,       // output 0, over any input of its size and type
+  matching_input,  // output i, over input i
+};
+
+constexpr bool may_overwrite(Overwrites overwrites, std::size_t output, std::size_t input) {
+  return overwrites == Overwrites::any_input
+             ? output == 0
+             : overwrites == Overwrites::matching_input && output == input;
+}
+
+// What a primitive does to the slots behind the handles among its inputs.
+enum class Effect : std::uint8_t { none, reads, writes };
+
+struct Primitive {
+  std::string_view name;      // TensorFlow's, where it has the op
+  std::string_view function;  // the public function, for messages
+
+  // Checks the inputs, whose shapes may be partly unknown, and gives a spec per output.
+  void (*infer)(Inputs, Attributes, Specs&) = nullptr;
+  // Written in ops. Without one, the decomposition is differentiated; without that, nothing flows.
+  void (*gradient)(Backward&) = nullptr;
+  Keeps keeps = Keeps::everything;
+
+  // The ways to get the outputs, tried in this order.
+  // 1. Host code that works on whole tensors.
+  Tensors (*run)(Inputs, Attributes) = nullptr;
+  // 2. A view of input 0, if its strides allow one.
+  std::optional<Placement> (*view)(Inputs, Attributes, const Shape& output) = nullptr;
+  // 3. The backend's kernel called `name`.
+  Overwrites overwrites = Overwrites::nothing;
+  // 4. The same in simpler ops.
+  Tensors (*decompose)(Inputs, Attributes) = nullptr;
+
+  Effect effect = Effect::none;
+  // The outputs follow from the inputs' shapes, whatever their values.
+  bool reads_only_shapes = false;
+
+  mutable std::array<std::atomic<const Kernel*>, 2> kernels{};  // found on first use, by kind
+};
+
+// Every primitive, once the program's static initializers have run.
+class ListedPrimitive {
+ public:
+  explicit ListedPrimitive(const Primitive& listed) noexcept;
+  static const ListedPrimitive* first();
+
+  const Primitive& primitive;
+  const ListedPrimitive* next;
+};
+
+// Defines a primitive: `REEL_PRIMITIVE(exp_op){.name = "Exp", ...};`. It is a constant, usable
+// before main. Only the list, which no op depends on, is built at start-up.
+#define REEL_PRIMITIVE(identifier)                       \
+  extern const Primitive identifier;                     \
+  const ListedPrimitive listed_##identifier(identifier); \
+  constinit const Primitive identifier
+
+}  // namespace reel::detail

@@ -1,0 +1,102 @@
+// Who is listening to the ops of a thread: its tapes, and at most one recorder.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/primitive.hpp"
+
+namespace reel::detail {
+
+struct Call {
+  const Primitive& primitive;
+  Inputs inputs;
+  Attributes attributes{};
+  // If given, a recorder makes a node even for host data. With a final slash it is a full name that
+  // was already reserved.
+  std::string_view name{};
+};
+
+// Builds a graph from calls. It is all that lib/ knows of graphs.
+class Recorder {
+ public:
+  Recorder() = default;
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  virtual ~Recorder() = default;
+
+  // Whether ops on state run as they are recorded.
+  virtual bool is_live() const = 0;
+  // Whether `tensor` comes from a node of this graph. Throws if it is another graph's and has no
+  // value.
+  virtual bool made(const Tensor& tensor) const = 0;
+  // Adds a node, which runs after the nodes `after`, and ties the new `outputs` to it.
+  virtual NodeRef record(const Call& call, std::span<const Tensor> outputs,
+                         std::span<const Operation> after = {}) = 0;
+  virtual std::string node_name(int node) const = 0;
+  // What the graph can tell of the extents held by a recorded vector that has no value.
+  virtual std::optional<Shape> known_sizes(const Tensor& sizes) const = 0;
+  // Calls `visit` for each node that `target` depends on, in recorded order.
+  virtual void visit_ancestors(
+      const Tensor& target,
+      const std::function<void(const Call&, std::span<const Tensor> outputs)>& visit) const = 0;
+};
+
+// The graph of a recorded tensor or operation. Throws if it is gone.
+std::shared_ptr<Recorder> recorder_of(const NodeRef& node);
+
+// A tape, as `apply` sees it. A thread's open tapes form a list, newest first.
+class Observer {
+ public:
+  Observer() = default;
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  virtual ~Observer() = default;
+
+  virtual void observe(const Call& call, std::span<const Tensor> outputs) = 0;
+
+  Observer* older = nullptr;
+  std::int64_t serial = 0;  // in order of opening
+};
+
+struct Listeners {
+  Recorder* recorder = nullptr;
+  Observer* newest_tape = nullptr;
+  std::int64_t tapes_opened = 0;
+  std::int64_t tapes_hidden = 0;  // tapes with a serial up to this one see nothing
+
+  bool taping() const { return newest_tape != nullptr && newest_tape->serial > tapes_hidden; }
+};
+
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local Listeners listeners;
+
+// Replaces the thread's recorder while it lives.
+class RecordingTo {
+ public:
+  explicit RecordingTo(Recorder* recorder) : before_(std::exchange(listeners.recorder, recorder)) {}
+  RecordingTo(const RecordingTo&) = delete;
+  RecordingTo& operator=(const RecordingTo&) = delete;
+  ~RecordingTo() { listeners.recorder = before_; }
+
+ private:
+  Recorder* before_;
+};
+
+// While it lives, this thread's ops are plain eager ones that nothing open so far sees.
+class Unobserved {
+ public:
+  Unobserved() : tapes_hidden_(std::exchange(listeners.tapes_hidden, listeners.tapes_opened)) {}
+  Unobserved(const Unobserved&) = delete;
+  Unobserved& operator=(const Unobserved&) = delete;
+  ~Unobserved() { listeners.tapes_hidden = tapes_hidden_; }
+
+ private:
+  RecordingTo nowhere_{nullptr};
+  std::int64_t tapes_hidden_;
+};
+
+}  // namespace reel::detail

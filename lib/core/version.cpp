@@ -1,0 +1,3 @@
+#include <reel/runtime.hpp>
+
+std::string_view reel::version() { return REEL_VERSION; }

@@ -1,0 +1,33 @@
+#include <cstdio>
+#include <mutex>
+
+#include "core/fail.hpp"
+#include "core/immortal.hpp"
+
+namespace reel {
+namespace {
+
+struct Warnings {
+  std::mutex mutex;
+  WarningHandler handler = [](std::string_view message) {
+    std::fprintf(stderr, "reel: %.*s\n", static_cast<int>(message.size()), message.data());
+  };
+};
+
+}  // namespace
+
+WarningHandler set_warning_handler(WarningHandler handler) {
+  auto& warnings = detail::immortal<Warnings>();
+  const std::lock_guard lock(warnings.mutex);
+  return std::exchange(warnings.handler, std::move(handler));
+}
+
+void detail::warn(std::string_view message) {
+  auto& warnings = immortal<Warnings>();
+  std::unique_lock lock(warnings.mutex);
+  const WarningHandler handler = warnings.handler;
+  lock.unlock();
+  if (handler) handler(message);
+}
+
+}  // namespace reel

@@ -1,0 +1,35 @@
+#include "core/backend.hpp"
+
+#include "core/immortal.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/onednn.hpp"
+
+namespace reel::detail {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  Buffer allocate(std::size_t bytes, Device /*device*/) override { return host_buffer(bytes); }
+
+  const Kernel* find_kernel(std::string_view primitive) override {
+    using namespace host;
+    for (const auto family : {elementwise_kernels, copy_kernels, reduction_kernels, matmul_kernels,
+                              softmax_kernels, normalization_kernels, convolution_kernels,
+                              pooling_kernels, random_kernels, optimizer_kernels}) {
+      for (const Kernel& kernel : family()) {
+        if (kernel.primitive == primitive) return &kernel;
+      }
+    }
+    return nullptr;
+  }
+
+  void copy(const Array& from, const Array& to) override { host::copy(from, to); }
+
+  void release_cached_memory() override { host::onednn::forget_primitives(); }
+};
+
+}  // namespace
+
+Backend& cpu_backend() { return immortal<CpuBackend>(); }
+
+}  // namespace reel::detail

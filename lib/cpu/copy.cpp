@@ -1,0 +1,94 @@
+// Copies between layouts and types, and the primitives that are no more than that.
+#include <cstring>
+
+#include "core/walk.hpp"
+#include "cpu/kernels.hpp"
+
+namespace reel::detail::host {
+namespace {
+
+using Step = Walk<2>::Offsets;  // of the source, then of the destination
+using CopyLoop = void (*)(const void* from, void* to, int64_t count, Step step);
+
+template <class From, class To>
+void copy_row(const void* from, void* to, int64_t count, Step step) {
+  const auto* source = static_cast<const From*>(from);
+  auto* target = static_cast<To*>(to);
+  if (step[0] == 1 && step[1] == 1) {
+    if constexpr (std::is_same_v<From, To>) {
+      std::memcpy(target, source, count * sizeof(To));
+    } else {
+      for (int64_t i = 0; i < count; ++i) target[i] = convert<To>(source[i]);
+    }
+  } else if (step[0] == 0 && step[1] == 1) {
+    std::fill_n(target, count, convert<To>(*source));
+  } else {
+    for (int64_t i = 0; i < count; ++i) target[i * step[1]] = convert<To>(source[i * step[0]]);
+  }
+}
+
+CopyLoop copy_loop(DType from, DType to) {
+  return with_element_type(from, [&]<class From>() {
+    return with_element_type(to, []<class To>() -> CopyLoop { return copy_row<From, To>; });
+  });
+}
+
+void copy_into_shape(const KernelCall& call) {
+  Array target = call.out();
+  target.lay_out(call.in(0).shape);
+  copy(call.in(0), target);
+}
+
+void update_slice(const KernelCall& call) {
+  const Array& out = call.out();
+  if (out.data != call.in(0).data) copy(call.in(0), out);
+  const auto [shape, placement] =
+      resolve_slice(out, call.attributes.as<SliceAttributes>(), &call.in(1));
+  copy(view_of(call.in(2), shape, {broadcast_strides(call.in(2), shape)}),
+       view_of(out, shape, placement));
+}
+
+constexpr Kernel copy_table[] = {
+    {"Cast", copy_into_shape},
+    {"Reshape", copy_into_shape},
+    {"Snapshot", copy_into_shape},
+    {"TensorStridedSliceUpdate", update_slice},
+};
+
+}  // namespace
+
+void copy(const Array& from, const Array& to) {
+  const CopyLoop loop = copy_loop(from.dtype, to.dtype);
+  const auto from_size = static_cast<int64_t>(item_size(from.dtype));
+  const auto to_size = static_cast<int64_t>(item_size(to.dtype));
+  const auto run = [&](int64_t source, int64_t target, int64_t count, Step step) {
+    loop(from.as<char>() + source * from_size, to.as<char>() + target * to_size, count, step);
+  };
+  if (from.contiguous && to.contiguous) {
+    parallel_for(to.size, 2 * work_per_thread,
+                 [&](int64_t begin, int64_t end) { run(begin, begin, end - begin, {1, 1}); });
+    return;
+  }
+
+  const Walk<2> walk(to.shape, {from.strides, to.strides});
+  const Step along = walk.columns().strides;
+  const Step down = walk.rows().strides;
+  // A transpose is done in narrow bands, so that each cache line read serves the next rows too.
+  const bool transposing = std::abs(along[0]) > 1 && std::abs(down[0]) == 1;
+  parallel_for(to.size, work_per_thread, [&](int64_t begin, int64_t end) {
+    walk.run(begin, end, [&](Step start, int64_t rows, int64_t columns) {
+      const int64_t band = transposing ? 32 : columns;
+      for (int64_t column = 0; column < columns; column += band) {
+        for (int64_t row = 0; row < rows; ++row) {
+          run(start[0] + row * down[0] + column * along[0],
+              start[1] + row * down[1] + column * along[1], std::min(band, columns - column),
+              along);
+        }
+      }
+    });
+  });
+}
+
+std::span<const Kernel> copy_kernels() { return copy_table; }
+
+}  // namespace reel::detail::host

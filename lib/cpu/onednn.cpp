@@ -1,0 +1,228 @@
+#include "cpu/onednn.hpp"
+
+#include <cstdlib>
+#include <optional>
+
+#include "core/fail.hpp"
+#include "core/immortal.hpp"
+#include "core/recent.hpp"
+#include "cpu/onednn_versions.hpp"
+#include "cpu/parallel.hpp"
+
+namespace reel::detail::host::onednn {
+namespace {
+
+using dnnl::memory;
+using Tag = memory::format_tag;
+
+// oneDNN's sizes are 32-bit in places.
+constexpr int64_t largest_array = INT32_MAX / sizeof(float);
+
+// It has tuned float32 code for these sets only.
+bool is_tuned() { return instructions().name.starts_with("avx") && !std::getenv("NODNN"); }
+
+const dnnl::engine& engine() {
+  struct Engine : dnnl::engine {
+    Engine() : dnnl::engine(kind::cpu, 0) {}
+  };
+  return immortal<Engine>();
+}
+
+struct Layout {
+  char transposed;
+  int64_t stride;
+};
+
+// How BLAS would see a matrix, if it can.
+std::optional<Layout> layout_of(Matrix<const float> matrix, int64_t rows, int64_t columns) {
+  if (matrix.column_stride == 1 && matrix.row_stride >= columns)
+    return Layout{'N', matrix.row_stride};
+  if (matrix.row_stride == 1 && matrix.column_stride >= rows)
+    return Layout{'T', matrix.column_stride};
+  return std::nullopt;
+}
+
+struct Key {
+  Direction direction;
+  Convolution convolution;
+  int threads;
+
+  bool operator==(const Key&) const = default;
+};
+
+// A convolution's arrays and steps, in oneDNN's terms.
+struct Descriptions {
+  explicit Descriptions(const Convolution& c) {
+    memory::dims x_sizes{c.batch, c.groups * c.channels};
+    memory::dims y_sizes{c.batch, c.groups * c.outputs};
+    memory::dims filter_sizes{c.outputs, c.channels};
+    for (const WindowAxis& axis : std::span(c.grid.axes).last(c.grid.rank)) {
+      x_sizes.push_back(axis.input);
+      y_sizes.push_back(axis.output);
+      filter_sizes.push_back(axis.window);
+      strides.push_back(axis.stride);
+      gaps.push_back(axis.dilation - 1);
+      before.push_back(axis.pad_before);
+      after.push_back(axis.pad_after);
+    }
+    constexpr Tag images[] = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
+    constexpr Tag filters[] = {Tag::wio, Tag::hwio, Tag::dhwio};
+    constexpr Tag grouped_filters[] = {Tag::wigo, Tag::hwigo, Tag::dhwigo};
+    constexpr auto f32 = memory::data_type::f32;
+    if (c.groups > 1) filter_sizes.insert(filter_sizes.begin(), c.groups);
+    x = {x_sizes, f32, images[c.grid.rank - 1]};
+    y = {y_sizes, f32, images[c.grid.rank - 1]};
+    filter = {filter_sizes, f32, (c.groups > 1 ? grouped_filters : filters)[c.grid.rank - 1]};
+    any_filter = {filter_sizes, f32, Tag::any};
+  }
+
+  memory::desc x, y, filter, any_filter;
+  memory::dims strides, gaps, before, after;
+};
+
+// A primitive with the reordering of its filter. It holds no data, so threads can share it.
+class Prepared {
+ public:
+  explicit Prepared(const Key& prepared_for) : key(prepared_for), arrays_(key.convolution) {
+    try {
+      prepare();
+    } catch (const dnnl::error& error) {
+      if (error.status == dnnl_out_of_memory) throw;
+      usable_ = false;
+    }
+  }
+
+  bool usable() const { return usable_; }
+
+  void run(const float* a, const float* b, float* out) const {
+    const auto wrap = [](const memory::desc& array, const void* data) {
+      return memory(array, engine(), const_cast<void*>(data));  // NOLINT: inputs are not written
+    };
+    const Scratch<char> packed_data(packed_filter_.get_size());
+    const Scratch<char> scratch_data(scratch_.get_size());
+    memory packed = wrap(packed_filter_, packed_data.data());
+    const memory scratch = wrap(scratch_, scratch_data.data());
+    dnnl::stream stream(engine());
+    if (key.direction == Direction::filter_gradient) {
+      memory filter = wrap(arrays_.filter, out);
+      primitive_.execute(stream, {{DNNL_ARG_SRC, wrap(arrays_.x, a)},
+                                  {DNNL_ARG_DIFF_DST, wrap(arrays_.y, b)},
+                                  {DNNL_ARG_DIFF_WEIGHTS, packed},
+                                  {DNNL_ARG_SCRATCHPAD, scratch}});
+      reorder_.execute(stream, packed, filter);
+    } else {
+      const bool forward = key.direction == Direction::forward;
+      memory filter = wrap(arrays_.filter, b);
+      reorder_.execute(stream, filter, packed);
+      primitive_.execute(
+          stream, {{forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, wrap(arrays_.x, forward ? a : out)},
+                   {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, wrap(arrays_.y, forward ? out : a)},
+                   {DNNL_ARG_WEIGHTS, packed},
+                   {DNNL_ARG_SCRATCHPAD, scratch}});
+    }
+    stream.wait();
+  }
+
+  Key key;
+
+ private:
+  void prepare() {
+    dnnl::primitive_attr options;
+    options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    const Descriptions& d = arrays_;
+    constexpr auto direct = dnnl::algorithm::convolution_direct;
+    const auto forward = describe<dnnl::convolution_forward>(
+        engine(), options, dnnl::prop_kind::forward_training, direct, d.x, d.any_filter, d.y,
+        d.strides, d.gaps, d.before, d.after);
+    if (key.direction == Direction::forward) return adopt(forward, forward.weights_desc());
+    if (key.direction == Direction::input_gradient) {
+      const auto backward = describe_gradient<dnnl::convolution_backward_data>(
+          engine(), options, forward, direct, d.x, d.any_filter, d.y, d.strides, d.gaps, d.before,
+          d.after);
+      return adopt(backward, backward.weights_desc());
+    }
+    const auto backward = describe_gradient<dnnl::convolution_backward_weights>(
+        engine(), options, forward, direct, d.x, d.any_filter, d.y, d.strides, d.gaps, d.before,
+        d.after);
+    adopt(backward, backward.diff_weights_desc());
+  }
+
+  void adopt(const dnnl::primitive_desc& description, const memory::desc& packed_filter) {
+    const std::string_view implementation = description.impl_info_str();
+    usable_ = !implementation.starts_with("ref") &&
+              implementation.find("gemm:") == std::string_view::npos;
+    if (!usable_) return;
+    primitive_ = dnnl::primitive(description);
+    packed_filter_ = packed_filter;
+    scratch_ = description.scratchpad_desc();
+    const bool unpacks = key.direction == Direction::filter_gradient;
+    reorder_ = dnnl::reorder(
+        dnnl::reorder::primitive_desc(engine(), unpacks ? packed_filter : arrays_.filter, engine(),
+                                      unpacks ? arrays_.filter : packed_filter));
+  }
+
+  Descriptions arrays_;
+  bool usable_ = false;
+  dnnl::primitive primitive_;
+  dnnl::reorder reorder_;
+  memory::desc packed_filter_;
+  memory::desc scratch_;
+};
+
+using Cache = Recent<Key, Prepared, 256>;
+
+bool suits(Direction direction, const Convolution& c) {
+  const int64_t x_size = c.batch * c.grid.pixels() * c.groups * c.channels;
+  const int64_t y_size = c.batch * c.grid.windows() * c.groups * c.outputs;
+  const int64_t filter_size = c.grid.cells() * c.channels * c.groups * c.outputs;
+  if (!is_tuned() || std::max({x_size, y_size, filter_size}) > largest_array) return false;
+  (void)direction;
+  return y_size * c.grid.cells() * c.channels >= 1 << 20;
+}
+
+}  // namespace
+
+bool multiply(const Product<float>& p) {
+  constexpr int64_t least_side = 512;
+  if (std::min({p.rows, p.columns, p.depth}) < least_side || !is_tuned()) return false;
+  const auto a = layout_of(p.a, p.rows, p.depth);
+  const auto b = layout_of(p.b, p.depth, p.columns);
+  if (!a || !b) return false;
+  dnnl::status status{};
+  with_openmp([&](int /*threads*/) {
+    status =
+        dnnl::sgemm(a->transposed, b->transposed, p.rows, p.columns, p.depth, 1, p.a.data,
+                    a->stride, p.b.data, b->stride, p.accumulate ? 1 : 0, p.c.data, p.c.row_stride);
+  });
+  return status == dnnl::status::success;
+}
+
+bool convolve(Direction direction, const Convolution& convolution, const float* a, const float* b,
+              float* out, std::shared_ptr<void>* prepared) try {
+  if (!suits(direction, convolution)) return false;
+  bool done = false;
+  with_openmp([&](int threads) {
+    auto primitive = prepared != nullptr ? std::static_pointer_cast<Prepared>(*prepared) : nullptr;
+    if (!primitive || primitive->key.threads != threads) {
+      const Key key{direction, convolution, threads};
+      primitive =
+          immortal<Cache>().find_or_make(key, [&] { return std::make_shared<Prepared>(key); });
+      if (prepared != nullptr) *prepared = primitive;
+    }
+    done = primitive->usable();
+    if (done) primitive->run(a, b, out);
+  });
+  return done;
+} catch (const dnnl::error& error) {
+  fail<ResourceExhausted>("oneDNN could not run the convolution: {}", error.what());
+}
+
+void forget_primitives() {
+  immortal<Cache>().clear();
+  // Shrinking oneDNN's own cache is the way to empty it.
+  const int capacity = dnnl::get_primitive_cache_capacity();
+  dnnl::set_primitive_cache_capacity(0);
+  dnnl::set_primitive_cache_capacity(capacity);
+}
+
+}  // namespace reel::detail::host::onednn

@@ -1,0 +1,166 @@
+// GNU OpenMP keeps a team of workers for every thread that opens a region, so N callers would make
+// N teams. Here only two threads ever open one: the first caller, and a runner that serves the
+// others one at a time. A caller that finds the runner busy computes by itself.
+#include "cpu/parallel.hpp"
+
+#include <omp.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include <reel/runtime.hpp>
+
+#include "core/float_mode.hpp"
+#include "core/immortal.hpp"
+
+namespace reel::detail::host {
+namespace {
+
+// A binary semaphore. GCC 12's std::binary_semaphore can miss a wake-up.
+class Signal {
+ public:
+  void release() {
+    const std::lock_guard lock(mutex_);
+    raised_ = true;
+    changed_.notify_one();
+  }
+  void acquire() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return std::exchange(raised_, false); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool raised_ = false;
+};
+
+class Runner {
+ public:
+  Runner() {
+    std::thread([this] {
+      while (true) {
+        posted_.acquire();
+        (*job_)();
+        finished_.release();
+      }
+    }).detach();
+  }
+
+  // False if it is busy. The job must not throw.
+  bool try_run(FunctionRef<void()> job) {
+    const std::unique_lock lock(in_use_, std::try_to_lock);
+    if (!lock) return false;
+    job_ = &job;
+    posted_.release();
+    finished_.acquire();
+    return true;
+  }
+
+ private:
+  std::mutex in_use_;
+  const FunctionRef<void()>* job_ = nullptr;
+  Signal posted_;
+  Signal finished_;
+};
+
+constinit std::atomic<bool> team_claimed = false;
+constinit thread_local bool leads_team = false;
+
+// The claim passes on when its thread exits, and OpenMP then ends that team.
+bool claim_team() {
+  struct Claim {
+    Claim() { leads_team = true; }
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    ~Claim() {
+      leads_team = false;
+      team_claimed = false;
+    }
+  };
+  thread_local bool has_claimed = false;
+  if (!has_claimed && !team_claimed.exchange(true)) {
+    has_claimed = true;
+    thread_local const Claim claim;
+  }
+  return leads_team;
+}
+
+// False if `job` was not run because no team is to be had.
+bool run_as_leader(FunctionRef<void()> job) {
+  if (omp_in_parallel() != 0) return false;
+  if (!leads_team && !claim_team()) return immortal<Runner>().try_run(job);
+  job();
+  return true;
+}
+
+// OpenMP's workers may be the user's too, so their floating-point mode is only borrowed.
+constinit thread_local KernelFloatMode* borrowed_mode = nullptr;
+
+class TeamFloatMode {
+ public:
+  explicit TeamFloatMode(int threads) : threads_(threads) {
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+    if (borrowed_mode == nullptr) borrowed_mode = new (std::nothrow) KernelFloatMode;
+  }
+  TeamFloatMode(const TeamFloatMode&) = delete;
+  TeamFloatMode& operator=(const TeamFloatMode&) = delete;
+  ~TeamFloatMode() {
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+    delete std::exchange(borrowed_mode, nullptr);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+void split_among_threads(std::int64_t count, std::int64_t grain,
+                         FunctionRef<void(std::int64_t, std::int64_t)> body) {
+  const auto parts = static_cast<int>(std::min<std::int64_t>(thread_count(), count / grain));
+  std::exception_ptr error;
+  int failed_part = parts;
+  const auto region = [&] {
+  // Always the whole team: GNU OpenMP ends the workers that a smaller region leaves out.
+#pragma omp parallel for num_threads(thread_count()) schedule(static, 1)
+    for (int part = 0; part < parts; ++part) {
+      try {
+        const KernelFloatMode mode;
+        body(count * part / parts, count * (part + 1) / parts);
+      } catch (...) {
+#pragma omp critical(reel_first_error)
+        if (part < failed_part) {
+          failed_part = part;
+          error = std::current_exception();
+        }
+      }
+    }
+  };
+  if (parts == 1 || !run_as_leader(region)) body(0, count);
+  if (error) std::rethrow_exception(error);
+}
+
+void with_openmp(FunctionRef<void(int threads)> work) {
+  std::exception_ptr error;
+  const auto run_with = [&](int threads) {
+    const int users_setting = omp_get_max_threads();
+    omp_set_num_threads(threads);
+    try {
+      const TeamFloatMode mode(threads);
+      work(threads);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    omp_set_num_threads(users_setting);
+  };
+  const int threads = thread_count();
+  if (threads == 1 || !run_as_leader([&] { run_with(threads); })) run_with(1);
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace reel::detail::host

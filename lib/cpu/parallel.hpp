@@ -1,0 +1,39 @@
+// The one parallel-for, on OpenMP.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/function_ref.hpp"
+
+namespace reel::detail::host {
+
+// About as many simple elementwise operations as it takes to wake a thread.
+inline constexpr std::int64_t work_per_thread = 1 << 15;
+
+// The grain for items that each cost `work` such operations.
+inline std::int64_t grain_for(std::int64_t work) {
+  return std::max<std::int64_t>(work_per_thread / std::max<std::int64_t>(work, 1), 1);
+}
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+void split_among_threads(std::int64_t count, std::int64_t grain,
+                         FunctionRef<void(std::int64_t, std::int64_t)> body);
+
+// Calls `body(begin, end)` on ranges that cover [0, count), each of at least `grain` items. If
+// several throw, the error of the first range is rethrown. Nested calls run serially.
+template <class Body>
+void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
+  if (count >= 2 * grain) {
+    split_among_threads(count, grain, body);
+  } else if (count > 0) {
+    body(0, count);
+  }
+}
+
+// Runs a library that opens OpenMP regions of its own, on a thread that may, with OpenMP set to
+// the `threads` that it is told.
+void with_openmp(FunctionRef<void(int threads)> work);
+
+}  // namespace reel::detail::host

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "cpu/simd/vector.hpp"
+
+namespace reel::detail::host::simd {
+
+template <class T>
+struct Sum {
+  static constexpr T identity = 0;
+  auto operator()(auto a, auto b) const { return a + b; }
+};
+
+template <class T>
+struct Max {
+  static constexpr T identity = -infinity<T>;
+  Vector<T> operator()(Vector<T> a, Vector<T> b) const { return larger(a, b); }
+  T operator()(T a, T b) const { return a >= b || std::isnan(a) ? a : b; }
+};
+
+template <class T>
+struct Min {
+  static constexpr T identity = infinity<T>;
+  Vector<T> operator()(Vector<T> a, Vector<T> b) const { return smaller(a, b); }
+  T operator()(T a, T b) const { return a <= b || std::isnan(a) ? a : b; }
+};
+
+// Four running values hide the latency of each step.
+template <class T, class Combine>
+T reduce_row(const T* x, int64_t count) {
+  constexpr Combine combine;
+  constexpr Whole<T> whole;
+  Vector<T> a(Combine::identity);
+  Vector<T> b = a;
+  Vector<T> c = a;
+  Vector<T> d = a;
+  for (; count >= 4 * width<T>; count -= 4 * width<T>, x += 4 * width<T>) {
+    a = combine(a, whole.load(x));
+    b = combine(b, whole.load(x + width<T>));
+    c = combine(c, whole.load(x + 2 * width<T>));
+    d = combine(d, whole.load(x + 3 * width<T>));
+  }
+  across<T>(count, [&](int64_t i, auto lanes) {
+    a = combine(a, lanes.fill_unused(lanes.load(x + i), Combine::identity));
+  });
+  return fold_lanes<T>(combine(combine(a, b), combine(c, d)), combine);
+}
+
+template <class T, class Combine>
+void reduce_each_row(const void* in, int64_t rows, int64_t stride, int64_t columns, void* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    static_cast<T*>(out)[row] =
+        reduce_row<T, Combine>(static_cast<const T*>(in) + row * stride, columns);
+  }
+}
+
+// Sweeps eight rows at a time, so that memory is read in order and few additions are chained.
+template <class T, class Combine>
+void reduce_each_column(const void* in, int64_t rows, int64_t stride, int64_t columns, void* out) {
+  constexpr Combine combine;
+  T* result = static_cast<T*>(out);
+  int64_t row = 0;
+  do {
+    const T* x = static_cast<const T*>(in) + row * stride;
+    const int64_t height = rows - row < 8 ? rows - row : 8;
+    across<T>(columns, [&](int64_t i, auto lanes) {
+      const auto at = [&](int64_t r) { return lanes.load(x + r * stride + i); };
+      Vector<T> group(Combine::identity);
+      if (height == 8) {
+        group = combine(combine(combine(at(0), at(1)), combine(at(2), at(3))),
+                        combine(combine(at(4), at(5)), combine(at(6), at(7))));
+      } else {
+        for (int64_t r = 0; r < height; ++r) group = combine(group, at(r));
+      }
+      lanes.store(result + i, row == 0 ? group : combine(lanes.load(result + i), group));
+    });
+    row += 8;
+  } while (row < rows);
+}
+
+template <class T>
+ReductionLoops reduction_loops(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::max: return {reduce_each_row<T, Max<T>>, reduce_each_column<T, Max<T>>};
+    case Reduction::min: return {reduce_each_row<T, Min<T>>, reduce_each_column<T, Min<T>>};
+    case Reduction::sum: break;
+  }
+  return {reduce_each_row<T, Sum<T>>, reduce_each_column<T, Sum<T>>};
+}
+
+}  // namespace reel::detail::host::simd

@@ -1,0 +1,40 @@
+// The one symbol that an instruction set exports. The build makes all others local, so that the
+// linker cannot hand AVX code to a caller that expected the baseline.
+#include "cpu/simd/normalization.hpp"
+#include "cpu/simd/optimizers.hpp"
+#include "cpu/simd/reduction.hpp"
+#include "cpu/simd/softmax.hpp"
+#include "cpu/simd/windows.hpp"
+
+namespace reel::detail::host::simd {
+
+std::span<const FloatLoops> elementwise_loops();
+
+template <class T>
+void product(const Product<T>&, T* workspace);
+
+template <class T>
+constexpr TypedLoops<T> typed_loops = {
+    .reduction = reduction_loops<T>,
+    .product = product<T>,
+    .softmax = softmax<T>,
+    .log_softmax = log_softmax<T>,
+    .moments = moments<T>,
+    .gradient_moments = gradient_moments<T>,
+    .normalize = normalize<T>,
+    .gather_patches = gather_patches<T>,
+    .add_patches = add_patches<T>,
+    .max_pool = max_pool<T>,
+    .add_at_maxima = add_at_maxima<T>,
+    .take_at_maxima = take_at_maxima<T>,
+    .adam = adam<T>,
+};
+
+extern "C" constinit const InstructionSet REEL_LOOPS_SYMBOL = {
+    .name = REEL_LOOPS_NAME,
+    .elementwise = elementwise_loops,
+    .for_float32 = typed_loops<float>,
+    .for_float64 = typed_loops<double>,
+};
+
+}  // namespace reel::detail::host::simd

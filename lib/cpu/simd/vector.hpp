@@ -1,0 +1,117 @@
+// The widest vector of the instruction set being built, and loops that end in a part of one.
+#pragma once
+
+#include <cstring>
+#include <limits>
+
+#include <xsimd/xsimd.hpp>
+
+#include "cpu/loops.hpp"
+
+namespace reel::detail::host::simd {
+
+template <class T>
+using Vector = xsimd::batch<T>;
+
+template <class T>
+inline constexpr int64_t width = Vector<T>::size;
+
+template <class T>
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
+
+// 0, 1, 2, ...
+template <class T>
+Vector<T> lane_numbers() {
+  static constexpr T numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return Vector<T>::load_unaligned(numbers);
+}
+
+// Moves whole vectors.
+template <class T>
+struct Whole {
+  Vector<T> load(const T* from) const { return Vector<T>::load_unaligned(from); }
+  Vector<T> fill_unused(Vector<T> values, T /*filler*/) const { return values; }
+  void store(T* to, Vector<T> values) const { values.store_unaligned(to); }
+};
+
+// Moves the first `count` lanes, so that a loop's tail runs the same arithmetic as its body.
+template <class T>
+struct Part {
+  int64_t count;
+
+  auto used() const { return lane_numbers<T>() < Vector<T>(static_cast<T>(count)); }
+
+  // The other lanes are zero.
+  Vector<T> load(const T* from) const {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) {
+      return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), from);
+    } else {
+      return _mm512_maskz_loadu_pd(static_cast<__mmask8>((1U << count) - 1), from);
+    }
+#elif defined(__AVX2__)
+    if constexpr (sizeof(T) == 4) {
+      return _mm256_maskload_ps(from, _mm256_castps_si256(used()));
+    } else {
+      return _mm256_maskload_pd(from, _mm256_castpd_si256(used()));
+    }
+#else
+    T lanes[width<T>] = {};
+    copy(from, lanes);
+    return Vector<T>::load_unaligned(lanes);
+#endif
+  }
+
+  Vector<T> fill_unused(Vector<T> values, T filler) const {
+    return xsimd::select(used(), values, Vector<T>(filler));
+  }
+
+  // AVX2's masked store is slow on AMD processors.
+  void store(T* to, Vector<T> values) const {
+    T lanes[width<T>];
+    values.store_unaligned(lanes);
+    copy(lanes, to);
+  }
+
+ private:
+  // In pieces of fixed size, which need no call.
+  template <int64_t piece = width<T> / 2>
+  void copy(const T* from, T* to) const {
+    if ((count & piece) != 0) std::memcpy(to, from, piece * sizeof(T));
+    if constexpr (piece > 1) copy<piece / 2>(from + (count & piece), to + (count & piece));
+  }
+};
+
+// Calls `body(i, lanes)` for each vector of [0, count), where `lanes` is a Whole or a Part.
+template <class T, class Body>
+[[gnu::always_inline]] inline void across(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + width<T> <= count; i += width<T>) body(i, Whole<T>{});
+  if (i < count) body(i, Part<T>{count - i});
+}
+
+// xsimd's max and min drop a NaN on one side, and its versions differ in which.
+template <class V>
+V larger(V a, V b) {
+  return xsimd::select((a >= b) | xsimd::isnan(a), a, b);
+}
+
+template <class V>
+V smaller(V a, V b) {
+  return xsimd::select((a <= b) | xsimd::isnan(a), a, b);
+}
+
+// Combines the lanes of one vector, in pairs.
+template <class T, class Combine>
+T fold_lanes(Vector<T> values, const Combine& combine) {
+  T lanes[width<T>];
+  values.store_unaligned(lanes);
+#pragma GCC unroll 4
+  for (int64_t half = width<T> / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+  }
+  return lanes[0];
+}
+
+}  // namespace reel::detail::host::simd

@@ -1,0 +1,110 @@
+// How many threads kernels may use.
+#include "cpu/thread_count.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+
+#include <reel/runtime.hpp>
+
+#include "core/fail.hpp"
+#include "core/sanitizers.hpp"
+
+namespace reel {
+namespace detail::host {
+namespace {
+
+constexpr int most_threads = 1024;
+
+constinit std::atomic<int> chosen_count = 0;
+
+// OpenMP's workers do not survive a fork, and a region that waits for them hangs.
+constinit std::atomic<bool> forked = false;
+[[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+// Version 2 holds "quota period" in one file, and version 1 in two. No quota is "max" or -1.
+std::optional<int> quota_in(const std::filesystem::path& folder) {
+  long long quota = 0;
+  long long period = 0;
+  const auto read = [&](const char* name, auto&... numbers) {
+    std::ifstream file(folder / name);
+    file.imbue(std::locale::classic());
+    return static_cast<bool>((file >> ... >> numbers));
+  };
+  const bool found = read("cpu.max", quota, period) ||
+                     (read("cpu.cfs_quota_us", quota) && read("cpu.cfs_period_us", period));
+  if (!found || quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(std::clamp<long long>(quota / period, 1, most_threads));
+}
+
+std::optional<int> count_in_environment(const char* variable) {
+  const char* set = std::getenv(variable);
+  if (set == nullptr || *set == '\0') return std::nullopt;
+  const std::string_view text = set;
+  int count = 0;
+  std::from_chars(text.begin(), text.end(), count);
+  if (count >= 1 && count <= most_threads) return count;
+  warn(fmt::format("ignoring {}={}: it must be from 1 to {}", variable, text, most_threads));
+  return std::nullopt;
+}
+
+int default_count() {
+  for (const char* variable : {"REEL_THREADS", "OMP_NUM_THREADS"}) {
+    if (const auto count = count_in_environment(variable)) return *count;
+  }
+  cpu_set_t allowed;
+  const int processors =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return std::min(processors, processor_quota("/").value_or(processors));
+}
+
+}  // namespace
+
+std::optional<int> processor_quota(const std::filesystem::path& root) {
+  std::optional<int> least;
+  std::ifstream groups(root / "proc/self/cgroup");
+  // Each line is "number:controllers:path", and the quota of any group above counts too.
+  for (std::string line; std::getline(groups, line);) {
+    const std::size_t first = line.find(':') + 1;
+    const std::size_t second = line.find(':', first);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first, second - first);
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+      continue;
+    const std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
+    auto group = std::filesystem::path(line.substr(second + 1)).relative_path();
+    for (bool at_top = false; !at_top; group = group.parent_path()) {
+      at_top = group.empty();
+      if (const auto quota = quota_in(mount / group))
+        least = std::min(*quota, least.value_or(*quota));
+    }
+  }
+  return least;
+}
+
+}  // namespace detail::host
+
+int thread_count() {
+  using namespace detail::host;
+  // ThreadSanitizer cannot see OpenMP's synchronization, and would report every region.
+  if (detail::thread_sanitizer || forked.load(std::memory_order_relaxed)) return 1;
+  if (const int count = chosen_count.load(std::memory_order_relaxed)) return count;
+  static const int by_default = default_count();
+  return by_default;
+}
+
+void set_thread_count(int count) {
+  using namespace detail::host;
+  if (count < 1 || count > most_threads) {
+    detail::fail("set_thread_count: the count must be from 1 to {}, got {}", most_threads, count);
+  }
+  chosen_count = count;
+}
+
+}  // namespace reel

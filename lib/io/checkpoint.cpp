@@ -1,0 +1,211 @@
+// A folder of checkpoints: which is the latest, which are kept, and how one is replaced safely.
+#include <reel/checkpoint.hpp>
+
+#include <algorithm>
+
+#include "io/bundle.hpp"
+#include "io/reel_checkpoint.pb.h"
+#include "io/text_format.hpp"
+
+namespace reel {
+namespace {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+// A save is written under one of these endings first. There are two because an interrupted save
+// may have left the only whole checkpoint under one.
+constexpr std::array<std::string_view, 2> staging_endings = {".staged", ".restaged"};
+
+// The file "checkpoint". Only the last part of each path counts, so that a folder can be moved, and
+// a copy never reaches into its original.
+class Listing {
+ public:
+  explicit Listing(const fs::path& folder) : path_(folder / "checkpoint") {
+    if (!path_exists(path_)) return;
+    schema::CheckpointState state;
+    parse_text_file(path_, state);
+    const auto last_part = [](const std::string& path) {
+      return path.substr(path.find_last_of("/\\") + 1);
+    };
+    latest = last_part(state.model_checkpoint_path());
+    for (const std::string& path : state.all_model_checkpoint_paths())
+      names.push_back(last_part(path));
+  }
+
+  void write() const {
+    schema::CheckpointState state;
+    state.set_model_checkpoint_path(latest);
+    for (const std::string& name : names) state.add_all_model_checkpoint_paths(name);
+    std::string text;
+    if (!google::protobuf::TextFormat::PrintToString(state, &text))
+      fail<DataLoss>("cannot write {}", path_.string());
+    replace_file(path_, text);
+  }
+
+  std::string latest;
+  std::vector<std::string> names;  // oldest first
+
+ private:
+  fs::path path_;
+};
+
+bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// Whether `name` is `base`, with or without a step.
+bool is_step_of(std::string_view name, const std::string& base) {
+  return name == base || (name.starts_with(base + '-') && is_digits(name.substr(base.size() + 1)));
+}
+
+// Such files may also be left from an interrupted save of another step.
+bool is_staged_step_of(std::string_view name, const std::string& base) {
+  return std::ranges::any_of(staging_endings, [&](std::string_view ending) {
+    return name.ends_with(ending) && is_step_of(name.substr(0, name.size() - ending.size()), base);
+  });
+}
+
+// The prefix of the checkpoint that `file` belongs to; empty if it is not such a file.
+std::string prefix_of_file(const std::string& file) {
+  const std::size_t dot = std::min(file.rfind('.'), file.size());
+  const std::string_view ending = std::string_view(file).substr(dot);
+  const bool shard = ending.size() == 20 && ending.starts_with(".data-") &&
+                     is_digits(ending.substr(6, 5)) && ending.substr(11, 4) == "-of-" &&
+                     is_digits(ending.substr(15));
+  return shard || ending == ".index" || ending == ".meta" ? file.substr(0, dot) : "";
+}
+
+// The save itself has succeeded or failed by now, so trouble here is only worth a warning.
+template <class Unwanted>
+void remove_checkpoints(const fs::path& folder, const Unwanted& unwanted) {
+  try {
+    for (const fs::directory_entry& file : fs::directory_iterator(folder.empty() ? "." : folder)) {
+      const std::string name = prefix_of_file(file.path().filename());
+      if (!name.empty() && unwanted(name)) remove_file(file.path());
+    }
+  } catch (const std::exception& error) {
+    warn(fmt::format("old checkpoint files remain: {}", error.what()));
+  }
+}
+
+// Gives the staged files their real names. At every point, the listing names a whole checkpoint.
+void move_into_place(const fs::path& staged, const fs::path& target, Listing& listing) {
+  if (path_exists(index_path(target))) {
+    // Two files cannot change at once, so the staged pair stands in meanwhile.
+    sync_folder_of(staged);
+    listing.latest = staged.filename();
+    listing.write();
+    remove_file(index_path(target));
+    duplicate_file(data_path(staged), data_path(target));
+    duplicate_file(index_path(staged), index_path(target));
+  } else {
+    rename_file(data_path(staged), data_path(target));
+    rename_file(index_path(staged), index_path(target));
+  }
+  sync_folder_of(target);
+}
+
+// Takes the oldest steps of `base` off the list, and returns them.
+std::vector<std::string> retire(std::vector<std::string>& names, const std::string& base,
+                                int max_to_keep) {
+  auto excess = std::ranges::count_if(
+                    names, [&](const std::string& name) { return is_step_of(name, base); }) -
+                max_to_keep;
+  std::vector<std::string> retired;
+  std::vector<std::string> kept;
+  for (std::string& name : names) {
+    (max_to_keep != 0 && is_step_of(name, base) && excess-- > 0 ? retired : kept)
+        .push_back(std::move(name));
+  }
+  names = std::move(kept);
+  return retired;
+}
+
+void check_save(const fs::path& prefix, const std::map<std::string, Tensor>& tensors,
+                const CheckpointOptions& options) {
+  const std::string base = prefix.filename();
+  if (base.empty() || base == "." || base == ".." || base.find('\\') != std::string::npos) {
+    fail("save: \"{}\" must end in a name for the checkpoint, such as \"model\"", prefix.string());
+  }
+  if (options.max_to_keep < 0 || options.step.value_or(0) < 0)
+    fail("save: the step and max_to_keep cannot be negative");
+  for (const auto& [key, tensor] : tensors) {
+    if (key.empty()) fail("save: a key cannot be empty");
+    if (!tensor.has_value()) fail<FailedPrecondition>("save: \"{}\" has no value", key);
+  }
+}
+
+fs::path find_checkpoint(const fs::path& path) {
+  if (path_exists(index_path(path))) return path;
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored) || path.filename() == "checkpoint") {
+    const fs::path folder = fs::is_directory(path, ignored) ? path : path.parent_path();
+    if (auto latest = latest_checkpoint(folder)) return *std::move(latest);
+    fail<NotFound>(
+        "there is no checkpoint in {}: no file \"checkpoint\" there names one that exists",
+        folder.string());
+  }
+  const std::string of_file = prefix_of_file(path);
+  if (!of_file.empty() && path_exists(index_path(of_file))) return of_file;
+  // A save over this prefix was interrupted.
+  const std::optional<fs::path> latest = latest_checkpoint(path.parent_path());
+  for (const std::string_view ending : staging_endings) {
+    if (latest && latest->filename() == path.filename().concat(ending)) return *latest;
+  }
+  fail<NotFound>("there is no checkpoint at {}: {} does not exist", path.string(),
+                 index_path(path).string());
+}
+
+}  // namespace
+
+fs::path save_checkpoint(const fs::path& prefix, const std::map<std::string, Tensor>& tensors,
+                         const CheckpointOptions& options) {
+  check_save(prefix, tensors, options);
+  const fs::path folder = prefix.parent_path();
+  const std::string base = prefix.filename();
+  const std::string name = options.step ? fmt::format("{}-{}", base, *options.step) : base;
+  make_folders(folder);
+  Listing listing(folder);
+
+  std::string staged = name + std::string(staging_endings[0]);
+  if (staged == listing.latest) staged = name + std::string(staging_endings[1]);
+  try {
+    write_bundle(folder / staged, tensors);
+  } catch (...) {
+    remove_checkpoints(folder, [&](const std::string& found) { return found == staged; });
+    throw;
+  }
+  move_into_place(folder / staged, folder / name, listing);
+
+  std::erase_if(listing.names, [&](const std::string& listed) {
+    return listed == name || !path_exists(index_path(folder / listed));
+  });
+  listing.names.push_back(name);
+  listing.latest = name;
+  const std::vector<std::string> retired = retire(listing.names, base, options.max_to_keep);
+  listing.write();
+  remove_checkpoints(folder, [&](const std::string& found) {
+    return std::ranges::count(retired, found) != 0 || is_staged_step_of(found, base);
+  });
+  return folder / name;
+}
+
+std::optional<fs::path> latest_checkpoint(const fs::path& folder) {
+  const Listing listing(folder);
+  if (listing.latest.empty() || !path_exists(index_path(folder / listing.latest)))
+    return std::nullopt;
+  return folder / listing.latest;
+}
+
+CheckpointReader::CheckpointReader(const fs::path& path)
+    : bundle_(std::make_shared<Bundle>(find_checkpoint(path))) {}
+
+const fs::path& CheckpointReader::prefix() const { return bundle_->prefix(); }
+std::vector<std::string> CheckpointReader::keys() const { return bundle_->keys(); }
+bool CheckpointReader::contains(std::string_view key) const { return bundle_->contains(key); }
+DType CheckpointReader::dtype(std::string_view key) const { return bundle_->spec(key).dtype; }
+Shape CheckpointReader::shape(std::string_view key) const { return bundle_->spec(key).shape; }
+Tensor CheckpointReader::read(std::string_view key) const { return bundle_->read(key); }
+
+}  // namespace reel

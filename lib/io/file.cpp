@@ -1,0 +1,179 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace reel::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Makes `path` through a temporary beside it, which `write` fills.
+template <class Write>
+void through_temporary(const fs::path& path, const Write& write) {
+  const fs::path temporary = path.string() + ".tmp";
+  try {
+    remove_file(temporary);
+    write(temporary);
+    rename_file(temporary, path);
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+void append_utf8(std::string& text, char32_t point) {
+  const int extra = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+  constexpr char32_t leads[] = {0, 0xC0, 0xE0, 0xF0};
+  text += static_cast<char>(leads[extra] | point >> (6 * extra));
+  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3F));
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t at) -> char32_t {
+    const auto byte = [&](bool second) {
+      return static_cast<unsigned char>(bytes[at + (second ? 1 : 0)]);
+    };
+    return byte(!big_endian) << 8 | byte(big_endian);
+  };
+  std::string text;
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    char32_t point = unit(at);
+    if (point >> 10 == 0xD800 >> 10 && at + 3 < bytes.size()) {
+      at += 2;
+      point = 0x10000 + ((point & 0x3FF) << 10 | (unit(at) & 0x3FF));
+    }
+    append_utf8(text, point);
+  }
+  return text;
+}
+
+}  // namespace
+
+void fail_with_errno(std::string_view action, const fs::path& path) {
+  const int code = errno;
+  const std::string message =
+      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code));
+  if (code == ENOENT) throw NotFound(message);
+  if (code == ENOSPC || code == EDQUOT || code == EFBIG || code == EMFILE)
+    throw ResourceExhausted(message);
+  if (code == EIO) throw DataLoss(message);
+  throw FailedPrecondition(message);
+}
+
+bool path_exists(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
+
+File::File(fs::path path, int flags, std::string_view action)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail_with_errno(action, path_);
+}
+
+File File::open(const fs::path& path) { return {path, O_RDONLY, "open"}; }
+
+File File::create(const fs::path& path) {
+  remove_file(path);
+  return {path, O_WRONLY | O_CREAT | O_EXCL, "create"};
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+std::uint64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("read", path_);
+  return static_cast<std::uint64_t>(status.st_size);
+}
+
+void File::read(std::uint64_t offset, void* destination, std::size_t bytes) const {
+  for (std::size_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor_, static_cast<char*>(destination) + done, bytes - done,
+                                static_cast<off_t>(offset + done));
+    if (count == 0) fail<DataLoss>("{} is cut short", path_.string());
+    if (count < 0 && errno != EINTR) fail_with_errno("read", path_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+}
+
+std::string File::read_all() const {
+  std::string bytes(size(), '\0');
+  read(0, bytes.data(), bytes.size());
+  return bytes;
+}
+
+void File::append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail_with_errno("write", path_);
+    if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
+  }
+}
+
+void File::finish() {
+  // EINVAL: this file system has no syncing, of folders at least.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) fail_with_errno("write", path_);
+  if (close(std::exchange(descriptor_, -1)) != 0) fail_with_errno("write", path_);
+}
+
+std::string read_text(const fs::path& path) {
+  std::string bytes = File::open(path).read_all();
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (big_endian || bytes.starts_with("\xFF\xFE"))
+    return from_utf16(std::string_view(bytes).substr(2), big_endian);
+  return bytes;
+}
+
+void make_folders(const fs::path& folder) {
+  std::error_code error;
+  if (!folder.empty()) fs::create_directories(folder, error);
+  errno = error.value();
+  if (error) fail_with_errno("make the folder", folder);
+}
+
+void rename_file(const fs::path& from, const fs::path& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) fail_with_errno("write", to);
+}
+
+void remove_file(const fs::path& path) {
+  if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_with_errno("remove", path);
+}
+
+void duplicate_file(const fs::path& from, const fs::path& to) {
+  through_temporary(to, [&](const fs::path& temporary) {
+    if (link(from.c_str(), temporary.c_str()) == 0) return;
+    // This file system has no hard links.
+    const File source = File::open(from);
+    File copy = File::create(temporary);
+    std::vector<char> chunk(1 << 20);
+    for (std::uint64_t at = 0, size = source.size(); at < size; at += chunk.size()) {
+      const std::size_t count = std::min<std::uint64_t>(chunk.size(), size - at);
+      source.read(at, chunk.data(), count);
+      copy.append({chunk.data(), count});
+    }
+    copy.finish();
+  });
+}
+
+void replace_file(const fs::path& path, std::string_view contents) {
+  through_temporary(path, [&](const fs::path& temporary) {
+    File file = File::create(temporary);
+    file.append(contents);
+    file.finish();
+  });
+  sync_folder_of(path);
+}
+
+void sync_folder_of(const fs::path& path) {
+  File::open(path.has_parent_path() ? path.parent_path() : ".").finish();
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,38 @@
+subdir('cpu/simd')
+subdir('io')
+
+lib_parts = {
+  'core': files(
+    'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
+    'core/dtype.cpp', 'core/op_attributes.cpp', 'core/print.cpp', 'core/shape.cpp',
+    'core/tensor.cpp', 'core/version.cpp', 'core/warning.cpp',
+  ),
+  'ops': files(
+    'ops/activation.cpp', 'ops/convolution.cpp', 'ops/creation.cpp', 'ops/draws.cpp',
+    'ops/linalg.cpp', 'ops/logic.cpp', 'ops/loss.cpp', 'ops/math.cpp', 'ops/normalization.cpp',
+    'ops/operands.cpp', 'ops/pooling.cpp', 'ops/reduction.cpp', 'ops/rules.cpp', 'ops/shaping.cpp',
+    'ops/slicing.cpp', 'ops/state.cpp', 'ops/steps.cpp', 'ops/window.cpp',
+  ),
+  'cpu': files(
+    'cpu/backend.cpp', 'cpu/convolution.cpp', 'cpu/copy.cpp', 'cpu/elementwise.cpp',
+    'cpu/instruction_set.cpp', 'cpu/integer_loops.cpp', 'cpu/kernels.cpp', 'cpu/matmul.cpp',
+    'cpu/normalization.cpp', 'cpu/onednn.cpp', 'cpu/optimizers.cpp', 'cpu/parallel.cpp',
+    'cpu/pooling.cpp', 'cpu/random.cpp', 'cpu/reduction.cpp', 'cpu/softmax.cpp',
+    'cpu/thread_count.cpp', 'cpu/window_grid.cpp',
+  ),
+  'state': files(
+    'autodiff/history.cpp', 'autodiff/tape.cpp', 'state/collection.cpp', 'state/get_variable.cpp',
+    'state/init.cpp', 'state/names.cpp', 'state/random.cpp', 'state/scope.cpp',
+    'state/variable.cpp', 'nn/layers.cpp', 'optim/adam.cpp', 'optim/optimizer.cpp', 'optim/sgd.cpp',
+  ),
+  'io': files(
+    'io/bundle.cpp', 'io/checkpoint.cpp', 'io/crc32c.cpp', 'io/file.cpp', 'io/table.cpp',
+    'data/idx.cpp', 'data/progress_bar.cpp',
+  ) + schemas,
+}
+
+part_arguments = {
+  'core': '-DREEL_VERSION="@0@"'.format(meson.project_version()),
+  # Integer kernels wrap on overflow.
+  'cpu': '-fwrapv',
+}

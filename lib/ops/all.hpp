@@ -1,0 +1,32 @@
+// The public ops, for gradient rules and decompositions.
+#pragma once
+
+#include <reel/activation.hpp>
+#include <reel/creation.hpp>
+#include <reel/linalg.hpp>
+#include <reel/logic.hpp>
+#include <reel/math.hpp>
+#include <reel/reduction.hpp>
+#include <reel/shaping.hpp>
+
+#include "ops/operands.hpp"
+#include "ops/rules.hpp"
+
+namespace reel::detail {
+
+// `value` repeated to the shape of `like`, as a view.
+Tensor filled_like(const Tensor& like, Scalar value);
+
+// The size of `part` over the size of `whole`, as a scalar of their type.
+Tensor size_ratio(const Tensor& part, const Tensor& whole);
+
+// The gradient at the logits, from that at their softmax.
+Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient);
+
+// a + b, where either may be undefined and then counts for nothing.
+inline Tensor add_present(Tensor a, Tensor b) {
+  if (!a.defined() || !b.defined()) return a.defined() ? std::move(a) : std::move(b);
+  return std::move(a) + std::move(b);
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,13 @@
+// Random numbers as pure functions of a key: a uint64 pair of a seed and the number of a draw.
+#pragma once
+
+#include <reel/arguments.hpp>
+
+namespace reel::detail {
+
+enum class Distribution : std::uint8_t { uniform, normal, truncated_normal };
+
+// Standard values, on [0, 1) or around 0, of type float32 or float64.
+Tensor draw(Distribution distribution, const Tensor& key, const Sizes& shape, DType dtype);
+
+}  // namespace reel::detail

@@ -1,0 +1,64 @@
+#include <reel/logic.hpp>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+template <Accepts accepted>
+constexpr Primitive comparison(std::string_view name, std::string_view function) {
+  return {.name = name, .function = function, .infer = [](Inputs in, Attributes none, Specs& out) {
+            broadcasting<accepted>(in, none, out);
+            out[0].dtype = boolean;
+          }};
+}
+
+}  // namespace
+
+REEL_PRIMITIVE(equal_op) = comparison<Accepts::anything>("Equal", "equal");
+REEL_PRIMITIVE(not_equal_op) = comparison<Accepts::anything>("NotEqual", "not_equal");
+REEL_PRIMITIVE(less_op) = comparison<Accepts::numbers>("Less", "less");
+REEL_PRIMITIVE(less_equal_op) = comparison<Accepts::numbers>("LessEqual", "less_equal");
+REEL_PRIMITIVE(greater_op) = comparison<Accepts::numbers>("Greater", "greater");
+REEL_PRIMITIVE(greater_equal_op) = comparison<Accepts::numbers>("GreaterEqual", "greater_equal");
+
+REEL_PRIMITIVE(select_op){
+    .name = "SelectV2",
+    .function = "where",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          if (in[0].dtype() != boolean) fail("the condition must be bool, got {}", describe(in[0]));
+          require_same_type(in[1], in[2]);
+          const Shape choices = broadcast_shapes(in[1].shape(), in[2].shape());
+          out.push_back({in[1].dtype(), broadcast_shapes(in[0].shape(), choices)});
+        },
+    .gradient =
+        [](Backward& b) {
+          b.give(1, [&] { return sum_like(where(b.in(0), b.grad(), 0), b.in(1)); });
+          b.give(2, [&] { return sum_like(where(b.in(0), 0, b.grad()), b.in(2)); });
+        },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+};
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor equal(const Operand& a, const Operand& b) { return apply_binary(equal_op, a, b); }
+Tensor not_equal(const Operand& a, const Operand& b) { return apply_binary(not_equal_op, a, b); }
+Tensor less(const Operand& a, const Operand& b) { return apply_binary(less_op, a, b); }
+Tensor greater(const Operand& a, const Operand& b) { return apply_binary(greater_op, a, b); }
+
+Tensor less_equal(const Operand& a, const Operand& b) { return apply_binary(less_equal_op, a, b); }
+
+Tensor greater_equal(const Operand& a, const Operand& b) {
+  return apply_binary(greater_equal_op, a, b);
+}
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  return apply(select_op, {condition, input_of(a, b, select_op), input_of(b, a, select_op)});
+}
+
+}  // namespace reel

@@ -1,0 +1,43 @@
+#include <reel/loss.hpp>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+
+// (logits, labels) -> (losses, their gradient at the logits)
+REEL_PRIMITIVE(sparse_cross_entropy_op){
+    .name = "SparseSoftmaxCrossEntropyWithLogits",
+    .function = "sparse_softmax_cross_entropy",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          require(in[0], Accepts::floats);
+          require(in[1], Accepts::integers);
+          if (in[0].rank() == 0)
+            fail("the logits need an axis of classes, got {}", describe(in[0]));
+          const Shape items = leading(in[0].shape(), -1);
+          require_shape(in[1], items, "the labels");
+          out.push_back({in[0].dtype(), merged(items, in[1].shape())});
+          out.push_back({in[0].dtype(), in[0].shape()});
+        },
+    .gradient =
+        [](Backward& b) {
+          if (b.grad(0).defined()) b.results[0] = expand_dims(b.grad(0), -1) * b.out(1);
+          if (b.grad(1).defined()) {
+            b.results[0] = add_present(b.results[0], through_softmax(softmax(b.in()), b.grad(1)));
+          }
+        },
+    .decompose = [](Inputs in, Attributes) -> Tensors {
+      const Tensor chosen = one_hot(in[1], in[0].shape()[-1], boolean);
+      return {-sum(where(chosen, log_softmax(in[0]), 0), -1),
+              softmax(in[0]) - cast(chosen, in[0].dtype())};
+    },
+};
+
+}  // namespace detail
+
+Tensor sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  return detail::apply_all({detail::sparse_cross_entropy_op, {logits, labels}})[0];
+}
+
+}  // namespace reel

@@ -1,0 +1,200 @@
+#include <reel/math.hpp>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+
+REEL_PRIMITIVE(add_op){
+    .name = "AddV2",
+    .function = "add",
+    .infer = broadcasting<Accepts::numbers>,
+    .gradient =
+        [](Backward& b) {
+          b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
+          b.give(1, [&] { return sum_like(b.grad(), b.in(1)); });
+        },
+    .keeps = Keeps::shapes,
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(subtract_op){
+    .name = "Sub",
+    .function = "subtract",
+    .infer = broadcasting<Accepts::numbers>,
+    .gradient =
+        [](Backward& b) {
+          b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
+          b.give(1, [&] { return -sum_like(b.grad(), b.in(1)); });
+        },
+    .keeps = Keeps::shapes,
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(multiply_op){
+    .name = "Mul",
+    .function = "multiply",
+    .infer = broadcasting<Accepts::numbers>,
+    .gradient =
+        [](Backward& b) {
+          b.give(0, [&] { return sum_like(b.grad() * b.in(1), b.in(0)); });
+          b.give(1, [&] { return sum_like(b.grad() * b.in(0), b.in(1)); });
+        },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(divide_op){
+    .name = "RealDiv",
+    .function = "divide",
+    .infer = broadcasting<Accepts::floats>,
+    .gradient =
+        [](Backward& b) {
+          const Tensor share = b.grad() / b.in(1);
+          b.give(0, [&] { return sum_like(share, b.in(0)); });
+          b.give(1, [&] { return -sum_like(share * b.out(), b.in(1)); });
+        },
+    .overwrites = Overwrites::any_input,
+};
+
+namespace {
+
+void route_gradient(Backward& b, const Tensor& to_first) {
+  b.give(0, [&] { return sum_like(where(to_first, b.grad(), 0), b.in(0)); });
+  b.give(1, [&] { return sum_like(where(to_first, 0, b.grad()), b.in(1)); });
+}
+
+}  // namespace
+
+REEL_PRIMITIVE(maximum_op){
+    .name = "Maximum",
+    .function = "maximum",
+    .infer = broadcasting<Accepts::numbers>,
+    .gradient = [](Backward& b) { route_gradient(b, b.in(0) >= b.in(1)); },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(minimum_op){
+    .name = "Minimum",
+    .function = "minimum",
+    .infer = broadcasting<Accepts::numbers>,
+    .gradient = [](Backward& b) { route_gradient(b, b.in(0) <= b.in(1)); },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(negative_op) = unary<Accepts::numbers>("Neg", "negative", Keeps::shapes,
+                                                      [](Backward& b) {
+                                                        b.results[0] = -b.grad();
+                                                      });
+
+REEL_PRIMITIVE(abs_op) = unary<Accepts::numbers>("Abs", "abs", Keeps::inputs, [](Backward& b) {
+  b.results[0] = b.grad() * sign(b.in());
+});
+
+REEL_PRIMITIVE(sign_op) = unary<Accepts::numbers>("Sign", "sign", Keeps::shapes, [](Backward& b) {
+  b.results[0] = filled_like(b.in(), 0);
+});
+
+REEL_PRIMITIVE(square_op) = unary<Accepts::numbers>("Square", "square", Keeps::inputs,
+                                                    [](Backward& b) {
+                                                      b.results[0] = b.grad() * (b.in() * 2);
+                                                    });
+
+// (y, dy) -> dy / 2y, but 0 where dy is.
+REEL_PRIMITIVE(sqrt_grad_op){
+    .name = "SqrtGrad",
+    .function = "sqrt",
+    .infer = broadcasting<Accepts::floats>,
+    .gradient =
+        [](Backward& b) {
+          const Tensor share = b.grad() / b.in(0);
+          b.give(0, [&] { return -(share * b.out()); });
+          b.give(1, [&] { return share * 0.5; });
+        },
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(sqrt_op) = unary<Accepts::floats>("Sqrt", "sqrt", Keeps::outputs, [](Backward& b) {
+  b.results[0] = apply_binary(sqrt_grad_op, b.out(), std::move(b.upstream[0]));
+});
+
+REEL_PRIMITIVE(rsqrt_op) = unary<Accepts::floats>("Rsqrt", "rsqrt", Keeps::outputs,
+                                                  [](Backward& b) {
+                                                    b.results[0] = b.grad() * (square(b.out()) *
+                                                                               b.out() * -0.5);
+                                                  });
+
+REEL_PRIMITIVE(exp_op) = unary<Accepts::floats>("Exp", "exp", Keeps::outputs, [](Backward& b) {
+  b.results[0] = b.grad() * b.out();
+});
+
+REEL_PRIMITIVE(log_op) = unary<Accepts::floats>("Log", "log", Keeps::inputs, [](Backward& b) {
+  b.results[0] = b.grad() / b.in();
+});
+
+// (y, dy) -> dy (1 - y y)
+REEL_PRIMITIVE(tanh_grad_op){
+    .name = "TanhGrad",
+    .function = "tanh",
+    .infer = broadcasting<Accepts::floats>,
+    .gradient =
+        [](Backward& b) {
+          b.give(0, [&] { return b.grad() * b.in(1) * b.in(0) * -2; });
+          b.give(1, [&] { return apply_binary(tanh_grad_op, b.in(0), b.grad()); });
+        },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+};
+
+REEL_PRIMITIVE(tanh_op) = unary<Accepts::floats>("Tanh", "tanh", Keeps::outputs, [](Backward& b) {
+  b.results[0] = apply_binary(tanh_grad_op, b.out(), std::move(b.upstream[0]));
+});
+
+REEL_PRIMITIVE(cast_op){
+    .name = "Cast",
+    .function = "cast",
+    .infer =
+        [](Inputs in, Attributes attributes, Specs& out) {
+          out.push_back({attributes.as<TypeAttributes>().dtype, in[0].shape()});
+        },
+    .gradient = [](Backward& b) { b.results[0] = cast(b.grad(), b.in().dtype()); },
+    .keeps = Keeps::shapes,
+};
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor add(const Operand& a, const Operand& b) { return apply_binary(add_op, a, b); }
+Tensor subtract(const Operand& a, const Operand& b) { return apply_binary(subtract_op, a, b); }
+Tensor multiply(const Operand& a, const Operand& b) { return apply_binary(multiply_op, a, b); }
+Tensor maximum(const Operand& a, const Operand& b) { return apply_binary(maximum_op, a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return apply_binary(minimum_op, a, b); }
+
+Tensor divide(const Operand& a, const Operand& b) {
+  const Tensor& top = *input_of(a, b, divide_op).tensor;
+  const Tensor& bottom = *input_of(b, a, divide_op).tensor;
+  if (!is_integer(top.dtype()) || top.dtype() != bottom.dtype()) {
+    return apply_binary(divide_op, a, b);
+  }
+  const DType exact = item_size(top.dtype()) <= 2 ? float32 : float64;
+  return apply_binary(divide_op, cast(top, exact), cast(bottom, exact));
+}
+
+Tensor negative(const Operand& x) { return apply_unary(negative_op, x); }
+Tensor abs(const Operand& x) { return apply_unary(abs_op, x); }
+Tensor sign(const Operand& x) { return apply_unary(sign_op, x); }
+Tensor square(const Operand& x) { return apply_unary(square_op, x); }
+Tensor sqrt(const Operand& x) { return apply_unary(sqrt_op, x); }
+Tensor rsqrt(const Operand& x) { return apply_unary(rsqrt_op, x); }
+Tensor exp(const Operand& x) { return apply_unary(exp_op, x); }
+Tensor log(const Operand& x) { return apply_unary(log_op, x); }
+Tensor tanh(const Operand& x) { return apply_unary(tanh_op, x); }
+
+Tensor cast(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : apply(cast_op, {x}, TypeAttributes{dtype});
+}
+
+}  // namespace reel

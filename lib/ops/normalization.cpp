@@ -1,0 +1,108 @@
+#include <reel/normalization.hpp>
+
+#include <numeric>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+Axes all_but_channels(const Tensor& x) {
+  std::vector<int> axes(x.rank() - 1);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+// Checks that the inputs from `first` on have one value per channel of input 0.
+Spec channel_spec(Inputs in, std::size_t first) {
+  require(in[0], Accepts::floats);
+  if (in[0].rank() < 1) fail("needs a known rank and an axis of channels, got {}", describe(in[0]));
+  Shape channels{in[0].shape()[-1]};
+  for (std::size_t i = first; i < in.size(); ++i) {
+    require_same_type(in[0], in[i]);
+    require_shape(in[i], channels, "the scale and the offset");
+    channels = merged(channels, in[i].shape());
+  }
+  return {in[0].dtype(), channels};
+}
+
+Tensors batch_norm_in_ops(Inputs in, Attributes attributes) {
+  const Axes axes = all_but_channels(in[0]);
+  const Tensor centre = mean(in[0], axes);
+  const Tensor variance = mean(square(in[0] - centre), axes);
+  const double epsilon = attributes.as<NormAttributes>().epsilon;
+  return {batch_norm(in[0], in[1], in[2], centre, variance, epsilon), centre, variance};
+}
+
+Tensors batch_norm_grad_in_ops(Inputs in, Attributes attributes) {
+  const Tensor& x = in[0];
+  const Tensor& dy = in[1];
+  const Axes axes = all_but_channels(x);
+  const Tensor inverse = rsqrt(in[4] + attributes.as<NormAttributes>().epsilon);
+  const Tensor normalized = (x - in[3]) * inverse;
+  const Tensor d_scale = sum(dy * normalized, axes);
+  const Tensor d_offset = sum(dy, axes);
+  const Tensor common = (d_offset + normalized * d_scale) * size_ratio(d_offset, x);
+  return {(dy - common) * (in[2] * inverse), d_scale, d_offset};
+}
+
+}  // namespace
+
+// (x, dy, scale, mean, variance) -> (dx, d scale, d offset)
+REEL_PRIMITIVE(batch_norm_grad_op){
+    .name = "FusedBatchNormGrad",
+    .function = "batch_norm",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          const Spec channels = channel_spec(in, 2);
+          require_shape(in[1], in[0].shape(), "the gradient");
+          out = {{in[0].dtype(), in[0].shape()}, channels, channels};
+        },
+    .decompose = batch_norm_grad_in_ops,
+};
+
+namespace {
+
+void batch_norm_gradient(Backward& b) {
+  const Tensor& x = b.in();
+  if (b.grad(0).defined()) {
+    b.results =
+        apply_all({batch_norm_grad_op, {x, b.grad(0), b.in(1), b.out(1), b.out(2)}, b.attributes});
+  }
+  // The statistics have gradients of their own when they are used, as by a second derivative.
+  Tensor direct = b.grad(1).defined() ? broadcast_to(b.grad(1), shape_of(x)) : Tensor();
+  if (b.grad(2).defined()) direct = add_present(direct, (x - b.out(1)) * (b.grad(2) * 2));
+  if (direct.defined()) b.results[0] = add_present(b.results[0], direct * size_ratio(b.out(1), x));
+}
+
+}  // namespace
+
+// (x, scale, offset) -> (y, mean, variance)
+REEL_PRIMITIVE(batch_norm_op){
+    .name = "FusedBatchNorm",
+    .function = "batch_norm",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          const Spec channels = channel_spec(in, 1);
+          out = {{in[0].dtype(), in[0].shape()}, channels, channels};
+        },
+    .gradient = batch_norm_gradient,
+    .decompose = batch_norm_in_ops,
+};
+
+}  // namespace detail
+
+BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                           double epsilon) {
+  using namespace detail;
+  const Tensors out = apply_all({batch_norm_op, {x, scale, offset}, NormAttributes{epsilon}});
+  return {out[0], out[1], out[2]};
+}
+
+Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const Tensor& mean,
+                  const Tensor& variance, double epsilon) {
+  return (x - mean) * (scale * rsqrt(variance + epsilon)) + offset;
+}
+
+}  // namespace reel

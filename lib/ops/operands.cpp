@@ -1,0 +1,50 @@
+#include "ops/operands.hpp"
+
+#include <algorithm>
+
+#include <reel/creation.hpp>
+
+namespace reel {
+
+Sizes::Sizes(const Shape& shape) {
+  if (!shape.has_rank()) detail::fail("a shape of unknown rank gives no sizes; use shape_of(x)");
+  tensor_ = detail::integers({shape.begin(), shape.end()});
+}
+
+Axes::Axes(std::initializer_list<int> axes)
+    : tensor_(detail::integers(detail::Dims(axes.begin(), axes.end()))) {}
+
+Axes::Axes(const std::vector<int>& axes)
+    : tensor_(detail::integers(detail::Dims(axes.begin(), axes.end()))) {}
+
+Axes::Axes(Tensor axes) : tensor_(std::move(axes)) {
+  if (!tensor_.defined()) detail::fail_undefined();
+}
+
+namespace detail {
+
+void settle_number(const Operand& number, const Operand& partner, const Primitive& primitive) {
+  const Scalar value = Access::number(number).value();
+  // Of two numbers, the type that comes later in DType is taken: a float before an integer.
+  const DType dtype = Access::tensor(partner) != nullptr
+                          ? Access::tensor(partner)->dtype()
+                          : std::max(value.dtype(), Access::number(partner).value().dtype());
+  try {
+    Access::owned(number) = tensor(value, dtype);
+  } catch (Error& error) {
+    error.surround(fmt::format("{}: ", primitive.function), "; cast the tensor first");
+    throw;
+  }
+  Access::tensor(number) = &Access::owned(number);
+}
+
+Tensor apply_unary(const Primitive& primitive, const Operand& x) {
+  return apply(primitive, {input_of(x, x, primitive)});
+}
+
+Tensor apply_binary(const Primitive& primitive, const Operand& a, const Operand& b) {
+  return apply(primitive, {input_of(a, b, primitive), input_of(b, a, primitive)});
+}
+
+}  // namespace detail
+}  // namespace reel

@@ -1,0 +1,105 @@
+// Index expressions, for reading and for writing.
+#include <reel/shaping.hpp>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+struct Expression {
+  SliceAttributes attributes;
+  Tensor numbers;
+};
+
+Expression encode(std::span<const Index> indices) {
+  using Kind = SliceAttributes::Kind;
+  Expression expression;
+  SmallVector<std::int64_t, 18> numbers;
+  for (const Index& index : indices) {
+    Slice range;
+    Kind kind = std::holds_alternative<Ellipsis>(index) ? Kind::ellipsis : Kind::new_axis;
+    if (const auto* position = std::get_if<std::int64_t>(&index)) {
+      kind = Kind::position;
+      range.start = *position;
+    } else if (const auto* slice = std::get_if<Slice>(&index)) {
+      kind = Kind::range;
+      range = *slice;
+    }
+    expression.attributes.items.push_back({kind, range.start.has_value(), range.stop.has_value()});
+    for (const auto number : {range.start.value_or(0), range.stop.value_or(0), range.step}) {
+      numbers.push_back(number);
+    }
+  }
+  expression.numbers = integers(numbers);
+  return expression;
+}
+
+// Both primitives take the tensor first and the numbers second.
+ResolvedSlice selection(Inputs in, Attributes attributes) {
+  const Array* numbers = in[1].has_value() ? &body(in[1]) : nullptr;
+  return resolve_slice(body(in[0]), attributes.as<SliceAttributes>(), numbers);
+}
+
+void infer_update(Inputs in, Attributes attributes, Specs& out) {
+  require_same_type(in[0], in[2]);
+  const Shape part = selection(in, attributes).shape;
+  if (!broadcast_shapes(in[2].shape(), part).compatible_with(part)) {
+    fail("{} does not broadcast to the slice, of shape {}", describe(in[2]), part);
+  }
+  out.push_back({in[0].dtype(), in[0].shape()});
+}
+
+}  // namespace
+
+extern const Primitive slice_update_op;
+
+REEL_PRIMITIVE(slice_op){
+    .name = "StridedSlice",
+    .function = "indexing",
+    .infer = [](Inputs in, Attributes attributes,
+                Specs& out) { out.push_back({in[0].dtype(), selection(in, attributes).shape}); },
+    .gradient =
+        [](Backward& b) {
+          b.results[0] =
+              apply(slice_update_op, {filled_like(b.in(), 0), b.in(1), b.grad()}, b.attributes);
+        },
+    .keeps = Keeps::shapes,
+    .view = [](Inputs in, Attributes attributes, const Shape&) -> std::optional<Placement> {
+      return selection(in, attributes).placement;
+    },
+};
+
+REEL_PRIMITIVE(slice_update_op){
+    .name = "TensorStridedSliceUpdate",
+    .function = "with_slice",
+    .infer = infer_update,
+    .gradient =
+        [](Backward& b) {
+          b.give(0, [&] {
+            return apply(slice_update_op, {b.grad(), b.in(1), tensor(0, b.in().dtype())},
+                         b.attributes);
+          });
+          b.give(2, [&] {
+            return sum_like(apply(slice_op, {b.grad(), b.in(1)}, b.attributes), b.in(2));
+          });
+        },
+    .keeps = Keeps::shapes,
+    .overwrites = Overwrites::matching_input,
+};
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor Tensor::operator()(std::span<const Index> indices) const {
+  const auto [attributes, numbers] = encode(indices);
+  return apply(slice_op, {*this, numbers}, attributes);
+}
+
+Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, const Operand& value) {
+  const auto [attributes, numbers] = encode(indices);
+  return apply(slice_update_op, {x, numbers, input_of(value, x, slice_update_op)}, attributes);
+}
+
+}  // namespace reel

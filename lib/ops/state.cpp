@@ -1,0 +1,151 @@
+#include "ops/state.hpp"
+
+#include <algorithm>
+
+#include "ops/rules.hpp"
+#include "ops/steps.hpp"
+
+namespace reel {
+namespace detail {
+extern const Primitive add_op;
+extern const Primitive subtract_op;
+
+namespace {
+
+Slot& slot_of(const Tensor& handle) { return *body(handle).slot; }
+
+// The slot's mutex must be held.
+const Tensor& value_of(const Slot& slot) {
+  if (!slot.value.defined()) {
+    fail<FailedPrecondition>(
+        "variable \"{}\" is not initialized in this session; run its initializer, such as "
+        "global_variables_initializer(), or restore it",
+        slot.name);
+  }
+  return slot.value;
+}
+
+void infer_assignment(Inputs in, Attributes /*attributes*/, Specs& out) {
+  if (in[1].dtype() != in[0].dtype() || !in[1].shape().compatible_with(in[0].shape())) {
+    fail("variable \"{}\" is {}, but the value is {}", slot_of(in[0]).name, describe(in[0]),
+         describe(in[1]));
+  }
+  out.push_back({in[0].dtype(), in[0].shape()});
+}
+
+Tensors run_assign(Inputs in, Attributes /*attributes*/) {
+  Slot& slot = slot_of(in[0]);
+  const Body& value = body(in[1]);
+  const std::lock_guard lock(slot.mutex);
+  if (value.contiguous && value.buffer && value.buffer->bytes == value.bytes()) {
+    slot.value = alias(in[1]);
+  } else if (slot.value.defined() && owns_buffer(body(slot.value))) {
+    backend_for(value.device).copy(value, body(slot.value));
+  } else {
+    slot.value = dense_copy(in[1]);
+  }
+  return {alias(slot.value)};
+}
+
+// Replaces the first `states` slots by the results of `step` on their values, atomically. A value
+// of which no snapshot is alive is overwritten in place.
+template <const Primitive& step, std::size_t states>
+Tensors run_update(Inputs in, Attributes attributes) {
+  std::array<Slot*, states> by_address{};
+  for (std::size_t i = 0; i < states; ++i) by_address[i] = &slot_of(in[i]);
+  std::ranges::sort(by_address);
+  std::array<std::unique_lock<std::mutex>, states> locks;
+  for (std::size_t i = 0; i < states; ++i) locks[i] = std::unique_lock(by_address[i]->mutex);
+
+  InputList arguments;
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    arguments.emplace_back(i < states ? value_of(slot_of(in[i])) : in[i], i < states);
+  }
+  Tensors updated = evaluate(step, arguments, attributes);
+  for (std::size_t i = 0; i < states; ++i) slot_of(in[i]).value = std::move(updated[i]);
+  return {alias(slot_of(in[0]).value)};
+}
+
+template <const Primitive& step>
+constexpr Primitive accumulation(std::string_view name, std::string_view function) {
+  return {.name = name,
+          .function = function,
+          .infer =
+              [](Inputs in, Attributes none, Specs& out) {
+                require(in[0], Accepts::numbers);
+                infer_assignment(in, none, out);
+              },
+          .run = run_update<step, 1>,
+          .effect = Effect::writes};
+}
+
+template <const Primitive& step, std::size_t states>
+constexpr Primitive optimizer_update(std::string_view name, std::string_view function) {
+  return {.name = name,
+          .function = function,
+          .infer =
+              [](Inputs in, Attributes attributes, Specs& out) {
+                try {
+                  step.infer(in, attributes, out);
+                } catch (Error& error) {
+                  error.surround(fmt::format("cannot step \"{}\": ", slot_of(in[0]).name));
+                  throw;
+                }
+                out.resize(1);
+              },
+          .run = run_update<step, states>,
+          .effect = Effect::writes};
+}
+
+}  // namespace
+
+REEL_PRIMITIVE(read_variable_op){
+    .name = "ReadVariableOp",
+    .function = "",
+    .infer = like_input<Accepts::anything>,
+    .gradient = [](Backward& b) { b.results[0] = std::move(b.upstream[0]); },
+    .keeps = Keeps::shapes,
+    .run = [](Inputs in, Attributes) -> Tensors {
+      Slot& slot = slot_of(in[0]);
+      const std::lock_guard lock(slot.mutex);
+      return {alias(value_of(slot))};
+    },
+    .effect = Effect::reads,
+};
+
+REEL_PRIMITIVE(assign_op){
+    .name = "AssignVariableOp",
+    .function = "assign",
+    .infer = infer_assignment,
+    .run = run_assign,
+    .effect = Effect::writes,
+};
+
+REEL_PRIMITIVE(assign_add_op) = accumulation<add_op>("AssignAddVariableOp", "assign_add");
+REEL_PRIMITIVE(assign_sub_op) = accumulation<subtract_op>("AssignSubVariableOp", "assign_sub");
+REEL_PRIMITIVE(apply_descent_op) =
+    optimizer_update<descent_step_op, 1>("ResourceApplyGradientDescent", "SGD");
+REEL_PRIMITIVE(apply_adam_op) = optimizer_update<adam_step_op, 3>("ResourceApplyAdam", "Adam");
+
+constinit const Primitive variable_handle_op{.name = "VarHandleOp", .function = "Variable"};
+constinit const Primitive no_op{.name = "NoOp", .function = "group"};
+
+}  // namespace detail
+
+Operation group(const std::vector<Operation>& operations, std::string_view name) {
+  using namespace detail;
+  std::shared_ptr<Recorder> joined;
+  Recorder* recorder = listeners.recorder;
+  const auto recorded = std::ranges::find_if(operations, &Operation::defined);
+  if (recorder == nullptr && recorded != operations.end()) {
+    joined = recorder_of(Access::node(*recorded));
+    recorder = joined.get();
+  }
+  Operation all;
+  if (recorder != nullptr) {
+    Access::node(all) = recorder->record({no_op, InputList(), {}, name}, {}, operations);
+  }
+  return all;
+}
+
+}  // namespace reel

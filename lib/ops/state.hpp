@@ -1,0 +1,25 @@
+// The primitives that read and change slots. Their handles come first among their inputs, and
+// those that write return the new value of the first.
+#pragma once
+
+#include "core/primitive.hpp"
+#include "core/slot.hpp"
+
+namespace reel::detail {
+
+extern const Primitive read_variable_op;
+extern const Primitive assign_op;
+extern const Primitive assign_add_op;
+extern const Primitive assign_sub_op;
+
+// These take the inputs of the formulas in steps.hpp, with handles for the state.
+extern const Primitive apply_descent_op;
+extern const Primitive apply_adam_op;
+
+// The node that a graph's handle comes from.
+extern const Primitive variable_handle_op;
+
+// Does nothing, after the nodes that it is recorded after.
+extern const Primitive no_op;
+
+}  // namespace reel::detail

@@ -1,0 +1,17 @@
+// Random generators: slots that hold a seed and the number of draws made.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "state/context.hpp"
+
+namespace reel::detail {
+
+// While the result lives, draws come from a new generator with this seed.
+Scope private_generator(std::uint64_t seed);
+
+// The seed for the initial value of variable `name`. It is the same in every build.
+std::uint64_t seed_for_name(std::uint64_t seed, std::string_view name);
+
+}  // namespace reel::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <any>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <reel/variable.hpp>
+
+#include "state/names.hpp"
+
+namespace reel::detail {
+
+// The names, collections and random generator of a store or a graph.
+class Registry {
+ public:
+  enum class Owner : std::uint8_t { thread, store, graph };
+
+  explicit Registry(Owner its_owner) : owner(its_owner) {}
+
+  bool is_graph() const { return owner == Owner::graph; }
+
+  std::string reserve_name(std::string_view name) {
+    const std::lock_guard lock(mutex);
+    return names.reserve(name);
+  }
+
+  const Owner owner;
+
+  // Guards the rest, and a graph's nodes. It is recursive because initializers run under it.
+  mutable std::recursive_mutex mutex;
+  NameTable names;  // of variables, and in a graph of nodes and name scopes too
+  std::map<std::string, Variable, std::less<>> shared_variables;  // those of get_variable
+  std::map<std::string, std::vector<std::any>, std::less<>> collections;
+  // In a graph: updates of moving statistics, each with the result whose computation calls for it.
+  std::vector<std::pair<Tensor, Operation>> owed_updates;
+  const std::shared_ptr<NameTable> root_scopes = std::make_shared<NameTable>();
+  std::optional<std::uint64_t> seed;
+  Tensor generator;  // a handle, made on first use
+};
+
+}  // namespace reel::detail

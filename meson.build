@@ -1,0 +1,80 @@
+project('reel', 'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'])
+
+cpp = meson.get_compiler('cpp')
+
+# No contraction: a * b + c rounds twice unless a kernel asks for a fused multiply-add.
+add_project_arguments('-Wshadow', '-Wno-psabi', '-ffp-contract=off', '-fno-math-errno', language: 'cpp')
+
+# Debian's oneDNN has no pkg-config file, and its CMake package asks for OpenCL's headers.
+onednn = cpp.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.hpp')
+fmt = dependency('fmt', version: '>=9', include_type: 'system')
+openmp = dependency('openmp')
+protobuf = dependency('protobuf', include_type: 'system')
+threads = dependency('threads')
+xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')
+zlib = dependency('zlib', include_type: 'system')
+dependencies = [onednn, fmt, openmp, protobuf, threads, zlib]
+
+public_headers = include_directories('include')
+internal_headers = [public_headers, include_directories('.', 'lib')]
+
+subdir('lib')
+subdir('trace')
+
+# Each part is compiled as one translation unit, which more than halves the build's time.
+parts = []
+foreach name, sources : lib_parts + trace_parts
+  parts += static_library(name, sources,
+    include_directories: internal_headers,
+    dependencies: dependencies,
+    cpp_args: part_arguments.get(name, []),
+    override_options: ['unity=on', 'unity_size=100'],
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true)
+endforeach
+
+# Tests link this archive, which also shows them the internals.
+internals = static_library('reel-internals', vector_loops, link_whole: parts, pic: true)
+
+libreel = library('reel',
+  link_whole: internals,
+  dependencies: dependencies,
+  link_args: '-Wl,-Bsymbolic-functions',
+  version: meson.project_version(),
+  install: true)
+
+reel = declare_dependency(link_with: libreel, include_directories: public_headers, dependencies: threads)
+meson.override_dependency('reel', reel)
+
+install_subdir('include/reel', install_dir: get_option('includedir'))
+
+# The run path lets programs find a library that was installed outside the system's folders.
+import('pkgconfig').generate(libreel,
+  libraries: '-Wl,-rpath,${libdir}',
+  description: 'An eager-first tensor library with a tracer')
+
+# Meson writes a package's version file, but not its targets.
+import('cmake').write_basic_package_version_file(name: 'reel', version: meson.project_version())
+is_static = get_option('default_library') == 'static'
+up_to_prefix = ''
+foreach _ : get_option('libdir').split('/')
+  up_to_prefix += '../'
+endforeach
+configure_file(input: 'lib/reelConfig.cmake.in', output: 'reelConfig.cmake',
+  configuration: {
+    'libdir_to_includedir': up_to_prefix + get_option('includedir'),
+    'library': is_static ? 'libreel.a' : 'libreel.so',
+    'dependencies': is_static ? 'dnnl;fmt;protobuf;z;-fopenmp;-pthread' : '',
+  },
+  install_dir: get_option('libdir') / 'cmake' / 'reel')
+
+if not meson.is_subproject()
+  subdir('benchmarks')
+  reel_bench = executable('reel-bench', bench_sources,
+    dependencies: [reel, fmt, dependency('CLI11', include_type: 'system')])
+  subdir('docs/examples')
+  subdir('test')
+endif

@@ -1,0 +1,58 @@
+#include <thread>
+
+#include "core/allocator.hpp"
+#include "core/recent.hpp"
+#include "core/sanitizers.hpp"
+#include "support/support.hpp"
+
+namespace reel::test {
+
+namespace {
+
+const Tensor made_before_main = matmul(ones({200, 200}), ones({200, 200}));
+const struct UsedAfterMain {
+  ~UsedAfterMain() {
+    try {
+      if (sum(get_variable("last", {2}, {.initializer = init::ones()})).item<int>() == 2) return;
+    } catch (const Error& error) {
+      std::puts(error.what());
+    }
+    std::_Exit(1);
+  }
+} used_after_main;
+
+}  // namespace
+
+TEST_CASE("ops work before main") { CHECK(near(made_before_main(0, 0), 200)); }
+
+TEST_CASE("freed blocks are reused, bounded, and can be handed back") {
+  release_cached_memory();
+  const void* first = detail::Scratch<char>(1 << 20).data();
+  if (!detail::address_sanitizer) {
+    CHECK(cached_memory() == 1 << 20);
+    CHECK(detail::Scratch<char>(1 << 20).data() == first);
+  }
+  for (std::size_t size = 1 << 15; size < 1 << 25; size += size / 16)
+    detail::Scratch<char>(size).data()[size - 1] = 1;
+  CHECK(cached_memory() <= 128 << 20);
+  release_cached_memory();
+  CHECK(cached_memory() == 0);
+}
+
+TEST_CASE("a tensor outlives the thread that made it", "[threads]") {
+  Tensors made(4);
+  for (Tensor& result : made) std::jthread([&] { result = ones({3}) + 1; }).join();
+  for (const Tensor& result : made) CHECK(same(result, full({3}, 2.F)));
+}
+
+TEST_CASE("the cache of recent values drops the least recently used") {
+  detail::Recent<int, int, 2> cache;
+  int made = 0;
+  const auto get = [&](int key) {
+    return *cache.find_or_make(key, [&] { return std::make_shared<int>(++made); });
+  };
+  CHECK(std::vector{get(1), get(2), get(1), get(3), get(1), get(2)} ==
+        std::vector{1, 2, 1, 3, 1, 4});
+}
+
+}  // namespace reel::test

@@ -1,0 +1,216 @@
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+
+#include "io/crc32c.hpp"
+#include "io/table.hpp"
+#include "support/support.hpp"
+
+namespace reel::test {
+
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+fs::path save_number(const fs::path& prefix, int number, const CheckpointOptions& options = {}) {
+  return save_checkpoint(prefix, {{"a", full({1000}, number)}, {"b", tensor(number)}}, options);
+}
+
+// The number of a whole checkpoint.
+int saved_number(const fs::path& path) {
+  const CheckpointReader reader(path);
+  const int number = reader.read("b").item<int>();
+  CHECK(same(reader.read("a"), full({1000}, number)));
+  return number;
+}
+
+Names checkpoints_in(const Folder& folder) {
+  Names names;
+  for (const fs::path file : folder.files()) {
+    if (file.extension() == ".index") names.push_back(file.stem());
+  }
+  return names;
+}
+
+// Runs `action` in a child that is killed on entering or leaving system call number `stops`.
+// False if it finished first.
+bool killed_after(int stops, const std::function<void()>& action) {
+  const pid_t child = fork();
+  if (child == 0) {
+    ptrace(PTRACE_TRACEME, 0, nullptr, nullptr);
+    raise(SIGSTOP);
+    action();
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, WUNTRACED);
+  for (; stops > 0 && WIFSTOPPED(status); --stops) {
+    if (ptrace(PTRACE_SYSCALL, child, nullptr, nullptr) != 0) break;
+    waitpid(child, &status, 0);
+  }
+  if (!WIFSTOPPED(status)) return false;
+  kill(child, SIGKILL);
+  waitpid(child, &status, 0);
+  REQUIRE(stops == 0);
+  return true;
+}
+
+}  // namespace
+
+TEST_CASE("the checksum is CRC-32C, masked") {
+  // 0xE3069283 is the standard check value.
+  CHECK(detail::masked_crc32c("123456789") == std::rotr(0xE3069283U, 15) + 0xA282EAD8);
+}
+
+TEST_CASE("a table of many blocks reads back") {
+  detail::Table table;
+  CHECK(detail::decode_table(detail::encode_table(table)).empty());
+  for (int i = 0; i < 3000; ++i)
+    table.emplace("key" + std::to_string(i), std::string(i % 500, 'v'));
+  CHECK((detail::decode_table(detail::encode_table(table)) == table));
+}
+
+TEST_CASE("every type and layout survives a checkpoint") {
+  const Folder folder;
+  std::map<std::string, Tensor> tensors = {{"scalar", tensor(-0.F)},
+                                           {"empty", zeros({2, 0})},
+                                           {"a view", transpose(noise({3, 4}))},
+                                           {"odd", tensor({nan, inf, 1e-39F})}};
+  for (int type = 0; type <= static_cast<int>(float64); ++type) {
+    tensors.emplace(to_string(static_cast<DType>(type)),
+                    noise({2, 3}, 0, 100, static_cast<DType>(type)));
+  }
+  const fs::path prefix = save_checkpoint(folder / "new/m", tensors, {.step = 20});
+  CHECK(prefix == folder / "new/m-20");
+  CHECK(read_file(folder / "new/checkpoint") ==
+        "model_checkpoint_path: \"m-20\"\nall_model_checkpoint_paths: \"m-20\"\n");
+  for (const char* path : {"new", "new/", "new/m-20", "new/m-20.index",
+                           "new/m-20.data-00000-of-00001", "new/checkpoint"}) {
+    const CheckpointReader reader(folder / path);
+    CHECK(reader.keys().size() == tensors.size());
+    for (const auto& [key, value] : tensors) CHECK(same(reader.read(key), value));
+  }
+  CHECK(
+      refuses<NotFound>([&] { CheckpointReader(prefix).read("scalar:0"); }, "no key \"scalar:0\""));
+  CHECK(refuses<NotFound>([&] { CheckpointReader(folder / "new/m"); }, "m.index does not exist"));
+  CHECK(refuses<NotFound>([&] { CheckpointReader{folder.path()}; }, "no checkpoint in"));
+  CHECK(refuses([&] { save_checkpoint(folder / "new/", tensors); }, "must end in a name"));
+}
+
+TEST_CASE("any flipped bit or cut end is an error that names the file, or changes nothing") {
+  const Folder folder;
+  const Tensor value = tensor({1, 2, 3});
+  save_checkpoint(folder / "m", {{"x", value}});
+  for (const std::string name : {"m.index", "m.data-00000-of-00001"}) {
+    const std::string whole = read_file(folder / name);
+    for (std::size_t at = 0; at < whole.size(); ++at) {
+      write_file(folder / name, whole.substr(0, at));
+      CHECK(refuses<DataLoss>([&] { CheckpointReader(folder / "m").read("x"); }, name));
+      std::string flipped = whole;
+      flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
+      write_file(folder / name, flipped);
+      Tensor read;
+      const Verdict refused =
+          refuses<DataLoss>([&] { read = CheckpointReader(folder / "m").read("x"); }, name);
+      CHECK((read.defined() ? same(read, value) : refused));
+    }
+    write_file(folder / name, whole);
+  }
+}
+
+TEST_CASE("only the latest steps of the same prefix are kept") {
+  const Folder folder;
+  save_number(folder / "other", 0, {.step = 1});
+  save_number(folder / "model-best", 0);
+  for (const int step : {100, 9, 10, 10}) save_number(folder / "model", step, {step, 2});
+  CHECK(checkpoints_in(folder) == Names{"model-10", "model-9", "model-best", "other-1"});
+  write_file(folder / "model-9.meta", "");
+  write_file(folder / "model-9.notes", "");
+  save_number(folder / "model", 11, {11, 2});
+  CHECK(checkpoints_in(folder) == Names{"model-10", "model-11", "model-best", "other-1"});
+  CHECK(folder.files().size() == 10);
+  CHECK(fs::exists(folder / "model-9.notes"));
+  save_number(folder / "model", 12, {12, 0});
+  CHECK(checkpoints_in(folder).size() == 5);
+}
+
+TEST_CASE("a copied folder restores from, and prunes, only the copy") {
+  const Folder original;
+  const Folder parent;
+  const fs::path copy = parent / "run [1] ü//x";
+  const std::string first = save_number(original / "m", 1, {.step = 1});
+  write_file(original / "checkpoint", "model_checkpoint_path: \"" + first +
+                                          "\"\nall_model_checkpoint_paths: \"" + first + "\"\n");
+  fs::create_directories(copy);
+  fs::copy(original.path(), copy);
+  CHECK(latest_checkpoint(copy) == copy / "m-1");
+  save_number(copy / "m", 2, {2, 1});
+  CHECK_FALSE(fs::exists(copy / "m-1.index"));
+  CHECK(saved_number(copy) == 2);
+  CHECK(saved_number(original.path()) == 1);
+  CHECK_FALSE(latest_checkpoint(parent / "nowhere").has_value());
+}
+
+TEST_CASE("the list of checkpoints reads however an editor saved it") {
+  const Folder folder;
+  save_number(folder / "mé", 1);
+  const std::u16string wide = u"\uFEFFmodel_checkpoint_path: \"mé\"\r\n";
+  const std::string little(reinterpret_cast<const char*>(wide.data()), 2 * wide.size());
+  std::string big = little;
+  for (std::size_t at = 0; at < big.size(); at += 2) std::swap(big[at], big[at + 1]);
+  for (const std::string& text :
+       Names{"\xEF\xBB\xBFmodel_checkpoint_path: \"mé\"\r\n",
+             "# best\nmodel_checkpoint_path:'C:\\\\runs\\\\mé'", little, big}) {
+    write_file(folder / "checkpoint", text);
+    CHECK(latest_checkpoint(folder.path()) == folder / "mé");
+  }
+  write_file(folder / "checkpoint", "\nmodel_checkpoint_path: 3");
+  CHECK(refuses<DataLoss>([&] { latest_checkpoint(folder.path()); }, "checkpoint, line 2"));
+}
+
+TEST_CASE("a save that is killed at any system call leaves a whole checkpoint") {
+  for (const bool same_prefix : {true, false}) {
+    std::set<int> seen;
+    for (int stops = 1, killed = 1; killed != 0; stops += 2) {
+      INFO("stopped at " << stops);
+      const Folder folder;
+      const auto save = [&](int number) {
+        save_number(folder / "m", number, {same_prefix ? 0 : number, 1});
+      };
+      save(1);
+      killed = killed_after(stops, [&] { save(2); }) ? 1 : 0;
+      const int survivor = saved_number(folder.path());
+      seen.insert(survivor);
+      if (same_prefix) CHECK(saved_number(folder / "m-0") <= survivor);
+      // The next save may be interrupted too.
+      killed_after(stops / 2, [&] { save(3); });
+      CHECK(saved_number(folder.path()) >= survivor);
+      save(4);
+      CHECK(saved_number(folder.path()) == 4);
+      if (same_prefix) CHECK(checkpoints_in(folder) == Names{"m-0"});
+    }
+    CHECK(seen == std::set{1, 2});
+  }
+}
+
+TEST_CASE("a full disk is an error that leaves the old checkpoint") {
+  const Folder folder;
+  save_number(folder / "m", 1);
+  const Names before = folder.files();
+  CHECK(holds_in_child([&] {
+    std::signal(SIGXFSZ, SIG_IGN);
+    const rlimit limit{1000, 1000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    return static_cast<bool>(
+        refuses<ResourceExhausted>([&] { save_number(folder / "m", 2); }, "cannot write"));
+  }));
+  CHECK(folder.files() == before);
+  CHECK(saved_number(folder.path()) == 1);
+}
+
+}  // namespace reel::test

@@ -1,0 +1,51 @@
+# Debian's Catch2 2 has a library with main(), but no pkg-config file for it.
+catch2 = dependency('catch2-with-main', required: false, include_type: 'system')
+if not catch2.found()
+  catch2 = cpp.find_library('Catch2WithMain')
+endif
+
+suites = {
+  'eager': files(
+    'autodiff/tape_test.cpp', 'core/memory_test.cpp', 'core/tensor_test.cpp',
+    'cpu/numerics_test.cpp', 'cpu/threads_test.cpp', 'data/data_test.cpp', 'io/checkpoint_test.cpp',
+    'nn/layers_test.cpp', 'optim/optimizer_test.cpp', 'state/random_test.cpp',
+    'state/variable_test.cpp', 'support/support.cpp',
+  ),
+  'trace': files(
+    'ops/table_test.cpp', 'trace/plan_test.cpp', 'trace/saver_test.cpp', 'trace/session_test.cpp',
+    'trace/trace_test.cpp',
+  ),
+  'rows': files(
+    'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/network_rows.cpp', 'ops/state_rows.cpp',
+  ),
+}
+
+test_parts = []
+foreach name, sources : suites
+  test_parts += static_library('test-' + name, sources,
+    include_directories: internal_headers,
+    dependencies: [catch2, fmt, threads, zlib, dependency('xtensor', include_type: 'system')],
+    # xtensor 0.24 needs this under Clang 19.
+    cpp_args: cpp.get_id() == 'clang' and cpp.version().version_compare(['>=19', '<20']) ? ['-fno-relaxed-template-template-args', '-Wno-deprecated'] : [],
+    override_options: ['optimization=0', 'unity=on', 'unity_size=100'],
+    build_by_default: false)
+endforeach
+
+tests = executable('reel-tests',
+  link_whole: test_parts,
+  link_with: internals,
+  dependencies: [catch2, dependencies],
+  build_by_default: false)
+
+test('all', tests, suite: 'unit', timeout: 1800)
+
+# The run above takes the best instruction set, so each lesser one gets its own.
+if host_machine.cpu_family() == 'x86_64'
+  foreach set : ['baseline', 'avx2']
+    test('kernels on ' + set, tests, suite: 'unit', args: '[kernels]', env: {'REEL_INSTRUCTION_SET': set}, timeout: 1800)
+  endforeach
+endif
+
+test('tour', tour, suite: 'programs')
+test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist, suite: 'programs')
+test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)

@@ -1,0 +1,76 @@
+#include "support/support.hpp"
+
+namespace reel::test {
+
+using Names = std::vector<std::string>;
+
+TEST_CASE_METHOD(InStore, "a dense layer acts on the last axis and keeps its variables") {
+  nn::Dense layer(4, {.activation = relu,
+                      .kernel_initializer = init::ones(),
+                      .bias_initializer = init::constant(-1)});
+  CHECK(layer.variables().empty());
+  CHECK(same(layer(ones({2, 5, 3})), full({2, 5, 4}, 2.F)));
+  CHECK(same(layer(-ones({3})), zeros({4})));
+  nn::dense(ones({1, 2}), 1, {.use_bias = false});
+  CHECK(names_of(store.variables()) == Names{"dense/kernel:0", "dense/bias:0", "dense_1/kernel:0"});
+  CHECK(refuses([&] { layer(ones({1, 6})); }, "\"dense/kernel:0\" was built for 3 channels"));
+}
+
+TEST_CASE_METHOD(InStore, "a convolution layer has TensorFlow's shapes and names") {
+  nn::Conv layer(13, {7, 5});
+  CHECK(layer(ones({1, 17, 19, 3})).shape() == Shape{1, 11, 15, 13});
+  CHECK(layer.variables()[0].name() == "conv2d/kernel:0");
+  CHECK(layer.variables()[0].shape() == Shape{7, 5, 3, 13});
+  CHECK(refuses([&] { layer(ones({1, 17, 19, 6})); }, "built for 3 channels"));
+  const Tensor row = tensor({{{1.F}, {2.F}, {3.F}, {4.F}}});
+  CHECK(same(nn::conv(row, 1, 3,
+                      {.strides = 2, .padding = Padding::same, .kernel_initializer = init::ones()}),
+             tensor({{{6.F}, {7.F}}})));
+  CHECK(global_variables("conv1d").size() == 2);
+}
+
+TEST_CASE_METHOD(InStore, "batch norm trains on the batch and infers from its averages") {
+  const Tensor batch = tensor({{1.F}, {2.F}, {3.F}, {6.F}});
+  nn::BatchNorm layer;
+  CHECK(near(flatten(layer(batch, true), 0), tensor({-1.068892F, -0.534446F, 0.F, 1.603338F})));
+  CHECK(names_of(layer.variables()) ==
+        Names{"batch_normalization/gamma:0", "batch_normalization/beta:0",
+              "batch_normalization/moving_mean:0", "batch_normalization/moving_variance:0"});
+  CHECK(trainable_variables().size() == 2);
+  CHECK(near(layer.variables()[2], tensor({0.03F})));
+  CHECK(near(layer.variables()[3], tensor({1.025F})));
+  CHECK(
+      near(flatten(layer(batch, false), 0), tensor({0.957631F, 1.944879F, 2.932127F, 5.893871F})));
+
+  const auto moving_variance = [](const Tensor& x, const nn::BatchNormOptions& options) {
+    nn::BatchNorm fresh(options);
+    fresh(x, true);
+    return fresh.variables().back().read()(0);
+  };
+  CHECK(near(moving_variance(reshape(batch, {4, 1, 1, 1}), {.center = false, .scale = false}),
+             1.036667));
+  CHECK(near(moving_variance(ones({1, 1, 1, 1}), {}), 0.99));
+  CHECK(near(moving_variance(batch, {.trainable = false}), 1));
+}
+
+TEST_CASE("in a graph, a training step runs the batch-norm updates that its loss owes") {
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  const Tensor x = placeholder(float32, {unknown, 1, 1, 1});
+  nn::BatchNorm used;
+  nn::BatchNorm unrelated;
+  const Tensor loss = sum(square(used(x, true)));
+  unrelated(placeholder(float32, {unknown, 1}), true);
+  const Operation train = optim::SGD().minimize(loss);
+  CHECK(get_collection<Operation>(keys::update_ops).size() == 4);
+
+  const Session session(graph);
+  session.run(global_variables_initializer());
+  const Feeds feeds = {{x, reshape(tensor({1.F, 2.F, 3.F, 6.F}), {4, 1, 1, 1})}};
+  session.run(loss, feeds);
+  CHECK(near(session.run(used.variables()[3]), tensor({1.F})));
+  session.run(train, feeds);
+  CHECK(near(session.run(used.variables()[3]), tensor({1.036667F})));
+}
+
+}  // namespace reel::test

@@ -1,0 +1,100 @@
+// Updates of variables, and random draws.
+#include "core/apply.hpp"
+#include "core/op_attributes.hpp"
+#include "ops/reference.hpp"
+#include "ops/steps.hpp"
+
+namespace reel::test {
+namespace {
+
+// Sets a variable to input 0, changes it with input 1, and reads it.
+Row update(const std::string& name, void (*change)(const Variable&, const Tensor&),
+           XArray (*formula)(const XArray&, const XArray&)) {
+  return {.name = name,
+          .call =
+              [change](const Tensors& in) {
+                const Variable variable(zeros(in[0].shape(), in[0].dtype()));
+                variable.assign(in[0]);
+                change(variable, in[1]);
+                return variable.read();
+              },
+          .reference =
+              [formula](const Tensors& in) {
+                return to_tensor(formula(to_xarray(in[0]), to_xarray(in[1])));
+              },
+          .samples = {{noise({2, 3}), noise({2, 3}, 1)}, {noise({}), noise({}, 1)}},
+          .edge_cases = {{noise({0}), noise({0})}, {noise({70001}), noise({70001}, 1)}},
+          .refuses = {{{zeros({2}), zeros({})}, "variable \"Variable"}},
+          .differentiable = false,
+          .follows_shapes = false};
+}
+
+// The mean square of many draws. Their streams are checked with the generator.
+Row moment(const std::string& name, Tensor (*sample)(DType), double expected) {
+  return {.name = name,
+          .call = [sample](const Tensors& in) { return mean(square(sample(in[0].dtype()))); },
+          .reference = [expected](const Tensors&) { return tensor(expected); },
+          .samples = {{noise({})}},
+          .refuses = {{{tensor(1)}, "needs a floating-point type"}},
+          .differentiable = false,
+          .tolerance = 0.015};
+}
+
+}  // namespace
+
+Rows state_rows() {
+  constexpr std::int64_t draws = 100'000;
+  return {
+      update(
+          "assign_add", [](const Variable& v, const Tensor& x) { v.assign_add(x); },
+          [](const XArray& v, const XArray& x) -> XArray { return v + x; }),
+      update(
+          "assign_sub", [](const Variable& v, const Tensor& x) { v.assign_sub(x); },
+          [](const XArray& v, const XArray& x) -> XArray { return v - x; }),
+      update(
+          "SGD",
+          [](const Variable& v, const Tensor& g) {
+            optim::SGD({.learning_rate = 0.5}).apply_gradients({{g, v}});
+          },
+          [](const XArray& v, const XArray& g) -> XArray { return v - 0.5 * g; }),
+      update(
+          "Adam",
+          [](const Variable& v, const Tensor& g) {
+            optim::Adam({0.5, 0.5, 0.75, 0.125}).apply_gradients({{g, v}});
+          },
+          [](const XArray& v, const XArray& g) -> XArray {
+            return v - 0.25 * g / (0.5 * g + 0.125);
+          }),
+      {.name = "the formulas of SGD and Adam",
+       .call =
+           [](const Tensors& in) {
+             const Tensor descended = detail::apply(detail::descent_step_op, {in[0], in[3], in[4]});
+             const auto state = detail::apply_all({detail::adam_step_op,
+                                                   {descended, in[1], in[2], in[3], in[4], in[5]},
+                                                   detail::AdamAttributes{0.5, 0.75}});
+             return state[0] + state[1] + state[2];
+           },
+       .reference =
+           [](const Tensors& in) {
+             const XArray g = to_xarray(in[3]);
+             const XArray m = 0.5 * to_xarray(in[1]) + 0.5 * g;
+             const XArray v = 0.75 * to_xarray(in[2]) + 0.25 * g * g;
+             const auto rate = in[4].item<double>();
+             return to_tensor(to_xarray(in[0]) - rate * g -
+                              rate * m / (xt::sqrt(v) + in[5].item<double>()) + m + v);
+           },
+       .samples = {{noise({11}), noise({11}), noise({11}, 1), noise({11}), noise({}, 0),
+                    noise({}, 0)}}},
+      moment(
+          "random::uniform",
+          [](DType dtype) { return random::uniform({draws}, {-1, 2, dtype, 7}); }, 1),
+      moment(
+          "random::normal", [](DType dtype) { return random::normal({draws}, {1, 0.5, dtype, 7}); },
+          1.25),
+      moment(
+          "random::truncated_normal",
+          [](DType dtype) { return random::truncated_normal({draws}, {0, 1, dtype, 7}); }, 0.7737),
+  };
+}
+
+}  // namespace reel::test

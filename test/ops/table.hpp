@@ -1,0 +1,43 @@
+// The op table. An op supplies a row once; the tests in table_test.cpp run over every row.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "support/support.hpp"
+
+namespace reel::test {
+
+using Function = std::function<Tensor(const Tensors&)>;
+
+struct Refusal {
+  Tensors inputs;
+  std::string message;
+};
+
+struct Row {
+  std::string name;
+  Function call;
+  // Shares no code with reel. It gets, and gives, float64 for every floating-point type.
+  Function reference;
+  // Floating-point inputs are float64, and are tried as each type. They keep clear of kinks.
+  std::vector<Tensors> samples;
+  // Checked for values only: infinities, ties, and sizes too large to differentiate numerically.
+  std::vector<Tensors> edge_cases{};
+  std::vector<Refusal> refuses{};
+  bool takes_integers = false;
+  bool differentiable = true;
+  // False if the call reads extents as numbers, or has effects that a session would prune.
+  bool follows_shapes = true;
+  double tolerance = 0;  // if rounding is not the only error
+};
+
+using Rows = std::vector<Row>;
+
+Rows elementwise_rows();
+Rows array_rows();
+Rows network_rows();
+Rows state_rows();
+
+}  // namespace reel::test

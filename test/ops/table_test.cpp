@@ -1,0 +1,295 @@
+// The tests that every row of the op table must pass.
+#include "ops/table.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/recorder.hpp"
+#include "trace/graph/graph_state.hpp"
+
+namespace reel::test {
+namespace {
+
+const Rows& all_rows() {
+  static const Rows rows = [] {
+    restart_noise();
+    Rows joined;
+    for (const auto family : {elementwise_rows, array_rows, network_rows, state_rows}) {
+      std::ranges::move(family(), std::back_inserter(joined));
+    }
+    return joined;
+  }();
+  return rows;
+}
+
+enum class Cases : std::uint8_t { samples, all };
+
+void for_each_case(Cases cases, const std::function<void(const Row&, const Tensors&)>& test) {
+  for (const Row& row : all_rows()) {
+    std::vector<Tensors> chosen = row.samples;
+    if (cases == Cases::all)
+      chosen.insert(chosen.end(), row.edge_cases.begin(), row.edge_cases.end());
+    for (const Tensors& inputs : chosen) {
+      std::string shapes;
+      for (const Tensor& input : inputs) shapes += " " + to_string(input.shape());
+      INFO(row.name << " of" << shapes);
+      restart_noise();
+      test(row, inputs);
+    }
+  }
+}
+
+Tensors as_type(Tensors inputs, DType dtype) {
+  for (Tensor& input : inputs) input = is_floating(input.dtype()) ? cast(input, dtype) : input;
+  return inputs;
+}
+
+// Rounding errors grow with the number of terms that are summed into a result.
+double tolerance_for(const Row& row, DType dtype, const Tensors& inputs) {
+  const double rounding = dtype == float64   ? 1e-13
+                          : dtype == float32 ? 1e-6
+                          : dtype == float16 ? 4e-3
+                                             : 3e-2;
+  const double terms = item_size(dtype) > 2 ? static_cast<double>(inputs[0].size()) : 0;
+  return std::max(row.tolerance, rounding * (1 + std::sqrt(terms) / 4));
+}
+
+std::vector<std::size_t> floating_positions(const Tensors& inputs) {
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (is_floating(inputs[i].dtype())) positions.push_back(i);
+  }
+  return positions;
+}
+
+// A scalar that depends on every element of the result, and is not linear in any.
+Function scalar_of(const Function& call, const Tensors& inputs) {
+  const Tensor weights = noise(call(inputs).shape());
+  return [=](const Tensors& in) {
+    const Tensor result = call(in);
+    return sum(square(result + cast(weights, result.dtype())));
+  };
+}
+
+Function derivative_of(const Function& scalar, std::size_t position) {
+  return [=](const Tensors& in) {
+    Tape tape;
+    tape.watch(in[position]);
+    return tape.gradient(scalar(in), in[position], {.zeros_if_unconnected = true});
+  };
+}
+
+Tensor numerical_derivative(const Function& scalar, Tensors inputs, std::size_t position) {
+  constexpr double step = 1e-6;
+  const Tensor x = inputs[position];
+  std::vector<double> slopes(x.size());
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    for (const double direction : {1, -1}) {
+      auto moved = x.to_vector<double>();
+      moved[i] += direction * step;
+      inputs[position] = tensor(moved, x.shape());
+      slopes[i] += direction * scalar(inputs).item<double>() / (2 * step);
+    }
+  }
+  return tensor(slopes, x.shape());
+}
+
+// The row's call, then its first and second derivatives.
+std::vector<Function> call_and_derivatives(const Row& row, const Tensors& inputs) {
+  std::vector<Function> functions{row.call};
+  for (const std::size_t position :
+       row.differentiable ? floating_positions(inputs) : std::vector<std::size_t>()) {
+    functions.push_back(derivative_of(scalar_of(row.call, inputs), position));
+    functions.push_back(derivative_of(scalar_of(functions.back(), inputs), position));
+  }
+  return functions;
+}
+
+// The same values, with the axes stored in reverse order and gaps between the elements.
+Tensor strided(const Tensor& x) {
+  Shape doubled = transpose(x).shape();
+  doubled.push_back(2);
+  return transpose(contiguous(broadcast_to(expand_dims(transpose(x), -1), doubled))(ellipsis, 1));
+}
+
+// Sees each call, as a tape does.
+class Spy : detail::Observer {
+ public:
+  using See = std::function<void(const detail::Call&, std::span<const Tensor>)>;
+
+  explicit Spy(See see) : see_(std::move(see)) {
+    serial = ++detail::listeners.tapes_opened;
+    older = std::exchange(detail::listeners.newest_tape, static_cast<Observer*>(this));
+  }
+  ~Spy() override { detail::listeners.newest_tape = older; }
+
+ private:
+  void observe(const detail::Call& call, std::span<const Tensor> outputs) override {
+    const NoGradient unseen;
+    see_(call, outputs);
+  }
+
+  See see_;
+};
+
+Tensor placeholder_like(const Tensor& x) {
+  return placeholder(x.dtype(), Shape(std::vector(x.rank(), unknown)));
+}
+
+// Records `function` on placeholders of unknown extents, and runs it.
+Tensor run_in_graph(const Function& function, const Tensors& inputs,
+                    const SessionOptions& options) {
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  Tensors placeholders;
+  Feeds feeds;
+  for (const Tensor& input : inputs) {
+    placeholders.push_back(placeholder_like(input));
+    feeds.push_back({placeholders.back(), input});
+  }
+  const Tensor output = function(placeholders);
+  Tensor result = Session(graph, options).run(output, feeds);
+  CHECK(output.shape().compatible_with(result.shape()));
+  return result;
+}
+
+}  // namespace
+
+TEST_CASE("every op matches its reference in each floating-point type", "[kernels]") {
+  for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
+    for (const DType dtype : {float64, float32, float16, bfloat16}) {
+      if (item_size(dtype) == 2 && sample[0].size() > 1000) continue;
+      INFO(to_string(dtype));
+      const Tensors inputs = as_type(sample, dtype);
+      const Tensor result = row.call(inputs);
+      const Tensor expected = cast(row.reference(as_type(inputs, float64)), result.dtype());
+      CHECK(near(result, expected, tolerance_for(row, dtype, inputs)));
+    }
+  });
+}
+
+TEST_CASE("ops on integers match their references exactly") {
+  for_each_case(Cases::samples, [](const Row& row, Tensors sample) {
+    if (!row.takes_integers) return;
+    for (const std::size_t position : floating_positions(sample)) sample[position] *= 2.5;
+    for (const DType dtype : {int8, int16, int32, int64, uint8, uint16, uint32, uint64}) {
+      INFO(to_string(dtype));
+      const Tensors inputs = as_type(sample, dtype);
+      const Tensor result = row.call(inputs);
+      // Through int64, so that a negative result wraps in an unsigned type.
+      CHECK(same(result, cast(cast(row.reference(inputs), int64), result.dtype())));
+    }
+  });
+}
+
+TEST_CASE("first and second derivatives match finite differences", "[kernels]") {
+  for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
+    if (!row.differentiable) return;
+    const Function scalar = scalar_of(row.call, inputs);
+    for (const std::size_t first : floating_positions(inputs)) {
+      INFO("by input " << first);
+      const Function slope = derivative_of(scalar, first);
+      CHECK(near(slope(inputs), numerical_derivative(scalar, inputs, first), 1e-5));
+      const Function of_slope = scalar_of(slope, inputs);
+      // The differences lose digits in proportion to the function's size.
+      const double tolerance = 1e-5 + 1e-9 * of_slope(inputs).item<double>();
+      for (const std::size_t second : floating_positions(inputs)) {
+        INFO("then by input " << second);
+        CHECK(near(derivative_of(of_slope, second)(inputs),
+                   numerical_derivative(of_slope, inputs, second), tolerance));
+      }
+    }
+  });
+}
+
+TEST_CASE("float32 gradients match float64's, on empty and large inputs too", "[kernels]") {
+  for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
+    const Tensors inputs = as_type(sample, float32);
+    const auto is_moderate = [](const Tensor& x) {
+      return x.size() == 0 || max(abs(cast(x, float64))).item<double>() < 10;
+    };
+    if (!row.differentiable || !std::ranges::all_of(inputs, is_moderate)) return;
+    for (const std::size_t position : floating_positions(inputs)) {
+      const Function slope = derivative_of(scalar_of(row.call, inputs), position);
+      const Tensor exact = slope(as_type(inputs, float64));
+      const Tensor scale = maximum(max(abs(exact)), 1);
+      CHECK(exact.shape() == inputs[position].shape());
+      CHECK(near(cast(slope(inputs), float64) / scale, exact / scale, 1e-4));
+    }
+  });
+}
+
+TEST_CASE("strided inputs give what dense ones do", "[kernels]") {
+  for_each_case(Cases::all, [](const Row& row, const Tensors& inputs) {
+    Tensors views(inputs.size());
+    std::ranges::transform(inputs, views.begin(), strided);
+    CHECK(near(row.call(views), row.call(inputs), 1e-12));
+  });
+}
+
+TEST_CASE("a replay gives the eager bits") {
+  for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
+    const Tensors inputs = as_type(sample, float32);
+    for (const Function& function : call_and_derivatives(row, inputs))
+      CHECK(same(trace(function)(inputs), function(inputs)));
+  });
+}
+
+TEST_CASE("a graph with unknown extents gives the eager results, with and without rewrites") {
+  for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
+    if (!row.follows_shapes) return;
+    for (const Function& function : call_and_derivatives(row, inputs)) {
+      for (const bool optimize : {true, false})
+        CHECK(near(run_in_graph(function, inputs, {optimize}), function(inputs), 1e-10));
+    }
+  });
+}
+
+TEST_CASE("bad inputs get the same error eagerly and traced") {
+  for (const Row& row : all_rows()) {
+    for (const Refusal& refusal : row.refuses) {
+      INFO(row.name);
+      CHECK(refuses([&] { row.call(refusal.inputs); }, refusal.message));
+      CHECK(refuses([&] { trace(row.call)(refusal.inputs); }, refusal.message));
+    }
+  }
+}
+
+TEST_CASE("a fused primitive matches its decomposition", "[kernels]") {
+  for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
+    const std::vector<Function> functions = call_and_derivatives(row, inputs);
+    const Spy spy([](const detail::Call& call, std::span<const Tensor> outputs) {
+      if (call.primitive.decompose == nullptr) return;
+      const detail::Tensors parts = call.primitive.decompose(call.inputs, call.attributes);
+      for (std::size_t i = 0; i < outputs.size(); ++i) CHECK(near(outputs[i], parts[i], 1e-9));
+    });
+    for (const Function& function : functions) function(inputs);
+  });
+}
+
+TEST_CASE("every primitive is reached by a row") {
+  std::set<std::string_view> reached;
+  const auto note_nodes = [&](const Graph& graph) {
+    const detail::GraphState& nodes = *detail::Access::state(graph);
+    for (int i = 0; i < nodes.size(); ++i) reached.insert(nodes.node(i).primitive->name);
+  };
+  for_each_case(Cases::samples, [&](const Row& row, const Tensors& inputs) {
+    const Graph graph;
+    const std::vector<Function> functions = call_and_derivatives(row, inputs);
+    const Scope recording = graph.as_default();
+    Tensors placeholders;
+    for (const Tensor& input : inputs)
+      placeholders.push_back(row.follows_shapes ? placeholder_like(input) : constant(input));
+    for (const Function& function : functions) function(placeholders);
+    note_nodes(graph);
+  });
+  REQUIRE(detail::ListedPrimitive::first() != nullptr);
+  for (const auto* listed = detail::ListedPrimitive::first(); listed != nullptr;
+       listed = listed->next) {
+    INFO(listed->primitive.name);
+    CHECK(reached.contains(listed->primitive.name));
+  }
+}
+
+}  // namespace reel::test

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# benchmarks.sh REEL_BENCH: each workload gives the same check number eagerly and replayed.
+set -euo pipefail
+bench=$1
+
+ask() { echo "$1 $2 0" | "$bench" --serve --threads 2; }
+check_of() { ask "$1" "$2" | grep -o '"check": [-0-9][^,]*'; }
+
+[[ $(ask none eager) == *'"skip"'* ]]
+workloads=$("$bench" --seconds 0 | tail -n +4 | cut -d ' ' -f 1)
+[[ -n $workloads ]]
+for workload in $workloads; do
+  eager=$(check_of "$workload" eager)
+  replayed=$(check_of "$workload" replay)
+  [[ $eager == "$replayed" ]] || { echo "$workload: $eager, but replayed $replayed" >&2 && exit 1; }
+done

@@ -1,0 +1,47 @@
+#include "trace/plan/arena.hpp"
+
+#include "core/allocator.hpp"
+#include "core/fail.hpp"
+
+namespace reel::detail {
+namespace {
+
+std::size_t padded(std::size_t bytes) { return (bytes / block_alignment + 1) * block_alignment; }
+
+}  // namespace
+
+std::size_t ArenaLayout::take(std::size_t bytes) {
+  bytes = padded(bytes);
+  auto best = gaps_.end();
+  for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
+    if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
+  }
+  if (best != gaps_.end()) {
+    const auto [offset, room] = *best;
+    gaps_.erase(best);
+    if (room > bytes) gaps_.emplace(offset + bytes, room - bytes);
+    return offset;
+  }
+  std::size_t offset = size_;
+  if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
+    offset = gaps_.rbegin()->first;
+    gaps_.erase(offset);
+  }
+  if (__builtin_add_overflow(offset, bytes, &size_))
+    fail<ResourceExhausted>("the run is larger than any memory");
+  return offset;
+}
+
+void ArenaLayout::give_back(std::size_t offset, std::size_t bytes) {
+  const auto gap = gaps_.emplace(offset, padded(bytes)).first;
+  const auto absorb_next = [&](auto first) {
+    const auto next = std::next(first);
+    if (next == gaps_.end() || first->first + first->second != next->first) return;
+    first->second += next->second;
+    gaps_.erase(next);
+  };
+  absorb_next(gap);
+  if (gap != gaps_.begin()) absorb_next(std::prev(gap));
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "ops/rules.hpp"
+#include "ops/state.hpp"
+#include "trace/plan/program.hpp"
+
+namespace reel::detail {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(const GraphState& graph, const Request& request) : graph_(graph), request_(request) {}
+
+  Program run() && {
+    for (const auto& [target, shape] : request_.feeds) {
+      const Tensor& replaced = graph_.tensor(target);
+      program_.feeds.push_back(add_value(symbol({replaced.dtype(), shape})));
+      (body(replaced).slot ? fed_reads_ : fed_)[target] = program_.feeds.back();
+    }
+    std::vector<int> roots;
+    for (const Endpoint fetch : request_.fetches) {
+      if (!fed_.contains(fetch)) roots.push_back(fetch.node);
+    }
+    for (const int node :
+         graph_.needed_by(std::move(roots), [&](Endpoint at) { return fed_.contains(at); })) {
+      lower_node(node);
+    }
+    for (const Endpoint fetch : request_.fetches) program_.fetches.push_back(fetched_value(fetch));
+    return std::move(program_);
+  }
+
+ private:
+  int add_value(Tensor value) {
+    program_.values.push_back(std::move(value));
+    return static_cast<int>(program_.values.size()) - 1;
+  }
+
+  int value_at(Endpoint at) const {
+    const auto fed = fed_.find(at);
+    return fed != fed_.end() ? fed->second : outputs_.at(at.node)[at.output];
+  }
+
+  int fetched_value(Endpoint at) {
+    if (at.output == Endpoint::whole_node) return Program::no_value;
+    return body(graph_.tensor(at)).slot ? read(at, graph_.node(at.node).name) : value_at(at);
+  }
+
+  int read(Endpoint handle, std::string_view node) {
+    if (const auto fed = fed_reads_.find(handle); fed != fed_reads_.end()) return fed->second;
+    return emit({&read_variable_op, {}, {value_at(handle)}, {}, node})[0];
+  }
+
+  void lower_node(int index) {
+    const Node& node = graph_.node(index);
+    if (node.outputs.empty()) return;
+    if (node.inputs.empty()) {
+      if (!fed_.contains({index, 0})) outputs_[index] = {add_value(source_value(node))};
+      return;
+    }
+    if (node.primitive == &read_variable_op) {
+      outputs_[index] = {read(endpoint_of(node.inputs[0]), node.name)};
+      return;
+    }
+    Instruction instruction{node.primitive, node.attributes, {}, {}, node.name};
+    for (const Tensor& input : node.inputs)
+      instruction.inputs.push_back(value_at(endpoint_of(input)));
+    const ValueList& outputs = outputs_[index] = emit(std::move(instruction));
+    // Later nodes, gradients above all, were built for the recorded shape.
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Shape& shape = program_.values[outputs[i]].shape();
+      if (!shape.compatible_with(node.outputs[i].shape())) {
+        fail("with these feeds \"{}\" would have shape {}, but it was recorded as {}", node.name,
+             shape, node.outputs[i].shape());
+      }
+    }
+  }
+
+  Tensor source_value(const Node& node) const {
+    const Tensor& output = node.outputs[0];
+    if (node.primitive == &variable_handle_op) return request_.resolve_handle(output);
+    if (!output.has_value())
+      fail("placeholder \"{}\" ({}) must be fed", node.name, describe(output));
+    return output;
+  }
+
+  ValueList emit(Instruction instruction) try {
+    const Primitive& primitive = *instruction.primitive;
+    InputList inputs;
+    for (const int input : instruction.inputs) inputs.emplace_back(program_.values[input]);
+    Specs specs;
+    primitive.infer(inputs, instruction.attributes, specs);
+    const bool folded = folds(instruction, inputs, specs);
+    Tensors results = folded ? evaluate(primitive, inputs, instruction.attributes) : Tensors();
+    for (std::size_t i = 0; i < specs.size(); ++i) {
+      instruction.outputs.push_back(add_value(folded ? std::move(results[i]) : symbol(specs[i])));
+    }
+    if (!folded) program_.instructions.push_back(instruction);
+    return instruction.outputs;
+  } catch (Error& error) {
+    blame(error, *instruction.primitive, instruction.node);
+    throw;
+  }
+
+  bool folds(const Instruction& instruction, Inputs inputs, const Specs& specs) const {
+    constexpr std::int64_t largest_sizes = 64;
+    constexpr std::int64_t largest_constant = 1 << 16;
+    const Primitive& primitive = *instruction.primitive;
+    if (primitive.reads_only_shapes) return has_fixed_shape(inputs[0]);
+    if (primitive.effect != Effect::none ||
+        !std::ranges::all_of(instruction.inputs,
+                             [&](int input) { return program_.is_constant(input); })) {
+      return false;
+    }
+    if (primitive.view != nullptr && primitive.view(inputs, instruction.attributes, specs[0].shape))
+      return true;
+    // Sizes and axes are always folded, since shapes depend on them.
+    return std::ranges::all_of(specs, [&](const Spec& spec) {
+      return spec.shape.size() <= (request_.optimize        ? largest_constant
+                                   : is_integer(spec.dtype) ? largest_sizes
+                                                            : 0);
+    });
+  }
+
+  const GraphState& graph_;
+  const Request& request_;
+  Program program_;
+  std::map<Endpoint, int> fed_;
+  std::map<Endpoint, int> fed_reads_;  // by the variable's handle
+  std::unordered_map<int, ValueList> outputs_;
+};
+
+}  // namespace
+
+Program lower(const GraphState& graph, const Request& request) {
+  const auto guard = graph.lock();
+  return Lowering(graph, request).run();
+}
+
+void blame(Error& error, const Primitive& primitive, std::string_view node) {
+  error.surround(primitive.function.empty() ? "" : fmt::format("{}: ", primitive.function),
+                 fmt::format(" (node \"{}\")", node));
+}
+
+}  // namespace reel::detail

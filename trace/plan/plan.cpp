@@ -1,0 +1,161 @@
+// The replay loop.
+#include "trace/plan/plan.hpp"
+
+#include "core/apply.hpp"
+#include "core/float_mode.hpp"
+
+namespace reel::detail {
+
+// The state of one run at a time: where each value is, and each kernel's arguments, ready to call.
+class Execution {
+ public:
+  explicit Execution(const Schedule& schedule)
+      : schedule_(schedule), held_(schedule.values.size()), prepared_(schedule.steps.size()) {
+    for (const Schedule::Value& value : schedule.values) {
+      placed_.push_back(value.home == Home::constant ? value.layout : alias(value.layout));
+      if (value.home != Home::constant) body(placed_.back()).has_value = true;
+    }
+    for (const Schedule::Step& step : schedule.steps) {
+      for (const int input : step.instruction.inputs) arrays_.push_back(&body(placed_[input]));
+      for (const int output : step.instruction.outputs) arrays_.push_back(&body(placed_[output]));
+    }
+  }
+
+  std::vector<Tensor> run(std::span<const Tensor> feeds) {
+    // Taken for each run, so that idle plans hold no memory. It is nearly always the same block.
+    const Buffer arena = host_buffer(schedule_.arena_bytes);
+    if (arena->data != arena_) move_to(static_cast<char*>(arena->data));
+    for (std::size_t i = 0; i < feeds.size(); ++i) hold(schedule_.feeds[i], feeds[i]);
+    run_steps();
+
+    std::vector<Tensor> results;
+    results.reserve(schedule_.fetches.size());
+    for (const int fetch : schedule_.fetches)
+      results.push_back(fetch == Program::no_value ? Tensor() : result(fetch));
+    for (const int feed : schedule_.feeds) held_[feed] = {};
+    for (const int fetch : schedule_.fetches) {
+      if (fetch != Program::no_value) held_[schedule_.values[fetch].owner] = {};
+    }
+    return results;
+  }
+
+ private:
+  using Home = Schedule::Home;
+
+  void run_steps() {
+    const KernelFloatMode mode;
+    const Array* const* arrays = arrays_.data();
+    for (std::size_t i = 0; i < schedule_.steps.size(); ++i) {
+      const auto& [instruction, kernel, released] = schedule_.steps[i];
+      const std::span inputs(arrays, instruction.inputs.size());
+      const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
+      arrays += inputs.size() + outputs.size();
+      try {
+        if (kernel != nullptr) {
+          allocate_results(instruction);
+          kernel->run({inputs, outputs, instruction.attributes, kernel->context, &prepared_[i]});
+        } else {
+          run_eagerly(instruction);
+        }
+      } catch (Error& error) {
+        blame(error, *instruction.primitive, instruction.node);
+        throw;
+      }
+      for (const int value : released) held_[value] = {};
+    }
+  }
+
+  void allocate_results(const Instruction& instruction) {
+    for (const int output : instruction.outputs) {
+      if (schedule_.values[output].home != Home::held) continue;
+      const Body& layout = body(placed_[output]);
+      hold(output, allocate({layout.dtype, layout.shape}));
+    }
+  }
+
+  void run_eagerly(const Instruction& instruction) {
+    InputList inputs;
+    for (const int input : instruction.inputs)
+      inputs.emplace_back(held_[input].defined() ? held_[input] : placed_[input]);
+    Tensors outputs = evaluate(*instruction.primitive, inputs, instruction.attributes);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Shape& planned = body(placed_[instruction.outputs[i]]).shape;
+      if (body(outputs[i]).shape != planned && !outputs[i].shape().compatible_with(planned)) {
+        fail("the result has shape {}, but the graph expects {}", outputs[i].shape(), planned);
+      }
+      hold(instruction.outputs[i], std::move(outputs[i]));
+    }
+  }
+
+  void hold(int value, Tensor tensor) {
+    const bool by_address = schedule_.values[value].used_by_address;
+    // One without a buffer is a view of memory that this run will reuse.
+    if (!body(tensor).buffer || (by_address && !body(tensor).contiguous))
+      tensor = dense_copy(tensor);
+    point(value, body(tensor).as<char>());
+    held_[value] = std::move(tensor);
+  }
+
+  void point(int owner, char* data) {
+    body(placed_[owner]).data = data;
+    for (const int view : schedule_.values[owner].views)
+      body(placed_[view]).data = data + schedule_.values[view].offset;
+  }
+
+  void move_to(char* arena) {
+    arena_ = arena;
+    for (const Schedule::Value& value : schedule_.values) {
+      if (value.home == Home::arena) point(value.owner, arena + value.offset);
+    }
+  }
+
+  Tensor result(int fetch) const {
+    const Schedule::Value& value = schedule_.values[fetch];
+    if (value.home == Home::view) return share(held_[value.owner], body(placed_[fetch]));
+    return alias(value.home == Home::held ? held_[fetch] : value.layout);
+  }
+
+  const Schedule& schedule_;
+  std::vector<Tensor> placed_;  // each value's layout, with its address in this run
+  std::vector<Tensor> held_;
+  std::vector<const Array*> arrays_;  // the inputs and outputs of all steps, in order
+  std::vector<std::shared_ptr<void>> prepared_;
+  char* arena_ = nullptr;
+};
+
+namespace {
+
+Schedule compile(const GraphState& graph, const Request& request) {
+  const Unobserved unobserved;
+  Program program = lower(graph, request);
+  if (request.optimize) {
+    merge_duplicates(program);
+    remove_unused(program);
+  }
+  return make_schedule(std::move(program));
+}
+
+}  // namespace
+
+Plan::Plan(const GraphState& graph, const Request& request) : schedule_(compile(graph, request)) {}
+
+Plan::~Plan() = default;
+
+std::vector<Tensor> Plan::run(std::span<const Tensor> feeds) const {
+  std::unique_ptr<Execution> execution;
+  std::unique_lock lock(mutex_);
+  if (!idle_.empty()) {
+    execution = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  lock.unlock();
+  if (!execution) execution = std::make_unique<Execution>(schedule_);
+
+  // After an error the execution is dropped, with all that it holds.
+  std::vector<Tensor> results = execution->run(feeds);
+  lock.lock();
+  idle_.push_back(std::move(execution));
+  return results;
+}
+
+}  // namespace reel::detail

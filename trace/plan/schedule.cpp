@@ -1,0 +1,158 @@
+#include "trace/plan/schedule.hpp"
+
+#include <algorithm>
+
+#include "ops/rules.hpp"
+#include "trace/plan/arena.hpp"
+
+namespace reel::detail {
+namespace {
+
+using Home = Schedule::Home;
+
+class Scheduler {
+ public:
+  explicit Scheduler(Program program) {
+    schedule_.feeds = std::move(program.feeds);
+    schedule_.fetches = std::move(program.fetches);
+    for (Tensor& value : program.values) {
+      const Home home = value.has_value() ? Home::constant : Home::held;
+      schedule_.values.push_back(
+          {std::move(value), home, static_cast<int>(schedule_.values.size())});
+    }
+    for (Instruction& instruction : program.instructions) add(std::move(instruction));
+  }
+
+  Schedule finish() && {
+    find_lifetimes();
+    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) place_memory(step);
+    schedule_.arena_bytes = arena_.size();
+    return std::move(schedule_);
+  }
+
+ private:
+  static constexpr std::size_t forever = SIZE_MAX;
+
+  Schedule::Value& value(int index) { return schedule_.values[index]; }
+  const Body& layout(int index) { return body(value(index).layout); }
+
+  void add(Instruction instruction) {
+    const Primitive& primitive = *instruction.primitive;
+    const auto is_fixed = [&](int index) { return has_fixed_shape(value(index).layout); };
+    const Kernel* kernel = nullptr;
+    if (primitive.run == nullptr && std::ranges::all_of(instruction.inputs, is_fixed) &&
+        std::ranges::all_of(instruction.outputs, is_fixed)) {
+      if (becomes_view(instruction)) return;
+      kernel = kernel_for(primitive, layout(instruction.inputs[0]).device);
+    }
+    if (kernel != nullptr) {
+      if (std::ranges::all_of(instruction.outputs,
+                              [&](int output) { return layout(output).size == 0; }))
+        kernel = &no_kernel;
+      for (const int input : instruction.inputs) value(input).used_by_address = true;
+      for (const int output : instruction.outputs) value(output).home = Home::arena;
+    }
+    schedule_.steps.push_back({std::move(instruction), kernel});
+  }
+
+  bool becomes_view(const Instruction& instruction) {
+    if (instruction.primitive->view == nullptr) return false;
+    InputList inputs;
+    for (const int input : instruction.inputs) {
+      // The first input gives the elements, and the rest say which.
+      if ((value(input).home == Home::constant) == inputs.empty()) return false;
+      inputs.emplace_back(value(input).layout);
+    }
+    const int output = instruction.outputs[0];
+    const Shape shape = layout(output).shape;
+    std::optional<Placement> placement =
+        instruction.primitive->view(inputs, instruction.attributes, shape);
+    if (!placement) return false;
+
+    const Schedule::Value& source = value(instruction.inputs[0]);
+    const Body& elements = body(source.layout);
+    const std::int64_t skipped =
+        shape.size() == 0
+            ? 0
+            : placement->offset * static_cast<std::int64_t>(item_size(elements.dtype));
+    value(output) = {
+        .layout = share(source.layout, view_of(elements, shape, *std::move(placement))),
+        .home = Home::view,
+        .owner = source.owner,
+        .offset = source.offset + skipped};
+    value(source.owner).views.push_back(output);
+    value(source.owner).used_by_address = true;
+    return true;
+  }
+
+  void find_lifetimes() {
+    last_use_.resize(schedule_.values.size());
+    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) {
+      const Instruction& instruction = schedule_.steps[step].instruction;
+      for (const int input : instruction.inputs) last_use_[value(input).owner] = step;
+      for (const int output : instruction.outputs) last_use_[output] = step;
+    }
+    for (const int fetch : schedule_.fetches) {
+      if (fetch == Program::no_value) continue;
+      const int owner = value(fetch).owner;
+      last_use_[owner] = forever;
+      // A result outlives the run, so it cannot lie in the arena.
+      if (value(owner).home == Home::arena) value(owner).home = Home::held;
+    }
+  }
+
+  // The owner of an input whose memory output `index` can take over.
+  std::optional<int> overwritable(std::size_t step, std::size_t index) {
+    const Instruction& instruction = schedule_.steps[step].instruction;
+    const Body& output = layout(instruction.outputs[index]);
+    for (std::size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const int input = instruction.inputs[i];
+      const int owner = value(input).owner;
+      const bool alone = std::ranges::count(instruction.inputs, owner,
+                                            [&](int other) { return value(other).owner; }) == 1;
+      if (may_overwrite(instruction.primitive->overwrites, index, i) && alone &&
+          value(owner).home == Home::arena && last_use_[owner] == step &&
+          layout(input).contiguous && layout(input).dtype == output.dtype &&
+          layout(input).shape == output.shape && layout(owner).size == output.size) {
+        return owner;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void place_memory(std::size_t step) {
+    const Instruction& instruction = schedule_.steps[step].instruction;
+    for (std::size_t index = 0; index < instruction.outputs.size(); ++index) {
+      Schedule::Value& output = value(instruction.outputs[index]);
+      if (output.home != Home::arena) continue;
+      if (const std::optional<int> dying = overwritable(step, index)) {
+        output.offset = value(*dying).offset;
+        last_use_[*dying] = forever;
+      } else {
+        output.offset = static_cast<std::int64_t>(arena_.take(checked_bytes(body(output.layout))));
+      }
+    }
+    for (const int input : instruction.inputs) release_if_dead(value(input).owner, step);
+    for (const int output : instruction.outputs) release_if_dead(output, step);
+  }
+
+  void release_if_dead(int owner, std::size_t step) {
+    if (last_use_[owner] != step) return;
+    last_use_[owner] = forever;
+    if (value(owner).home == Home::arena)
+      arena_.give_back(value(owner).offset, layout(owner).bytes());
+    if (value(owner).home == Home::held) schedule_.steps[step].released.push_back(owner);
+  }
+
+  static constexpr Kernel no_kernel{"", [](const KernelCall&) {}};
+
+  Schedule schedule_;
+  std::vector<std::size_t> last_use_;  // by owner; `forever` once its memory is dealt with
+  ArenaLayout arena_;
+};
+
+}  // namespace
+
+Schedule make_schedule(Program program) { return Scheduler(std::move(program)).finish(); }
+
+}  // namespace reel::detail

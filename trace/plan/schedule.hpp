@@ -1,0 +1,43 @@
+// A program with its kernels chosen and its memory placed.
+#pragma once
+
+#include <vector>
+
+#include "trace/plan/program.hpp"
+
+namespace reel::detail {
+
+struct Schedule {
+  enum class Home : std::uint8_t {
+    constant,
+    arena,  // at a fixed offset in the run's one buffer
+    held,   // in a tensor of its own: a feed, a result, or the output of an eager step
+    view,   // in the memory of another value
+  };
+
+  struct Value {
+    Tensor layout;  // the constant, or else its type, shape and strides
+    Home home = Home::held;
+    int owner = 0;            // the value whose memory it lies in; itself unless a view
+    std::int64_t offset = 0;  // bytes from the start of its owner, or of the arena
+    std::vector<int> views{};
+    bool used_by_address = false;  // kernels or views need it in row-major order
+  };
+
+  struct Step {
+    Instruction instruction;
+    // Null for an eager step: one on state, or one whose sizes depend on data.
+    const Kernel* kernel;
+    ValueList released{};  // held values that are not needed afterwards
+  };
+
+  std::vector<Value> values;
+  std::vector<Step> steps;
+  std::vector<int> feeds;
+  std::vector<int> fetches;
+  std::size_t arena_bytes = 0;
+};
+
+Schedule make_schedule(Program program);
+
+}  // namespace reel::detail

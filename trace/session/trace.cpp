@@ -1,0 +1,133 @@
+#include <reel/trace.hpp>
+
+#include <algorithm>
+
+#include "core/recent.hpp"
+#include "state/variable.hpp"
+#include "trace/plan/plan.hpp"
+
+namespace reel::detail {
+
+struct Recording {
+  std::shared_ptr<GraphState> graph = std::make_shared<GraphState>(false);
+  std::unique_ptr<Plan> plan;
+  Results results;
+};
+
+namespace {
+
+// Each kind of item starts with a number of its own, so that different signatures never agree.
+enum Tag : std::int8_t { tensor_tag = -1, variable_tag = -2, text_tag = -3, undefined_tag = -4 };
+
+Tensor argument_for(GraphState& graph, const Tensor& value, Request& request) {
+  if (!value.defined()) return value;
+  Tensor argument = symbol({value.dtype(), value.shape()});
+  graph.record({placeholder_op, InputList(), {}, "argument"}, {&argument, 1});
+  request.feeds.push_back({endpoint_of(argument), value.shape()});
+  return argument;
+}
+
+std::shared_ptr<const Recording> make_recording(
+    const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) {
+  auto recording = std::make_shared<Recording>();
+  GraphState& graph = *recording->graph;
+  Context context = derived_context();
+  context.recorder = &graph;
+  context.graph = recording->graph;
+  const Scope scope = open_scope(std::move(context));
+
+  Request request;
+  std::vector<Tensor> arguments;
+  for (const Tensor& value : call.tensors) arguments.push_back(argument_for(graph, value, request));
+  recording->results = record(arguments);
+  for (const Tensor& result : recording->results.tensors) {
+    if (result.defined()) request.fetches.push_back(endpoint_of(graph.capture(result)));
+  }
+  for (int node = 0; node < graph.size(); ++node) {
+    if (graph.node(node).primitive->effect == Effect::writes) request.fetches.push_back({node});
+  }
+  graph.close();
+  recording->plan = std::make_unique<Plan>(graph, request);
+  return recording;
+}
+
+}  // namespace
+
+void Signature::add(const Tensor& tensor) {
+  tensors.push_back(tensor);
+  key.push_back(tensor.defined() ? tensor_tag : undefined_tag);
+  if (!tensor.defined()) return;
+  key.push_back(static_cast<std::int64_t>(tensor.dtype()));
+  key.push_back(tensor.rank());
+  for (const std::int64_t extent : tensor.shape()) key.push_back(extent);
+}
+
+void Signature::add(const Variable& variable) {
+  key.push_back(variable_tag);
+  add(body(handle_of(variable)).id);
+}
+
+void Signature::add(const std::string& text) {
+  key.push_back(text_tag);
+  add(text.size());
+  for (const char letter : text) add(letter);
+}
+
+struct Recordings::State {
+  Recent<decltype(Signature::key), const Recording, 64> by_signature;
+  std::mutex mutex;
+  std::optional<Context> first_run;
+};
+
+Recordings::Recordings() : state_(std::make_shared<State>()) {}
+
+bool Recordings::must_run_inline(const Signature& call) {
+  return listeners.recorder != nullptr || listeners.taping() ||
+         std::ranges::any_of(call.tensors, [](const Tensor& tensor) {
+           return tensor.defined() && !tensor.has_value();
+         });
+}
+
+Scope Recordings::scope_of_run() const {
+  Context context = derived_context();
+  // A graph has variables of its own.
+  if (context.registry->is_graph()) return open_scope(std::move(context));
+  const std::lock_guard lock(state_->mutex);
+  std::optional<Context>& first = state_->first_run;
+  if (first) {
+    context.registry = first->registry;
+    context.variable_scope = first->variable_scope;
+    context.defaults = first->defaults;
+    context.defaults.reuse = Reuse::automatic;
+    context.opened = std::make_shared<NameTable>(*first->opened);
+    context.repeats_trace = true;
+  } else {
+    first = context;
+    first->opened = std::make_shared<NameTable>(*context.opened);
+    first->graph.reset();
+  }
+  return open_scope(std::move(context));
+}
+
+Results Recordings::replay(const Signature& call,
+                           const std::function<Results(std::span<const Tensor>)>& record) const {
+  const auto recording = state_->by_signature.find_or_make(call.key, [&] {
+    const Scope scope = scope_of_run();
+    return make_recording(call, record);
+  });
+  SmallVector<Tensor, 8> feeds;
+  for (const Tensor& tensor : call.tensors) {
+    if (tensor.defined()) feeds.push_back(tensor);
+  }
+  std::vector<Tensor> outputs = recording->plan->run(feeds);
+
+  Results results{{}, recording->results.structure};
+  results.tensors.reserve(recording->results.tensors.size());
+  auto next = outputs.begin();
+  for (const Tensor& recorded : recording->results.tensors) {
+    results.tensors.push_back(recorded.defined() ? std::move(*next++) : Tensor());
+  }
+  return results;
+}
+
+}  // namespace reel::detail
