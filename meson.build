@@ -11,7 +11,8 @@ add_project_arguments('-Wshadow', '-Wno-psabi', '-ffp-contract=off', '-fno-math-
 # Debian's oneDNN has no pkg-config file, and its CMake package asks for OpenCL's headers.
 onednn = cpp.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.hpp')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
-openmp = dependency('openmp')
+# Meson 1.0 does not recognize the OpenMP of newer Clangs.
+openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
 protobuf = dependency('protobuf', include_type: 'system')
 threads = dependency('threads')
 xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')

@@ -4,6 +4,12 @@ if not catch2.found()
   catch2 = cpp.find_library('Catch2WithMain')
 endif
 
+xtensor = dependency('xtensor', include_type: 'system')
+xtensor_arguments = []
+if cpp.get_id() == 'clang' and xtensor.version().version_compare('<0.26')
+  xtensor_arguments = ['-fno-relaxed-template-template-args', '-Wno-deprecated']
+endif
+
 suites = {
   'eager': files(
     'autodiff/tape_test.cpp', 'core/memory_test.cpp', 'core/tensor_test.cpp',
@@ -24,9 +30,8 @@ test_parts = []
 foreach name, sources : suites
   test_parts += static_library('test-' + name, sources,
     include_directories: internal_headers,
-    dependencies: [catch2, fmt, threads, zlib, dependency('xtensor', include_type: 'system')],
-    # xtensor 0.24 needs this under Clang 19.
-    cpp_args: cpp.get_id() == 'clang' and cpp.version().version_compare(['>=19', '<20']) ? ['-fno-relaxed-template-template-args', '-Wno-deprecated'] : [],
+    dependencies: [catch2, fmt, threads, zlib, xtensor],
+    cpp_args: xtensor_arguments,
     override_options: ['optimization=0', 'unity=on', 'unity_size=100'],
     build_by_default: false)
 endforeach
@@ -49,3 +54,12 @@ endif
 test('tour', tour, suite: 'programs')
 test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist, suite: 'programs')
 test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)
+
+snippets = custom_target(
+  input: ['../README.md', '../docs/checkpoints.md', '../docs/guide.md'],
+  output: 'snippets.cpp',
+  command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
+  capture: true)
+test('code in the manual',
+  executable('snippets', snippets, dependencies: reel, override_options: ['warning_level=0', 'optimization=0'], build_by_default: false),
+  workdir: meson.current_build_dir(), suite: 'programs')

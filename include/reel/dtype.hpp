@@ -40,8 +40,8 @@ constexpr bool is_integer(DType dtype) { return dtype >= int8 && dtype <= uint64
 
 /// The bytes that one element takes.
 constexpr std::size_t item_size(DType dtype) {
-  constexpr std::uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
-  return sizes[static_cast<std::size_t>(dtype)];
+  constexpr std::uint64_t a_digit_per_type = 0x8'4'2'2'8421'8421'1;
+  return (a_digit_per_type >> (4 * static_cast<int>(dtype))) & 0xF;
 }
 
 /// NumPy's name for the type, such as "float32" or "bool".

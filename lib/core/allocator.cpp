@@ -120,7 +120,7 @@ struct FreeBlock {
 
 struct FreeList {
   FreeBlock* head = nullptr;
-  std::size_t bytes = 0;
+  std::size_t count = 0;
 };
 
 struct ThreadCache {
@@ -129,7 +129,7 @@ struct ThreadCache {
   void release() {
     for (FreeList& list : lists) {
       while (list.head != nullptr) std::free(std::exchange(list.head, list.head->next));
-      list.bytes = 0;
+      list.count = 0;
     }
   }
 };
@@ -175,6 +175,10 @@ void* from_system(std::size_t size) {
   fail<ResourceExhausted>("out of memory: cannot allocate {} bytes", size);
 }
 
+[[gnu::noinline]] void free_large(void* block, std::size_t bytes) noexcept {
+  immortal<Pool>().give(block, rounded_size(bytes));
+}
+
 [[gnu::noinline]] void* allocate_uncached(std::size_t bytes) {
   static const std::size_t limit = machine_memory();
   if (bytes > limit) {
@@ -200,7 +204,7 @@ void* allocate_block(std::size_t bytes) {
   if (bytes <= largest_small_block && thread_cache != nullptr) [[likely]] {
     FreeList& list = thread_cache->lists[size_class(bytes)];
     if (list.head != nullptr) [[likely]] {
-      list.bytes -= rounded_size(bytes);
+      --list.count;
       return std::exchange(list.head, list.head->next);
     }
   }
@@ -209,13 +213,12 @@ void* allocate_block(std::size_t bytes) {
 
 void free_block(void* block, std::size_t bytes) noexcept {
   if (bytes > largest_small_block && !address_sanitizer) {
-    immortal<Pool>().give(block, rounded_size(bytes));
-    return;
+    return free_large(block, bytes);
   }
   if (thread_cache != nullptr) [[likely]] {
     FreeList& list = thread_cache->lists[size_class(bytes)];
-    if (list.bytes < cached_bytes_per_class) [[likely]] {
-      list.bytes += rounded_size(bytes);
+    if (list.count * (bytes + block_alignment) < cached_bytes_per_class) [[likely]] {
+      ++list.count;
       list.head = new (block) FreeBlock{list.head};
       return;
     }

@@ -20,7 +20,7 @@ bool can_overwrite(const Input& input, const Spec& output) {
 
 // A tensor for output `index`, in the buffer of a dying input where that is allowed.
 Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwrites overwrites,
-                   Device device) {
+                   const Device& device) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     if (can_overwrite(call.inputs.begin()[i], spec) && may_overwrite(overwrites, index, i))
       return alias(call.inputs[i]);
@@ -29,7 +29,7 @@ Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwr
 }
 
 void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Overwrites overwrites,
-                Device device, Tensors& outputs) {
+                const Device& device, Tensors& outputs) {
   SmallVector<const Array*, 12> arrays;
   for (const Input& input : call.inputs) arrays.push_back(Access::body(*input.tensor));
   bool any_elements = false;
@@ -97,7 +97,7 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
 
 // Names the op in an error, as its caller knows it.
 template <class Work>
-void in_name_of(const Primitive& primitive, Work&& work) {
+[[gnu::always_inline]] inline void in_name_of(const Primitive& primitive, Work&& work) {
   try {
     work();
   } catch (Error& error) {
@@ -151,7 +151,7 @@ Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attribute
   return outputs;
 }
 
-const Kernel* kernel_for(const Primitive& primitive, Device device) {
+const Kernel* kernel_for(const Primitive& primitive, const Device& device) {
   auto& cached = primitive.kernels[static_cast<std::size_t>(device.kind)];
   const Kernel* kernel = cached.load(std::memory_order_acquire);
   if (kernel == nullptr) [[unlikely]] {

@@ -20,7 +20,7 @@ Tensor apply(const Primitive& primitive, Inputs inputs, Attributes attributes = 
 Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attributes = {});
 
 // Null if the device's backend has no kernel for the primitive.
-const Kernel* kernel_for(const Primitive& primitive, Device device);
+const Kernel* kernel_for(const Primitive& primitive, const Device& device);
 
 // A row-major copy in a buffer of its own. Nothing is told.
 Tensor dense_copy(const Tensor& source);

@@ -25,10 +25,19 @@ Dims dense_strides(const Shape& shape) {
 }
 
 void Array::lay_out(const Shape& new_shape) {
-  size = new_shape.size();
   shape = new_shape;
   contiguous = true;
-  strides = size == unknown ? Dims() : dense_strides(shape);
+  strides.resize(shape.end() - shape.begin());
+  // Every op comes through here, so the usual case takes one pass.
+  std::int64_t count = 1;
+  bool unusual = !shape.has_rank();
+  for (std::size_t axis = strides.size(); axis-- > 0;) {
+    const std::int64_t extent = shape.begin()[axis];
+    strides[axis] = count;
+    unusual |= __builtin_mul_overflow(count, extent, &count) || extent <= 0;
+  }
+  size = unusual ? shape.size() : count;
+  if (size == unknown) strides.resize(0);
 }
 
 void Array::set_strides(Dims new_strides) {

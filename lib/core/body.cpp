@@ -48,7 +48,7 @@ Tensor symbol(const Spec& spec) {
   return tensor;
 }
 
-Tensor allocate(const Spec& spec, Device device) {
+[[gnu::flatten]] Tensor allocate(const Spec& spec, const Device& device) {
   Tensor tensor = symbol(spec);
   Body& made = *Access::body(tensor);
   const std::size_t bytes = checked_bytes(made);

@@ -69,7 +69,7 @@ inline Body& body(const Tensor& tensor) {
 Tensor symbol(const Spec& spec);
 
 // A row-major tensor whose elements are yet to be written.
-Tensor allocate(const Spec& spec, Device device = {});
+Tensor allocate(const Spec& spec, const Device& device = {});
 
 // A new tensor for `view`, which lies in the memory of `source`.
 Tensor share(const Tensor& source, const Array& view);

@@ -1,6 +1,5 @@
 #include "cpu/onednn.hpp"
 
-#include <cstdlib>
 #include <optional>
 
 #include "core/fail.hpp"
@@ -19,7 +18,9 @@ using Tag = memory::format_tag;
 constexpr int64_t largest_array = INT32_MAX / sizeof(float);
 
 // It has tuned float32 code for these sets only.
-bool is_tuned() { return instructions().name.starts_with("avx") && !std::getenv("NODNN"); }
+bool is_tuned() { return instructions().name.starts_with("avx"); }
+
+bool on_avx2() { return instructions().name == "avx2"; }
 
 const dnnl::engine& engine() {
   struct Engine : dnnl::engine {
@@ -176,14 +177,19 @@ bool suits(Direction direction, const Convolution& c) {
   const int64_t y_size = c.batch * c.grid.windows() * c.groups * c.outputs;
   const int64_t filter_size = c.grid.cells() * c.channels * c.groups * c.outputs;
   if (!is_tuned() || std::max({x_size, y_size, filter_size}) > largest_array) return false;
-  (void)direction;
+  // Its AVX2 code for these two gradients measures slower than products of patches.
+  const bool wide_windows = c.channels >= 16 && c.grid.cells() > 1;
+  if (on_avx2() && direction == Direction::filter_gradient && wide_windows) return false;
+  if (on_avx2() && direction == Direction::input_gradient && c.channels * c.groups == 1)
+    return false;
   return y_size * c.grid.cells() * c.channels >= 1 << 20;
 }
 
 }  // namespace
 
 bool multiply(const Product<float>& p) {
-  constexpr int64_t least_side = 512;
+  // On AVX2, reel's own product measures as fast up to this size, and starts sooner.
+  const int64_t least_side = on_avx2() ? 512 : 64;
   if (std::min({p.rows, p.columns, p.depth}) < least_side || !is_tuned()) return false;
   const auto a = layout_of(p.a, p.rows, p.depth);
   const auto b = layout_of(p.b, p.depth, p.columns);

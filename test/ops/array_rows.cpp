@@ -177,7 +177,10 @@ Rows array_rows() {
           })),
       {.name = "transpose in an order that is computed",
        .call = [](const Tensors& in) { return transpose(in[0], in[1]); },
-       .reference = [](const Tensors& in) { return to_tensor(xt::transpose(to_xarray(in[0]), in[1].to_vector<std::size_t>())); },
+       .reference =
+           [](const Tensors& in) {
+             return to_tensor(xt::transpose(to_xarray(in[0]), in[1].to_vector<std::size_t>()));
+           },
        .samples = {{noise({2, 3, 4}), tensor({2, 0, 1})}},
        .refuses = {{{zeros({2, 2}), tensor({1, 1})}, "transpose: axis 1 is given twice"}}},
       {.name = "broadcast_to",

@@ -87,8 +87,8 @@ class SmallVector {
   }
 
  private:
-  // Plain elements are copied as one block of fixed size, which needs no loop or call.
-  static constexpr bool plain = std::is_trivially_copyable_v<T>;
+  // A few plain elements are copied as one block of fixed size, which needs no loop or call.
+  static constexpr bool plain = std::is_trivially_copyable_v<T> && N * sizeof(T) <= 48;
 
   bool on_heap() const noexcept { return capacity_ != N; }
 
