@@ -16,8 +16,9 @@ template <class Step>
 Workload stateless(std::vector<InputSpec> specs, Step step) {
   const auto inputs = [specs = std::move(specs)](DataSource& data) {
     Tensors made;
-    for (const auto& [shape, spread, centre] : specs)
+    for (const auto& [shape, spread, centre] : specs) {
       made.push_back(data.values(shape, spread, centre));
+    }
     return made;
   };
   return {inputs, [step](Mode mode) { return in_mode(mode, step); }};

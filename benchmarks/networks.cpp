@@ -65,8 +65,9 @@ Tensor mlp(Layers& layers, const Tensor& x) {
 
 Tensor cnn(Layers& layers, const Tensor& images) {
   Tensor x = images;
-  for (const int filters : {32, 64})
+  for (const int filters : {32, 64}) {
     x = max_pool(relu(layers.batch_norm(layers.conv(x, 3, filters))), 2);
+  }
   return layers.dense(flatten(x), 10);
 }
 

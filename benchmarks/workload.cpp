@@ -13,8 +13,9 @@ std::uint32_t hash(std::uint32_t tensor, std::uint32_t element) {
 template <class T, class FromHash>
 reel::Tensor hashed(std::uint32_t number, const reel::Shape& shape, const FromHash& from_hash) {
   std::vector<T> elements(shape.size());
-  for (std::uint32_t i = 0; i < elements.size(); ++i)
+  for (std::uint32_t i = 0; i < elements.size(); ++i) {
     elements[i] = static_cast<T>(from_hash(hash(number, i)));
+  }
   return reel::tensor(elements, shape);
 }
 

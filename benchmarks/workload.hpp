@@ -40,7 +40,7 @@ struct Workload {
 // The loop is compiled with the step, so that timing adds no indirect call to it.
 template <class Step>
 Steps repeated(Step step) {
-  return [step](const Tensors& inputs, std::int64_t count) mutable {
+  return [step = std::move(step)](const Tensors& inputs, std::int64_t count) mutable {
     for (; count > 1; --count) step(inputs);
     return Tensors{step(inputs)};
   };

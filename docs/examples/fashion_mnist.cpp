@@ -111,8 +111,9 @@ int main(int argc, char** argv) try {
   std::map<std::string, path> folders = {{"--data", "/usr/share/datasets/fashion-mnist"},
                                          {"--checkpoints", "build/demo"}};
   for (int i = 1; i < argc; i += 2) {
-    if (!folders.contains(argv[i]) || i + 1 == argc)
+    if (!folders.contains(argv[i]) || i + 1 == argc) {
       throw InvalidArgument("usage: fashion_mnist [--data DIR] [--checkpoints DIR]");
+    }
     folders[argv[i]] = argv[i + 1];
   }
   const Examples training = load(folders["--data"], "train");

@@ -7,10 +7,10 @@
 namespace reel {
 
 /// max(x, 0), keeping NaN. The gradient at 0 is 0.
-Tensor relu(const Operand& x);
+Tensor relu(Operand x);
 
 /// 1 / (1 + exp(-x)).
-Tensor sigmoid(const Operand& x);
+Tensor sigmoid(Operand x);
 
 /// exp(x) / sum(exp(x)) over the last axis, without overflow.
 Tensor softmax(const Tensor& x);

@@ -58,7 +58,14 @@ class Operand {
   template <Number T>
   Operand(T number) : number_(number) {}
 
-  Operand(const Operand&) = delete;
+  /// Refers to what `other` holds, so that a named operand can be used again.
+  Operand(const Operand& other)
+      : tensor_(other.number_ ? nullptr : other.tensor_), number_(other.number_) {}
+  /// Takes over what `other` holds.
+  Operand(Operand&& other) noexcept
+      : tensor_(other.tensor_ == &other.owned_ ? &owned_ : other.tensor_),
+        owned_(std::move(other.owned_)),
+        number_(other.number_) {}
   Operand& operator=(const Operand&) = delete;
   ~Operand() = default;
 
@@ -99,7 +106,10 @@ class Axes {
   /// Every axis.
   Axes(AllAxes /*all*/) {}
   /// One axis.
-  Axes(int axis) : Axes({axis}) {}
+  template <std::integral T>
+  Axes(T axis) : Axes({static_cast<int>(axis)}) {}
+  /// `sum(x, true)` is a slip for `keepdims`, not axis 1.
+  Axes(bool) = delete;
   /// `{0, 2}`; `{}` is no axis at all.
   Axes(std::initializer_list<int> axes);
   /// A list that is built at run time.

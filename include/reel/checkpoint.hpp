@@ -32,7 +32,7 @@ struct CheckpointOptions {
 
 /// Writes named tensors as a checkpoint, makes it the folder's latest, and returns its prefix. The
 /// folder is made if need be. If the process dies or the disk fills at any point, the folder still
-/// restores a whole checkpoint, the old or the new. One process at a time may save to a folder.
+/// restores a whole checkpoint, the old or the new. Saves to one folder take turns.
 std::filesystem::path save_checkpoint(const std::filesystem::path& prefix,
                                       const std::map<std::string, Tensor>& tensors,
                                       const CheckpointOptions& options = {});

@@ -14,14 +14,11 @@ namespace reel {
 
 namespace detail {
 
-template <class T>
-using Braces = std::initializer_list<T>;
-
 // Collects nested braces, checking that they form a box.
 class Literal {
  public:
   template <class T>
-  Literal(Braces<T> values, int rank, DType natural, std::optional<DType> dtype)
+  Literal(std::initializer_list<T> values, int rank, DType natural, std::optional<DType> dtype)
       : extents_(rank, unknown), dtype_(dtype.value_or(natural)) {
     add(values, 0);
   }
@@ -29,7 +26,7 @@ class Literal {
 
  private:
   template <class T>
-  void add(Braces<T> values, int depth) {
+  void add(std::initializer_list<T> values, int depth) {
     enter(depth, values.size());
     for (const T& value : values) {
       if constexpr (Number<T>) {
@@ -55,27 +52,30 @@ Tensor tensor(Scalar value, std::optional<DType> dtype = {});
 
 /// A vector from braces: `tensor({1, 2, 3})`. The type follows the rule for scalars.
 template <Number T>
-Tensor tensor(detail::Braces<T> values, std::optional<DType> dtype = {}) {
+Tensor tensor(std::initializer_list<T> values, std::optional<DType> dtype = {}) {
   return detail::Literal(values, 1, Scalar(T()).dtype(), dtype).build();
 }
 
 /// A matrix from braces: `tensor({{1.f, 2.f}, {3.f, 4.f}})`. Ragged rows are refused.
 template <Number T>
-Tensor tensor(detail::Braces<detail::Braces<T>> values, std::optional<DType> dtype = {}) {
+Tensor tensor(std::initializer_list<std::initializer_list<T>> values,
+              std::optional<DType> dtype = {}) {
   return detail::Literal(values, 2, Scalar(T()).dtype(), dtype).build();
 }
 
 /// A tensor of rank 3 from braces.
 template <Number T>
-Tensor tensor(detail::Braces<detail::Braces<detail::Braces<T>>> values,
+Tensor tensor(std::initializer_list<std::initializer_list<std::initializer_list<T>>> values,
               std::optional<DType> dtype = {}) {
   return detail::Literal(values, 3, Scalar(T()).dtype(), dtype).build();
 }
 
 /// A tensor of rank 4 from braces.
 template <Number T>
-Tensor tensor(detail::Braces<detail::Braces<detail::Braces<detail::Braces<T>>>> values,
-              std::optional<DType> dtype = {}) {
+Tensor tensor(
+    std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<T>>>>
+        values,
+    std::optional<DType> dtype = {}) {
   return detail::Literal(values, 4, Scalar(T()).dtype(), dtype).build();
 }
 

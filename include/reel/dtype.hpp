@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -89,9 +91,9 @@ inline constexpr DType dtype_of = [] {
   } else if constexpr (std::is_floating_point_v<T>) {
     return sizeof(T) == 4 ? float32 : float64;
   } else if constexpr (std::is_signed_v<T>) {
-    return sizeof(T) == 1 ? int8 : sizeof(T) == 2 ? int16 : sizeof(T) == 4 ? int32 : int64;
+    return std::array{int8, int16, int32, int64}[std::countr_zero(sizeof(T))];
   } else {
-    return sizeof(T) == 1 ? uint8 : sizeof(T) == 2 ? uint16 : sizeof(T) == 4 ? uint32 : uint64;
+    return std::array{uint8, uint16, uint32, uint64}[std::countr_zero(sizeof(T))];
   }
 }();
 

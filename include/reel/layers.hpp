@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,6 +34,7 @@ class Layer {
 
  private:
   std::vector<Variable> variables_;
+  std::shared_ptr<void> claim_on_scope_;
 };
 
 /// Options of a dense layer.

@@ -10,60 +10,60 @@ namespace reel {
 // never promoted. Integers wrap on overflow.
 
 /// a + b.
-Tensor add(const Operand& a, const Operand& b);
+Tensor add(Operand a, Operand b);
 /// a - b.
-Tensor subtract(const Operand& a, const Operand& b);
+Tensor subtract(Operand a, Operand b);
 /// a * b.
-Tensor multiply(const Operand& a, const Operand& b);
+Tensor multiply(Operand a, Operand b);
 /// True division. Integers of 8 and 16 bits give float32, and wider ones float64.
-Tensor divide(const Operand& a, const Operand& b);
+Tensor divide(Operand a, Operand b);
 /// The larger of each pair, or NaN if either is. At a tie the gradient goes to `a`.
-Tensor maximum(const Operand& a, const Operand& b);
+Tensor maximum(Operand a, Operand b);
 /// The smaller of each pair, or NaN if either is. At a tie the gradient goes to `a`.
-Tensor minimum(const Operand& a, const Operand& b);
+Tensor minimum(Operand a, Operand b);
 
 /// -x.
-Tensor negative(const Operand& x);
+Tensor negative(Operand x);
 /// |x|, with gradient 0 at 0.
-Tensor abs(const Operand& x);
+Tensor abs(Operand x);
 /// -1, 0 or 1, and NaN for NaN.
-Tensor sign(const Operand& x);
+Tensor sign(Operand x);
 /// x * x.
-Tensor square(const Operand& x);
+Tensor square(Operand x);
 /// The square root. A zero gradient passes back as zero, even where the result is NaN.
-Tensor sqrt(const Operand& x);
+Tensor sqrt(Operand x);
 /// 1 / sqrt(x).
-Tensor rsqrt(const Operand& x);
+Tensor rsqrt(Operand x);
 /// e to the power x.
-Tensor exp(const Operand& x);
+Tensor exp(Operand x);
 /// The natural logarithm.
-Tensor log(const Operand& x);
+Tensor log(Operand x);
 /// The hyperbolic tangent.
-Tensor tanh(const Operand& x);
+Tensor tanh(Operand x);
 
 /// Converts to `dtype`. Floats become integers by dropping the fraction; values past the type's
 /// range become its nearest end, and NaN becomes 0. Integers wrap.
 Tensor cast(const Tensor& x, DType dtype);
 
 /// `add(a, b)`.
-inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
+inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
 /// `subtract(a, b)`.
-inline Tensor operator-(const Operand& a, const Operand& b) { return subtract(a, b); }
+inline Tensor operator-(Operand a, Operand b) { return subtract(std::move(a), std::move(b)); }
 /// `multiply(a, b)`.
-inline Tensor operator*(const Operand& a, const Operand& b) { return multiply(a, b); }
+inline Tensor operator*(Operand a, Operand b) { return multiply(std::move(a), std::move(b)); }
 /// `divide(a, b)`.
-inline Tensor operator/(const Operand& a, const Operand& b) { return divide(a, b); }
+inline Tensor operator/(Operand a, Operand b) { return divide(std::move(a), std::move(b)); }
 /// `negative(x)`.
-inline Tensor operator-(const Operand& x) { return negative(x); }
+inline Tensor operator-(Operand x) { return negative(std::move(x)); }
 
 /// `a = a + b`: other handles on the old `a` keep its value.
-inline Tensor& operator+=(Tensor& a, const Operand& b) { return a = a + b; }
+inline Tensor& operator+=(Tensor& a, Operand b) { return a = a + std::move(b); }
 /// `a = a - b`.
-inline Tensor& operator-=(Tensor& a, const Operand& b) { return a = a - b; }
+inline Tensor& operator-=(Tensor& a, Operand b) { return a = a - std::move(b); }
 /// `a = a * b`.
-inline Tensor& operator*=(Tensor& a, const Operand& b) { return a = a * b; }
+inline Tensor& operator*=(Tensor& a, Operand b) { return a = a * std::move(b); }
 /// `a = a / b`.
-inline Tensor& operator/=(Tensor& a, const Operand& b) { return a = a / b; }
+inline Tensor& operator/=(Tensor& a, Operand b) { return a = a / std::move(b); }
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -62,6 +62,10 @@ class Optimizer {
   Operation apply_gradients(const std::vector<Gradient>& gradients,
                             const Variable& global_step = {});
 
+  /// Makes the state for these variables now, not on their first step, so that a Saver can restore
+  /// it.
+  virtual void build(const std::vector<Variable>& /*variables*/) {}
+
   /// All of the optimizer's own state, in the order it was made.
   const std::vector<Variable>& variables() const { return variables_; }
 
@@ -72,9 +76,6 @@ class Optimizer {
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(const Optimizer&) = default;
   Optimizer& operator=(Optimizer&&) = default;
-
-  /// Makes the state that `update` needs for these variables, if it is not there yet.
-  virtual void prepare(const std::vector<Gradient>& /*gradients*/) {}
 
   /// Updates the variables, whose gradients are all defined, and returns what was recorded.
   virtual std::vector<Operation> update(const std::vector<Gradient>& gradients) = 0;
@@ -130,8 +131,9 @@ class Adam final : public Optimizer {
   /// `Adam({.learning_rate = 0.001})`. The decays must be in [0, 1).
   explicit Adam(AdamOptions options = {});
 
+  void build(const std::vector<Variable>& variables) override;
+
  private:
-  void prepare(const std::vector<Gradient>& gradients) override;
   std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
 
   AdamOptions options_;

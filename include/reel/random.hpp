@@ -11,6 +11,8 @@ namespace reel::random {
 
 // Draws come from the Philox generator of the current store or graph. They are ops: each replay
 // draws afresh, and draws what the same eager code would. They do not depend on the thread count.
+// An op with a seed of its own gives the same numbers at each eager call, and a sequence when
+// replayed.
 
 /// Restarts the generator of the current store, or seeds that of the current graph for sessions
 /// made later. From then on a new variable's initial value depends only on `seed` and its name.

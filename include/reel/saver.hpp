@@ -15,7 +15,8 @@ namespace reel {
 
 /// Options of a Saver.
 struct SaverOptions {
-  /// By default, the global variables that the current graph or store has now.
+  /// By default, the global variables that the current graph or store has now, and any that this
+  /// thread constructed outside a Store.
   std::optional<std::vector<Variable>> variables{};
   /// How many checkpoints of one prefix stay, counting those of earlier runs; 0 keeps all.
   int max_to_keep = 5;

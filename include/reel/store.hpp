@@ -22,7 +22,8 @@ class Store {
   /// An empty store with an unseeded generator.
   Store();
 
-  /// Makes this the thread's store, at its root scope, while the result lives. Code there is eager.
+  /// Makes this the thread's store, at its root scope, while the result lives. Code there is eager,
+  /// unless it is in a traced function.
   Scope as_default() const;
 
   /// The store's global variables, in the order they were made.

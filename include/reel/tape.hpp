@@ -47,7 +47,7 @@ struct GradientOptions {
 
 /// Options of a Tape.
 struct TapeOptions {
-  bool persistent = false;      ///< Allow any number of `gradient` calls, at a cost in memory.
+  bool persistent = false;      ///< Allow any number of `gradient` calls, and note their ops too.
   bool watch_variables = true;  ///< Watch each trainable variable that is read.
 };
 

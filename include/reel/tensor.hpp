@@ -33,7 +33,7 @@ struct Counted {
   }
 };
 
-void destroy_tensor(Counted* body) noexcept;
+void destroy_tensor(Counted* counted) noexcept;
 
 struct Access;
 
@@ -71,7 +71,7 @@ class Tensor {
   /// The extents, as far as they are known.
   const Shape& shape() const&;
   /// The extents of a temporary, copied so that they outlive it.
-  Shape shape() && { return shape(); }
+  Shape shape() const&& { return shape(); }
   /// The number of axes, or `unknown`.
   int rank() const { return shape().rank(); }
   /// The number of elements, or `unknown`.
@@ -125,7 +125,7 @@ class Tensor {
 
   std::size_t readable_size() const;
   void read(void* destination, DType dtype, std::size_t count) const;
-  const void* raw(DType dtype) const;
+  const void* raw(DType wanted) const;
 
   detail::Counted* body_ = nullptr;
 };

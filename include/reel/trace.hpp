@@ -88,7 +88,10 @@ class Traced {
   template <class... Arguments>
   auto operator()(const Arguments&... arguments) const {
     using Result = std::decay_t<std::invoke_result_t<Function&, const Arguments&...>>;
+    // Other C++ types may give other results, in another structure.
+    static char these_types;
     detail::Signature call;
+    call.add(reinterpret_cast<std::uintptr_t>(&these_types));
     [[maybe_unused]] const auto add = [&](const auto& item) { call.add(item); };
     (detail::visit_leaves(arguments, add, add), ...);
     if (detail::Recordings::must_run_inline(call)) {

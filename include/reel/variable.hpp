@@ -53,11 +53,11 @@ class Variable {
   operator Tensor() const { return read(); }
 
   /// Replaces the value with one of the same type and shape, and returns it.
-  Tensor assign(const Operand& value) const;
+  Tensor assign(Operand value) const;
   /// Adds a value of the same type and shape, and returns the sum.
-  Tensor assign_add(const Operand& value) const;
+  Tensor assign_add(Operand value) const;
   /// Subtracts a value of the same type and shape, and returns the difference.
-  Tensor assign_sub(const Operand& value) const;
+  Tensor assign_sub(Operand value) const;
 
  private:
   friend struct detail::Access;

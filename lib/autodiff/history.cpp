@@ -31,8 +31,9 @@ Tensor first_gradient(const Tensor& target, const Tensor& upstream) {
   if (!is_floating(target.dtype())) {
     fail("gradient: the target must be floating-point, got {}", describe(target));
   }
-  if (!upstream.defined())
+  if (!upstream.defined()) {
     return target.rank() == 0 ? tensor(1, target.dtype()) : filled_like(target, 1);
+  }
   if (upstream.dtype() != target.dtype() || !upstream.shape().compatible_with(target.shape())) {
     fail("gradient: the target is {}, but its upstream gradient is {}", describe(target),
          describe(upstream));
@@ -73,7 +74,7 @@ void History::save(const Tensor& tensor, int number, bool value_needed) {
 
 void History::observe(const Call& call, std::span<const Tensor> outputs) {
   const Primitive& primitive = call.primitive;
-  if (walking_ || (primitive.gradient == nullptr && primitive.decompose == nullptr)) return;
+  if (primitive.gradient == nullptr && primitive.decompose == nullptr) return;
   if (primitive.effect == Effect::reads && options_.watch_variables &&
       body(call.inputs[0]).slot->trainable) {
     watch(call.inputs[0]);
@@ -116,9 +117,16 @@ std::vector<History::Flow> History::flows_from(std::span<const Tensor> sources) 
   return flows;
 }
 
-void History::step_back(const Entry& entry, std::vector<Flow>& flows) {
-  const std::span numbers(&numbers_[entry.first], entry.inputs + entry.outputs);
-  const std::span<const Tensor> saved(&saved_[entry.first], numbers.size());
+void History::step_back(Entry entry, std::vector<Flow>& flows) {
+  // A persistent tape notes these ops too, and its vectors may move. Any other lets go as it walks.
+  SmallVector<int, 8> own_numbers;
+  SmallVector<Tensor, 8> own_saved;
+  for (std::size_t i = entry.first; i < entry.first + entry.inputs + entry.outputs; ++i) {
+    own_numbers.push_back(numbers_[i]);
+    own_saved.push_back(spent_ ? std::move(saved_[i]) : saved_[i]);
+  }
+  const std::span<const int> numbers = own_numbers;
+  const std::span<const Tensor> saved = own_saved;
   Backward b{saved.first(entry.inputs), saved.last(entry.outputs), entry.attributes, {}, {}, {}};
   bool reached = false;
   for (const int number : numbers.last(entry.outputs)) {
@@ -160,22 +168,14 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
   spent_ = !options_.persistent;
   if (spent_) stop_listening();
 
-  walking_ = true;
-  try {
-    for (std::size_t i = 0; i < targets.size(); ++i) {
-      const int number = table_.find(body(targets[i]).id);
-      if (number != absent)
-        flows[number].gradient = add_present(flows[number].gradient, upstream[i]);
-    }
-    for (std::size_t i = entries_.size(); i-- > 0;) {
-      step_back(entries_[i], flows);
-      if (spent_) saved_.resize(entries_[i].first);
-    }
-  } catch (...) {
-    walking_ = false;
-    throw;
+  const std::size_t count = entries_.size();
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const int number = table_.find(body(targets[i]).id);
+    if (number != absent) flows[number].gradient = add_present(flows[number].gradient, upstream[i]);
   }
-  walking_ = false;
+  for (std::size_t i = count; i-- > 0;) {
+    step_back(spent_ ? std::move(entries_[i]) : entries_[i], flows);
+  }
 
   std::vector<Tensor> results;
   results.reserve(sources.size());

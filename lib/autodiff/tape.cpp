@@ -42,14 +42,16 @@ std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
   }
   const std::shared_ptr<Recorder> graph = recorder_of(body(target).node);
   History history({.watch_variables = false});
+  std::vector<Tensor> nodes;
   for (const Source& source : sources) {
-    if (is_floating(Access::tensor(source).dtype())) history.watch(Access::tensor(source));
+    nodes.push_back(graph->as_source(Access::tensor(source)));
+    if (is_floating(nodes.back().dtype())) history.watch(nodes.back());
   }
   graph->visit_ancestors(target, [&](const Call& call, std::span<const Tensor> outputs) {
     history.observe(call, outputs);
   });
   const RecordingTo same_graph(graph.get());
-  return history.gradients(target, sources, options);
+  return history.gradients(target, nodes, options);
 }
 
 }  // namespace reel

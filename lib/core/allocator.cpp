@@ -139,7 +139,7 @@ struct ThreadCache {
 
 void open_thread_cache() {
   struct Owner {
-    ThreadCache cache;
+    mutable ThreadCache cache;
     Owner() { thread_cache = &cache; }
     Owner(const Owner&) = delete;
     Owner& operator=(const Owner&) = delete;
@@ -150,7 +150,7 @@ void open_thread_cache() {
   };
   thread_local bool opened = false;
   if (std::exchange(opened, true)) return;
-  thread_local Owner owner;
+  thread_local const Owner owner;
 }
 
 // The kernel may promise more than this, and then kill the process that uses it.

@@ -22,8 +22,9 @@ bool can_overwrite(const Input& input, const Spec& output) {
 Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwrites overwrites,
                    const Device& device) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    if (can_overwrite(call.inputs.begin()[i], spec) && may_overwrite(overwrites, index, i))
+    if (can_overwrite(call.inputs.begin()[i], spec) && may_overwrite(overwrites, index, i)) {
       return alias(call.inputs[i]);
+    }
   }
   return allocate(spec, device);
 }

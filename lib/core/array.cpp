@@ -9,8 +9,9 @@ namespace reel::detail {
 
 std::size_t checked_bytes(const Array& array) {
   if (array.size == unknown) fail("cannot make a tensor of shape {}", array.shape);
-  if (array.size > INT64_MAX / 16)
+  if (array.size > INT64_MAX / 16) {
     fail<ResourceExhausted>("shape {} is larger than any memory", array.shape);
+  }
   return array.bytes();
 }
 

@@ -15,8 +15,9 @@ std::uint64_t new_id() {
   constexpr std::uint64_t batch = 1 << 16;
   static constinit std::atomic<std::uint64_t> next_batch = batch;
   [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint64_t next = 0;
-  if (next % batch == 0) [[unlikely]]
+  if (next % batch == 0) [[unlikely]] {
     next = next_batch.fetch_add(batch);
+  }
   return next++;
 }
 

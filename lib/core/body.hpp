@@ -60,8 +60,9 @@ struct Access {
 // Throws for an undefined tensor. Only a tensor that no user has yet seen may be changed.
 inline Body& body(const Tensor& tensor) {
   Body* found = Access::body(tensor);
-  if (found == nullptr) [[unlikely]]
+  if (found == nullptr) [[unlikely]] {
     fail_undefined();
+  }
   return *found;
 }
 

@@ -24,9 +24,9 @@ constexpr std::uint32_t exponent_bias_gap = (127U - 15U) << 23;
 
 // The float16 encoding of a float's magnitude.
 std::uint32_t half_magnitude(std::uint32_t magnitude) {
-  constexpr std::uint32_t first_overflow = std::bit_cast<std::uint32_t>(65520.F);
-  constexpr std::uint32_t least_normal = std::bit_cast<std::uint32_t>(0x1p-14F);
-  constexpr std::uint32_t last_underflow = std::bit_cast<std::uint32_t>(0x1p-25F);
+  constexpr auto first_overflow = std::bit_cast<std::uint32_t>(65520.F);
+  constexpr auto least_normal = std::bit_cast<std::uint32_t>(0x1p-14F);
+  constexpr auto last_underflow = std::bit_cast<std::uint32_t>(0x1p-25F);
   if (magnitude > float_infinity) return 0x7E00;
   if (magnitude >= first_overflow) return 0x7C00;
   if (magnitude >= least_normal) return round_off(magnitude - exponent_bias_gap, 13);

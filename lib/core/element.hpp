@@ -14,6 +14,9 @@ inline constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, 
 
 constexpr bool is_half_type(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 
+// The type in which arithmetic on `dtype` is done.
+constexpr DType computed_as(DType dtype) { return is_half_type(dtype) ? float32 : dtype; }
+
 inline constexpr std::size_t dtype_count = static_cast<std::size_t>(float64) + 1;
 
 // Calls `function.operator()<T>()` with the element type of `dtype`.

@@ -13,19 +13,25 @@ namespace reel::detail {
 template <class Key, class Value, std::size_t capacity>
 class Recent {
  public:
-  // `make` runs under the lock, so that a value is made once. It may use this cache again.
-  template <class Make>
-  std::shared_ptr<Value> find_or_make(const Key& key, const Make& make) {
+  // Null if there is none.
+  std::shared_ptr<Value> find(const Key& key) {
     const std::lock_guard lock(mutex_);
     const auto found = std::find_if(entries_.rbegin(), entries_.rend(),
                                     [&](const Entry& entry) { return entry->first == key; });
-    if (found != entries_.rend()) {
-      std::rotate(entries_.rbegin(), found, std::next(found));
-    } else {
-      Entry made = std::make_unique<typename Entry::element_type>(key, make());
-      entries_.push_back(std::move(made));
-      if (entries_.size() > capacity) entries_.erase(entries_.begin());
-    }
+    if (found == entries_.rend()) return nullptr;
+    std::rotate(entries_.rbegin(), found, std::next(found));
+    return entries_.back()->second;
+  }
+
+  // `make` runs outside the cache's lock, so it may take others. To have a value made only once,
+  // hold a lock of your own around this call.
+  template <class Make>
+  std::shared_ptr<Value> find_or_make(const Key& key, const Make& make) {
+    if (auto found = find(key)) return found;
+    Entry made = std::make_unique<typename Entry::element_type>(key, make());
+    const std::lock_guard lock(mutex_);
+    entries_.push_back(std::move(made));
+    if (entries_.size() > capacity) entries_.erase(entries_.begin());
     return entries_.back()->second;
   }
 
@@ -37,7 +43,7 @@ class Recent {
  private:
   using Entry = std::unique_ptr<std::pair<Key, std::shared_ptr<Value>>>;
 
-  std::recursive_mutex mutex_;
+  std::mutex mutex_;
   std::vector<Entry> entries_;  // latest last
 };
 

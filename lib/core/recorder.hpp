@@ -40,6 +40,9 @@ class Recorder {
   virtual std::string node_name(int node) const = 0;
   // What the graph can tell of the extents held by a recorded vector that has no value.
   virtual std::optional<Shape> known_sizes(const Tensor& sizes) const = 0;
+  // What `tensor` means as a feed or a source of gradients: itself, or the handle of the variable
+  // whose name gave it. Throws for host data, only some of whose uses have nodes.
+  virtual Tensor as_source(const Tensor& tensor) const = 0;
   // Calls `visit` for each node that `target` depends on, in recorded order.
   virtual void visit_ancestors(
       const Tensor& target,

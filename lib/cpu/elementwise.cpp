@@ -51,15 +51,17 @@ void run_broadcast(ElementwiseLoop loop, const KernelCall& call) {
 
 void run_elementwise(const KernelCall& call) {
   const DType dtype = call.inputs.back()->dtype;
-  if (is_half_type(dtype)) [[unlikely]]
+  if (is_half_type(dtype) || is_half_type(call.out().dtype)) [[unlikely]] {
     return run_widened(call, run_elementwise);
+  }
   const ElementwiseLoop loop =
       (*static_cast<const LoopsByType*>(call.context))[static_cast<std::size_t>(dtype)];
   const Array& out = call.out();
 
   bool flat = true;
-  for (const Array* in : call.inputs)
+  for (const Array* in : call.inputs) {
     flat &= in->size == 1 || (in->contiguous && in->size == out.size);
+  }
   if (!flat) {
     constexpr std::array by_inputs = {run_broadcast<2>, run_broadcast<3>,
                                       run_broadcast<most_operands>};

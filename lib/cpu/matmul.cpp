@@ -20,8 +20,9 @@ void multiply_serially(const Product<T>& p) {
       std::fill_n(c, p.columns, T{0});
       for (int64_t k = 0; k < p.depth; ++k) {
         const T factor = *p.a.at(row, k);
-        for (int64_t i = 0; i < p.columns; ++i)
+        for (int64_t i = 0; i < p.columns; ++i) {
           c[i] = static_cast<T>(c[i] + factor * *p.b.at(k, i));
+        }
       }
     }
   }

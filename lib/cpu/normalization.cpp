@@ -113,7 +113,7 @@ void batch_norm_grad(const KernelCall& call) {
   for (int64_t c = 0; c < channels; ++c) {
     const double inverse = 1 / std::sqrt(variance.as<T>()[c] + epsilon);
     const double factor = scale.as<T>()[c] * inverse;
-    call.out(1).as<T>()[c] = static_cast<T>(dot[c] * inverse);
+    call.out(1).as<T>()[c] = static_cast<T>(blocks.rows == 0 ? 0 : dot[c] * inverse);
     call.out(2).as<T>()[c] = static_cast<T>(sum[c]);
     gain[c] = static_cast<T>(factor);
     slope[c] = static_cast<T>(-factor * inverse * inverse * dot[c] / rows);

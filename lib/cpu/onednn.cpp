@@ -36,10 +36,12 @@ struct Layout {
 
 // How BLAS would see a matrix, if it can.
 std::optional<Layout> layout_of(Matrix<const float> matrix, int64_t rows, int64_t columns) {
-  if (matrix.column_stride == 1 && matrix.row_stride >= columns)
+  if (matrix.column_stride == 1 && matrix.row_stride >= columns) {
     return Layout{'N', matrix.row_stride};
-  if (matrix.row_stride == 1 && matrix.column_stride >= rows)
+  }
+  if (matrix.row_stride == 1 && matrix.column_stride >= rows) {
     return Layout{'T', matrix.column_stride};
+  }
   return std::nullopt;
 }
 
@@ -180,8 +182,9 @@ bool suits(Direction direction, const Convolution& c) {
   // Its AVX2 code for these two gradients measures slower than products of patches.
   const bool wide_windows = c.channels >= 16 && c.grid.cells() > 1;
   if (on_avx2() && direction == Direction::filter_gradient && wide_windows) return false;
-  if (on_avx2() && direction == Direction::input_gradient && c.channels * c.groups == 1)
+  if (on_avx2() && direction == Direction::input_gradient && c.channels * c.groups == 1) {
     return false;
+  }
   return y_size * c.grid.cells() * c.channels >= 1 << 20;
 }
 

@@ -24,8 +24,9 @@ struct IntegerLeaves {
   static void each_row(const void* in, int64_t rows, int64_t stride, int64_t columns, void* out) {
     for (int64_t row = 0; row < rows; ++row) {
       T result = identity;
-      for (int64_t i = 0; i < columns; ++i)
+      for (int64_t i = 0; i < columns; ++i) {
         result = combine(result, static_cast<const T*>(in)[row * stride + i]);
+      }
       static_cast<T*>(out)[row] = result;
     }
   }
@@ -35,8 +36,9 @@ struct IntegerLeaves {
     T* result = static_cast<T*>(out);
     std::fill_n(result, columns, identity);
     for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t i = 0; i < columns; ++i)
+      for (int64_t i = 0; i < columns; ++i) {
         result[i] = combine(result[i], static_cast<const T*>(in)[row * stride + i]);
+      }
     }
   }
 };
@@ -85,8 +87,9 @@ class Engine {
     for (int axis = shape.rank(); axis > 0;) {
       int64_t length = 1;
       while (axis > 0 && (reduced[axis - 1] || shape[axis - 1] == 1)) length *= shape[--axis];
-      if (length != 1)
+      if (length != 1) {
         passes.push_back({Shape(std::span(shape.begin(), axis)).size(), length, inner});
+      }
       if (axis > 0) inner *= shape[--axis];
     }
     if (passes.empty()) passes.push_back({1, 1, inner});
@@ -158,8 +161,9 @@ void sum_to(const KernelCall& call) {
   const Array& in = call.in(0);
   if (is_half_type(in.dtype)) return run_widened(call, sum_to);
   Flags reduced(in.rank(), true);
-  for (int axis = -call.out().rank(); axis < 0; ++axis)
+  for (int axis = -call.out().rank(); axis < 0; ++axis) {
     reduced[in.rank() + axis] = call.out().shape[axis] == 1;
+  }
   reduce<Reduction::sum>(in, reduced, call.out());
 }
 

@@ -75,14 +75,16 @@ std::optional<int> processor_quota(const std::filesystem::path& root) {
     const std::size_t second = line.find(':', first);
     if (second == std::string::npos) continue;
     const std::string controllers = line.substr(first, second - first);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
       continue;
+    }
     const std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
     auto group = std::filesystem::path(line.substr(second + 1)).relative_path();
     for (bool at_top = false; !at_top; group = group.parent_path()) {
       at_top = group.empty();
-      if (const auto quota = quota_in(mount / group))
+      if (const auto quota = quota_in(mount / group)) {
         least = std::min(*quota, least.value_or(*quota));
+      }
     }
   }
   return least;

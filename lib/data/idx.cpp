@@ -46,8 +46,9 @@ class Stream {
     int status = Z_OK;
     gzerror(file_, &status);
     if (status == Z_ERRNO) fail_with_errno("read", path_);
-    if (status != Z_OK)
+    if (status != Z_OK) {
       refuse(status == Z_BUF_ERROR ? "it is cut short" : "its compressed data is damaged");
+    }
     return count;
   }
 
@@ -65,8 +66,9 @@ Spec read_header(Stream& stream) {
   std::array<unsigned char, 4> word{};
   stream.read(word.data(), word.size());
   const auto* type = std::ranges::find(types, word[2], &std::pair<int, DType>::first);
-  if (word[0] != 0 || word[1] != 0 || type == types.end())
+  if (word[0] != 0 || word[1] != 0 || type == types.end()) {
     stream.refuse("it does not start as one");
+  }
   Spec spec{type->second, {}};
   for (int rank = word[3]; rank > 0; --rank) {
     stream.read(word.data(), word.size());
@@ -86,8 +88,9 @@ Tensor read_idx(const std::filesystem::path& path) {
   // A damaged header must not ask for all memory. Deflate packs at most 1032 bytes into one.
   const std::size_t item = item_size(spec.dtype);
   auto promised = static_cast<double>(item);
-  for (const std::int64_t extent : spec.shape)
+  for (const std::int64_t extent : spec.shape) {
     promised *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+  }
   if (promised > 1032.0 * static_cast<double>(File::open(found).size())) {
     stream.refuse(fmt::format("it is too short for its shape, {}", spec.shape));
   }
@@ -96,8 +99,9 @@ Tensor read_idx(const std::filesystem::path& path) {
   const std::span bytes(body(result).as<char>(), body(result).bytes());
   stream.read(bytes.data(), bytes.size());
   stream.expect_end();
-  for (std::size_t at = 0; item > 1 && at < bytes.size(); at += item)
+  for (std::size_t at = 0; item > 1 && at < bytes.size(); at += item) {
     std::ranges::reverse(bytes.subspan(at, item));
+  }
   return result;
 }
 

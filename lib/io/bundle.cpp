@@ -68,6 +68,9 @@ Bundle::Bundle(std::filesystem::path prefix) : prefix_(std::move(prefix)) {
     error.surround(fmt::format("cannot read {}: ", index_path(prefix_).string()));
     throw;
   }
+  if (shards_ == 1 && path_exists(data_path(prefix_))) {
+    only_shard_.emplace(File::open(data_path(prefix_)));
+  }
 }
 
 void Bundle::read_index(std::string_view file) {
@@ -99,8 +102,9 @@ std::vector<std::string> Bundle::keys() const {
 
 const Bundle::Entry& Bundle::entry(std::string_view key) const {
   const auto found = entries_.find(key);
-  if (found == entries_.end())
+  if (found == entries_.end()) {
     fail<NotFound>("checkpoint {} has no key \"{}\"", prefix_.string(), key);
+  }
   return found->second;
 }
 
@@ -117,17 +121,22 @@ Spec Bundle::spec(std::string_view key) const {
 Tensor Bundle::read(std::string_view key) const {
   const Entry& stored = entry(key);
   const Spec described = spec(key);
-  if (stored.sliced)
+  if (stored.sliced) {
     fail<Unimplemented>("\"{}\" in {} is stored in partitions", key, prefix_.string());
+  }
   auto bytes = static_cast<std::int64_t>(item_size(described.dtype));
   bool sound = stored.offset >= 0 && stored.shard >= 0 && stored.shard < shards_;
-  for (const std::int64_t extent : stored.shape)
+  for (const std::int64_t extent : stored.shape) {
     sound = sound && extent >= 0 && !__builtin_mul_overflow(bytes, extent, &bytes);
+  }
   if (!sound || bytes != stored.bytes) {
     fail<DataLoss>("the entry of \"{}\" in {} is damaged", key, index_path(prefix_).string());
   }
 
-  const File data = File::open(data_path(prefix_, stored.shard, shards_));
+  std::optional<File> opened;
+  const File& data = only_shard_
+                         ? *only_shard_
+                         : opened.emplace(File::open(data_path(prefix_, stored.shard, shards_)));
   if (static_cast<std::uint64_t>(stored.offset) + static_cast<std::uint64_t>(bytes) > data.size()) {
     fail<DataLoss>("{} is cut short: \"{}\" lies past its end", data.path().string(), key);
   }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,8 @@ class Bundle {
 
   std::filesystem::path prefix_;
   int shards_ = 0;
+  // Opened with the index, so that a later save over the prefix does not reach this reader.
+  std::optional<File> only_shard_;
   std::map<std::string, Entry, std::less<>> entries_;
 };
 

@@ -13,15 +13,16 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
-// A save is written under one of these endings first. There are two because an interrupted save
-// may have left the only whole checkpoint under one.
-constexpr std::array<std::string_view, 2> staging_endings = {".staged", ".restaged"};
+// A save is written under this ending first.
+constexpr char staging_ending[] = ".staged";
 
 // The file "checkpoint". Only the last part of each path counts, so that a folder can be moved, and
 // a copy never reaches into its original.
 class Listing {
  public:
-  explicit Listing(const fs::path& folder) : path_(folder / "checkpoint") {
+  explicit Listing(const fs::path& folder) : path_(folder / "checkpoint") {}
+
+  void read() {
     if (!path_exists(path_)) return;
     schema::CheckpointState state;
     parse_text_file(path_, state);
@@ -29,8 +30,9 @@ class Listing {
       return path.substr(path.find_last_of("/\\") + 1);
     };
     latest = last_part(state.model_checkpoint_path());
-    for (const std::string& path : state.all_model_checkpoint_paths())
+    for (const std::string& path : state.all_model_checkpoint_paths()) {
       names.push_back(last_part(path));
+    }
   }
 
   void write() const {
@@ -38,8 +40,9 @@ class Listing {
     state.set_model_checkpoint_path(latest);
     for (const std::string& name : names) state.add_all_model_checkpoint_paths(name);
     std::string text;
-    if (!google::protobuf::TextFormat::PrintToString(state, &text))
+    if (!google::protobuf::TextFormat::PrintToString(state, &text)) {
       fail<DataLoss>("cannot write {}", path_.string());
+    }
     replace_file(path_, text);
   }
 
@@ -59,11 +62,9 @@ bool is_step_of(std::string_view name, const std::string& base) {
   return name == base || (name.starts_with(base + '-') && is_digits(name.substr(base.size() + 1)));
 }
 
-// Such files may also be left from an interrupted save of another step.
-bool is_staged_step_of(std::string_view name, const std::string& base) {
-  return std::ranges::any_of(staging_endings, [&](std::string_view ending) {
-    return name.ends_with(ending) && is_step_of(name.substr(0, name.size() - ending.size()), base);
-  });
+// What a staged checkpoint is to be called; empty for any other.
+std::string unstaged(std::string_view name) {
+  return std::string(name.ends_with(staging_ending) ? name.substr(0, name.rfind('.')) : "");
 }
 
 // The prefix of the checkpoint that `file` belongs to; empty if it is not such a file.
@@ -89,21 +90,45 @@ void remove_checkpoints(const fs::path& folder, const Unwanted& unwanted) {
   }
 }
 
+// Makes the checkpoint `name` from its staged files, which the listing names meanwhile.
+void copy_into_place(const fs::path& folder, const std::string& name) {
+  const fs::path staged = folder / (name + staging_ending);
+  remove_file(index_path(folder / name));
+  duplicate_file(data_path(staged), data_path(folder / name));
+  duplicate_file(index_path(staged), index_path(folder / name));
+  sync_folder_of(staged);
+}
+
 // Gives the staged files their real names. At every point, the listing names a whole checkpoint.
-void move_into_place(const fs::path& staged, const fs::path& target, Listing& listing) {
-  if (path_exists(index_path(target))) {
-    // Two files cannot change at once, so the staged pair stands in meanwhile.
-    sync_folder_of(staged);
-    listing.latest = staged.filename();
-    listing.write();
-    remove_file(index_path(target));
-    duplicate_file(data_path(staged), data_path(target));
-    duplicate_file(index_path(staged), index_path(target));
-  } else {
-    rename_file(data_path(staged), data_path(target));
-    rename_file(index_path(staged), index_path(target));
+void move_into_place(const fs::path& folder, const std::string& name, Listing& listing) {
+  const fs::path staged = folder / (name + staging_ending);
+  if (!path_exists(index_path(folder / name))) {
+    rename_file(data_path(staged), data_path(folder / name));
+    rename_file(index_path(staged), index_path(folder / name));
+    return sync_folder_of(staged);
   }
-  sync_folder_of(target);
+  // Two files cannot change at once, so the staged pair stands in.
+  sync_folder_of(staged);
+  listing.latest = staged.filename();
+  listing.write();
+  copy_into_place(folder, name);
+}
+
+// The folder's listing, after finishing what an interrupted save left half done.
+Listing settled_listing(const fs::path& folder) {
+  Listing listing(folder);
+  try {
+    listing.read();
+  } catch (const DataLoss& error) {
+    warn(fmt::format("starting a new list of checkpoints: {}", error.what()));
+  }
+  const std::string pending = unstaged(listing.latest);
+  if (!pending.empty() && path_exists(index_path(folder / listing.latest))) {
+    copy_into_place(folder, pending);
+    listing.latest = pending;
+    listing.write();
+  }
+  return listing;
 }
 
 // Takes the oldest steps of `base` off the list, and returns them.
@@ -125,11 +150,13 @@ std::vector<std::string> retire(std::vector<std::string>& names, const std::stri
 void check_save(const fs::path& prefix, const std::map<std::string, Tensor>& tensors,
                 const CheckpointOptions& options) {
   const std::string base = prefix.filename();
-  if (base.empty() || base == "." || base == ".." || base.find('\\') != std::string::npos) {
+  if (base.empty() || base == "." || base == ".." || base.find('\\') != std::string::npos ||
+      base.ends_with(staging_ending)) {
     fail("save: \"{}\" must end in a name for the checkpoint, such as \"model\"", prefix.string());
   }
-  if (options.max_to_keep < 0 || options.step.value_or(0) < 0)
+  if (options.max_to_keep < 0 || options.step.value_or(0) < 0) {
     fail("save: the step and max_to_keep cannot be negative");
+  }
   for (const auto& [key, tensor] : tensors) {
     if (key.empty()) fail("save: a key cannot be empty");
     if (!tensor.has_value()) fail<FailedPrecondition>("save: \"{}\" has no value", key);
@@ -150,9 +177,7 @@ fs::path find_checkpoint(const fs::path& path) {
   if (!of_file.empty() && path_exists(index_path(of_file))) return of_file;
   // A save over this prefix was interrupted.
   const std::optional<fs::path> latest = latest_checkpoint(path.parent_path());
-  for (const std::string_view ending : staging_endings) {
-    if (latest && latest->filename() == path.filename().concat(ending)) return *latest;
-  }
+  if (latest && unstaged(latest->filename().string()) == path.filename()) return *latest;
   fail<NotFound>("there is no checkpoint at {}: {} does not exist", path.string(),
                  index_path(path).string());
 }
@@ -166,17 +191,18 @@ fs::path save_checkpoint(const fs::path& prefix, const std::map<std::string, Ten
   const std::string base = prefix.filename();
   const std::string name = options.step ? fmt::format("{}-{}", base, *options.step) : base;
   make_folders(folder);
-  Listing listing(folder);
+  const File locked_folder = File::open(folder.empty() ? "." : folder);
+  locked_folder.lock();
+  Listing listing = settled_listing(folder);
 
-  std::string staged = name + std::string(staging_endings[0]);
-  if (staged == listing.latest) staged = name + std::string(staging_endings[1]);
+  const std::string staged = name + staging_ending;
   try {
     write_bundle(folder / staged, tensors);
   } catch (...) {
     remove_checkpoints(folder, [&](const std::string& found) { return found == staged; });
     throw;
   }
-  move_into_place(folder / staged, folder / name, listing);
+  move_into_place(folder, name, listing);
 
   std::erase_if(listing.names, [&](const std::string& listed) {
     return listed == name || !path_exists(index_path(folder / listed));
@@ -186,15 +212,17 @@ fs::path save_checkpoint(const fs::path& prefix, const std::map<std::string, Ten
   const std::vector<std::string> retired = retire(listing.names, base, options.max_to_keep);
   listing.write();
   remove_checkpoints(folder, [&](const std::string& found) {
-    return std::ranges::count(retired, found) != 0 || is_staged_step_of(found, base);
+    return std::ranges::count(retired, found) != 0 || is_step_of(unstaged(found), base);
   });
   return folder / name;
 }
 
 std::optional<fs::path> latest_checkpoint(const fs::path& folder) {
-  const Listing listing(folder);
-  if (listing.latest.empty() || !path_exists(index_path(folder / listing.latest)))
+  Listing listing(folder);
+  listing.read();
+  if (listing.latest.empty() || !path_exists(index_path(folder / listing.latest))) {
     return std::nullopt;
+  }
   return folder / listing.latest;
 }
 

@@ -35,8 +35,9 @@ std::uint32_t masked_crc32c(std::string_view bytes) {
     crc = 0;
     for (int i = 0; i < 8; ++i) crc ^= tables[7 - i][word >> (8 * i) & 0xFF];
   }
-  for (const char byte : bytes)
+  for (const char byte : bytes) {
     crc = (crc >> 8) ^ tables[0][(crc ^ static_cast<unsigned char>(byte)) & 0xFF];
+  }
   return std::rotr(~crc, 15) + 0xA282EAD8;
 }
 

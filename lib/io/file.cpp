@@ -1,6 +1,7 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -63,8 +64,9 @@ void fail_with_errno(std::string_view action, const fs::path& path) {
   const std::string message =
       fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code));
   if (code == ENOENT) throw NotFound(message);
-  if (code == ENOSPC || code == EDQUOT || code == EFBIG || code == EMFILE)
+  if (code == ENOSPC || code == EDQUOT || code == EFBIG || code == EMFILE) {
     throw ResourceExhausted(message);
+  }
   if (code == EIO) throw DataLoss(message);
   throw FailedPrecondition(message);
 }
@@ -91,6 +93,11 @@ std::uint64_t File::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail_with_errno("read", path_);
   return static_cast<std::uint64_t>(status.st_size);
+}
+
+void File::lock() const {
+  while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+  }
 }
 
 void File::read(std::uint64_t offset, void* destination, std::size_t bytes) const {
@@ -127,8 +134,9 @@ std::string read_text(const fs::path& path) {
   std::string bytes = File::open(path).read_all();
   if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
   const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (big_endian || bytes.starts_with("\xFF\xFE"))
+  if (big_endian || bytes.starts_with("\xFF\xFE")) {
     return from_utf16(std::string_view(bytes).substr(2), big_endian);
+  }
   return bytes;
 }
 

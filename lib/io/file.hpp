@@ -28,6 +28,9 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const;
 
+  // Waits until no other thread or process holds this file, where the file system has such locks.
+  void lock() const;
+
   // DataLoss if the file ends first.
   void read(std::uint64_t offset, void* destination, std::size_t bytes) const;
   std::string read_all() const;

@@ -30,8 +30,9 @@ class BlockWriter {
 
   void add(std::string_view key, std::string_view value) {
     put_fixed(restarts_, static_cast<std::uint32_t>(entries_.size()));
-    for (const std::size_t length : {std::size_t{0}, key.size(), value.size()})
+    for (const std::size_t length : {std::size_t{0}, key.size(), value.size()}) {
       put_varint(entries_, length);
+    }
     entries_.append(key).append(value);
   }
 
@@ -99,9 +100,11 @@ class Cursor {
 void read_block(std::string_view file, Cursor place, Table& table) {
   Cursor stored(file);
   stored.take(place.varint());
-  const std::string_view contents = stored.take(place.varint());
+  const std::uint64_t size = place.varint();
+  Cursor same_place = stored;
+  const std::string_view contents = stored.take(size);
   const char compression = stored.fixed<char>();
-  if (stored.fixed<std::uint32_t>() != masked_crc32c({contents.data(), contents.size() + 1})) {
+  if (stored.fixed<std::uint32_t>() != masked_crc32c(same_place.take(size + 1))) {
     fail<DataLoss>("a block does not match its checksum");
   }
   if (compression != uncompressed) fail<Unimplemented>("it has compressed blocks");

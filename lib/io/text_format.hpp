@@ -27,8 +27,9 @@ inline void parse_text_file(const std::filesystem::path& path, google::protobuf:
   } error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  if (!parser.ParseFromString(read_text(path), &message))
+  if (!parser.ParseFromString(read_text(path), &message)) {
     fail<DataLoss>("cannot read {}, {}", path.string(), error.text);
+  }
 }
 
 }  // namespace reel::detail

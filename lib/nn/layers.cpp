@@ -46,7 +46,10 @@ Tensor finish(Tensor product, const std::vector<Variable>& variables,
 
 void update_average(const Variable& average, const Tensor& value, double momentum,
                     const Tensor& output) {
-  const Operation update = average.assign_sub((average - value) * (1 - momentum));
+  Tensor change = (average - value) * (1 - momentum);
+  // An empty batch has no statistics.
+  if (output.size() <= 0) change = where(size_of(output) > 0, change, 0);
+  const Operation update = average.assign_sub(change);
   detail::Registry& registry = *detail::current_context().registry;
   if (!registry.is_graph()) return;
   add_to_collection(keys::update_ops, update);
@@ -58,9 +61,16 @@ void update_average(const Variable& average, const Tensor& value, double momentu
 
 void Layer::build_once(const std::string& name, std::string_view default_name,
                        const std::function<std::vector<Variable>()>& make) {
-  if (!variables_.empty()) return;
-  const VariableScope scope(name.empty() ? default_name : name, {.unique = name.empty()});
-  variables_ = make();
+  while (variables_.empty()) {
+    const VariableScope scope(name.empty() ? default_name : name, {.unique = name.empty()});
+    const detail::Context& context = detail::current_context();
+    const std::lock_guard lock(context.registry->mutex);
+    std::weak_ptr<void>& claim = context.registry->layer_scopes[scope.name()];
+    if (name.empty() && context.repeats_trace && !claim.expired()) continue;
+    variables_ = make();
+    claim_on_scope_ = claim.lock();
+    if (!claim_on_scope_) claim = claim_on_scope_ = std::make_shared<char>();
+  }
 }
 
 Tensor Dense::operator()(const Tensor& x) {
@@ -72,8 +82,9 @@ Tensor Dense::operator()(const Tensor& x) {
 }
 
 Tensor Conv::operator()(const Tensor& x) {
-  if (x.rank() < 3 || x.rank() > 5)
+  if (x.rank() < 3 || x.rank() > 5) {
     fail("conv: needs an input of rank 3, 4 or 5, got {}", describe(x));
+  }
   const int axes = x.rank() - 2;
   build_once(options_.name, fmt::format("conv{}d", axes), [&] {
     Shape kernel = window_.expand(axes);
@@ -92,10 +103,12 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) {
   const DType dtype = x.dtype();
   build_once(options_.name, "batch_normalization", [&] {
     std::vector<Variable> made;
-    if (options_.scale)
+    if (options_.scale) {
       made.push_back(get_variable("gamma", channels, {dtype, init::ones(), options_.trainable}));
-    if (options_.center)
+    }
+    if (options_.center) {
       made.push_back(get_variable("beta", channels, {dtype, init::zeros(), options_.trainable}));
+    }
     made.push_back(get_variable("moving_mean", channels, {dtype, init::zeros(), false}));
     made.push_back(get_variable("moving_variance", channels, {dtype, init::ones(), false}));
     return made;
@@ -106,8 +119,9 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) {
   const Tensor beta = options_.center ? (next++)->read() : zeros(channels, dtype);
   const Variable& moving_mean = next[0];
   const Variable& moving_variance = next[1];
-  if (!training)
+  if (!training) {
     return reel::batch_norm(x, gamma, beta, moving_mean, moving_variance, options_.epsilon);
+  }
 
   auto [output, mean, variance] = reel::batch_norm(x, gamma, beta, options_.epsilon);
   if (!options_.trainable) return output;

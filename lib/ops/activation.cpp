@@ -75,8 +75,8 @@ REEL_PRIMITIVE(log_softmax_op){
 
 using namespace detail;
 
-Tensor relu(const Operand& x) { return apply_unary(relu_op, x); }
-Tensor sigmoid(const Operand& x) { return apply_unary(sigmoid_op, x); }
+Tensor relu(Operand x) { return apply_unary(relu_op, x); }
+Tensor sigmoid(Operand x) { return apply_unary(sigmoid_op, x); }
 Tensor softmax(const Tensor& x) { return apply(softmax_op, {x}); }
 Tensor log_softmax(const Tensor& x) { return apply(log_softmax_op, {x}); }
 

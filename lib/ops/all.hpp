@@ -17,8 +17,8 @@ namespace reel::detail {
 // `value` repeated to the shape of `like`, as a view.
 Tensor filled_like(const Tensor& like, Scalar value);
 
-// The size of `part` over the size of `whole`, as a scalar of their type.
-Tensor size_ratio(const Tensor& part, const Tensor& whole);
+// `x` divided by the number of elements of `whole` that went into each of `part`.
+Tensor per_element(const Tensor& x, const Tensor& part, const Tensor& whole);
 
 // The gradient at the logits, from that at their softmax.
 Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient);

@@ -46,18 +46,16 @@ REEL_PRIMITIVE(select_op){
 
 using namespace detail;
 
-Tensor equal(const Operand& a, const Operand& b) { return apply_binary(equal_op, a, b); }
-Tensor not_equal(const Operand& a, const Operand& b) { return apply_binary(not_equal_op, a, b); }
-Tensor less(const Operand& a, const Operand& b) { return apply_binary(less_op, a, b); }
-Tensor greater(const Operand& a, const Operand& b) { return apply_binary(greater_op, a, b); }
+Tensor equal(Operand a, Operand b) { return apply_binary(equal_op, a, b); }
+Tensor not_equal(Operand a, Operand b) { return apply_binary(not_equal_op, a, b); }
+Tensor less(Operand a, Operand b) { return apply_binary(less_op, a, b); }
+Tensor greater(Operand a, Operand b) { return apply_binary(greater_op, a, b); }
 
-Tensor less_equal(const Operand& a, const Operand& b) { return apply_binary(less_equal_op, a, b); }
+Tensor less_equal(Operand a, Operand b) { return apply_binary(less_equal_op, a, b); }
 
-Tensor greater_equal(const Operand& a, const Operand& b) {
-  return apply_binary(greater_equal_op, a, b);
-}
+Tensor greater_equal(Operand a, Operand b) { return apply_binary(greater_equal_op, a, b); }
 
-Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+Tensor where(const Tensor& condition, Operand a, Operand b) {
   return apply(select_op, {condition, input_of(a, b, select_op), input_of(b, a, select_op)});
 }
 

@@ -13,8 +13,9 @@ REEL_PRIMITIVE(sparse_cross_entropy_op){
         [](Inputs in, Attributes, Specs& out) {
           require(in[0], Accepts::floats);
           require(in[1], Accepts::integers);
-          if (in[0].rank() == 0)
+          if (in[0].rank() == 0) {
             fail("the logits need an axis of classes, got {}", describe(in[0]));
+          }
           const Shape items = leading(in[0].shape(), -1);
           require_shape(in[1], items, "the labels");
           out.push_back({in[0].dtype(), merged(items, in[1].shape())});

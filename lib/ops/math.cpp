@@ -167,13 +167,13 @@ REEL_PRIMITIVE(cast_op){
 
 using namespace detail;
 
-Tensor add(const Operand& a, const Operand& b) { return apply_binary(add_op, a, b); }
-Tensor subtract(const Operand& a, const Operand& b) { return apply_binary(subtract_op, a, b); }
-Tensor multiply(const Operand& a, const Operand& b) { return apply_binary(multiply_op, a, b); }
-Tensor maximum(const Operand& a, const Operand& b) { return apply_binary(maximum_op, a, b); }
-Tensor minimum(const Operand& a, const Operand& b) { return apply_binary(minimum_op, a, b); }
+Tensor add(Operand a, Operand b) { return apply_binary(add_op, a, b); }
+Tensor subtract(Operand a, Operand b) { return apply_binary(subtract_op, a, b); }
+Tensor multiply(Operand a, Operand b) { return apply_binary(multiply_op, a, b); }
+Tensor maximum(Operand a, Operand b) { return apply_binary(maximum_op, a, b); }
+Tensor minimum(Operand a, Operand b) { return apply_binary(minimum_op, a, b); }
 
-Tensor divide(const Operand& a, const Operand& b) {
+Tensor divide(Operand a, Operand b) {
   const Tensor& top = *input_of(a, b, divide_op).tensor;
   const Tensor& bottom = *input_of(b, a, divide_op).tensor;
   if (!is_integer(top.dtype()) || top.dtype() != bottom.dtype()) {
@@ -183,15 +183,15 @@ Tensor divide(const Operand& a, const Operand& b) {
   return apply_binary(divide_op, cast(top, exact), cast(bottom, exact));
 }
 
-Tensor negative(const Operand& x) { return apply_unary(negative_op, x); }
-Tensor abs(const Operand& x) { return apply_unary(abs_op, x); }
-Tensor sign(const Operand& x) { return apply_unary(sign_op, x); }
-Tensor square(const Operand& x) { return apply_unary(square_op, x); }
-Tensor sqrt(const Operand& x) { return apply_unary(sqrt_op, x); }
-Tensor rsqrt(const Operand& x) { return apply_unary(rsqrt_op, x); }
-Tensor exp(const Operand& x) { return apply_unary(exp_op, x); }
-Tensor log(const Operand& x) { return apply_unary(log_op, x); }
-Tensor tanh(const Operand& x) { return apply_unary(tanh_op, x); }
+Tensor negative(Operand x) { return apply_unary(negative_op, x); }
+Tensor abs(Operand x) { return apply_unary(abs_op, x); }
+Tensor sign(Operand x) { return apply_unary(sign_op, x); }
+Tensor square(Operand x) { return apply_unary(square_op, x); }
+Tensor sqrt(Operand x) { return apply_unary(sqrt_op, x); }
+Tensor rsqrt(Operand x) { return apply_unary(rsqrt_op, x); }
+Tensor exp(Operand x) { return apply_unary(exp_op, x); }
+Tensor log(Operand x) { return apply_unary(log_op, x); }
+Tensor tanh(Operand x) { return apply_unary(tanh_op, x); }
 
 Tensor cast(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? x : apply(cast_op, {x}, TypeAttributes{dtype});

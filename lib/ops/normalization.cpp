@@ -43,7 +43,7 @@ Tensors batch_norm_grad_in_ops(Inputs in, Attributes attributes) {
   const Tensor normalized = (x - in[3]) * inverse;
   const Tensor d_scale = sum(dy * normalized, axes);
   const Tensor d_offset = sum(dy, axes);
-  const Tensor common = (d_offset + normalized * d_scale) * size_ratio(d_offset, x);
+  const Tensor common = per_element(d_offset + normalized * d_scale, d_offset, x);
   return {(dy - common) * (in[2] * inverse), d_scale, d_offset};
 }
 
@@ -73,7 +73,7 @@ void batch_norm_gradient(Backward& b) {
   // The statistics have gradients of their own when they are used, as by a second derivative.
   Tensor direct = b.grad(1).defined() ? broadcast_to(b.grad(1), shape_of(x)) : Tensor();
   if (b.grad(2).defined()) direct = add_present(direct, (x - b.out(1)) * (b.grad(2) * 2));
-  if (direct.defined()) b.results[0] = add_present(b.results[0], direct * size_ratio(b.out(1), x));
+  if (direct.defined()) b.results[0] = add_present(b.results[0], per_element(direct, b.out(1), x));
 }
 
 }  // namespace

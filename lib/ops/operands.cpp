@@ -24,13 +24,14 @@ Axes::Axes(Tensor axes) : tensor_(std::move(axes)) {
 namespace detail {
 
 void settle_number(const Operand& number, const Operand& partner, const Primitive& primitive) {
-  const Scalar value = Access::number(number).value();
+  const auto& value = Access::number(number);
+  const auto& other = Access::number(partner);
+  if (!value) return;
   // Of two numbers, the type that comes later in DType is taken: a float before an integer.
-  const DType dtype = Access::tensor(partner) != nullptr
-                          ? Access::tensor(partner)->dtype()
-                          : std::max(value.dtype(), Access::number(partner).value().dtype());
+  const DType dtype =
+      other ? std::max(value->dtype(), other->dtype()) : Access::tensor(partner)->dtype();
   try {
-    Access::owned(number) = tensor(value, dtype);
+    Access::owned(number) = tensor(*value, dtype);
   } catch (Error& error) {
     error.surround(fmt::format("{}: ", primitive.function), "; cast the tensor first");
     throw;

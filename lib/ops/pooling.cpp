@@ -10,6 +10,7 @@ namespace {
 Spec pooled_spec(const Tensor& x, Attributes attributes) {
   require(x, Accepts::floats);
   const auto& windows = attributes.as<WindowAttributes>();
+  if (windows.window.size() > INT32_MAX) fail("the window {} has too many cells", windows.window);
   for (int axis = 0; axis < windows.window.rank(); ++axis) {
     if (std::max(windows.pad_before[axis], windows.pad_after[axis]) >= windows.window[axis]) {
       fail("the padding must be smaller than the window, {}", windows.window);

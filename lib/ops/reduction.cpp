@@ -81,19 +81,21 @@ Tensor reduce(const Primitive& primitive, const Tensor& x, const Axes& axes, boo
 
 }  // namespace
 
-Tensor size_ratio(const Tensor& part, const Tensor& whole) {
-  if (has_fixed_shape(part) && has_fixed_shape(whole)) {
-    const auto divisor = static_cast<double>(std::max<std::int64_t>(whole.size(), 1));
-    return tensor(static_cast<double>(part.size()) / divisor, whole.dtype());
-  }
-  return cast(size_of(part) / maximum(size_of(whole), 1), whole.dtype());
+Tensor per_element(const Tensor& x, const Tensor& part, const Tensor& whole) {
+  const DType wide = computed_as(x.dtype());
+  const Tensor ratio = has_fixed_shape(part) && has_fixed_shape(whole)
+                           ? tensor(static_cast<double>(part.size()) /
+                                        std::max(static_cast<double>(whole.size()), 1.0),
+                                    wide)
+                           : cast(size_of(part) / maximum(size_of(whole), 1), wide);
+  return cast(cast(x, wide) * ratio, x.dtype());
 }
 
 REEL_PRIMITIVE(sum_op) = reduction("Sum", "sum", Keeps::shapes,
                                    [](Backward& b) { b.results[0] = spread(b, b.grad()); });
 
 REEL_PRIMITIVE(mean_op) = reduction("Mean", "mean", Keeps::shapes, [](Backward& b) {
-  b.results[0] = spread(b, b.grad() * size_ratio(b.out(), b.in()));
+  b.results[0] = spread(b, per_element(b.grad(), b.out(), b.in()));
 });
 
 REEL_PRIMITIVE(max_op) = reduction("Max", "max", Keeps::everything, share_among_extremes);

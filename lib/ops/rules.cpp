@@ -60,8 +60,9 @@ Shape unchecked_shape_from(const Tensor& sizes) {
 
 std::string as_written(const Shape& shape) {
   std::string text;
-  for (const std::int64_t extent : shape)
+  for (const std::int64_t extent : shape) {
     text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
+  }
   return '[' + text + ']';
 }
 

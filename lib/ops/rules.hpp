@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/apply.hpp"
+#include "core/element.hpp"
 #include "core/op_attributes.hpp"
 
 namespace reel::detail {

@@ -47,7 +47,7 @@ std::int64_t product_of_positives(const Shape& shape) {
 void infer_reshape(Inputs in, Attributes /*attributes*/, Specs& out) {
   const Shape asked = unchecked_shape_from(in[1]);
   out.push_back({in[0].dtype(), asked});
-  if (!in[1].has_value()) return;
+  if (!in[1].has_value() && !asked.is_known()) return;
   const auto refuse = [&](std::string_view reason) {
     fail("cannot give {} the shape {}: {}", describe(in[0]), as_written(asked), reason);
   };

@@ -97,7 +97,7 @@ Tensor Tensor::operator()(std::span<const Index> indices) const {
   return apply(slice_op, {*this, numbers}, attributes);
 }
 
-Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, const Operand& value) {
+Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, Operand value) {
   const auto [attributes, numbers] = encode(indices);
   return apply(slice_update_op, {x, numbers, input_of(value, x, slice_update_op)}, attributes);
 }

@@ -5,17 +5,16 @@
 namespace reel::detail {
 namespace {
 
-// The inputs are `states` tensors and a gradient, all of one shape, and then scalars.
+// The inputs are `states` tensors and a gradient, all of one shape, and then scalars,
+// which are float32 for 16-bit tensors.
 template <std::size_t states>
 void infer_step(Inputs in, Attributes /*attributes*/, Specs& out) {
   require(in[0], Accepts::floats);
   for (std::size_t i = 1; i < in.size(); ++i) {
-    require_same_type(in[0], in[i]);
-    if (i <= states) {
-      require_shape(in[i], in[0].shape(), "the gradient");
-    } else {
-      require_shape(in[i], {}, "the learning rate");
-    }
+    const DType dtype = i <= states ? in[0].dtype() : computed_as(in[0].dtype());
+    if (in[i].dtype() != dtype) fail("input {} must be {}, got {}", i, dtype, describe(in[i]));
+    require_shape(in[i], i <= states ? in[0].shape() : Shape(),
+                  i <= states ? "the gradient" : "the learning rate");
   }
   out.resize(states, {in[0].dtype(), in[0].shape()});
 }
@@ -27,7 +26,9 @@ REEL_PRIMITIVE(descent_step_op){
     .function = "SGD",
     .infer = infer_step<1>,
     .overwrites = Overwrites::matching_input,
-    .decompose = [](Inputs in, Attributes) -> Tensors { return {in[0] - in[1] * in[2]}; },
+    .decompose = [](Inputs in, Attributes) -> Tensors {
+      return {in[0] - cast(cast(in[1], in[2].dtype()) * in[2], in[0].dtype())};
+    },
 };
 
 REEL_PRIMITIVE(adam_step_op){
@@ -40,7 +41,8 @@ REEL_PRIMITIVE(adam_step_op){
       const DType dtype = in[0].dtype();
       const Tensor m = in[1] + (in[3] - in[1]) * (1 - tensor(beta1, dtype));
       const Tensor v = in[2] + (square(in[3]) - in[2]) * (1 - tensor(beta2, dtype));
-      return {in[0] - m * in[4] / (sqrt(v) + in[5]), m, v};
+      const DType wide = in[4].dtype();
+      return {in[0] - cast(cast(m, wide) * in[4] / (sqrt(cast(v, wide)) + in[5]), dtype), m, v};
     },
 };
 

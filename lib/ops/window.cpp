@@ -28,8 +28,9 @@ namespace detail {
 WindowAttributes window_attributes(std::string_view function, int rank, const PerAxis& window,
                                    const ConvOptions& options) try {
   if (rank == unknown) fail("the rank must be known");
-  if (rank < 3 || rank > 5)
+  if (rank < 3 || rank > 5) {
     fail("needs rank 3, 4 or 5, for 1 to 3 spatial axes; got rank {}", rank);
+  }
   const int axes = rank - 2;
   WindowAttributes attributes{.window = window.expand(axes),
                               .strides = options.strides.expand(axes),

@@ -12,20 +12,21 @@ using namespace detail;
 
 Adam::Adam(AdamOptions options) : Optimizer("Adam"), options_(std::move(options)) {
   for (const double beta : {options_.beta1, options_.beta2}) {
-    if (std::isnan(beta) || beta < 0 || beta >= 1)
+    if (std::isnan(beta) || beta < 0 || beta >= 1) {
       fail("Adam: beta1 and beta2 must be in [0, 1), got {}", beta);
+    }
   }
 }
 
-void Adam::prepare(const std::vector<Gradient>& gradients) {
+void Adam::build(const std::vector<Variable>& variables) {
   if (!beta1_power_.defined()) {
     // The powers are float32 whatever the weights are, as in TensorFlow's checkpoints.
     beta1_power_ = add_state("beta1_power", tensor(options_.beta1));
     beta2_power_ = add_state("beta2_power", tensor(options_.beta2));
   }
-  for (const Gradient& pair : gradients) {
-    slot(pair.variable, 0);
-    slot(pair.variable, 1);
+  for (const Variable& variable : variables) {
+    slot(variable, 0);
+    slot(variable, 1);
   }
 }
 
@@ -38,10 +39,11 @@ std::vector<Operation> Adam::update(const std::vector<Gradient>& gradients) {
   std::vector<Operation> updates;
   updates.reserve(gradients.size() + 2);
   for (const auto& [gradient, variable] : gradients) {
+    const DType wide = computed_as(gradient.dtype());
     updates.emplace_back(
         apply(apply_adam_op,
               {handle_of(variable), handle_of(slot(variable, 0)), handle_of(slot(variable, 1)),
-               gradient, cast(rate, gradient.dtype()), cast(epsilon, gradient.dtype())},
+               gradient, cast(rate, wide), cast(epsilon, wide)},
               AdamAttributes{options_.beta1, options_.beta2}));
   }
   updates.emplace_back(beta1_power_.assign(beta1_power_ * options_.beta1));

@@ -36,6 +36,7 @@ std::vector<Variable> distinct(std::vector<Variable> variables) {
 std::vector<Operation> updates_owed_by(const Tensor& loss) {
   const Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
+  if (registry.owed_updates.empty() || !body(loss).recorded()) return {};
   std::unordered_set<std::uint64_t> ancestors;
   recorder_of(body(loss).node)
       ->visit_ancestors(loss, [&](const Call&, std::span<const Tensor> outputs) {
@@ -59,6 +60,12 @@ std::vector<Gradient> checked(std::vector<Gradient> gradients, std::string_view 
   }
   for (const auto& [gradient, variable] : gradients) {
     const Tensor& handle = handle_of(variable);
+    // Outside the graph's scope, the optimizer's own state would be eager.
+    if (!(handle.has_value() && gradient.has_value()) && listeners.recorder == nullptr) {
+      fail<FailedPrecondition>(
+          "{}: the graph of \"{}\" must be the default; see Graph::as_default()", optimizer,
+          key_of(variable));
+    }
     if (gradient.dtype() != handle.dtype() || !gradient.shape().compatible_with(handle.shape())) {
       fail("{}: variable \"{}\" is {}, but its gradient is {}", optimizer, key_of(variable),
            describe(handle), describe(gradient));
@@ -80,7 +87,8 @@ Rate::Rate(Tensor rate)
 Operation Optimizer::minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options) {
   const std::vector<Variable> stepped =
       options.variables ? distinct(*options.variables) : tape.watched_variables();
-  return apply_gradients(paired(tape.gradients(loss, stepped), stepped), options.global_step);
+  return step(paired(tape.gradients(loss, stepped), stepped), options.global_step,
+              updates_owed_by(loss));
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) {
@@ -104,7 +112,9 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
                           std::vector<Operation> also) {
   const std::vector<Gradient> present = checked(gradients, name_);
   const NoGradient no_gradient;
-  prepare(present);
+  std::vector<Variable> stepped(present.size());
+  std::ranges::transform(present, stepped.begin(), &Gradient::variable);
+  build(stepped);
   std::ranges::move(update(present), std::back_inserter(also));
   if (global_step.defined()) also.emplace_back(global_step.assign_add(1));
   return group(also, name_);
@@ -116,8 +126,9 @@ const Variable& Optimizer::slot(const Variable& variable, int index) {
   const Context& context = current_context();
   std::string name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
   // Stores and graphs number repeated names themselves.
-  if (index > 0 && context.registry->owner == Registry::Owner::thread)
+  if (index > 0 && context.registry->owner == Registry::Owner::thread) {
     name += fmt::format("_{}", index);
+  }
   variables_.push_back(make_variable({.name = name,
                                       .spec = {variable.dtype(), variable.shape()},
                                       .initializer = init::zeros(),
@@ -126,7 +137,11 @@ const Variable& Optimizer::slot(const Variable& variable, int index) {
 }
 
 Variable Optimizer::add_state(const std::string& name, const Tensor& initial_value) {
-  return variables_.emplace_back(initial_value, VariableOptions{.name = name, .trainable = false});
+  return variables_.emplace_back(
+      make_variable({.name = scoped_name(name),
+                     .spec = {initial_value.dtype(), initial_value.shape()},
+                     .initializer = init::constant(initial_value),
+                     .trainable = false}));
 }
 
 }  // namespace reel::optim

@@ -8,8 +8,9 @@ namespace {
 
 std::string name_of(const std::any& item) {
   if (const auto* variable = std::any_cast<Variable>(&item)) return variable->name();
-  if (const auto* tensor = std::any_cast<Tensor>(&item))
+  if (const auto* tensor = std::any_cast<Tensor>(&item)) {
     return tensor->defined() ? tensor->name() : "";
+  }
   if (const auto* operation = std::any_cast<Operation>(&item)) return operation->name();
   return "";
 }

@@ -1,6 +1,7 @@
 #include <reel/init.hpp>
 
 #include <cmath>
+#include <numbers>
 
 #include <reel/creation.hpp>
 #include <reel/math.hpp>
@@ -52,16 +53,18 @@ Initializer truncated_normal(double mean, double stddev) {
 }
 
 Initializer variance_scaling(const VarianceScalingOptions& options) {
-  if (options.scale <= 0)
+  if (options.scale <= 0) {
     detail::fail("variance_scaling: the scale must be positive, got {}", options.scale);
+  }
   return [options](const Shape& shape, DType dtype) {
     // The deviation of a standard normal cut off at -2 and 2.
     constexpr double truncated_deviation = 0.87962566103423978;
     const double stddev = std::sqrt(options.scale / fan_of(shape, options.fan));
     if (options.spread == Spread::normal) return normal(0, stddev)(shape, dtype);
-    if (options.spread == Spread::truncated_normal)
+    if (options.spread == Spread::truncated_normal) {
       return truncated_normal(0, stddev / truncated_deviation)(shape, dtype);
-    const double limit = std::sqrt(3.0) * stddev;
+    }
+    const double limit = std::numbers::sqrt3 * stddev;
     return uniform(-limit, limit)(shape, dtype);
   };
 }

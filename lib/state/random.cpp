@@ -28,8 +28,9 @@ Tensor make_generator(std::optional<std::uint64_t> seed) {
   const bool has_value = !in_graph || context.graph->is_live();
   if (has_value) slot->value = slot->fresh_value();
   Tensor handle = handle_for(slot, has_value);
-  if (in_graph)
+  if (in_graph) {
     context.graph->record({variable_handle_op, InputList(), {}, slot->name}, {&handle, 1});
+  }
   return handle;
 }
 
@@ -45,8 +46,9 @@ Tensor current_generator() {
 // Standard values, in float32 for the 16-bit types.
 template <class Options>
 Tensor next_draw(Distribution distribution, const Sizes& shape, const Options& options) {
-  if (!is_floating(options.dtype))
+  if (!is_floating(options.dtype)) {
     fail("random: needs a floating-point type, got {}", options.dtype);
+  }
   const Tensor generator = options.seed ? make_generator(options.seed) : current_generator();
   const Tensor key = apply(assign_add_op, {generator, tensor({0, 1}, uint64)});
   return draw(distribution, key, shape, options.dtype == float64 ? float64 : float32);

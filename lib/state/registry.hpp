@@ -10,6 +10,7 @@
 
 #include <reel/variable.hpp>
 
+#include "core/slot.hpp"
 #include "state/names.hpp"
 
 namespace reel::detail {
@@ -38,6 +39,10 @@ class Registry {
   // In a graph: updates of moving statistics, each with the result whose computation calls for it.
   std::vector<std::pair<Tensor, Operation>> owed_updates;
   const std::shared_ptr<NameTable> root_scopes = std::make_shared<NameTable>();
+  // The scopes of layer objects, which a repeated recording must not give to another layer.
+  std::map<std::string, std::weak_ptr<void>> layer_scopes;
+  // In a thread's own store: the variables that it does not list, for a default Saver to find.
+  std::vector<std::weak_ptr<Slot>> unlisted;
   std::optional<std::uint64_t> seed;
   Tensor generator;  // a handle, made on first use
 };

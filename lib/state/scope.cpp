@@ -122,6 +122,11 @@ Scope Store::as_default() const {
   Context context;
   context.registry = registry_;
   context.opened = registry_->root_scopes;
+  // A traced function goes on being recorded, whichever store it opens.
+  if (const Context& outer = current_context(); !outer.registry->is_graph()) {
+    context.recorder = listeners.recorder;
+    context.graph = outer.graph;
+  }
   return open_scope(std::move(context));
 }
 

@@ -47,8 +47,9 @@ Tensor initialized_handle(const std::shared_ptr<VariableSlot>& slot, const Initi
   Tensor handle = handle_for(slot, graph == nullptr || graph->is_live());
   Specs checked;
   assign_op.infer({handle, first}, {}, checked);
-  if (graph != nullptr)
+  if (graph != nullptr) {
     graph->record({variable_handle_op, InputList(), {}, slot->name + '/'}, {&handle, 1});
+  }
   const NameScope names(slot->name + '/');
   slot->initializer = apply(assign_op, {handle, first}, {}, "Assign");
   return handle;
@@ -89,13 +90,35 @@ Variable make_variable(const VariableRecipe& recipe) {
     error.surround(fmt::format("initializing \"{}\": ", slot->name));
     throw;
   }
-  if (listed || recipe.shared) join_collections(variable, recipe);
+  if (listed || recipe.shared) {
+    join_collections(variable, recipe);
+  } else if (!recipe.collections ||
+             std::ranges::count(*recipe.collections, keys::global_variables) != 0) {
+    auto& unlisted = registry.unlisted;
+    if (unlisted.size() == unlisted.capacity()) {
+      std::erase_if(unlisted, [](const auto& weak) { return weak.expired(); });
+    }
+    unlisted.emplace_back(slot);
+  }
   return variable;
 }
 
+std::vector<Variable> variables_to_save() {
+  std::vector<Variable> variables = global_variables();
+  const Registry& registry = *current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  for (const std::weak_ptr<Slot>& weak : registry.unlisted) {
+    if (auto slot = weak.lock()) {
+      Access::handle(variables.emplace_back()) = handle_for(std::move(slot), true);
+    }
+  }
+  return variables;
+}
+
 const Tensor& handle_of(const Variable& variable) {
-  if (!variable.defined())
+  if (!variable.defined()) {
     fail("the variable is undefined: it is default-constructed or moved from");
+  }
   return Access::handle(variable);
 }
 
@@ -107,11 +130,11 @@ using namespace detail;
 
 Variable::Variable(const Tensor& initial_value, const VariableOptions& options) {
   const std::string full_name = scoped_name(options.name);
-  if (current_context().repeats_trace && options.trainable && is_floating(initial_value.dtype())) {
+  if (current_context().repeats_trace) {
     fail(
-        "a traced function made the trainable variable \"{}\" when it was recorded again, so each "
+        "a traced function made the variable \"{}\" when it was recorded again, so each "
         "set of "
-        "argument shapes would train its own; use get_variable, or make it outside",
+        "argument shapes would have its own; use get_variable, or make it outside",
         full_name);
   }
   *this = make_variable({.name = full_name,
@@ -129,13 +152,9 @@ bool Variable::trainable() const { return state_of(*this).trainable; }
 Operation Variable::initializer() const { return state_of(*this).initializer; }
 
 Tensor Variable::read() const { return apply(read_variable_op, {handle_of(*this)}); }
-Tensor Variable::assign(const Operand& value) const { return update(assign_op, *this, value); }
-Tensor Variable::assign_add(const Operand& value) const {
-  return update(assign_add_op, *this, value);
-}
-Tensor Variable::assign_sub(const Operand& value) const {
-  return update(assign_sub_op, *this, value);
-}
+Tensor Variable::assign(Operand value) const { return update(assign_op, *this, value); }
+Tensor Variable::assign_add(Operand value) const { return update(assign_add_op, *this, value); }
+Tensor Variable::assign_sub(Operand value) const { return update(assign_sub_op, *this, value); }
 
 Operation variables_initializer(const std::vector<Variable>& variables, std::string_view name) {
   std::vector<Operation> initializers;
@@ -154,8 +173,9 @@ Source::Source(const Variable& variable) : tensor_(handle_of(variable)) {}
 std::vector<Variable> Tape::watched_variables() const {
   std::vector<Variable> variables;
   variables.reserve(history_->watched_handles().size());
-  for (const Tensor& handle : history_->watched_handles())
+  for (const Tensor& handle : history_->watched_handles()) {
     Access::handle(variables.emplace_back()) = handle;
+  }
   return variables;
 }
 

@@ -24,6 +24,9 @@ struct VariableRecipe {
 // outside the trace.
 Variable make_variable(const VariableRecipe& recipe);
 
+// The global variables, and in a thread's own store the directly constructed ones that still live.
+std::vector<Variable> variables_to_save();
+
 // Throws for an undefined variable.
 const Tensor& handle_of(const Variable& variable);
 

@@ -45,8 +45,9 @@ TEST_CASE("what is not watched or not connected has no gradient") {
   const Variable frozen(tensor(1.F), {.trainable = false});
   Tape tape({.persistent = true});
   tape.watch(x);
-  for (const Tensor& gradient : tape.gradients(x * unwatched * frozen, {unwatched, frozen}))
+  for (const Tensor& gradient : tape.gradients(x * unwatched * frozen, {unwatched, frozen})) {
     CHECK_FALSE(gradient.defined());
+  }
   CHECK_FALSE(tape.gradient(stop_gradient(x) * 2, x).defined());
   CHECK_FALSE(tape.gradient(cast(cast(x, int32), float32), x).defined());
   CHECK(same(tape.gradient(unwatched, x, {.zeros_if_unconnected = true}), zeros({2})));
@@ -146,6 +147,20 @@ TEST_CASE("a long chain is differentiated and freed on a small stack") {
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
   CHECK(near(slope, 1));
+}
+
+TEST_CASE("a persistent tape differentiates its own gradients") {
+  const Variable v(tensor(3.F));
+  Tape tape({.persistent = true});
+  const Tensor y = v * v;
+  const Tensor slope = tape.gradient(y, v);
+  CHECK(near(tape.gradient(y + slope * slope, v), 30));
+}
+
+TEST_CASE("a 16-bit mean's gradient is rounded once") {
+  const Tensor slope =
+      slope_at(zeros({3'000'000}, float16), [](const Tensor& x) { return mean(x) * 30'000; });
+  CHECK(same(slope(0), tensor(0.01, float16)));
 }
 
 }  // namespace reel::test

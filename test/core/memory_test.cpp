@@ -32,8 +32,9 @@ TEST_CASE("freed blocks are reused, bounded, and can be handed back") {
     CHECK(cached_memory() == 1 << 20);
     CHECK(detail::Scratch<char>(1 << 20).data() == first);
   }
-  for (std::size_t size = 1 << 15; size < 1 << 25; size += size / 16)
+  for (std::size_t size = 1 << 15; size < 1 << 25; size += size / 16) {
     detail::Scratch<char>(size).data()[size - 1] = 1;
+  }
   CHECK(cached_memory() <= 128 << 20);
   release_cached_memory();
   CHECK(cached_memory() == 0);

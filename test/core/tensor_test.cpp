@@ -152,4 +152,19 @@ TEST_CASE("long axes are elided") {
   CHECK(text.str() == "[" + rows + "\n ...\n " + rows + "]");
 }
 
+TEST_CASE("a named operand can be used twice") {
+  const auto swish = [](const Operand& x) {
+    const Tensor gate = sigmoid(x);
+    return x * gate;
+  };
+  const Tensor a = tensor({1.F, 2.F});
+  CHECK(same(swish(a + 0), a * sigmoid(a)));
+  STATIC_REQUIRE_FALSE(std::is_convertible_v<bool, Axes>);
+}
+
+TEST_CASE("a pooling window of too many cells is refused") {
+  CHECK(refuses([] { max_pool(ones({1, 1, 1, 1, 1}), 1 << 20, {.padding = Padding::same}); },
+                "too many cells"));
+}
+
 }  // namespace reel::test

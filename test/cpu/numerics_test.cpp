@@ -40,7 +40,7 @@ TEST_CASE("a NaN at any place of any length comes out", "[kernels]") {
 }
 
 TEST_CASE("equal inputs give equal bits in a loop's body and its tail", "[kernels]") {
-  for (Tensor (*op)(const Operand&) : {exp, log, tanh, sigmoid, rsqrt}) {
+  for (Tensor (*op)(Operand) : {exp, log, tanh, sigmoid, rsqrt}) {
     const Tensor result = op(full({67}, 0.7F));
     CHECK(same(result, broadcast_to(result(0), {67})));
   }
@@ -87,9 +87,10 @@ TEST_CASE("float32 products and convolutions of random sizes match float64", "[k
     };
     const Tensors narrow = with_gradients(float32);
     const Tensors wide = with_gradients(float64);
-    for (std::size_t i = 0; i < wide.size(); ++i)
+    for (std::size_t i = 0; i < wide.size(); ++i) {
       CHECK(max(abs(cast(narrow[i], float64) - wide[i])).item<double>() <
             1e-4 * max(abs(wide[i])).item<double>());
+    }
   };
   for (int round = 0; round < 30; ++round) {
     const std::int64_t most = round % 5 == 0 ? 700 : 70;

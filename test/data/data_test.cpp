@@ -40,10 +40,12 @@ TEST_CASE("a missing or damaged IDX file is named in the error") {
   std::vector<std::string> damaged = {small_idx() + "x", "<html>",
                                       "\0\0\x08\x03"s + std::string(12, '\xFF'), zipped};
   damaged.back()[zipped.size() - 6] ^= 1;
-  for (std::size_t size = 0; size < small_idx().size(); ++size)
+  for (std::size_t size = 0; size < small_idx().size(); ++size) {
     damaged.push_back(small_idx().substr(0, size));
-  for (std::size_t size = 0; size < zipped.size(); ++size)
+  }
+  for (std::size_t size = 0; size < zipped.size(); ++size) {
     damaged.push_back(zipped.substr(0, size));
+  }
   for (const std::string& contents : damaged) {
     INFO(contents.size());
     write_file(folder / "bad", contents);

@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <set>
+#include <thread>
 
 #include "io/crc32c.hpp"
 #include "io/table.hpp"
@@ -70,8 +71,9 @@ TEST_CASE("the checksum is CRC-32C, masked") {
 TEST_CASE("a table of many blocks reads back") {
   detail::Table table;
   CHECK(detail::decode_table(detail::encode_table(table)).empty());
-  for (int i = 0; i < 3000; ++i)
+  for (int i = 0; i < 3000; ++i) {
     table.emplace("key" + std::to_string(i), std::string(i % 500, 'v'));
+  }
   CHECK((detail::decode_table(detail::encode_table(table)) == table));
 }
 
@@ -190,9 +192,11 @@ TEST_CASE("a save that is killed at any system call leaves a whole checkpoint") 
       // The next save may be interrupted too.
       killed_after(stops / 2, [&] { save(3); });
       CHECK(saved_number(folder.path()) >= survivor);
+      save_number(folder / "other", 0);
+      if (same_prefix) CHECK(saved_number(folder / "m-0") >= survivor);
       save(4);
       CHECK(saved_number(folder.path()) == 4);
-      if (same_prefix) CHECK(checkpoints_in(folder) == Names{"m-0"});
+      if (same_prefix) CHECK(checkpoints_in(folder) == Names{"m-0", "other"});
     }
     CHECK(seen == std::set{1, 2});
   }
@@ -210,6 +214,35 @@ TEST_CASE("a full disk is an error that leaves the old checkpoint") {
         refuses<ResourceExhausted>([&] { save_number(folder / "m", 2); }, "cannot write"));
   }));
   CHECK(folder.files() == before);
+  CHECK(saved_number(folder.path()) == 1);
+}
+
+TEST_CASE("threads that save to one folder take turns", "[threads]") {
+  const Folder folder;
+  const auto saving = [&](const char* name) {
+    return std::jthread([&folder, name] {
+      for (int step = 0; step < 10; ++step) save_number(folder / name, step, {step, 1});
+    });
+  };
+  std::ignore = std::array{saving("a"), saving("b")};
+  CHECK(checkpoints_in(folder) == Names{"a-9", "b-9"});
+}
+
+TEST_CASE("an open reader keeps its checkpoint when the prefix is saved again") {
+  const Folder folder;
+  const CheckpointReader reader(save_number(folder / "m", 1));
+  save_number(folder / "m", 2);
+  CHECK(near(reader.read("b"), 1));
+}
+
+TEST_CASE("a damaged list of checkpoints does not stop a save") {
+  const Folder folder;
+  write_file(folder / "checkpoint", "\x01 damaged");
+  std::string warning;
+  WarningHandler usual = set_warning_handler([&](std::string_view text) { warning = text; });
+  save_number(folder / "m", 1);
+  set_warning_handler(std::move(usual));
+  CHECK(warning.starts_with("starting a new list"));
   CHECK(saved_number(folder.path()) == 1);
 }
 

@@ -73,4 +73,24 @@ TEST_CASE("in a graph, a training step runs the batch-norm updates that its loss
   CHECK(near(session.run(used.variables()[3]), tensor({1.036667F})));
 }
 
+TEST_CASE_METHOD(InStore, "an empty batch leaves batch norm as it was") {
+  nn::BatchNorm layer;
+  Tape tape;
+  optim::SGD().minimize(tape, layer(zeros({0, 2}), true));
+  CHECK(same(layer.variables()[0], ones({2})));
+  CHECK(same(layer.variables()[2], zeros({2})));
+}
+
+TEST_CASE("a step from a tape runs a graph's batch-norm updates too") {
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  nn::BatchNorm layer;
+  Tape tape;
+  const Operation train = optim::SGD().minimize(tape, layer(tensor({{4.F}, {6.F}}), true));
+  const Session session(graph);
+  session.run(global_variables_initializer());
+  session.run(train);
+  CHECK(near(session.run(layer.variables()[2]), tensor({0.05F})));
+}
+
 }  // namespace reel::test

@@ -13,16 +13,18 @@ Tensor folded(const Tensor& input, const std::vector<int>& axes, bool keepdims, 
   const XArray x = to_xarray(input);
   Extents kept = extents_of(x);
   Extents reduced(kept.size(), 1);
-  for (const int axis : axes)
+  for (const int axis : axes) {
     std::swap(kept[(axis + kept.size()) % kept.size()],
               reduced[(axis + kept.size()) % kept.size()]);
+  }
   std::vector<double> results;
   for_each_index(kept, [&](const Extents& outer) {
     std::vector<double> group;
     for_each_index(reduced, [&](const Extents& inner) {
       std::size_t at = 0;
-      for (std::size_t axis = 0; axis < inner.size(); ++axis)
+      for (std::size_t axis = 0; axis < inner.size(); ++axis) {
         at = at * x.shape()[axis] + outer[axis] + inner[axis];
+      }
       group.push_back(x.data()[at]);
     });
     results.push_back(fold(group));
@@ -102,8 +104,8 @@ Row position(const std::string& name, Tensor (*op)(const Tensor&, int), double s
 }
 
 // An op on one [2, 3, 4] tensor, or an empty one.
-Row rearranging(const std::string& name, Tensor (*op)(const Tensor&), XArray (*formula)(XArray),
-                std::vector<Refusal> refusals = {}) {
+Row rearranging(const std::string& name, Tensor (*op)(const Tensor&),
+                XArray (*formula)(const XArray&), std::vector<Refusal> refusals = {}) {
   return {
       .name = name,
       .call = [op](const Tensors& in) { return op(in[0]); },
@@ -114,7 +116,7 @@ Row rearranging(const std::string& name, Tensor (*op)(const Tensor&), XArray (*f
       .takes_integers = true};
 }
 
-XArray unchanged(XArray x) { return x; }
+XArray unchanged(const XArray& x) { return x; }
 
 XArray reshaped(XArray x, const Extents& extents) {
   x.reshape(extents);
@@ -140,28 +142,28 @@ Rows array_rows() {
       without_gradient(rearranging("stop_gradient", stop_gradient, unchanged)),
       rearranging(
           "reshape", [](const Tensor& x) { return reshape(x, {-1, 6}); },
-          [](XArray x) { return reshaped(x, {x.size() / 6, 6}); },
+          [](const XArray& x) { return reshaped(x, {x.size() / 6, 6}); },
           {{{zeros({7})}, "reshape: cannot give float32[7] the shape [-1, 6]: it has 7 elements"}}),
       rearranging(
           "flatten", [](const Tensor& x) { return flatten(x, 0); },
-          [](XArray x) { return reshaped(x, {x.size()}); }),
+          [](const XArray& x) { return reshaped(x, {x.size()}); }),
       rearranging(
           "expand_dims", [](const Tensor& x) { return expand_dims(x, {1, -1}); },
-          [](XArray x) { return reshaped(x, {x.shape()[0], 1, 3, 4, 1}); }),
+          [](const XArray& x) { return reshaped(x, {x.shape()[0], 1, 3, 4, 1}); }),
       rearranging(
           "squeeze", [](const Tensor& x) { return squeeze(x(Slice{}, Slice{1, 2}), 1); },
-          [](XArray x) -> XArray { return xt::strided_view(x, {xt::all(), 1}); },
+          [](const XArray& x) -> XArray { return xt::strided_view(x, {xt::all(), 1}); },
           {{{zeros({2, 1})}, "squeeze: axis 1 of float32[2, 0] does not have extent 1"}}),
       rearranging(
           "transpose", [](const Tensor& x) { return transpose(x); },
-          [](XArray x) -> XArray { return xt::transpose(x); }),
+          [](const XArray& x) -> XArray { return xt::transpose(x); }),
       rearranging(
           "transpose in an order", [](const Tensor& x) { return transpose(x, {1, -1, 0}); },
-          [](XArray x) -> XArray { return xt::transpose(x, Extents{1, 2, 0}); },
+          [](const XArray& x) -> XArray { return xt::transpose(x, Extents{1, 2, 0}); },
           {{{zeros({2, 2})}, "transpose: 3 axes cannot order float32[2, 2]"}}),
       rearranging(
           "indexing", [](const Tensor& x) { return x(ellipsis, -1, newaxis, Slice{.step = -2}); },
-          [](XArray x) -> XArray {
+          [](const XArray& x) -> XArray {
             return xt::strided_view(x, {xt::all(), 2, xt::newaxis(), xt::range(3, _, -2)});
           },
           {{{zeros({2})}, "2 indices are too many for shape [2]"},
@@ -169,10 +171,10 @@ Rows array_rows() {
       rearranging(
           "zeros_like and ones_like",
           [](const Tensor& x) { return zeros_like(x) * 5 + ones_like(x) + x; },
-          [](XArray x) -> XArray { return x + 1; }),
+          [](const XArray& x) -> XArray { return x + 1; }),
       without_gradient(rearranging(
           "shape_of and size_of", [](const Tensor& x) { return shape_of(x) + size_of(x); },
-          [](XArray x) -> XArray {
+          [](const XArray& x) -> XArray {
             return XArray{static_cast<double>(x.shape()[0]), 3, 4} + static_cast<double>(x.size());
           })),
       {.name = "transpose in an order that is computed",
@@ -213,7 +215,8 @@ Rows array_rows() {
              XArray x = to_xarray(in[0]);
              auto part = xt::strided_view(x, {xt::range(_, _, 2), xt::range(1, 3)});
              const XArray values = xt::broadcast(to_xarray(in[1]), part.shape());
-             std::copy(values.begin(), values.end(), part.begin());
+             auto target = part.begin();
+             for (const double value : values.storage()) *target++ = value;
              return to_tensor(x);
            },
        .samples = {{noise({3, 4}), noise({2, 2})}, {noise({5, 3}), noise({2})}},

@@ -15,7 +15,7 @@ Tensor extremes() {
   return tensor({0.F, -0.F, 1e-30F, -1.F, 20.F, -100.F, 88.7F, 1e30F, inf, -inf, nan}, float64);
 }
 
-Row unary(const std::string& name, Tensor (*op)(const Operand&), double (*formula)(double),
+Row unary(const std::string& name, Tensor (*op)(Operand), double (*formula)(double),
           double low = -2) {
   Row row{.name = name,
           .call = [op](const Tensors& in) { return op(in[0]); },
@@ -32,7 +32,7 @@ Row unary(const std::string& name, Tensor (*op)(const Operand&), double (*formul
   return row;
 }
 
-Row binary(const std::string& name, Tensor (*op)(const Operand&, const Operand&),
+Row binary(const std::string& name, Tensor (*op)(Operand, Operand),
            double (*formula)(double, double), double low = -2) {
   Row row{.name = name,
           .call = [op](const Tensors& in) { return op(in[0], in[1]); },
@@ -51,8 +51,9 @@ Row binary(const std::string& name, Tensor (*op)(const Operand&, const Operand&)
            {{2, 3}, {2, 3}}, {{2, 3}, {3}}, {{}, {4}}, {{2, 1, 3}, {4, 1}}}) {
     row.samples.push_back({noise(a), noise(b, low)});
   }
-  for (const Shape& shape : awkward_shapes())
+  for (const Shape& shape : awkward_shapes()) {
     row.edge_cases.push_back({noise(shape), noise({shape[-1]}, low)});
+  }
   row.edge_cases.push_back({noise({301, 1}), noise({233}, low)});
   return row;
 }
@@ -62,7 +63,7 @@ Row with_integers(Row row) {
   return row;
 }
 
-Row comparison(const std::string& name, Tensor (*op)(const Operand&, const Operand&),
+Row comparison(const std::string& name, Tensor (*op)(Operand, Operand),
                double (*formula)(double, double)) {
   Row row = with_integers(binary(name, op, formula));
   row.differentiable = false;

@@ -122,8 +122,9 @@ Row conv_row(const Geometry& g, std::vector<Tensors> samples,
           cell.resize(cell.size() + 2);
           const double* weights = &filter[cell];
           for (std::size_t o = 0; o < outputs; ++o) {
-            for (std::size_t i = 0; i < inputs; ++i)
+            for (std::size_t i = 0; i < inputs; ++i) {
               y[o] += pixel[o / per_group * inputs + i] * weights[i * outputs + o];
+            }
           }
         }));
   };
@@ -146,8 +147,9 @@ Row pool_row(std::int64_t window, const Geometry& g, std::vector<Tensors> sample
     const std::size_t channels = x.shape().back();
     return to_tensor(slide(x, Extents(x.dimension() - 2, window), g, channels, -inf,
                            [&](double* y, const double* pixel, const Extents&) {
-                             for (std::size_t c = 0; c < channels; ++c)
+                             for (std::size_t c = 0; c < channels; ++c) {
                                y[c] = pixel[c] > y[c] || std::isnan(pixel[c]) ? pixel[c] : y[c];
+                             }
                            }));
   };
   return {
@@ -203,10 +205,12 @@ Tensor normalized(const Tensors& in) {
   for (std::size_t c = 0; c < channels; ++c) {
     double centre = 0;
     double variance = 0;
-    for (std::size_t i = c; i < x.size(); i += channels)
+    for (std::size_t i = c; i < x.size(); i += channels) {
       centre += x.data()[i] / static_cast<double>(rows);
-    for (std::size_t i = c; i < x.size(); i += channels)
+    }
+    for (std::size_t i = c; i < x.size(); i += channels) {
       variance += std::pow(x.data()[i] - centre, 2) / static_cast<double>(rows);
+    }
     for (std::size_t i = c; i < x.size(); i += channels) {
       x.data()[i] = (x.data()[i] - centre) / std::sqrt(variance + 0.01) * scale(c) + offset(c) +
                     centre + 2 * variance;

@@ -1,5 +1,6 @@
 // Updates of variables, and random draws.
 #include "core/apply.hpp"
+#include "core/element.hpp"
 #include "core/op_attributes.hpp"
 #include "ops/reference.hpp"
 #include "ops/steps.hpp"
@@ -68,10 +69,13 @@ Rows state_rows() {
       {.name = "the formulas of SGD and Adam",
        .call =
            [](const Tensors& in) {
-             const Tensor descended = detail::apply(detail::descent_step_op, {in[0], in[3], in[4]});
-             const auto state = detail::apply_all({detail::adam_step_op,
-                                                   {descended, in[1], in[2], in[3], in[4], in[5]},
-                                                   detail::AdamAttributes{0.5, 0.75}});
+             const DType wide = detail::computed_as(in[0].dtype());
+             const Tensor rate = cast(in[4], wide);
+             const Tensor descended = detail::apply(detail::descent_step_op, {in[0], in[3], rate});
+             const auto state =
+                 detail::apply_all({detail::adam_step_op,
+                                    {descended, in[1], in[2], in[3], rate, cast(in[5], wide)},
+                                    detail::AdamAttributes{0.5, 0.75}});
              return state[0] + state[1] + state[2];
            },
        .reference =

@@ -28,8 +28,9 @@ enum class Cases : std::uint8_t { samples, all };
 void for_each_case(Cases cases, const std::function<void(const Row&, const Tensors&)>& test) {
   for (const Row& row : all_rows()) {
     std::vector<Tensors> chosen = row.samples;
-    if (cases == Cases::all)
+    if (cases == Cases::all) {
       chosen.insert(chosen.end(), row.edge_cases.begin(), row.edge_cases.end());
+    }
     for (const Tensors& inputs : chosen) {
       std::string shapes;
       for (const Tensor& input : inputs) shapes += " " + to_string(input.shape());
@@ -231,8 +232,9 @@ TEST_CASE("strided inputs give what dense ones do", "[kernels]") {
 TEST_CASE("a replay gives the eager bits") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
-    for (const Function& function : call_and_derivatives(row, inputs))
+    for (const Function& function : call_and_derivatives(row, inputs)) {
       CHECK(same(trace(function)(inputs), function(inputs)));
+    }
   });
 }
 
@@ -240,8 +242,9 @@ TEST_CASE("a graph with unknown extents gives the eager results, with and withou
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
     if (!row.follows_shapes) return;
     for (const Function& function : call_and_derivatives(row, inputs)) {
-      for (const bool optimize : {true, false})
+      for (const bool optimize : {true, false}) {
         CHECK(near(run_in_graph(function, inputs, {optimize}), function(inputs), 1e-10));
+      }
     }
   });
 }
@@ -279,8 +282,9 @@ TEST_CASE("every primitive is reached by a row") {
     const std::vector<Function> functions = call_and_derivatives(row, inputs);
     const Scope recording = graph.as_default();
     Tensors placeholders;
-    for (const Tensor& input : inputs)
+    for (const Tensor& input : inputs) {
       placeholders.push_back(row.follows_shapes ? placeholder_like(input) : constant(input));
+    }
     for (const Function& function : functions) function(placeholders);
     note_nodes(graph);
   });

@@ -40,8 +40,9 @@ TEST_CASE("Adam's state has TensorFlow's names, in a store or outside one") {
     const Variable w(tensor(1.F), {.name = "w"});
     const Variable unused(tensor(1.F));
     optim::Adam adam;
-    for (int step = 0; step < 2; ++step)
+    for (int step = 0; step < 2; ++step) {
       adam.apply_gradients({{tensor(1.F), w}, {Tensor(), unused}});
+    }
     return adam.variables();
   };
   CHECK(names_of(state_after_two_steps()) == expected);
@@ -92,6 +93,22 @@ TEST_CASE("a refused step changes nothing") {
   Tape tape;
   CHECK(refuses([&] { sgd.minimize(tape, before_the_tape); }, "no variable has a gradient"));
   CHECK(refuses([] { optim::Adam({.beta1 = 1}); }, "[0, 1)"));
+}
+
+TEST_CASE("a zero gradient leaves a 16-bit weight alone") {
+  const Variable w(ones({2}, float16));
+  optim::Adam().apply_gradients({{zeros({2}, float16), w}});
+  CHECK(same(w, ones({2}, float16)));
+}
+
+TEST_CASE("a graph's step must be made in its scope") {
+  const Graph graph;
+  const Variable w = [&] {
+    const Scope recording = graph.as_default();
+    return get_variable("w", {});
+  }();
+  CHECK(refuses<FailedPrecondition>([&] { optim::Adam().minimize(w * w, {.variables = {{w}}}); },
+                                    "must be the default"));
 }
 
 }  // namespace reel::test

@@ -33,8 +33,9 @@ Verdict near(const Tensor& got, const Tensor& wanted, double tolerance) {
   const auto b = wanted.to_vector<double>();
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
-    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= tolerance * std::max(1.0, std::abs(b[i])))
+    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= tolerance * std::max(1.0, std::abs(b[i]))) {
       continue;
+    }
     std::ostringstream text;
     text.precision(10);
     text << "element " << i << " is " << a[i] << ", not " << b[i] << ", in\n" << got;
@@ -53,8 +54,9 @@ Verdict same(const Tensor& got, const Tensor& wanted) {
   // Doubles tell the sign of a zero, but not the low bits of a large integer.
   const auto signs = [](const Tensor& x) {
     std::vector<bool> negative;
-    for (const double value : x.to_vector<double>())
+    for (const double value : x.to_vector<double>()) {
       negative.push_back(value == 0 && std::signbit(value));
+    }
     return negative;
   };
   if (signs(got) != signs(wanted) ||
@@ -66,8 +68,9 @@ Verdict same(const Tensor& got, const Tensor& wanted) {
 
 Tensor noise(const Shape& shape, double low, double high, DType dtype) {
   std::vector<double> values(shape.size());
-  for (double& value : values)
+  for (double& value : values) {
     value = low + (high - low) * static_cast<double>(generator()() >> 11) * 0x1p-53;
+  }
   return cast(tensor(values, shape), dtype);
 }
 
@@ -92,8 +95,9 @@ Folder::~Folder() {
 
 std::vector<std::string> Folder::files() const {
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(path_))
+  for (const auto& entry : std::filesystem::directory_iterator(path_)) {
     names.push_back(entry.path().filename());
+  }
   std::ranges::sort(names);
   return names;
 }

@@ -97,8 +97,9 @@ TEST_CASE("the arena never gives out overlapping places, and reuses gaps") {
     const std::size_t bytes = generator() % 1000;
     overlaps += live.emplace(arena.take(bytes), bytes).second ? 0 : 1;
     std::size_t end = 0;
-    for (const auto& [offset, size] : live)
+    for (const auto& [offset, size] : live) {
       overlaps += offset < std::exchange(end, offset + size) ? 1 : 0;
+    }
     overlaps += end > arena.size() ? 1 : 0;
   }
   CHECK(overlaps == 0);

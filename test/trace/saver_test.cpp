@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
@@ -56,14 +58,17 @@ TEST_CASE("training resumes from a checkpoint bit for bit") {
     const InStore opened;
     random::seed(1);
     optim::Adam adam;
+    nn::Dense dense(2);
+    nn::BatchNorm norm;
     const auto step = trace([&] {
       Tape tape;
-      Tensor loss = mean(square(nn::batch_norm(nn::dense(x, 2), true) - 1));
+      Tensor loss = mean(square(norm(dense(x), true) - 1));
       adam.minimize(tape, loss);
       return loss;
     });
     if (resume) {
-      step();  // makes the variables and the optimizer's state
+      norm(dense(x), false);
+      adam.build(trainable_variables());
       Saver().restore(folder.path());
     }
     Tensor loss;
@@ -74,6 +79,19 @@ TEST_CASE("training resumes from a checkpoint bit for bit") {
   const Tensor straight = train(20, false);
   train(10, false);
   CHECK(same(train(10, true), straight));
+}
+
+TEST_CASE("outside a store, a saver finds the variables that still live") {
+  const Folder folder;
+  std::jthread([&] {
+    const Variable w(ones({}), {.name = "w"});
+    Variable(ones({}), {.name = "gone"}).read();
+    optim::Adam adam;
+    adam.build({w});
+    Saver().save(folder / "m");
+  }).join();
+  CHECK(CheckpointReader(folder.path()).keys() ==
+        std::vector<std::string>{"beta1_power", "beta2_power", "w", "w/Adam", "w/Adam_1"});
 }
 
 }  // namespace reel::test

@@ -7,12 +7,14 @@ namespace reel::test {
 TEST_CASE_METHOD(InGraph, "names are made unique as in TensorFlow") {
   std::vector<std::string> names;
   for (const char* name : {"a", "a", "a_1", "A"}) names.push_back(constant(tensor(1), name).name());
-  for (const char* scope : {"s", "s", "s/"})
+  for (const char* scope : {"s", "s", "s/"}) {
     names.push_back((NameScope(scope), constant(tensor(1), "c").name()));
+  }
   CHECK(names == std::vector<std::string>{"a:0", "a_1:0", "a_1_1:0", "A_2:0", "s/c:0", "s_1/c:0",
                                           "s/c_1:0"});
-  for (const char* bad : {"a b", "a:0", "", "_x"})
+  for (const char* bad : {"a b", "a:0", "", "_x"}) {
     CHECK(refuses([&] { constant(tensor(1), bad); }, "not a valid name"));
+  }
   CHECK(graph.tensor("s/c:0").name() == "s/c:0");
   CHECK(graph.operation("s/c").name() == "s/c");
   CHECK(refuses([&] { graph.tensor("a"); }, "\"a:0\""));
@@ -163,15 +165,32 @@ TEST_CASE_METHOD(InGraph, "many threads run one session", "[threads]") {
     threads.reserve(wrong.size());
     for (int size = 0; size < 8; ++size) {
       threads.emplace_back([&, size] {
-        for (int i = 0; i < 250; ++i)
+        for (int i = 0; i < 250; ++i) {
           wrong[size] +=
               near(session.run({total, increment}, {{x, ones({size % 3})}})[0], 2 * (size % 3)) ? 0
                                                                                                 : 1;
+        }
       });
     }
   }
   CHECK(wrong == std::vector(8, 0));
   CHECK(near(session.run(count), 2000));
+}
+
+TEST_CASE_METHOD(InGraph, "host data cannot be fed or differentiated against") {
+  const Tensor host = tensor(3.F);
+  const Tensor y = constant(tensor(1.F)) * host + host * host;
+  CHECK(refuses([&] { gradients(y, {host}); }, "constant()"));
+  CHECK(refuses([&] { session.run(y, {{host, tensor(1.F)}}); }, "constant()"));
+}
+
+TEST_CASE_METHOD(InGraph, "a variable's name gives a tensor that stands for the variable") {
+  const Tensor y = 2 * Variable(tensor(3.F), {.name = "w"});
+  const Tensor w = graph.tensor("w:0");
+  session.run(global_variables_initializer());
+  CHECK(near(session.run(w), 3));
+  CHECK(near(session.run(y, {{w, tensor(1.F)}}), 2));
+  CHECK(near(session.run(gradients(y, {w})[0]), 2));
 }
 
 }  // namespace reel::test

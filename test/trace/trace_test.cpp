@@ -118,8 +118,9 @@ TEST_CASE("threads replay one function with different shapes", "[threads]") {
     threads.reserve(wrong.size());
     for (int& count : wrong) {
       threads.emplace_back([&] {
-        for (int size = 1; size < 150; ++size)
+        for (int size = 1; size < 150; ++size) {
           count += total(ones({size % 75})).item<int>() == 2 * (size % 75) ? 0 : 1;
+        }
       });
     }
   }
@@ -182,6 +183,76 @@ TEST_CASE("one model trains alike eagerly, traced, under a tracer and in a graph
   session.run(global_variables_initializer());
   for (int step = 0; step < 2; ++step) session.run(train, {{x, images}});
   CHECK(same(session.run({train, loss}, {{x, images}})[1], expected));
+}
+
+TEST_CASE_METHOD(InStore, "layer objects stay distinct across recordings") {
+  nn::Dense a(2);
+  nn::Dense b(2);
+  const auto either = trace([&](const Tensor& x, bool first) {
+    return nn::dense(first ? a(x) : b(x), 1, {.name = "head"});
+  });
+  either(ones({1, 2}), true);
+  either(ones({1, 2}), false);
+  CHECK_FALSE(a.variables()[0].is(b.variables()[0]));
+  CHECK(store.variables().size() == 6);
+}
+
+TEST_CASE("a traced function may open a store") {
+  const Store store;
+  const Variable w(tensor(1.F));
+  const auto halve = trace([&] {
+    const Scope scope = store.as_default();
+    return w.assign(w / 2);
+  });
+  halve();
+  CHECK(near(halve(), 0.25));
+}
+
+TEST_CASE("arguments of other C++ types get their own recording") {
+  const auto unchanged = trace([](const auto& tensors) { return tensors; });
+  CHECK(near(unchanged(std::array{tensor(1)})[0], 1));
+  CHECK(near(unchanged(std::vector{tensor(2)})[0], 2));
+  const auto literal = trace([](auto number) { return tensor(number); });
+  CHECK(literal(0).dtype() == int32);
+  CHECK(literal(0.0).dtype() == float32);
+}
+
+TEST_CASE("a replay checks sizes that are fed, and gives dense constants") {
+  const auto reshaped =
+      trace([](const Tensor& x, const Tensor& sizes) { return reshape(x, sizes); });
+  CHECK(refuses([&] { reshaped(ones({4}), shape_of(tensor(1))); }, "it has 4 elements"));
+  const Tensor constant = trace([] { return zeros({300}); })();
+  CHECK(constant.data<float>().size() == 300);
+}
+
+TEST_CASE("a traced function has one set of variables in each graph") {
+  const auto layer = trace([](const Tensor& x) { return nn::dense(x, 2); });
+  for (int round = 0; round < 2; ++round) {
+    const Graph graph;
+    const Scope recording = graph.as_default();
+    layer(layer(placeholder(float32, {unknown, 2})));
+    CHECK(global_variables().size() == 2);
+  }
+}
+
+TEST_CASE("an initializer may call a function that another thread is recording", "[threads]") {
+  const Store store;
+  const auto scaled = trace(
+      [](const Tensor& x) { return x * get_variable("scale", {}, {.initializer = init::ones()}); });
+  const auto in_store = [&](const std::function<void(int)>& work) {
+    return std::jthread([&store, work] {
+      const Scope scope = store.as_default();
+      for (int size = 0; size < 50; ++size) work(size);
+    });
+  };
+  {
+    const std::jthread recording = in_store([&](int size) { scaled(ones({size, 1})); });
+    const std::jthread initializing = in_store([&](int size) {
+      get_variable("v" + std::to_string(size), {size},
+                   {.initializer = [&](const Shape& shape, DType) { return scaled(ones(shape)); }});
+    });
+  }
+  CHECK(store.variables().size() == 51);
 }
 
 }  // namespace reel::test

@@ -1,7 +1,6 @@
 #include <reel/graph.hpp>
 
 #include "core/apply.hpp"
-#include "ops/state.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel {
@@ -15,13 +14,11 @@ Scope Graph::as_default() const { return open_scope(state_->root_context()); }
 Tensor Graph::tensor(std::string_view name) const {
   const auto guard = state_->lock();
   const Endpoint found = state_->find(name);
-  if (found.output == Endpoint::whole_node)
+  if (found.output == Endpoint::whole_node) {
     fail("\"{0}\" names a node; its first tensor is \"{0}:0\"", name);
+  }
   const Tensor& named = state_->tensor(found);
-  if (!body(named).slot) return named;
-  // A variable's name stands for its value.
-  const RecordingTo here(state_.get());
-  return apply(read_variable_op, {named});
+  return body(named).slot ? state_->read_by_name(named) : named;
 }
 
 Operation Graph::operation(std::string_view name) const {

@@ -5,6 +5,7 @@
 
 #include "core/apply.hpp"
 #include "ops/shaping.hpp"
+#include "ops/state.hpp"
 
 namespace reel::detail {
 
@@ -48,8 +49,9 @@ std::optional<Endpoint> GraphState::find(const Tensor& tensor) const {
 }
 
 Endpoint GraphState::find(const Operation& operation) const {
-  if (!owns(Access::node(operation)))
+  if (!owns(Access::node(operation))) {
     fail("operation \"{}\" belongs to another graph", operation.name());
+  }
   return {Access::node(operation).index};
 }
 
@@ -57,16 +59,19 @@ Endpoint GraphState::find(std::string_view name) const {
   const auto guard = lock();
   const std::size_t colon = name.find(':');
   const auto found = by_name_.find(name.substr(0, colon));
-  if (found == by_name_.end())
+  if (found == by_name_.end()) {
     fail<NotFound>("the graph has no node \"{}\"", name.substr(0, colon));
+  }
   if (colon == std::string_view::npos) return {found->second};
   unsigned output = 0;
   const auto [end, error] = std::from_chars(name.begin() + colon + 1, name.end(), output);
-  if (error != std::errc() || end != name.end())
+  if (error != std::errc() || end != name.end()) {
     fail("\"{}\" is neither \"node\" nor \"node:number\"", name);
+  }
   const std::size_t outputs = nodes_[found->second].outputs.size();
-  if (output >= outputs)
+  if (output >= outputs) {
     fail<NotFound>("there is no tensor \"{}\": its node has {} outputs", name, outputs);
+  }
   return {found->second, static_cast<int>(output)};
 }
 
@@ -83,10 +88,11 @@ Tensor GraphState::capture(const Tensor& tensor) {
 NodeRef GraphState::record(const Call& call, std::span<const Tensor> outputs,
                            std::span<const Operation> after) {
   const auto guard = lock();
-  if (closed_)
+  if (closed_) {
     fail<FailedPrecondition>(
         "an input was recorded in a traced function, which must return its results, not store "
         "them");
+  }
   Node node{&call.primitive,
             KeptAttributes(call.attributes),
             {},
@@ -109,6 +115,25 @@ NodeRef GraphState::record(const Call& call, std::span<const Tensor> outputs,
     body(outputs[i]).output = static_cast<int>(i);
   }
   return made_node;
+}
+
+Tensor GraphState::read_by_name(const Tensor& handle) {
+  const auto guard = lock();
+  const RecordingTo here(this);
+  Tensor read = apply(read_variable_op, {handle});
+  reads_by_name_.insert(endpoint_of(read).node);
+  return read;
+}
+
+Tensor GraphState::as_source(const Tensor& tensor) const {
+  if (body(tensor).slot) return tensor;
+  if (!made(tensor)) {
+    fail("this {} is host data, not a node of the graph; make it with constant() or placeholder()",
+         describe(tensor));
+  }
+  const auto guard = lock();
+  const int index = endpoint_of(tensor).node;
+  return reads_by_name_.contains(index) ? nodes_[index].inputs[0] : tensor;
 }
 
 std::string GraphState::node_name(int node) const {

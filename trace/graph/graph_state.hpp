@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "core/recorder.hpp"
@@ -50,6 +51,7 @@ class GraphState final : public Recorder, public std::enable_shared_from_this<Gr
                  std::span<const Operation> after = {}) override;
   std::string node_name(int node) const override;
   std::optional<Shape> known_sizes(const Tensor& sizes) const override;
+  Tensor as_source(const Tensor& tensor) const override;
   void visit_ancestors(
       const Tensor& target,
       const std::function<void(const Call&, std::span<const Tensor>)>& visit) const override;
@@ -78,6 +80,9 @@ class GraphState final : public Recorder, public std::enable_shared_from_this<Gr
   // The graph's own tensor for `tensor`: host data and eager handles get a constant node.
   Tensor capture(const Tensor& tensor);
 
+  // A read that stands for the variable itself.
+  Tensor read_by_name(const Tensor& handle);
+
   // The nodes that `roots` need, ascending. The search does not pass tensors for which `is_given`.
   std::vector<int> needed_by(std::vector<int> roots,
                              const std::function<bool(Endpoint)>& is_given) const;
@@ -89,6 +94,7 @@ class GraphState final : public Recorder, public std::enable_shared_from_this<Gr
   bool closed_ = false;
   std::shared_ptr<Registry> registry_ = std::make_shared<Registry>(Registry::Owner::graph);
   std::deque<Node> nodes_;
+  std::unordered_set<int> reads_by_name_;
   std::unordered_map<std::string_view, int> by_name_;
   std::unordered_map<std::uint64_t, int> captured_;  // by the id of the host tensor
 };

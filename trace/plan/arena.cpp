@@ -27,8 +27,9 @@ std::size_t ArenaLayout::take(std::size_t bytes) {
     offset = gaps_.rbegin()->first;
     gaps_.erase(offset);
   }
-  if (__builtin_add_overflow(offset, bytes, &size_))
+  if (__builtin_add_overflow(offset, bytes, &size_)) {
     fail<ResourceExhausted>("the run is larger than any memory");
+  }
   return offset;
 }
 

@@ -64,8 +64,9 @@ class Lowering {
       return;
     }
     Instruction instruction{node.primitive, node.attributes, {}, {}, node.name};
-    for (const Tensor& input : node.inputs)
+    for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
+    }
     const ValueList& outputs = outputs_[index] = emit(std::move(instruction));
     // Later nodes, gradients above all, were built for the recorded shape.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -80,8 +81,9 @@ class Lowering {
   Tensor source_value(const Node& node) const {
     const Tensor& output = node.outputs[0];
     if (node.primitive == &variable_handle_op) return request_.resolve_handle(output);
-    if (!output.has_value())
+    if (!output.has_value()) {
       fail("placeholder \"{}\" ({}) must be fed", node.name, describe(output));
+    }
     return output;
   }
 
@@ -113,8 +115,10 @@ class Lowering {
                              [&](int input) { return program_.is_constant(input); })) {
       return false;
     }
-    if (primitive.view != nullptr && primitive.view(inputs, instruction.attributes, specs[0].shape))
+    if (primitive.view != nullptr &&
+        primitive.view(inputs, instruction.attributes, specs[0].shape)) {
       return true;
+    }
     // Sizes and axes are always folded, since shapes depend on them.
     return std::ranges::all_of(specs, [&](const Spec& spec) {
       return spec.shape.size() <= (request_.optimize        ? largest_constant

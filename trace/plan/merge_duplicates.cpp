@@ -23,8 +23,9 @@ std::vector<int> first_equal_constants(const Program& program) {
   for (int& value : first) {
     const Body& constant = body(program.values[value]);
     if (!constant.has_value || constant.slot || !constant.contiguous ||
-        constant.bytes() > largest_compared)
+        constant.bytes() > largest_compared) {
       continue;
+    }
     std::string key = describe(constant.dtype, constant.shape);
     key.append(constant.as<char>(), constant.bytes());
     value = seen.try_emplace(std::move(key), value).first->second;
@@ -47,8 +48,9 @@ void merge_duplicates(Program& program) {
     for (int& input : instruction.inputs) {
       input = same_as[input];
       append(key, input);
-      if (const Slot* slot = body(program.values[input]).slot.get())
+      if (const Slot* slot = body(program.values[input]).slot.get()) {
         append(key, writes[slot] += is_write ? 1 : 0);
+      }
     }
     const auto [begin, end] = seen.equal_range(key);
     const auto twin = std::find_if(begin, end, [&](const auto& candidate) {
@@ -59,8 +61,9 @@ void merge_duplicates(Program& program) {
       kept.push_back(std::move(instruction));
       continue;
     }
-    for (std::size_t i = 0; i < instruction.outputs.size(); ++i)
+    for (std::size_t i = 0; i < instruction.outputs.size(); ++i) {
       same_as[instruction.outputs[i]] = kept[twin->second].outputs[i];
+    }
   }
   program.instructions = std::move(kept);
   for (int& fetch : program.fetches) {

@@ -30,8 +30,9 @@ class Execution {
 
     std::vector<Tensor> results;
     results.reserve(schedule_.fetches.size());
-    for (const int fetch : schedule_.fetches)
+    for (const int fetch : schedule_.fetches) {
       results.push_back(fetch == Program::no_value ? Tensor() : result(fetch));
+    }
     for (const int feed : schedule_.feeds) held_[feed] = {};
     for (const int fetch : schedule_.fetches) {
       if (fetch != Program::no_value) held_[schedule_.values[fetch].owner] = {};
@@ -75,8 +76,9 @@ class Execution {
 
   void run_eagerly(const Instruction& instruction) {
     InputList inputs;
-    for (const int input : instruction.inputs)
+    for (const int input : instruction.inputs) {
       inputs.emplace_back(held_[input].defined() ? held_[input] : placed_[input]);
+    }
     Tensors outputs = evaluate(*instruction.primitive, inputs, instruction.attributes);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Shape& planned = body(placed_[instruction.outputs[i]]).shape;
@@ -90,16 +92,18 @@ class Execution {
   void hold(int value, Tensor tensor) {
     const bool by_address = schedule_.values[value].used_by_address;
     // One without a buffer is a view of memory that this run will reuse.
-    if (!body(tensor).buffer || (by_address && !body(tensor).contiguous))
+    if (!body(tensor).buffer || (by_address && !body(tensor).contiguous)) {
       tensor = dense_copy(tensor);
+    }
     point(value, body(tensor).as<char>());
     held_[value] = std::move(tensor);
   }
 
   void point(int owner, char* data) {
     body(placed_[owner]).data = data;
-    for (const int view : schedule_.values[owner].views)
+    for (const int view : schedule_.values[owner].views) {
       body(placed_[view]).data = data + schedule_.values[view].offset;
+    }
   }
 
   void move_to(char* arena) {
@@ -112,7 +116,9 @@ class Execution {
   Tensor result(int fetch) const {
     const Schedule::Value& value = schedule_.values[fetch];
     if (value.home == Home::view) return share(held_[value.owner], body(placed_[fetch]));
-    return alias(value.home == Home::held ? held_[fetch] : value.layout);
+    if (value.home == Home::held) return alias(held_[fetch]);
+    // A graph keeps a constant of one repeated number as a view.
+    return body(value.layout).contiguous ? alias(value.layout) : dense_copy(value.layout);
   }
 
   const Schedule& schedule_;

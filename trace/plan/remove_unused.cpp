@@ -10,13 +10,14 @@ void remove_unused(Program& program) {
     if (fetch != Program::no_value) used[fetch] = true;
   }
   std::vector<Instruction> kept;
-  for (auto at = program.instructions.rbegin(); at != program.instructions.rend(); ++at) {
-    if (at->primitive->effect != Effect::writes &&
-        std::ranges::none_of(at->outputs, [&](int output) { return used[output]; })) {
+  std::ranges::reverse(program.instructions);
+  for (Instruction& instruction : program.instructions) {
+    if (instruction.primitive->effect != Effect::writes &&
+        std::ranges::none_of(instruction.outputs, [&](int output) { return used[output]; })) {
       continue;
     }
-    for (const int input : at->inputs) used[input] = true;
-    kept.push_back(std::move(*at));
+    for (const int input : instruction.inputs) used[input] = true;
+    kept.push_back(std::move(instruction));
   }
   std::ranges::reverse(kept);
   program.instructions = std::move(kept);

@@ -47,8 +47,9 @@ class Scheduler {
     }
     if (kernel != nullptr) {
       if (std::ranges::all_of(instruction.outputs,
-                              [&](int output) { return layout(output).size == 0; }))
+                              [&](int output) { return layout(output).size == 0; })) {
         kernel = &no_kernel;
+      }
       for (const int input : instruction.inputs) value(input).used_by_address = true;
       for (const int output : instruction.outputs) value(output).home = Home::arena;
     }
@@ -139,8 +140,9 @@ class Scheduler {
   void release_if_dead(int owner, std::size_t step) {
     if (last_use_[owner] != step) return;
     last_use_[owner] = forever;
-    if (value(owner).home == Home::arena)
+    if (value(owner).home == Home::arena) {
       arena_.give_back(value(owner).offset, layout(owner).bytes());
+    }
     if (value(owner).home == Home::held) schedule_.steps[step].released.push_back(owner);
   }
 

@@ -52,16 +52,17 @@ std::map<std::string, Tensor> values_for(const Variables& variables,
 
 Saver::Saver(const SaverOptions& options) : max_to_keep_(options.max_to_keep) {
   if (max_to_keep_ < 0) fail("Saver: max_to_keep cannot be {}", max_to_keep_);
-  for (const Variable& variable : options.variables ? *options.variables : global_variables()) {
+  for (const Variable& variable : options.variables ? *options.variables : variables_to_save()) {
     const auto [entry, added] = variables_.emplace(key_of(variable), variable);
     if (!added && !entry->second.is(variable)) {
       fail("Saver: two variables are called \"{}\"; name them, or make them in a Store",
            entry->first);
     }
   }
-  if (variables_.empty())
+  if (variables_.empty()) {
     fail(
         "Saver: there are no variables; make it after them, in their graph or Store, or list them");
+  }
 }
 
 std::filesystem::path Saver::save(const Session& session, const std::filesystem::path& prefix,
@@ -79,8 +80,9 @@ std::filesystem::path Saver::save(const std::filesystem::path& prefix,
 }
 
 void Saver::restore(const Session& session, const std::filesystem::path& path) const {
-  for (const auto& [key, value] : values_for(variables_, path))
+  for (const auto& [key, value] : values_for(variables_, path)) {
     session.assign(variables_.at(key), value);
+  }
 }
 
 void Saver::restore(const std::filesystem::path& path) const {

@@ -12,8 +12,9 @@ namespace detail {
 
 std::optional<Endpoint> SessionState::locate(const Fetch& fetch) const {
   if (const auto* tensor = std::get_if<Tensor>(&fetch)) return graph_->find(*tensor);
-  if (const auto* variable = std::get_if<Variable>(&fetch))
+  if (const auto* variable = std::get_if<Variable>(&fetch)) {
     return graph_->find(handle_of(*variable));
+  }
   if (const auto* name = std::get_if<std::string>(&fetch)) return graph_->find(*name);
   const auto& operation = std::get<Operation>(fetch);
   return operation.defined() ? std::optional(graph_->find(operation)) : std::nullopt;
@@ -32,11 +33,13 @@ Tensor SessionState::fitted(const Tensor& value, Endpoint target) const {
   auto guard = graph_->lock();
   const Node& node = graph_->node(target.node);
   guard.unlock();
-  if (target.output == Endpoint::whole_node)
+  if (target.output == Endpoint::whole_node) {
     fail("cannot feed the node \"{0}\"; its first tensor is \"{0}:0\"", node.name);
+  }
   const Tensor& replaced = node.outputs[target.output];
-  if (!value.has_value())
+  if (!value.has_value()) {
     fail("the feed for \"{}\" has no value: it is \"{}\"", replaced.name(), value.name());
+  }
   if (!value.shape().compatible_with(replaced.shape())) {
     fail("cannot feed {} for \"{}\", which is {}", describe(value), replaced.name(),
          describe(replaced));
@@ -77,11 +80,14 @@ std::vector<Tensor> SessionState::run(std::span<const Fetch> fetches, const Feed
   Key key{std::ssize(feeds)};
   SmallVector<Tensor, 8> values;
   for (const auto& [fed, value] : feeds) {
-    const std::optional<Endpoint> target = locate(fed);
-    if (!target)
+    const auto* tensor = std::get_if<Tensor>(&fed);
+    const std::optional<Endpoint> target =
+        tensor != nullptr ? graph_->find(graph_->as_source(*tensor)) : locate(fed);
+    if (!target) {
       fail(
           "cannot feed something that is not in the graph; make it with placeholder() or "
           "constant()");
+    }
     values.push_back(fitted(value, *target));
     if (std::ranges::count(request.feeds, *target, &Request::Fed::target) != 0) {
       fail("\"{}\" is fed twice", graph_->node_name(target->node));
@@ -123,9 +129,10 @@ std::vector<Tensor> Session::run_flat(std::span<const Fetch> fetches, const Feed
 }
 
 void Session::assign(const Variable& variable, const Tensor& value) const {
-  if (!value.has_value())
+  if (!value.has_value()) {
     fail("assign: the value for \"{}\" is \"{}\", which has none yet", key_of(variable),
          value.name());
+  }
   const Unobserved unobserved;
   apply(assign_op, {state_->resolve(handle_of(variable)), value});
 }

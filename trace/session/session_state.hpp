@@ -29,7 +29,7 @@ class SessionState {
   using Key = SmallVector<std::int64_t, 32>;
 
   std::optional<Endpoint> locate(const Fetch& fetch) const;
-  Tensor outside_value(const Fetch& fetch);
+  static Tensor outside_value(const Fetch& fetch);
   Tensor fitted(const Tensor& value, Endpoint target) const;
 
   std::shared_ptr<GraphState> graph_;

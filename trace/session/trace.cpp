@@ -74,9 +74,27 @@ void Signature::add(const std::string& text) {
 }
 
 struct Recordings::State {
+  // Where the function first ran, in eager code or in one graph.
+  struct FirstRun {
+    std::weak_ptr<Registry> registry;
+    std::string variable_scope;
+    VariableScopeOptions defaults;
+    NameTable opened;
+  };
+
+  // The store or graph of the function's variables. All eager callers share one.
+  std::shared_ptr<Registry> home() {
+    const std::shared_ptr<Registry>& current = current_context().registry;
+    if (current->is_graph()) return current;
+    const std::lock_guard lock(mutex);
+    if (!store) store = current;
+    return store;
+  }
+
   Recent<decltype(Signature::key), const Recording, 64> by_signature;
   std::mutex mutex;
-  std::optional<Context> first_run;
+  std::shared_ptr<Registry> store;
+  std::vector<FirstRun> first_runs;
 };
 
 Recordings::Recordings() : state_(std::make_shared<State>()) {}
@@ -90,31 +108,36 @@ bool Recordings::must_run_inline(const Signature& call) {
 
 Scope Recordings::scope_of_run() const {
   Context context = derived_context();
-  // A graph has variables of its own.
-  if (context.registry->is_graph()) return open_scope(std::move(context));
+  context.registry = state_->home();
   const std::lock_guard lock(state_->mutex);
-  std::optional<Context>& first = state_->first_run;
-  if (first) {
-    context.registry = first->registry;
+  auto& runs = state_->first_runs;
+  std::erase_if(runs, [](const State::FirstRun& run) { return run.registry.expired(); });
+  const auto first = std::ranges::find(
+      runs, context.registry, [](const State::FirstRun& run) { return run.registry.lock(); });
+  if (first == runs.end()) {
+    runs.push_back({context.registry, context.variable_scope, context.defaults, *context.opened});
+  } else {
     context.variable_scope = first->variable_scope;
     context.defaults = first->defaults;
     context.defaults.reuse = Reuse::automatic;
-    context.opened = std::make_shared<NameTable>(*first->opened);
+    context.opened = std::make_shared<NameTable>(first->opened);
     context.repeats_trace = true;
-  } else {
-    first = context;
-    first->opened = std::make_shared<NameTable>(*context.opened);
-    first->graph.reset();
   }
   return open_scope(std::move(context));
 }
 
 Results Recordings::replay(const Signature& call,
                            const std::function<Results(std::span<const Tensor>)>& record) const {
-  const auto recording = state_->by_signature.find_or_make(call.key, [&] {
-    const Scope scope = scope_of_run();
-    return make_recording(call, record);
-  });
+  std::shared_ptr<const Recording> recording = state_->by_signature.find(call.key);
+  if (!recording) {
+    // One recording at a time, since it may make state. Making a variable takes this lock anyway.
+    const std::shared_ptr<Registry> home = state_->home();
+    const std::lock_guard lock(home->mutex);
+    recording = state_->by_signature.find_or_make(call.key, [&] {
+      const Scope scope = scope_of_run();
+      return make_recording(call, record);
+    });
+  }
   SmallVector<Tensor, 8> feeds;
   for (const Tensor& tensor : call.tensors) {
     if (tensor.defined()) feeds.push_back(tensor);

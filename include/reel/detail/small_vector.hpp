@@ -65,8 +65,9 @@ class SmallVector {
   // The arguments must not refer to an element; push_back's may.
   template <class... Arguments>
   T& emplace_back(Arguments&&... arguments) {
-    if (size_ == capacity_) [[unlikely]]
+    if (size_ == capacity_) [[unlikely]] {
       grow();
+    }
     T* item = std::construct_at(data_ + size_, std::forward<Arguments>(arguments)...);
     ++size_;
     return *item;
@@ -107,8 +108,9 @@ class SmallVector {
 
   void reset() noexcept {
     std::destroy(begin(), end());
-    if (on_heap()) [[unlikely]]
+    if (on_heap()) [[unlikely]] {
       free_heap();
+    }
     data_ = reinterpret_cast<T*>(inline_);
     size_ = 0;
     capacity_ = N;

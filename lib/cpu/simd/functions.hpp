@@ -1,6 +1,8 @@
 // Vector functions where xsimd's own fall short.
 #pragma once
 
+#include <numbers>
+
 #include "cpu/simd/vector.hpp"
 
 namespace reel::detail::host::simd {
@@ -10,8 +12,7 @@ template <class T>
 Vector<T> exponential(Vector<T> x) {
   const auto near_top = x > Vector<T>(sizeof(T) == 4 ? 87 : 708);
   const Vector<T> reduced = xsimd::exp(xsimd::select(near_top, x - T{1}, x));
-  const Vector<T> result =
-      xsimd::select(near_top, reduced * static_cast<T>(2.718281828459045), reduced);
+  const Vector<T> result = xsimd::select(near_top, reduced * std::numbers::e_v<T>, reduced);
   return xsimd::select(xsimd::isnan(x), x, result);
 }
 

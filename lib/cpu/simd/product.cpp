@@ -73,8 +73,9 @@ template <class T, int64_t stride>
 void pack(Matrix<const T> from, int64_t depth, int64_t columns, T* to) {
   if (columns < stride) std::fill_n(to, depth * stride, T{0});
   if (from.column_stride == 1 && columns == stride) {
-    for (int64_t k = 0; k < depth; ++k)
+    for (int64_t k = 0; k < depth; ++k) {
       std::memcpy(to + k * stride, from.at(k, 0), stride * sizeof(T));
+    }
     return;
   }
   for (int64_t column = 0; column < columns; ++column) {
