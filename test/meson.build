@@ -18,11 +18,13 @@ suites = {
     'state/variable_test.cpp', 'support/support.cpp',
   ),
   'trace': files(
+    'autodiff/differentiation_test.cpp', 'ops/edges_test.cpp',
     'ops/table_test.cpp', 'trace/plan_test.cpp', 'trace/saver_test.cpp', 'trace/session_test.cpp',
     'trace/trace_test.cpp',
   ),
   'rows': files(
-    'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/network_rows.cpp', 'ops/state_rows.cpp',
+    'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/network_rows.cpp',
+    'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
   ),
 }
 

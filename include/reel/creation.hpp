@@ -103,6 +103,20 @@ Tensor zeros_like(const Tensor& x);
 /// Ones with the shape and type of `x`.
 Tensor ones_like(const Tensor& x);
 
+/// start, start + step, ... up to but without `stop`. Each element is computed afresh, so a long
+/// range does not drift. The type is `dtype`, else float32 if any number is floating-point, else
+/// `stop`'s.
+Tensor arange(Scalar start, Scalar stop, Scalar step = 1, std::optional<DType> dtype = {});
+
+/// 0, 1, ... up to but without `stop`.
+Tensor arange(Scalar stop);
+
+/// `count` evenly spaced numbers from `start` to `stop`, both included.
+Tensor linspace(double start, double stop, std::int64_t count, DType dtype = float32);
+
+/// The identity matrix of `size` rows.
+Tensor eye(std::int64_t size, DType dtype = float32);
+
 /// For each index, a row of `depth` zeros with a one at that position; an index outside
 /// [0, depth) gives only zeros. The result has one more axis than `indices`, at the end.
 Tensor one_hot(const Tensor& indices, std::int64_t depth, DType dtype = float32);

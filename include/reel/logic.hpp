@@ -21,6 +21,13 @@ Tensor greater(Operand a, Operand b);
 /// a >= b.
 Tensor greater_equal(Operand a, Operand b);
 
+/// Whether each floating-point element is NaN.
+Tensor isnan(const Tensor& x);
+/// Whether each is inf or -inf.
+Tensor isinf(const Tensor& x);
+/// Whether each is neither NaN nor infinite.
+Tensor isfinite(const Tensor& x);
+
 /// `a` where `condition` holds, else `b`; all three broadcast. It selects and never multiplies, so
 /// a NaN that is not chosen stays out of the result.
 Tensor where(const Tensor& condition, Operand a, Operand b);

@@ -11,5 +11,12 @@ namespace reel {
 ///     mean(sparse_softmax_cross_entropy(logits, labels))   // the usual classification loss
 Tensor sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels);
 
+/// The cross entropy between softmax(logits) and `labels`, a distribution of the same shape, over
+/// the last axis. A zero label adds nothing, even against a logit of -inf.
+Tensor softmax_cross_entropy(const Tensor& logits, const Tensor& labels);
+
+/// The cross entropy between sigmoid(logits) and `labels` in [0, 1], per element, without overflow.
+Tensor sigmoid_cross_entropy(const Tensor& logits, const Tensor& labels);
+
 }  // namespace reel
 #pragma GCC visibility pop

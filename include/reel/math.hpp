@@ -17,6 +17,18 @@ Tensor subtract(Operand a, Operand b);
 Tensor multiply(Operand a, Operand b);
 /// True division. Integers of 8 and 16 bits give float32, and wider ones float64.
 Tensor divide(Operand a, Operand b);
+/// a / b, but 0 where `b` is, with no NaN in the gradient either.
+Tensor divide_no_nan(const Tensor& a, const Tensor& b);
+/// floor(a / b). For integers, a divisor of 0 is an error.
+Tensor floor_divide(Operand a, Operand b);
+/// The remainder of `floor_divide`, which has the sign of `b`: mod(-7, 2) is 1.
+Tensor mod(Operand a, Operand b);
+/// x to the power y. An integer exponent cannot be negative. The gradient by y is 0 where x <= 0.
+Tensor pow(Operand x, Operand y);
+/// x log(y), but 0 where `x` is.
+Tensor xlogy(const Tensor& x, const Tensor& y);
+/// `x`, moved into [low, high]. NaN stays, and the gradient passes at the bounds.
+Tensor clip(Operand x, Operand low, Operand high);
 /// The larger of each pair, or NaN if either is. At a tie the gradient goes to `a`.
 Tensor maximum(Operand a, Operand b);
 /// The smaller of each pair, or NaN if either is. At a tie the gradient goes to `a`.
@@ -38,6 +50,16 @@ Tensor rsqrt(Operand x);
 Tensor exp(Operand x);
 /// The natural logarithm.
 Tensor log(Operand x);
+/// exp(x) - 1, accurate near 0.
+Tensor expm1(Operand x);
+/// log(1 + x), accurate near 0.
+Tensor log1p(Operand x);
+/// The largest whole number that is not above `x`.
+Tensor floor(Operand x);
+/// The smallest whole number that is not below `x`.
+Tensor ceil(Operand x);
+/// The nearest whole number; halves go to the even one.
+Tensor round(Operand x);
 /// The hyperbolic tangent.
 Tensor tanh(Operand x);
 

@@ -15,6 +15,16 @@ Tensor sum(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
 /// The mean over `axes`. Of nothing, NaN. For integers the fraction is dropped.
 Tensor mean(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
 
+/// The product over `axes`. Of nothing, 1. The gradient is right where there are zeros too; it
+/// needs axes that are known when it is recorded.
+Tensor prod(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
+
+/// Whether every element over `axes` is true, or not zero. Of nothing, true.
+Tensor all(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
+
+/// Whether some element over `axes` is true, or not zero. Of nothing, false.
+Tensor any(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
+
 /// The largest element over `axes`, or NaN if there is one. Of nothing, the type's lowest value or
 /// -inf. Ties share the gradient equally.
 Tensor max(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);

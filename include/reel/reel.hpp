@@ -1,19 +1,25 @@
-// All of reel.
+// All of reel, but for the opt-in headers fmt.hpp and xtensor.hpp.
 #pragma once
 
 #include <reel/activation.hpp>
 #include <reel/arguments.hpp>
+#include <reel/bitwise.hpp>
+#include <reel/borrow.hpp>
 #include <reel/checkpoint.hpp>
 #include <reel/collection.hpp>
 #include <reel/convolution.hpp>
 #include <reel/creation.hpp>
+#include <reel/custom.hpp>
 #include <reel/data.hpp>
 #include <reel/device.hpp>
+#include <reel/differentiation.hpp>
 #include <reel/dtype.hpp>
 #include <reel/error.hpp>
+#include <reel/gathering.hpp>
 #include <reel/graph.hpp>
 #include <reel/index.hpp>
 #include <reel/init.hpp>
+#include <reel/joining.hpp>
 #include <reel/layers.hpp>
 #include <reel/linalg.hpp>
 #include <reel/logic.hpp>
@@ -26,10 +32,14 @@
 #include <reel/reduction.hpp>
 #include <reel/runtime.hpp>
 #include <reel/saver.hpp>
+#include <reel/scan.hpp>
 #include <reel/scope.hpp>
 #include <reel/session.hpp>
 #include <reel/shape.hpp>
 #include <reel/shaping.hpp>
+#include <reel/sorting.hpp>
+#include <reel/special.hpp>
+#include <reel/statistics.hpp>
 #include <reel/store.hpp>
 #include <reel/tape.hpp>
 #include <reel/tensor.hpp>

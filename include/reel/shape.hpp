@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -85,3 +86,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 }  // namespace reel
 #pragma GCC visibility pop
+
+/// `Shape::size()` counts a tensor's elements, so range algorithms must not take it for the length.
+template <>
+inline constexpr bool std::ranges::disable_sized_range<reel::Shape> = true;

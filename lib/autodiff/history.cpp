@@ -4,7 +4,7 @@
 
 #include "core/slot.hpp"
 #include "ops/all.hpp"
-#include "ops/shaping.hpp"
+#include "ops/named_primitives.hpp"
 
 namespace reel::detail {
 namespace {

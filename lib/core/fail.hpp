@@ -7,9 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include <reel/dtype.hpp>
 #include <reel/error.hpp>
-#include <reel/shape.hpp>
+#include <reel/fmt.hpp>
 
 namespace reel::detail {
 
@@ -21,18 +20,4 @@ template <class Kind = InvalidArgument, class... Arguments>
 
 void warn(std::string_view message);
 
-template <class T>
-struct FormatAsString {
-  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
-  auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", reel::to_string(value));
-  }
-};
-
 }  // namespace reel::detail
-
-template <>
-struct fmt::formatter<reel::Shape> : reel::detail::FormatAsString<reel::Shape> {};
-
-template <>
-struct fmt::formatter<reel::DType> : reel::detail::FormatAsString<reel::DType> {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/array.hpp"
 
@@ -20,6 +21,24 @@ struct AxisAttributes {
 struct ReduceAttributes {
   bool keepdims;
   bool operator==(const ReduceAttributes&) const = default;
+};
+
+struct ScanAttributes {
+  int axis;
+  bool exclusive;
+  bool reverse;
+  bool operator==(const ScanAttributes&) const = default;
+};
+
+struct RankingAttributes {
+  std::optional<std::int64_t> count;  // by default, the whole row
+  bool descending;
+  bool operator==(const RankingAttributes&) const = default;
+};
+
+struct SearchAttributes {
+  bool past_equals;
+  bool operator==(const SearchAttributes&) const = default;
 };
 
 struct MatmulAttributes {

@@ -48,8 +48,19 @@ void update_slice(const KernelCall& call) {
        view_of(out, shape, placement));
 }
 
+void concat(const KernelCall& call) {
+  const Array& out = call.out();
+  const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, out.rank());
+  int64_t start = 0;
+  for (const Array* part : call.inputs) {
+    copy(*part, view_of(out, part->shape, {out.strides, start * out.strides[axis]}));
+    start += part->shape[axis];
+  }
+}
+
 constexpr Kernel copy_table[] = {
     {"Cast", copy_into_shape},
+    {"ConcatV2", concat},
     {"Reshape", copy_into_shape},
     {"Snapshot", copy_into_shape},
     {"TensorStridedSliceUpdate", update_slice},
@@ -75,8 +86,17 @@ void copy(const Array& from, const Array& to) {
   const Step down = walk.rows().strides;
   // A transpose is done in narrow bands, so that each cache line read serves the next rows too.
   const bool transposing = std::abs(along[0]) > 1 && std::abs(down[0]) == 1;
+  const bool in_vectors =
+      transposing && down[0] == 1 && along[1] == 1 && from.dtype == to.dtype && from_size >= 4;
   parallel_for(to.size, work_per_thread, [&](int64_t begin, int64_t end) {
     walk.run(begin, end, [&](Step start, int64_t rows, int64_t columns) {
+      if (in_vectors) {
+        const auto tiles = [&]<class T>(T) {
+          loops<T>().transpose(from.as<T>() + start[0], along[0], to.as<T>() + start[1], down[1],
+                               rows, columns);
+        };
+        return from_size == 4 ? tiles(0.F) : tiles(0.0);
+      }
       const int64_t band = transposing ? 32 : columns;
       for (int64_t column = 0; column < columns; column += band) {
         for (int64_t row = 0; row < rows; ++row) {

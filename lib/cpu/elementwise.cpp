@@ -49,13 +49,23 @@ void run_broadcast(ElementwiseLoop loop, const KernelCall& call) {
   });
 }
 
+[[gnu::noinline]] void check_values(const Array& array, void (*check)(int64_t, DType)) {
+  const Temporary values(int64, array);
+  for (const int64_t value : std::span(values.as<int64_t>(), values.size)) {
+    check(value, array.dtype);
+  }
+}
+
 void run_elementwise(const KernelCall& call) {
   const DType dtype = call.inputs.back()->dtype;
   if (is_half_type(dtype) || is_half_type(call.out().dtype)) [[unlikely]] {
     return run_widened(call, run_elementwise);
   }
-  const ElementwiseLoop loop =
-      (*static_cast<const LoopsByType*>(call.context))[static_cast<std::size_t>(dtype)];
+  const auto& op = *static_cast<const ElementwiseOp*>(call.context);
+  if (op.check_second != nullptr && is_integer(dtype)) [[unlikely]] {
+    check_values(call.in(1), op.check_second);
+  }
+  const ElementwiseLoop loop = op.by_type[static_cast<std::size_t>(dtype)];
   const Array& out = call.out();
 
   bool flat = true;
@@ -80,18 +90,20 @@ void run_elementwise(const KernelCall& call) {
 
 struct ElementwiseTable {
   ElementwiseTable() {
-    for (const IntegerLoops& row : integer_loops()) by_primitive[row.primitive] = row.by_type;
-    for (const FloatLoops& row : instructions().elementwise()) {
-      LoopsByType& by_type = by_primitive[row.primitive];
-      by_type[static_cast<std::size_t>(float32)] = row.for_float32;
-      by_type[static_cast<std::size_t>(float64)] = row.for_float64;
+    for (const ElementwiseOp& row : integer_loops()) by_primitive[row.primitive] = row;
+    for (const auto family : instructions().elementwise) {
+      for (const FloatLoops& row : family()) {
+        LoopsByType& by_type = by_primitive[row.primitive].by_type;
+        by_type[static_cast<std::size_t>(float32)] = row.for_float32;
+        by_type[static_cast<std::size_t>(float64)] = row.for_float64;
+      }
     }
-    for (const auto& [primitive, by_type] : by_primitive) {
-      kernels.push_back({primitive, run_elementwise, &by_type});
+    for (const auto& [primitive, op] : by_primitive) {
+      kernels.push_back({primitive, run_elementwise, &op});
     }
   }
 
-  std::map<std::string_view, LoopsByType> by_primitive;
+  std::map<std::string_view, ElementwiseOp> by_primitive;
   std::vector<Kernel> kernels;
 };
 

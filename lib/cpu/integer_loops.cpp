@@ -3,14 +3,15 @@
 
 #include <functional>
 
+#include "core/fail.hpp"
 #include "cpu/plain_loop.hpp"
 
 namespace reel::detail::host {
 namespace {
 
 template <class LoopFor>
-constexpr IntegerLoops for_each_type(std::string_view primitive, LoopFor loop_for) {
-  IntegerLoops loops{primitive, {}};
+constexpr ElementwiseOp for_each_type(std::string_view primitive, LoopFor loop_for) {
+  ElementwiseOp loops{primitive, {}};
   for (std::size_t type = 0; type < dtype_count; ++type) {
     with_element_type(static_cast<DType>(type), [&]<class T>() {
       if constexpr (std::is_integral_v<T>) loops.by_type[type] = loop_for(Stored<T>());
@@ -20,21 +21,69 @@ constexpr IntegerLoops for_each_type(std::string_view primitive, LoopFor loop_fo
 }
 
 template <class F>
-constexpr IntegerLoops unary(std::string_view primitive, F /*function*/) {
+constexpr ElementwiseOp unary(std::string_view primitive, F /*function*/) {
   return for_each_type(primitive, []<class T>(T) { return &plain_loop<F, T, T>; });
 }
 
 template <class F>
-constexpr IntegerLoops binary(std::string_view primitive, F /*function*/) {
+constexpr ElementwiseOp binary(std::string_view primitive, F /*function*/) {
   return for_each_type(primitive, []<class T>(T) { return &plain_loop<F, T, T, T>; });
 }
 
 template <class F>
-constexpr IntegerLoops comparison(std::string_view primitive, F /*function*/) {
+constexpr ElementwiseOp comparison(std::string_view primitive, F /*function*/) {
   return for_each_type(primitive, []<class T>(T) { return &plain_loop<F, bool, T, T>; });
 }
 
-constexpr IntegerLoops integer_table[] = {
+constexpr ElementwiseOp checked(ElementwiseOp loops, void (*check_second)(int64_t, DType)) {
+  loops.check_second = check_second;
+  return loops;
+}
+
+void check_divisor(int64_t divisor, DType /*dtype*/) {
+  if (divisor == 0) fail("integer division by zero");
+}
+
+void check_exponent(int64_t exponent, DType dtype) {
+  if (exponent < 0 && dtype != uint64) fail("integers cannot be raised to the power {}", exponent);
+}
+
+// A divisor of -1 is dealt with first, because dividing the lowest value by it is a signal.
+template <class T>
+T floor_quotient(T a, T b) {
+  if constexpr (std::is_signed_v<T>) {
+    if (b == -1) return static_cast<T>(-a);
+    if (a % b != 0 && (a < 0) != (b < 0)) return static_cast<T>(a / b - 1);
+  }
+  return static_cast<T>(a / b);
+}
+
+template <class T>
+T integer_power(T base, T exponent) {
+  T result = 1;
+  for (; exponent > 0; exponent /= 2, base = static_cast<T>(base * base)) {
+    if (exponent % 2 != 0) result = static_cast<T>(result * base);
+  }
+  return result;
+}
+
+template <class T>
+T shift_count(T count) {
+  return std::clamp<T>(count, 0, 8 * sizeof(T) - 1);
+}
+
+constexpr ElementwiseOp integer_table[] = {
+    checked(binary("FloorDiv", []<class T>(T a, T b) { return floor_quotient(a, b); }),
+            check_divisor),
+    checked(binary("FloorMod", []<class T>(T a, T b) { return a - floor_quotient(a, b) * b; }),
+            check_divisor),
+    checked(binary("Pow", []<class T>(T a, T b) { return integer_power(a, b); }), check_exponent),
+    binary("BitwiseAnd", std::bit_and()),
+    binary("BitwiseOr", std::bit_or()),
+    binary("BitwiseXor", std::bit_xor()),
+    unary("Invert", std::bit_not()),
+    binary("LeftShift", []<class T>(T x, T count) { return x << shift_count(count); }),
+    binary("RightShift", []<class T>(T x, T count) { return x >> shift_count(count); }),
     binary("AddV2", std::plus()),
     binary("Sub", std::minus()),
     binary("Mul", std::multiplies()),
@@ -56,6 +105,6 @@ constexpr IntegerLoops integer_table[] = {
 
 }  // namespace
 
-std::span<const IntegerLoops> integer_loops() { return integer_table; }
+std::span<const ElementwiseOp> integer_loops() { return integer_table; }
 
 }  // namespace reel::detail::host

@@ -13,11 +13,13 @@ namespace reel::detail::host {
 // A loop for each type that the primitive accepts.
 using LoopsByType = std::array<ElementwiseLoop, dtype_count>;
 
-struct IntegerLoops {
+struct ElementwiseOp {
   std::string_view primitive;
   LoopsByType by_type;
+  // Throws for a value of the second input on which the loops are not defined.
+  void (*check_second)(int64_t value, DType dtype) = nullptr;
 };
 
-std::span<const IntegerLoops> integer_loops();
+std::span<const ElementwiseOp> integer_loops();
 
 }  // namespace reel::detail::host

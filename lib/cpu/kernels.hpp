@@ -15,6 +15,9 @@ namespace reel::detail::host {
 std::span<const Kernel> elementwise_kernels();
 std::span<const Kernel> copy_kernels();
 std::span<const Kernel> reduction_kernels();
+std::span<const Kernel> scan_kernels();
+std::span<const Kernel> gathering_kernels();
+std::span<const Kernel> sorting_kernels();
 std::span<const Kernel> matmul_kernels();
 std::span<const Kernel> softmax_kernels();
 std::span<const Kernel> normalization_kernels();

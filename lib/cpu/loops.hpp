@@ -26,7 +26,7 @@ struct FloatLoops {
   ElementwiseLoop for_float64;
 };
 
-enum class Reduction : std::uint8_t { sum, max, min };
+enum class Reduction : std::uint8_t { sum, prod, max, min };
 
 // The two leaves of the reduction engine. Both read `rows` rows, `stride` elements apart.
 struct ReductionLoops {
@@ -108,6 +108,9 @@ struct AdamUpdate {
 template <class T>
 struct TypedLoops {
   ReductionLoops (*reduction)(Reduction);
+  // to[row][column] = from[column][row]
+  void (*transpose)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                    int64_t columns);
   void (*product)(const Product<T>&, T* workspace);
 
   // Both return the row's largest element and the sum of exp(element - largest).
@@ -140,7 +143,7 @@ struct TypedLoops {
 
 struct InstructionSet {
   std::string_view name;
-  std::span<const FloatLoops> (*elementwise)();
+  std::span<const FloatLoops> (*elementwise[2])();
   TypedLoops<float> for_float32;
   TypedLoops<double> for_float64;
 };

@@ -12,12 +12,14 @@ using Flags = SmallVector<bool, 8>;
 template <class T, Reduction reduction>
 struct IntegerLeaves {
   using Limits = std::numeric_limits<T>;
-  static constexpr T identity = reduction == Reduction::sum   ? 0
-                                : reduction == Reduction::max ? Limits::min()
-                                                              : Limits::max();
+  static constexpr T identity = reduction == Reduction::sum    ? 0
+                                : reduction == Reduction::prod ? 1
+                                : reduction == Reduction::max  ? Limits::min()
+                                                               : Limits::max();
 
   static T combine(T a, T b) {
     if constexpr (reduction == Reduction::sum) return static_cast<T>(a + b);
+    if constexpr (reduction == Reduction::prod) return static_cast<T>(a * b);
     return reduction == Reduction::max ? std::max(a, b) : std::min(a, b);
   }
 
@@ -230,6 +232,7 @@ constexpr Kernel reduction_table[] = {
     {"Sum", reduce_listed<Reduction::sum>},
     {"Max", reduce_listed<Reduction::max>},
     {"Min", reduce_listed<Reduction::min>},
+    {"Prod", reduce_listed<Reduction::prod>},
     {"Mean", mean},
     {"SumTo", sum_to},
     {"ArgMax", find_extremes<true>},

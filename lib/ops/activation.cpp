@@ -1,5 +1,7 @@
 #include <reel/activation.hpp>
 
+#include <numbers>
+
 #include "ops/all.hpp"
 
 namespace reel {
@@ -18,41 +20,32 @@ Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient) {
 }
 
 // (dy, y) -> dy where y > 0, else 0
-REEL_PRIMITIVE(relu_grad_op){
-    .name = "ReluGrad",
-    .function = "relu",
-    .infer = broadcasting<Accepts::floats>,
-    .gradient =
-        [](Backward& b) {
-          b.give(0, [&] { return apply_binary(relu_grad_op, b.grad(), b.in(1)); });
-          b.give(1, [&] { return filled_like(b.in(1), 0); });
-        },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(relu_grad_op) =
+    binary<Accepts::floats>("ReluGrad", "relu", Keeps::inputs, [](Backward& b) {
+      b.give(0, [&] { return apply_binary(relu_grad_op, b.grad(), b.in(1)); });
+      b.give(1, [&] { return filled_like(b.in(1), 0); });
+    });
 
 REEL_PRIMITIVE(relu_op) = unary<Accepts::numbers>("Relu", "relu", Keeps::outputs, [](Backward& b) {
   b.results[0] = apply_binary(relu_grad_op, std::move(b.upstream[0]), b.out());
 });
 
 // (y, dy) -> dy y (1 - y)
-REEL_PRIMITIVE(sigmoid_grad_op){
-    .name = "SigmoidGrad",
-    .function = "sigmoid",
-    .infer = broadcasting<Accepts::floats>,
-    .gradient =
-        [](Backward& b) {
-          b.give(0, [&] { return b.grad() * b.in(1) * (1 - b.in(0) * 2); });
-          b.give(1, [&] { return apply_binary(sigmoid_grad_op, b.in(0), b.grad()); });
-        },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(sigmoid_grad_op) =
+    binary<Accepts::floats>("SigmoidGrad", "sigmoid", Keeps::inputs, [](Backward& b) {
+      b.give(0, [&] { return b.grad() * b.in(1) * (1 - b.in(0) * 2); });
+      b.give(1, [&] { return apply_binary(sigmoid_grad_op, b.in(0), b.grad()); });
+    });
 
 REEL_PRIMITIVE(sigmoid_op) =
     unary<Accepts::floats>("Sigmoid", "sigmoid", Keeps::outputs, [](Backward& b) {
       b.results[0] = apply_binary(sigmoid_grad_op, b.out(), std::move(b.upstream[0]));
     });
+
+REEL_PRIMITIVE(softplus_op) = unary<Accepts::floats>("Softplus", "softplus", Keeps::inputs,
+                                                     [](Backward& b) {
+                                                       b.results[0] = b.grad() * sigmoid(b.in());
+                                                     });
 
 REEL_PRIMITIVE(softmax_op){
     .name = "Softmax",
@@ -79,5 +72,56 @@ Tensor relu(Operand x) { return apply_unary(relu_op, x); }
 Tensor sigmoid(Operand x) { return apply_unary(sigmoid_op, x); }
 Tensor softmax(const Tensor& x) { return apply(softmax_op, {x}); }
 Tensor log_softmax(const Tensor& x) { return apply(log_softmax_op, {x}); }
+
+Tensor softplus(Operand x) { return apply_unary(softplus_op, x); }
+
+Tensor relu6(const Tensor& x) {
+  return composed("relu6", [&] {
+    const Tensor positive = relu(x);
+    return where(positive >= 6, 6, positive);
+  });
+}
+
+Tensor leaky_relu(const Tensor& x, double slope) {
+  return in_floats("leaky_relu", x, [&](const Tensor& t) { return where(t > 0, t, t * slope); });
+}
+
+// The inner minimum keeps an overflow out of the gradient of the branch that is not chosen.
+Tensor elu(const Tensor& x) {
+  return in_floats("elu", x, [](const Tensor& t) { return where(t > 0, t, expm1(minimum(t, 0))); });
+}
+
+Tensor selu(const Tensor& x) {
+  constexpr double scale = 1.0507009873554805;
+  constexpr double alpha = 1.6732632423543772;
+  return in_floats("selu", x, [](const Tensor& t) {
+    return where(t > 0, t, expm1(minimum(t, 0)) * alpha) * scale;
+  });
+}
+
+Tensor gelu(const Tensor& x) {
+  return in_floats("gelu", x,
+                   [](const Tensor& t) { return erfc(t * (-1 / std::numbers::sqrt2)) * 0.5 * t; });
+}
+
+Tensor gelu_tanh(const Tensor& x) {
+  constexpr double scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
+  return in_floats("gelu_tanh", x, [](const Tensor& t) {
+    return sigmoid((square(t) * 0.044715 + 1) * t * (2 * scale)) * t;
+  });
+}
+
+Tensor silu(const Tensor& x) {
+  return in_floats("silu", x, [](const Tensor& t) { return sigmoid(t) * t; });
+}
+
+Tensor softsign(const Tensor& x) {
+  return in_floats("softsign", x, [](const Tensor& t) { return t / (abs(t) + 1); });
+}
+
+Tensor log_sigmoid(const Tensor& x) {
+  return in_floats("log_sigmoid", x, [](const Tensor& t) { return -softplus(-t); });
+}
 
 }  // namespace reel

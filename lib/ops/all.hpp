@@ -2,12 +2,15 @@
 #pragma once
 
 #include <reel/activation.hpp>
+#include <reel/bitwise.hpp>
 #include <reel/creation.hpp>
 #include <reel/linalg.hpp>
 #include <reel/logic.hpp>
 #include <reel/math.hpp>
 #include <reel/reduction.hpp>
+#include <reel/scan.hpp>
 #include <reel/shaping.hpp>
+#include <reel/special.hpp>
 
 #include "ops/operands.hpp"
 #include "ops/rules.hpp"
@@ -27,6 +30,27 @@ Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient);
 inline Tensor add_present(Tensor a, Tensor b) {
   if (!a.defined() || !b.defined()) return a.defined() ? std::move(a) : std::move(b);
   return std::move(a) + std::move(b);
+}
+
+// Runs an op that is made of others, and names it in their errors.
+template <class Compute>
+auto composed(std::string_view function, const Compute& compute) {
+  try {
+    return compute();
+  } catch (Error& error) {
+    error.surround(fmt::format("{}: ", function));
+    throw;
+  }
+}
+
+// The same for one on floating-point tensors, which works in float32 on 16-bit ones and rounds
+// once.
+template <class Compute>
+Tensor in_floats(std::string_view function, const Tensor& x, const Compute& compute) {
+  return composed(function, [&] {
+    require(x, Accepts::floats);
+    return cast(compute(cast(x, computed_as(x.dtype()))), x.dtype());
+  });
 }
 
 }  // namespace reel::detail

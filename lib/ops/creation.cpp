@@ -37,6 +37,27 @@ void store(const Scalar& value, const Array& array, std::size_t index) {
   });
 }
 
+// 0, 1, ..., count - 1 as int64.
+Tensor counting(std::int64_t count) {
+  Tensor numbers = allocate({int64, {count}});
+  auto* first = body(numbers).as<std::int64_t>();
+  std::iota(first, first + count, std::int64_t{0});
+  return numbers;
+}
+
+template <class T>
+Tensor range_of(T start, T stop, T step) {
+  if (step == 0) fail("the step cannot be 0");
+  // A long double holds the difference of any two 64-bit integers.
+  using Wide = std::conditional_t<std::is_integral_v<T>, long double, double>;
+  const Wide steps = (static_cast<Wide>(stop) - start) / step;
+  if (std::isnan(steps) || steps > 0x1p62) {
+    fail("cannot count from {} to {} in steps of {}", start, stop, step);
+  }
+  const auto count = static_cast<std::int64_t>(std::ceil(std::max<Wide>(steps, 0)));
+  return cast(counting(count), dtype_of<T>) * step + start;
+}
+
 }  // namespace
 
 void Literal::enter(int depth, std::size_t extent) {
@@ -83,15 +104,41 @@ Tensor ones(const Sizes& shape, DType dtype) { return full(shape, 1, dtype); }
 Tensor zeros_like(const Tensor& x) { return zeros(shape_of(x), x.dtype()); }
 Tensor ones_like(const Tensor& x) { return ones(shape_of(x), x.dtype()); }
 
+Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) {
+  return detail::composed("arange", [&] {
+    const bool fractional = is_floating(std::max({start.dtype(), stop.dtype(), step.dtype()}));
+    const DType result = dtype.value_or(fractional ? float32 : stop.dtype());
+    const auto range_in = [&]<class T>(T) {
+      const auto exactly = [](Scalar number) {
+        return tensor(number, dtype_of<T>).template item<T>();
+      };
+      return cast(detail::range_of(exactly(start), exactly(stop), exactly(step)), result);
+    };
+    return fractional ? range_in(0.0) : range_in(std::int64_t{0});
+  });
+}
+
+Tensor arange(Scalar stop) { return arange(0, stop); }
+
+Tensor linspace(double start, double stop, std::int64_t count, DType dtype) {
+  if (count < 0) detail::fail("linspace: the count cannot be {}", count);
+  // Weights on both ends make each end exact.
+  const Tensor share =
+      cast(detail::counting(count), float64) / std::max<std::int64_t>(count - 1, 1);
+  return cast((1 - share) * start + share * stop, dtype);
+}
+
+Tensor eye(std::int64_t size, DType dtype) {
+  if (size < 0) detail::fail("eye: the size cannot be {}", size);
+  return one_hot(detail::counting(size), size, dtype);
+}
+
 Tensor one_hot(const Tensor& indices, std::int64_t depth, DType dtype) {
   if (!is_integer(indices.dtype()) || depth < 0) {
     detail::fail("one_hot: needs integer indices and a depth of at least 0, got {} and {}",
                  detail::describe(indices), depth);
   }
-  const Tensor classes = detail::allocate({int64, {depth}});
-  auto* first = detail::body(classes).as<std::int64_t>();
-  std::iota(first, first + depth, std::int64_t{0});
-  return cast(expand_dims(cast(indices, int64), -1) == classes, dtype);
+  return cast(expand_dims(cast(indices, int64), -1) == detail::counting(depth), dtype);
 }
 
 }  // namespace reel

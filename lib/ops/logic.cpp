@@ -1,5 +1,7 @@
 #include <reel/logic.hpp>
 
+#include <cmath>
+
 #include "ops/all.hpp"
 
 namespace reel {
@@ -58,5 +60,17 @@ Tensor greater_equal(Operand a, Operand b) { return apply_binary(greater_equal_o
 Tensor where(const Tensor& condition, Operand a, Operand b) {
   return apply(select_op, {condition, input_of(a, b, select_op), input_of(b, a, select_op)});
 }
+
+namespace {
+
+Tensor size_for_test(std::string_view function, const Tensor& x) {
+  return in_floats(function, x, [](const Tensor& wide) { return abs(wide); });
+}
+
+}  // namespace
+
+Tensor isnan(const Tensor& x) { return ~(size_for_test("isnan", x) >= 0); }
+Tensor isinf(const Tensor& x) { return size_for_test("isinf", x) == INFINITY; }
+Tensor isfinite(const Tensor& x) { return size_for_test("isfinite", x) < INFINITY; }
 
 }  // namespace reel

@@ -41,4 +41,30 @@ Tensor sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels) 
   return detail::apply_all({detail::sparse_cross_entropy_op, {logits, labels}})[0];
 }
 
+namespace {
+
+// Labels that would broadcast are nearly always a mistake.
+Tensor labels_like(const Tensor& logits, const Tensor& labels) {
+  detail::require_same_type(logits, labels);
+  detail::require_shape(labels, logits.shape(), "the labels");
+  return cast(labels, detail::computed_as(labels.dtype()));
+}
+
+}  // namespace
+
+Tensor softmax_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  return detail::in_floats("softmax_cross_entropy", logits, [&](const Tensor& x) {
+    const Tensor weights = labels_like(logits, labels);
+    const Tensor logs = log_softmax(x);
+    return -sum(weights * where((weights == 0) & isinf(logs), 0, logs), -1);
+  });
+}
+
+Tensor sigmoid_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  return detail::in_floats("sigmoid_cross_entropy", logits, [&](const Tensor& x) {
+    const Tensor weights = labels_like(logits, labels);
+    return weights * softplus(-x) + (1 - weights) * softplus(x);
+  });
+}
+
 }  // namespace reel

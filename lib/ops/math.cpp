@@ -5,57 +5,29 @@
 namespace reel {
 namespace detail {
 
-REEL_PRIMITIVE(add_op){
-    .name = "AddV2",
-    .function = "add",
-    .infer = broadcasting<Accepts::numbers>,
-    .gradient =
-        [](Backward& b) {
-          b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
-          b.give(1, [&] { return sum_like(b.grad(), b.in(1)); });
-        },
-    .keeps = Keeps::shapes,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(add_op) = binary<Accepts::numbers>("AddV2", "add", Keeps::shapes, [](Backward& b) {
+  b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
+  b.give(1, [&] { return sum_like(b.grad(), b.in(1)); });
+});
 
-REEL_PRIMITIVE(subtract_op){
-    .name = "Sub",
-    .function = "subtract",
-    .infer = broadcasting<Accepts::numbers>,
-    .gradient =
-        [](Backward& b) {
-          b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
-          b.give(1, [&] { return -sum_like(b.grad(), b.in(1)); });
-        },
-    .keeps = Keeps::shapes,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(subtract_op) =
+    binary<Accepts::numbers>("Sub", "subtract", Keeps::shapes, [](Backward& b) {
+      b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
+      b.give(1, [&] { return -sum_like(b.grad(), b.in(1)); });
+    });
 
-REEL_PRIMITIVE(multiply_op){
-    .name = "Mul",
-    .function = "multiply",
-    .infer = broadcasting<Accepts::numbers>,
-    .gradient =
-        [](Backward& b) {
-          b.give(0, [&] { return sum_like(b.grad() * b.in(1), b.in(0)); });
-          b.give(1, [&] { return sum_like(b.grad() * b.in(0), b.in(1)); });
-        },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(multiply_op) =
+    binary<Accepts::numbers>("Mul", "multiply", Keeps::inputs, [](Backward& b) {
+      b.give(0, [&] { return sum_like(b.grad() * b.in(1), b.in(0)); });
+      b.give(1, [&] { return sum_like(b.grad() * b.in(0), b.in(1)); });
+    });
 
-REEL_PRIMITIVE(divide_op){
-    .name = "RealDiv",
-    .function = "divide",
-    .infer = broadcasting<Accepts::floats>,
-    .gradient =
-        [](Backward& b) {
-          const Tensor share = b.grad() / b.in(1);
-          b.give(0, [&] { return sum_like(share, b.in(0)); });
-          b.give(1, [&] { return -sum_like(share * b.out(), b.in(1)); });
-        },
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(divide_op) =
+    binary<Accepts::floats>("RealDiv", "divide", Keeps::everything, [](Backward& b) {
+      const Tensor share = b.grad() / b.in(1);
+      b.give(0, [&] { return sum_like(share, b.in(0)); });
+      b.give(1, [&] { return -sum_like(share * b.out(), b.in(1)); });
+    });
 
 namespace {
 
@@ -66,23 +38,15 @@ void route_gradient(Backward& b, const Tensor& to_first) {
 
 }  // namespace
 
-REEL_PRIMITIVE(maximum_op){
-    .name = "Maximum",
-    .function = "maximum",
-    .infer = broadcasting<Accepts::numbers>,
-    .gradient = [](Backward& b) { route_gradient(b, b.in(0) >= b.in(1)); },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(maximum_op) = binary<Accepts::numbers>("Maximum", "maximum", Keeps::inputs,
+                                                      [](Backward& b) {
+                                                        route_gradient(b, b.in(0) >= b.in(1));
+                                                      });
 
-REEL_PRIMITIVE(minimum_op){
-    .name = "Minimum",
-    .function = "minimum",
-    .infer = broadcasting<Accepts::numbers>,
-    .gradient = [](Backward& b) { route_gradient(b, b.in(0) <= b.in(1)); },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(minimum_op) = binary<Accepts::numbers>("Minimum", "minimum", Keeps::inputs,
+                                                      [](Backward& b) {
+                                                        route_gradient(b, b.in(0) <= b.in(1));
+                                                      });
 
 REEL_PRIMITIVE(negative_op) = unary<Accepts::numbers>("Neg", "negative", Keeps::shapes,
                                                       [](Backward& b) {
@@ -103,18 +67,13 @@ REEL_PRIMITIVE(square_op) = unary<Accepts::numbers>("Square", "square", Keeps::i
                                                     });
 
 // (y, dy) -> dy / 2y, but 0 where dy is.
-REEL_PRIMITIVE(sqrt_grad_op){
-    .name = "SqrtGrad",
-    .function = "sqrt",
-    .infer = broadcasting<Accepts::floats>,
-    .gradient =
-        [](Backward& b) {
-          const Tensor share = b.grad() / b.in(0);
-          b.give(0, [&] { return -(share * b.out()); });
-          b.give(1, [&] { return share * 0.5; });
-        },
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(sqrt_grad_op) = binary<Accepts::floats>("SqrtGrad", "sqrt", Keeps::everything,
+                                                       [](Backward& b) {
+                                                         const Tensor share = b.grad() / b.in(0);
+                                                         b.give(0,
+                                                                [&] { return -(share * b.out()); });
+                                                         b.give(1, [&] { return share * 0.5; });
+                                                       });
 
 REEL_PRIMITIVE(sqrt_op) = unary<Accepts::floats>("Sqrt", "sqrt", Keeps::outputs, [](Backward& b) {
   b.results[0] = apply_binary(sqrt_grad_op, b.out(), std::move(b.upstream[0]));
@@ -135,18 +94,11 @@ REEL_PRIMITIVE(log_op) = unary<Accepts::floats>("Log", "log", Keeps::inputs, [](
 });
 
 // (y, dy) -> dy (1 - y y)
-REEL_PRIMITIVE(tanh_grad_op){
-    .name = "TanhGrad",
-    .function = "tanh",
-    .infer = broadcasting<Accepts::floats>,
-    .gradient =
-        [](Backward& b) {
-          b.give(0, [&] { return b.grad() * b.in(1) * b.in(0) * -2; });
-          b.give(1, [&] { return apply_binary(tanh_grad_op, b.in(0), b.grad()); });
-        },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-};
+REEL_PRIMITIVE(tanh_grad_op) =
+    binary<Accepts::floats>("TanhGrad", "tanh", Keeps::inputs, [](Backward& b) {
+      b.give(0, [&] { return b.grad() * b.in(1) * b.in(0) * -2; });
+      b.give(1, [&] { return apply_binary(tanh_grad_op, b.in(0), b.grad()); });
+    });
 
 REEL_PRIMITIVE(tanh_op) = unary<Accepts::floats>("Tanh", "tanh", Keeps::outputs, [](Backward& b) {
   b.results[0] = apply_binary(tanh_grad_op, b.out(), std::move(b.upstream[0]));

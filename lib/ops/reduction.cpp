@@ -57,6 +57,30 @@ void share_among_extremes(Backward& b) {
   b.results[0] = chosen * (with_axes_back(b, b.grad()) / sum(chosen, reduced_axes(b), true));
 }
 
+// For each element, the product of the others along `axis`.
+Tensor product_of_others(const Tensor& x, int axis) {
+  return cumprod(x, axis, {.exclusive = true}) *
+         cumprod(x, axis, {.exclusive = true, .reverse = true});
+}
+
+void prod_gradient(Backward& b) {
+  if (b.inputs.size() == 1) {
+    b.results[0] =
+        b.grad() * reshape(product_of_others(reshape(b.in(), {-1}), 0), shape_of(b.in()));
+    return;
+  }
+  const std::optional<Dims> axes = known_integers(b.in(1));
+  if (!axes) {
+    fail<Unimplemented>("prod: the gradient needs axes that are known, not \"{}\"", b.in(1).name());
+  }
+  Tensor partial = b.in();
+  b.results[0] = spread(b, b.grad());
+  for (const std::int64_t axis : *axes) {
+    b.results[0] *= product_of_others(partial, static_cast<int>(axis));
+    partial = prod(partial, axis, true);
+  }
+}
+
 void infer_position(Inputs in, Attributes attributes, Specs& out) {
   require(in[0], Accepts::numbers);
   const int axis = attributes.as<AxisAttributes>().axis;
@@ -98,6 +122,7 @@ REEL_PRIMITIVE(mean_op) = reduction("Mean", "mean", Keeps::shapes, [](Backward& 
   b.results[0] = spread(b, per_element(b.grad(), b.out(), b.in()));
 });
 
+REEL_PRIMITIVE(prod_op) = reduction("Prod", "prod", Keeps::inputs, prod_gradient);
 REEL_PRIMITIVE(max_op) = reduction("Max", "max", Keeps::everything, share_among_extremes);
 REEL_PRIMITIVE(min_op) = reduction("Min", "min", Keeps::everything, share_among_extremes);
 
@@ -134,6 +159,18 @@ Tensor max(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor min(const Tensor& x, const Axes& axes, bool keepdims) {
   return reduce(min_op, x, axes, keepdims);
+}
+
+Tensor prod(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduce(prod_op, x, axes, keepdims);
+}
+
+Tensor all(const Tensor& x, const Axes& axes, bool keepdims) {
+  return composed("all", [&] { return min(cast(x != 0, uint8), axes, keepdims) != 0; });
+}
+
+Tensor any(const Tensor& x, const Axes& axes, bool keepdims) {
+  return composed("any", [&] { return max(cast(x != 0, uint8), axes, keepdims) != 0; });
 }
 
 Tensor argmax(const Tensor& x, int axis) { return apply(argmax_op, {x}, AxisAttributes{axis}); }

@@ -14,6 +14,9 @@ void require(const Tensor& x, Accepts accepted) {
     case Accepts::floats:
       if (!is_floating(dtype)) fail("needs a floating-point tensor, got {}", describe(x));
       return;
+    case Accepts::bits:
+      if (is_floating(dtype)) fail("needs an integer or bool tensor, got {}", describe(x));
+      return;
     case Accepts::integers:
       if (!is_integer(dtype)) fail("needs an integer tensor, got {}", describe(x));
       return;

@@ -11,7 +11,7 @@
 namespace reel::detail {
 
 // The element types that an op accepts.
-enum class Accepts : std::uint8_t { anything, numbers, floats, integers };
+enum class Accepts : std::uint8_t { anything, numbers, floats, integers, bits };
 
 void require(const Tensor& x, Accepts accepted);
 
@@ -75,6 +75,18 @@ void broadcasting(Inputs in, Attributes /*attributes*/, Specs& out) {
   } else {
     spec.shape = broadcast_shapes(a.shape, b.shape);
   }
+}
+
+// An elementwise primitive of two inputs.
+template <Accepts accepted>
+constexpr Primitive binary(std::string_view name, std::string_view function,
+                           Keeps keeps = Keeps::shapes, void (*gradient)(Backward&) = nullptr) {
+  return {.name = name,
+          .function = function,
+          .infer = broadcasting<accepted>,
+          .gradient = gradient,
+          .keeps = keeps,
+          .overwrites = Overwrites::any_input};
 }
 
 }  // namespace reel::detail

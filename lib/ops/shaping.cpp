@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ops/all.hpp"
-#include "ops/shaping.hpp"
+#include "ops/named_primitives.hpp"
 
 namespace reel {
 namespace detail {

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
 
 namespace reel {
 namespace detail {
-extern const Primitive add_op;
-extern const Primitive subtract_op;
 
 namespace {
 

@@ -167,4 +167,9 @@ TEST_CASE("a pooling window of too many cells is refused") {
                 "too many cells"));
 }
 
+TEST_CASE("a shape is a range of its extents") {
+  CHECK(std::ranges::size(Shape{5, 7}) == 2);
+  CHECK(same(tensor(Shape{5, 7}), tensor({5, 7}, int64)));
+}
+
 }  // namespace reel::test

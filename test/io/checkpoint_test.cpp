@@ -16,8 +16,6 @@ namespace reel::test {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::vector<std::string>;
-
 fs::path save_number(const fs::path& prefix, int number, const CheckpointOptions& options = {}) {
   return save_checkpoint(prefix, {{"a", full({1000}, number)}, {"b", tensor(number)}}, options);
 }

@@ -2,8 +2,6 @@
 
 namespace reel::test {
 
-using Names = std::vector<std::string>;
-
 TEST_CASE_METHOD(InStore, "a dense layer acts on the last axis and keeps its variables") {
   nn::Dense layer(4, {.activation = relu,
                       .kernel_initializer = init::ones(),

@@ -69,7 +69,8 @@ std::vector<Tensors> hard_reductions() {
 }
 
 void add_reduction(Rows& rows, const std::string& name,
-                   Tensor (*op)(const Tensor&, const Axes&, bool), const Fold& fold) {
+                   Tensor (*op)(const Tensor&, const Axes&, bool), const Fold& fold,
+                   const std::vector<Tensors>& in_place_of_large = {}) {
   for (const std::vector<int>& axes :
        std::vector<std::vector<int>>{{0, 1, 2}, {0}, {-1}, {1}, {0, 2}, {}}) {
     const bool keepdims = axes.size() == 2;
@@ -83,10 +84,46 @@ void add_reduction(Rows& rows, const std::string& name,
             .edge_cases = hard_reductions(),
             .refuses = {{{zeros({1, 1, 1}, boolean)}, name + ": needs a numeric tensor"}},
             .takes_integers = true};
+    if (!in_place_of_large.empty()) {
+      // Long products overflow, and those of integers differ from double's when they wrap.
+      row.samples = in_place_of_large;
+      row.samples.push_back({noise({2, 2, 2}, -1.5, 1.5)});
+      row.edge_cases.clear();
+    }
     row.edge_cases.push_back({noise({2, 0, 3})});
     if (keepdims) row.refuses.push_back({{zeros({2, 2})}, "axis 2 is out of range for rank 2"});
     rows.push_back(row);
   }
+}
+
+// Over the first and last axes.
+Row statistic(const std::string& name, Tensor (*op)(const Tensor&, const Axes&, bool),
+              const Fold& fold) {
+  return {.name = name,
+          .call = [op](const Tensors& in) { return op(in[0], {0, -1}, false); },
+          .reference = [fold](const Tensors& in) { return folded(in[0], {0, 2}, false, fold); },
+          .samples = {{noise({2, 3, 4})}},
+          .edge_cases = {{noise({0, 2, 3})}, {noise({3, 2, 5000})}},
+          .refuses = {{{zeros({2})}, name + ": "}}};
+}
+
+std::vector<double> mapped(std::vector<double> group,
+                           const std::function<double(double)>& function) {
+  std::ranges::transform(group, group.begin(), function);
+  return group;
+}
+
+double variance(const std::vector<double>& group) {
+  return average(
+      mapped(group, [centre = average(group)](double x) { return (x - centre) * (x - centre); }));
+}
+
+double length(const std::vector<double>& group) {
+  return std::sqrt(total(mapped(group, [](double x) { return x * x; })));
+}
+
+double count_chosen(const std::vector<double>& group) {
+  return total(mapped(group, [](double x) { return x > -1.5 ? 1 : 0; }));
 }
 
 Row position(const std::string& name, Tensor (*op)(const Tensor&, int), double sign, int axis) {
@@ -134,6 +171,44 @@ using xt::placeholders::_;
 
 Rows array_rows() {
   Rows rows = {
+      statistic("var", var, variance),
+      statistic("stddev", stddev,
+                [](const std::vector<double>& group) { return std::sqrt(variance(group)); }),
+      statistic("norm", norm, length),
+      statistic("logsumexp", logsumexp,
+                [](const std::vector<double>& group) {
+                  return std::log(total(mapped(group, [](double x) { return std::exp(x); })));
+                }),
+      without_gradient(statistic(
+          "all",
+          [](const Tensor& x, const Axes& axes, bool keep) { return all(x > -1.5, axes, keep); },
+          [](const std::vector<double>& group) {
+            return count_chosen(group) == static_cast<double>(group.size()) ? 1 : 0;
+          })),
+      without_gradient(statistic(
+          "any",
+          [](const Tensor& x, const Axes& axes, bool keep) { return any(x <= -1.5, axes, keep); },
+          [](const std::vector<double>& group) {
+            return count_chosen(group) < static_cast<double>(group.size()) ? 1 : 0;
+          })),
+      {.name = "moments, l2_normalize and clip_by_norm",
+       .call =
+           [](const Tensors& in) {
+             const Moments of_rows = moments(in[0], 1, true);
+             return l2_normalize(in[0]) + clip_by_norm(in[0], 2, 1) +
+                    of_rows.mean * of_rows.variance;
+           },
+       .reference =
+           [](const Tensors& in) {
+             const auto of_rows = [&](const Fold& fold) {
+               return to_xarray(folded(in[0], {1}, true, fold));
+             };
+             const XArray x = to_xarray(in[0]);
+             const XArray lengths = of_rows(length);
+             return to_tensor(x / lengths + x / xt::maximum(lengths / 2, 1) +
+                              of_rows(average) * of_rows(variance));
+           },
+       .samples = {{tensor({{0.3, -0.4, 0.1}, {3., 1., -2.}}, float64)}}},
       position("argmax", argmax, 1, -1),
       position("argmin", argmin, -1, 1),
       rearranging(
@@ -233,6 +308,11 @@ Rows array_rows() {
   };
   add_reduction(rows, "sum", sum, total);
   add_reduction(rows, "mean", mean, average);
+  add_reduction(rows, "prod", prod,
+                [](const std::vector<double>& group) {
+                  return std::accumulate(group.begin(), group.end(), 1.0, std::multiplies());
+                },
+                {{tensor({{{2., 0., 3.}, {0., 0., 1.5}}}, float64)}});
   add_reduction(rows, "max", max, extreme(1));
   add_reduction(rows, "min", min, extreme(-1));
   return rows;

@@ -263,6 +263,25 @@ Rows network_rows() {
        .refuses = {{{zeros({2, 3}), tensor({0, 3})},
                     "label 3 (at position 1) is not one of the 3 classes"},
                    {{zeros({2, 3}), tensor({0})}, "the labels must have shape [2], got int32[1]"}}},
+      {.name = "softmax_cross_entropy",
+       .call = [](const Tensors& in) { return softmax_cross_entropy(in[0], in[1]); },
+       .reference =
+           [](const Tensors& in) {
+             return to_tensor(
+                 -xt::sum(to_xarray(in[1]) * log_probabilities(to_xarray(in[0])), {1}));
+           },
+       .samples = {{noise({2, 3}), tensor({{0.25, 0.75, 0.}, {0., 0., 1.}}, float64)}},
+       .refuses = {{{zeros({2, 3}), zeros({3})}, "the labels must have shape [2, 3]"}}},
+      {.name = "sigmoid_cross_entropy",
+       .call = [](const Tensors& in) { return sigmoid_cross_entropy(in[0], in[1]); },
+       .reference =
+           [](const Tensors& in) {
+             const XArray p = 1 / (1 + xt::exp(-to_xarray(in[0])));
+             const XArray labels = to_xarray(in[1]);
+             return to_tensor(-labels * xt::log(p) - (1 - labels) * xt::log(1 - p));
+           },
+       .samples = {{tensor({0., -1.5, 2.}, float64), noise({3}, 0, 1)}},
+       .refuses = {{{zeros({2, 1}), zeros({2})}, "the labels must have shape [2, 1]"}}},
       {.name = "batch_norm",
        .call =
            [](const Tensors& in) {

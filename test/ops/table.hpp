@@ -37,6 +37,7 @@ using Rows = std::vector<Row>;
 
 Rows elementwise_rows();
 Rows array_rows();
+Rows sequence_rows();
 Rows network_rows();
 Rows state_rows();
 

@@ -15,7 +15,8 @@ const Rows& all_rows() {
   static const Rows rows = [] {
     restart_noise();
     Rows joined;
-    for (const auto family : {elementwise_rows, array_rows, network_rows, state_rows}) {
+    for (const auto family :
+         {elementwise_rows, array_rows, sequence_rows, network_rows, state_rows}) {
       std::ranges::move(family(), std::back_inserter(joined));
     }
     return joined;

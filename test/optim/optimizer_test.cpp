@@ -4,8 +4,6 @@ namespace reel::test {
 
 namespace {
 
-using Names = std::vector<std::string>;
-
 // The weight after each of two steps on w * w from 1.
 Tensor trajectory(optim::Optimizer&& optimizer) {
   const Variable w(tensor(1.F), {.name = "w"});

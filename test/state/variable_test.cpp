@@ -4,8 +4,6 @@
 
 namespace reel::test {
 
-using Names = std::vector<std::string>;
-
 TEST_CASE_METHOD(InStore, "assignment returns the new value and never broadcasts or promotes") {
   const Variable v(tensor({1.F, 2.F}), {.name = "v"});
   const Tensor before = v;

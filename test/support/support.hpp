@@ -14,6 +14,7 @@
 namespace reel::test {
 
 using Tensors = std::vector<Tensor>;
+using Names = std::vector<std::string>;
 
 inline constexpr float inf = std::numeric_limits<float>::infinity();
 inline constexpr float nan = std::numeric_limits<float>::quiet_NaN();

@@ -3,8 +3,10 @@
 #include <charconv>
 #include <cstring>
 
+#include <reel/arguments.hpp>
+
 #include "core/apply.hpp"
-#include "ops/shaping.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 
 namespace reel::detail {
@@ -143,10 +145,25 @@ std::string GraphState::node_name(int node) const {
 
 std::optional<Shape> GraphState::known_sizes(const Tensor& sizes) const {
   const auto guard = lock();
-  const Node* source = &nodes_[body(sizes).node.index];
-  while (source->primitive == &identity_op) source = &nodes_[body(source->inputs[0]).node.index];
-  if (source->primitive != &shape_op) return std::nullopt;
-  return source->inputs[0].shape();
+  const auto node_of = [&](const Tensor& tensor) { return &nodes_[body(tensor).node.index]; };
+  const Node* source = node_of(sizes);
+  while (source->primitive == &identity_op) source = node_of(source->inputs[0]);
+  if (source->primitive == &shape_op) return source->inputs[0].shape();
+
+  // A shape plus or times known numbers, as in pad and tile.
+  if (source->primitive != &add_op && source->primitive != &multiply_op) return std::nullopt;
+  const Node* measured = node_of(source->inputs[0]);
+  const Tensor& numbers = source->inputs[1];
+  if (measured->primitive != &shape_op || !numbers.has_value()) return std::nullopt;
+  Shape shape = measured->inputs[0].shape();
+  if (numbers.shape() != Shape{shape.rank()}) return std::nullopt;
+  const Tensor results = evaluate(*source->primitive, {Sizes(shape).tensor(), numbers})[0];
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] != unknown) {
+      shape.set(axis, std::max(body(results).as<std::int64_t>()[axis], unknown));
+    }
+  }
+  return shape;
 }
 
 std::vector<int> GraphState::needed_by(std::vector<int> roots,

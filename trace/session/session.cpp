@@ -47,9 +47,9 @@ Tensor SessionState::fitted(const Tensor& value, Endpoint target) const {
   Tensor converted = cast(value, replaced.dtype());
   if (value.dtype() != replaced.dtype() && !is_floating(replaced.dtype())) {
     // A wrapped integer can survive the way back, but then not as a double.
-    const Tensor changed = where(cast(converted, value.dtype()) == value,
-                                 cast(converted, float64) != cast(value, float64), true);
-    if (sum(cast(changed, int64)).item<bool>()) {
+    const Tensor changed = (cast(converted, value.dtype()) != value) |
+                           (cast(converted, float64) != cast(value, float64));
+    if (any(changed).item<bool>()) {
       fail("the {} fed for \"{}\" has values that {} cannot hold", describe(value), replaced.name(),
            replaced.dtype());
     }

@@ -14,13 +14,13 @@ foreach set, flags : instruction_sets
   symbol = 'reel_loops_' + set
   shown_name = host_machine.cpu_family() == 'aarch64' ? 'neon' : set
   archive = static_library('loops-' + set,
-    'elementwise.cpp', 'product.cpp', 'table.cpp',
+    'elementwise.cpp', 'product.cpp', 'special.cpp', 'table.cpp',
     include_directories: internal_headers,
     dependencies: xsimd,
     cpp_args: [
       flags, '-fopenmp-simd', '-fno-trapping-math', cpp.get_supported_arguments('-fno-gnu-unique'),
       # GCC 12 warns about its own AVX-512 headers.
-      cpp.get_supported_arguments('-Wno-maybe-uninitialized'),
+      cpp.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized'),
       '-DREEL_LOOPS_SYMBOL=' + symbol, '-DREEL_LOOPS_NAME="@0@"'.format(shown_name),
     ],
     override_options: 'b_lto=false',

@@ -11,6 +11,12 @@ struct Sum {
 };
 
 template <class T>
+struct Prod {
+  static constexpr T identity = 1;
+  auto operator()(auto a, auto b) const { return a * b; }
+};
+
+template <class T>
 struct Max {
   static constexpr T identity = -infinity<T>;
   Vector<T> operator()(Vector<T> a, Vector<T> b) const { return larger(a, b); }
@@ -80,6 +86,7 @@ void reduce_each_column(const void* in, int64_t rows, int64_t stride, int64_t co
 template <class T>
 ReductionLoops reduction_loops(Reduction reduction) {
   switch (reduction) {
+    case Reduction::prod: return {reduce_each_row<T, Prod<T>>, reduce_each_column<T, Prod<T>>};
     case Reduction::max: return {reduce_each_row<T, Max<T>>, reduce_each_column<T, Max<T>>};
     case Reduction::min: return {reduce_each_row<T, Min<T>>, reduce_each_column<T, Min<T>>};
     case Reduction::sum: break;

@@ -4,11 +4,11 @@
 #include "cpu/simd/optimizers.hpp"
 #include "cpu/simd/reduction.hpp"
 #include "cpu/simd/softmax.hpp"
+#include "cpu/simd/transpose.hpp"
+#include "cpu/simd/vector_loop.hpp"
 #include "cpu/simd/windows.hpp"
 
 namespace reel::detail::host::simd {
-
-std::span<const FloatLoops> elementwise_loops();
 
 template <class T>
 void product(const Product<T>&, T* workspace);
@@ -16,6 +16,7 @@ void product(const Product<T>&, T* workspace);
 template <class T>
 constexpr TypedLoops<T> typed_loops = {
     .reduction = reduction_loops<T>,
+    .transpose = transpose<T>,
     .product = product<T>,
     .softmax = softmax<T>,
     .log_softmax = log_softmax<T>,
@@ -32,7 +33,7 @@ constexpr TypedLoops<T> typed_loops = {
 
 extern "C" constinit const InstructionSet REEL_LOOPS_SYMBOL = {
     .name = REEL_LOOPS_NAME,
-    .elementwise = elementwise_loops,
+    .elementwise = {arithmetic_loops, special_loops},
     .for_float32 = typed_loops<float>,
     .for_float64 = typed_loops<double>,
 };

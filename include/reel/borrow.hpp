@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include <reel/tensor.hpp>
+
+#pragma GCC visibility push(default)
+namespace reel {
+
+namespace detail {
+Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const Shape& shape,
+                       std::shared_ptr<const void> owner);
+}
+
+/// A tensor on memory that you own, without a copy. reel never writes to it, and it must not change
+/// while the tensor or a view of it lives. `owner`, if given, is kept that long. One extent of
+/// `shape` may be `unknown`. Elements that are not aligned for their type are copied.
+template <Element T>
+Tensor borrow(std::span<const T> elements, const Shape& shape = {unknown},
+              std::shared_ptr<const void> owner = {}) {
+  return detail::borrow_elements(elements.data(), elements.size(), dtype_of<T>, shape,
+                                 std::move(owner));
+}
+
+}  // namespace reel
+#pragma GCC visibility pop

@@ -1,0 +1,63 @@
+// An elementwise loop from a function of vectors.
+#pragma once
+
+#include "cpu/simd/vector.hpp"
+
+namespace reel::detail::host::simd {
+
+// A row of an input. A repeated element is read again and again from a vector of copies.
+template <class T>
+class Row {
+ public:
+  Row(const Sheet& sheet, int64_t row, T* copies)
+      : data_(static_cast<const T*>(sheet.data) + row * sheet.row_stride),
+        mask_(sheet.repeats ? 0 : -1) {
+    if (!sheet.repeats) return;
+    Vector<T>(*data_).store_unaligned(copies);
+    data_ = copies;
+  }
+  const T* at(int64_t column) const { return data_ + (column & mask_); }
+
+ private:
+  const T* data_;
+  int64_t mask_;
+};
+
+template <class Function, class T, std::size_t... input>
+[[gnu::flatten]] void vector_loop(const Sheet* sheets, int64_t rows, int64_t columns) {
+  T copies[sizeof...(input)][width<T>];
+  for (int64_t row = 0; row < rows; ++row) {
+    T* out = static_cast<T*>(sheets[0].data) + row * sheets[0].row_stride;
+    const Row<T> in[] = {Row<T>(sheets[input + 1], row, copies[input])...};
+    across<T>(columns, [&](int64_t i, auto lanes) {
+      lanes.store(out + i, Function{}(lanes.load(in[input].at(i))...));
+    });
+  }
+}
+
+template <class Function, std::size_t... input>
+constexpr FloatLoops vector_loops(std::string_view primitive) {
+  return {primitive, vector_loop<Function, float, input...>,
+          vector_loop<Function, double, input...>};
+}
+
+template <class Function>
+constexpr FloatLoops unary(std::string_view primitive, Function /*function*/) {
+  return vector_loops<Function, 0>(primitive);
+}
+
+template <class Function>
+constexpr FloatLoops binary(std::string_view primitive, Function /*function*/) {
+  return vector_loops<Function, 0, 1>(primitive);
+}
+
+template <class Function>
+constexpr FloatLoops ternary(std::string_view primitive, Function /*function*/) {
+  return vector_loops<Function, 0, 1, 2>(primitive);
+}
+
+// The rows of elementwise.cpp and of special.cpp.
+std::span<const FloatLoops> arithmetic_loops();
+std::span<const FloatLoops> special_loops();
+
+}  // namespace reel::detail::host::simd

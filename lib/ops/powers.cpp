@@ -1,0 +1,82 @@
+// Powers, rounding and division with a remainder.
+#include <reel/bitwise.hpp>
+#include <reel/math.hpp>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+// The gradient of a function that is constant between its jumps.
+void zero_gradient(Backward& b) {
+  for (std::size_t i = 0; i < b.inputs.size(); ++i) {
+    b.give(i, [&] { return filled_like(b.in(i), 0); });
+  }
+}
+
+void pow_gradient(Backward& b) {
+  const Tensor& x = b.in(0);
+  const Tensor& y = b.in(1);
+  // The guards keep 0 * inf out of the slope of 0^0, and the logarithm off a base that has none.
+  b.give(0,
+         [&] { return sum_like(b.grad() * y * pow(x, where((x == 0) & (y == 0), 1, y - 1)), x); });
+  b.give(1, [&] {
+    return sum_like(b.grad() * where(x > 0, b.out(), 0) * log(where(x > 0, x, 1)), y);
+  });
+}
+
+}  // namespace
+
+REEL_PRIMITIVE(pow_op) = binary<Accepts::numbers>("Pow", "pow", Keeps::everything, pow_gradient);
+
+REEL_PRIMITIVE(expm1_op) = unary<Accepts::floats>("Expm1", "expm1", Keeps::inputs, [](Backward& b) {
+  b.results[0] = b.grad() * exp(b.in());
+});
+
+REEL_PRIMITIVE(log1p_op) = unary<Accepts::floats>("Log1p", "log1p", Keeps::inputs, [](Backward& b) {
+  b.results[0] = b.grad() / (1 + b.in());
+});
+
+REEL_PRIMITIVE(floor_op) = unary<Accepts::floats>("Floor", "floor", Keeps::shapes, zero_gradient);
+REEL_PRIMITIVE(ceil_op) = unary<Accepts::floats>("Ceil", "ceil", Keeps::shapes, zero_gradient);
+REEL_PRIMITIVE(round_op) = unary<Accepts::floats>("Round", "round", Keeps::shapes, zero_gradient);
+REEL_PRIMITIVE(floor_divide_op) = binary<Accepts::numbers>("FloorDiv", "floor_divide",
+                                                           Keeps::shapes, zero_gradient);
+
+REEL_PRIMITIVE(mod_op) =
+    binary<Accepts::numbers>("FloorMod", "mod", Keeps::inputs, [](Backward& b) {
+      b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
+      b.give(1, [&] { return -sum_like(b.grad() * floor_divide(b.in(0), b.in(1)), b.in(1)); });
+    });
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor pow(Operand x, Operand y) { return apply_binary(pow_op, x, y); }
+Tensor expm1(Operand x) { return apply_unary(expm1_op, x); }
+Tensor log1p(Operand x) { return apply_unary(log1p_op, x); }
+Tensor floor(Operand x) { return apply_unary(floor_op, x); }
+Tensor ceil(Operand x) { return apply_unary(ceil_op, x); }
+Tensor round(Operand x) { return apply_unary(round_op, x); }
+Tensor floor_divide(Operand a, Operand b) { return apply_binary(floor_divide_op, a, b); }
+Tensor mod(Operand a, Operand b) { return apply_binary(mod_op, a, b); }
+
+Tensor clip(Operand x, Operand low, Operand high) {
+  return minimum(maximum(std::move(x), std::move(low)), std::move(high));
+}
+
+Tensor divide_no_nan(const Tensor& a, const Tensor& b) {
+  return composed("divide_no_nan", [&] {
+    const Tensor by_zero = b == 0;
+    return where(by_zero, 0, a / where(by_zero, 1, b));
+  });
+}
+
+Tensor xlogy(const Tensor& x, const Tensor& y) {
+  return composed("xlogy",
+                  [&] { return x * log(where((x == 0) & ~(isfinite(y) & (y > 0)), 1, y)); });
+}
+
+}  // namespace reel
