@@ -58,7 +58,7 @@ test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist
 test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)
 
 snippets = custom_target(
-  input: ['../README.md', '../docs/checkpoints.md', '../docs/guide.md'],
+  input: ['../README.md', '../docs/checkpoints.md', '../docs/guide.md', '../docs/ops.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
   capture: true)

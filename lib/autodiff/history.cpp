@@ -117,8 +117,9 @@ std::vector<History::Flow> History::flows_from(std::span<const Tensor> sources) 
   return flows;
 }
 
-void History::step_back(Entry entry, std::vector<Flow>& flows) {
+void History::step_back(std::size_t index, std::vector<Flow>& flows) {
   // A persistent tape notes these ops too, and its vectors may move. Any other lets go as it walks.
+  const Entry entry = spent_ ? std::move(entries_[index]) : entries_[index];
   SmallVector<int, 8> own_numbers;
   SmallVector<Tensor, 8> own_saved;
   for (std::size_t i = entry.first; i < entry.first + entry.inputs + entry.outputs; ++i) {
@@ -174,7 +175,7 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
     if (number != absent) flows[number].gradient = add_present(flows[number].gradient, upstream[i]);
   }
   for (std::size_t i = count; i-- > 0;) {
-    step_back(spent_ ? std::move(entries_[i]) : entries_[i], flows);
+    step_back(i, flows);
   }
 
   std::vector<Tensor> results;

@@ -54,7 +54,7 @@ class History final : public Observer {
   void stop_listening();
   void save(const Tensor& tensor, int number, bool value_needed);
   std::vector<Flow> flows_from(std::span<const Tensor> sources) const;
-  void step_back(Entry entry, std::vector<Flow>& flows);
+  void step_back(std::size_t index, std::vector<Flow>& flows);
 
   TapeOptions options_;
   bool listening_ = false;

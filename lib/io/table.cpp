@@ -1,7 +1,5 @@
 #include "io/table.hpp"
 
-#include <cstring>
-
 #include "core/fail.hpp"
 #include "io/crc32c.hpp"
 
@@ -78,7 +76,7 @@ class Cursor {
   template <class T>
   T fixed() {
     T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

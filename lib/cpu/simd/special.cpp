@@ -48,7 +48,7 @@ struct Guarded {
 
   template <class... V>
   Doubles operator()(Doubles first, V... rest) const {
-    return mend_lanes<double>(first, Doubles(0), +Exact{}, first, rest...);
+    return mend_lanes<double>(Doubles(0), Doubles(0), +Exact{}, first, rest...);
   }
 };
 
@@ -201,7 +201,7 @@ constexpr FloatLoops special_table[] = {
                          [](double x) { return digamma(x); })),
     binary("Polygamma",
            []<class T>(Vector<T> n, Vector<T> x) {
-             return mend_lanes<T>(x, Vector<T>(0), polygamma, n, x);
+             return mend_lanes<T>(Vector<T>(0), Vector<T>(0), polygamma, n, x);
            }),
     binary("Atan2", guarded([](Floats y, Floats x) { return moderate(y) & moderate(x); },
                             [](Floats y, Floats x) {
