@@ -8,6 +8,9 @@ cpp = meson.get_compiler('cpp')
 # No contraction: a * b + c rounds twice unless a kernel asks for a fused multiply-add.
 add_project_arguments('-Wshadow', '-Wno-psabi', '-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 
+# A loop marked `omp simd` is right even where Clang cannot vectorize it, as for integer division.
+add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
+
 # Debian's oneDNN has no pkg-config file, and its CMake package asks for OpenCL's headers.
 onednn = cpp.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.hpp')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')

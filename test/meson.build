@@ -63,5 +63,5 @@ snippets = custom_target(
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
   capture: true)
 test('code in the manual',
-  executable('snippets', snippets, dependencies: reel, override_options: ['warning_level=0', 'optimization=0'], build_by_default: false),
+  executable('snippets', snippets, dependencies: reel, override_options: ['werror=false', 'optimization=0'], cpp_args: '-w', build_by_default: false),
   workdir: meson.current_build_dir(), suite: 'programs')

@@ -2,6 +2,9 @@
 // patches small enough to stay in the cache.
 #include <reel/runtime.hpp>
 
+#include <algorithm>
+#include <array>
+
 #include "cpu/kernels.hpp"
 #include "cpu/onednn.hpp"
 #include "cpu/window_grid.hpp"

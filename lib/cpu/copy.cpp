@@ -1,4 +1,6 @@
 // Copies between layouts and types, and the primitives that are no more than that.
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "core/walk.hpp"

@@ -1,5 +1,6 @@
 // The one kernel behind all elementwise primitives: it broadcasts, splits the work among threads,
 // and calls the loop for the type.
+#include <array>
 #include <map>
 #include <optional>
 #include <vector>

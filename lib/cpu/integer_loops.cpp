@@ -1,6 +1,7 @@
 // Built with -fwrapv, so that overflow wraps.
 #include "cpu/integer_loops.hpp"
 
+#include <algorithm>
 #include <functional>
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #include <reel/runtime.hpp>
 
+#include <algorithm>
+
 #include "core/walk.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/onednn.hpp"

@@ -1,5 +1,8 @@
 // Batch normalization. Statistics are taken over blocks of rows and combined in double precision,
 // so they are accurate and the same for any number of threads.
+#include <algorithm>
+#include <cmath>
+
 #include "cpu/kernels.hpp"
 
 namespace reel::detail::host {

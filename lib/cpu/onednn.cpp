@@ -1,5 +1,6 @@
 #include "cpu/onednn.hpp"
 
+#include <algorithm>
 #include <optional>
 
 #include "core/fail.hpp"

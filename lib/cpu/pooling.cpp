@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cpu/kernels.hpp"
 #include "cpu/window_grid.hpp"
 

@@ -1,4 +1,7 @@
 // Each block of 128 random bits gives four floats or two doubles, at a place fixed by its number.
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <numbers>
 
 #include "core/philox.hpp"

@@ -1,6 +1,9 @@
 // The reduction engine. Any reduction is a few passes over [outer, length, inner] arrays. Long
 // lengths are cut into blocks of fixed size, whose results are reduced again: that keeps sums
 // accurate, and the same for any number of threads.
+#include <algorithm>
+#include <cmath>
+
 #include "core/body.hpp"
 #include "cpu/kernels.hpp"
 

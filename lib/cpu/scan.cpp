@@ -1,4 +1,5 @@
 // Running sums and products, kept in 64 bits.
+#include <algorithm>
 #include <array>
 #include <functional>
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/fail.hpp"
 #include "cpu/kernels.hpp"
 

@@ -1,6 +1,7 @@
 #include "io/bundle.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/apply.hpp"
 #include "core/element.hpp"

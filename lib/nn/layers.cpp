@@ -1,5 +1,7 @@
 #include <reel/layers.hpp>
 
+#include <functional>
+
 #include <reel/collection.hpp>
 #include <reel/normalization.hpp>
 #include <reel/tape.hpp>

@@ -1,5 +1,7 @@
 #include <reel/creation.hpp>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 

@@ -1,5 +1,7 @@
 #include "ops/draws.hpp"
 
+#include <array>
+
 #include "ops/rules.hpp"
 
 namespace reel::detail {

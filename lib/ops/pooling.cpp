@@ -1,5 +1,7 @@
 #include <reel/convolution.hpp>
 
+#include <algorithm>
+
 #include "ops/all.hpp"
 #include "ops/window.hpp"
 

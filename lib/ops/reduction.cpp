@@ -1,5 +1,7 @@
 #include <reel/reduction.hpp>
 
+#include <algorithm>
+
 #include "ops/all.hpp"
 
 namespace reel {

@@ -1,6 +1,7 @@
 #include "ops/state.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"

@@ -1,5 +1,7 @@
 #include "ops/window.hpp"
 
+#include <algorithm>
+
 #include "core/fail.hpp"
 
 namespace reel {

@@ -1,7 +1,9 @@
 #include "trace/graph/graph_state.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <functional>
 
 #include <reel/arguments.hpp>
 

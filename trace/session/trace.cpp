@@ -1,6 +1,7 @@
 #include <reel/trace.hpp>
 
 #include <algorithm>
+#include <functional>
 
 #include "core/recent.hpp"
 #include "state/variable.hpp"

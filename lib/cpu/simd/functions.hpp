@@ -21,7 +21,7 @@ template <class T>
 Vector<T> logistic(Vector<T> x) {
   const Vector<T> one(1);
   const Vector<T> small = exponential<T>(-xsimd::abs(x));
-  return xsimd::select(x < Vector<T>(0), small, one) / (one + small);
+  return quotient(xsimd::select(x < Vector<T>(0), small, one), one + small);
 }
 
 }  // namespace reel::detail::host::simd

@@ -29,9 +29,9 @@ void moments(const T* x, int64_t rows, int64_t channels, T* mean, T* squares) {
   across<T>(channels, [&](int64_t i, auto lanes) {
     const auto at = [&](int64_t row) { return lanes.load(x + row * channels + i); };
     const Vector<T> first = at(0);
-    const Vector<T> centre = first + sum_over_rows<T>(rows, [&](int64_t row) {
-                                       return at(row) - first;
-                                     }) / static_cast<T>(rows);
+    const Vector<T> centre =
+        first + quotient(sum_over_rows<T>(rows, [&](int64_t row) { return at(row) - first; }),
+                         Vector<T>(static_cast<T>(rows)));
     lanes.store(mean + i, centre);
     lanes.store(squares + i, sum_over_rows<T>(rows, [&](int64_t row) {
                   const Vector<T> distance = at(row) - centre;

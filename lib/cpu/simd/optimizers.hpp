@@ -15,7 +15,7 @@ void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
     m = xsimd::fma(gradient - m, Vector<T>(1 - u.beta1), m);
     v = xsimd::fma(gradient * gradient - v, Vector<T>(1 - u.beta2), v);
     lanes.store(u.new_weight + i,
-                lanes.load(u.weight + i) - m * u.rate / (xsimd::sqrt(v) + u.epsilon));
+                lanes.load(u.weight + i) - quotient(m * u.rate, square_root(v) + u.epsilon));
     lanes.store(u.new_m + i, m);
     lanes.store(u.new_v + i, v);
   });

@@ -2,6 +2,7 @@
 // are packed only when their strides make it pay.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "cpu/simd/vector.hpp"
 

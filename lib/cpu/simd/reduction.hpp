@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "cpu/simd/vector.hpp"
 
 namespace reel::detail::host::simd {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "cpu/simd/functions.hpp"
 #include "cpu/simd/reduction.hpp"
 

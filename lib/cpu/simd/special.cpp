@@ -1,6 +1,7 @@
 // Elementwise functions that xsimd computes well on part of their domain. Lanes outside that part
 // go to the C library, and so does float64, for its last digits.
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "cpu/simd/functions.hpp"
@@ -206,7 +207,7 @@ constexpr FloatLoops special_table[] = {
     binary("Atan2", guarded([](Floats y, Floats x) { return moderate(y) & moderate(x); },
                             [](Floats y, Floats x) {
                               const Floats half_turn(std::numbers::pi_v<float>);
-                              const Floats angle = xsimd::atan(y / x);
+                              const Floats angle = xsimd::atan(quotient(y, x));
                               return select(x > Floats(0), angle,
                                             angle + select(y > Floats(0), half_turn, -half_turn));
                             },

@@ -90,6 +90,23 @@ template <class T, class Body>
   if (i < count) body(i, Part<T>{count - i});
 }
 
+// On Arm, xsimd 8 only estimates a float32 quotient and square root.
+template <class T>
+Vector<T> quotient(Vector<T> a, Vector<T> b) {
+#if defined(__aarch64__)
+  if constexpr (sizeof(T) == 4) return vdivq_f32(a, b);
+#endif
+  return a / b;
+}
+
+template <class T>
+Vector<T> square_root(Vector<T> x) {
+#if defined(__aarch64__)
+  if constexpr (sizeof(T) == 4) return vsqrtq_f32(x);
+#endif
+  return xsimd::sqrt(x);
+}
+
 // xsimd's max and min drop a NaN on one side, and its versions differ in which.
 template <class V>
 V larger(V a, V b) {
