@@ -8,6 +8,8 @@ dependencies:
   - cli11
   - cmake
   - cxx-compiler
+  - dlpack
+  - eigen
   - fmt
   - libprotobuf
   - meson

@@ -13,6 +13,7 @@ add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language:
 
 # Debian's oneDNN has no pkg-config file, and its CMake package asks for OpenCL's headers.
 onednn = cpp.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.hpp')
+eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 # Meson 1.0 does not recognize the OpenMP of newer Clangs.
 openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
@@ -33,7 +34,7 @@ parts = []
 foreach name, sources : lib_parts + trace_parts
   parts += static_library(name, sources,
     include_directories: internal_headers,
-    dependencies: dependencies,
+    dependencies: [dependencies, eigen],
     cpp_args: part_arguments.get(name, []),
     override_options: ['unity=on', 'unity_size=100'],
     gnu_symbol_visibility: 'inlineshidden',
@@ -78,7 +79,7 @@ configure_file(input: 'lib/reelConfig.cmake.in', output: 'reelConfig.cmake',
 if not meson.is_subproject()
   subdir('benchmarks')
   reel_bench = executable('reel-bench', bench_sources,
-    dependencies: [reel, fmt, dependency('CLI11', include_type: 'system')])
+    dependencies: [reel, fmt, openmp, dependency('CLI11', include_type: 'system')])
   subdir('docs/examples')
   subdir('test')
 endif

@@ -37,6 +37,15 @@ Tensor gelu_from_primitives(const Tensors& in) {
   return 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * (x * x * x))));
 }
 
+Tensors layer_norm_with_gradients(const Tensors& in) {
+  Tape tape;
+  const Tensors sources(in.begin(), in.begin() + 3);
+  for (const Tensor& source : sources) tape.watch(source);
+  const Tensor y = layer_norm(in[0], in[1], in[2], 1e-5);
+  const Tensors gradients = tape.gradients(y, sources, {.upstream = in[3]});
+  return {y, gradients[0], gradients[1], gradients[2]};
+}
+
 Tensors conv_with_gradients(const Tensors& in) {
   Tape tape;
   tape.watch(in[0]);
@@ -61,6 +70,8 @@ Workloads kernel_workloads() {
       {"sum_rows", stateless({{large}}, [](const Tensors& in) { return sum(in[0], 1); })},
       {"sum_columns", stateless({{large}}, [](const Tensors& in) { return sum(in[0], 0); })},
       {"softmax", stateless({{large, 4}}, [](const Tensors& in) { return softmax(in[0]); })},
+      {"layer_norm_grad",
+       stateless({{large}, {{1024}, 0.1, 1}, {{1024}, 0.1}, {large}}, layer_norm_with_gradients)},
       {"transpose",
        stateless({{large}}, [](const Tensors& in) { return contiguous(transpose(in[0])); })},
       {"matmul_64", stateless({{{64, 64}}, {{64, 64}}}, product)},

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <iostream>
 
+#include "families.hpp"
 #include "workload.hpp"
 
 namespace bench {
@@ -56,8 +57,7 @@ class Benchmark {
         samples.push_back(elapsed / static_cast<double>(count_));
       }
     }
-    std::ranges::sort(samples);
-    return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+    return median(samples);
   }
 
   double first_call = 0;
@@ -129,23 +129,28 @@ int main(int argc, char** argv) try {
   workloads.merge(bench::network_workloads());
   std::vector<std::string> chosen;
   bool serving = false;
+  bool only_families = false;
   int threads = reel::thread_count();
   double seconds = 0.5;
 
   CLI::App app("Times reel's workloads, eagerly and replayed.", "reel-bench");
-  app.add_option("workloads", chosen, "Which to run; by default, all")
+  app.add_option("workloads", chosen, "Which to run; by default, all, and then the families")
       ->check(CLI::IsMember(workloads));
   app.add_option("--threads", threads, "How many threads to use")->capture_default_str();
   app.add_option("--seconds", seconds, "How long to time each")->capture_default_str();
+  app.add_flag("--families", only_families,
+               "Time only each family of ops, beside the memory's bandwidth");
   app.add_flag("--serve", serving, "Answer lines of WORKLOAD MODE SECONDS with lines of JSON");
   CLI11_PARSE(app, argc, argv);
 
   reel::set_thread_count(threads);
   if (serving) {
     bench::serve(workloads);
-  } else {
-    bench::print_table(workloads, chosen, seconds);
+    return 0;
   }
+  if (!only_families) bench::print_table(workloads, chosen, seconds);
+  if (!only_families && chosen.empty()) fmt::print("\n");
+  if (only_families || chosen.empty()) bench::print_families(seconds);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "reel-bench: %s\n", error.what());
   return 1;

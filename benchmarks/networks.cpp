@@ -31,12 +31,19 @@ class Layers {
     return reel::batch_norm(x, gain, parameter({x.shape()[-1]}, 0.1), 1e-5).output;
   }
 
- private:
+  Tensor layer_norm(const Tensor& x) {
+    const Tensor gain = parameter({x.shape()[-1]}, 0.1, 1);
+    return reel::layer_norm(x, gain, parameter({x.shape()[-1]}, 0.1), 1e-5);
+  }
+
+  Tensor table(const Shape& shape) { return parameter(shape, 1); }
+
   Tensor kernel(const Shape& shape) {
     const std::int64_t fan_in = shape.size() / shape[-1];
     return parameter(shape, 1 / std::sqrt(static_cast<double>(fan_in)));
   }
 
+ private:
   Tensor parameter(const Shape& shape, double spread, double centre = 0) {
     if (!trainable_) {
       if (next_ == constants_.size()) constants_.push_back(data_.values(shape, spread, centre));
@@ -83,10 +90,56 @@ Tensor resnet(Layers& layers, const Tensor& images) {
   return layers.dense(mean(x, {1, 2}), 10);
 }
 
-Workload training(Network network, const Shape& batch, int classes) {
-  const auto inputs = [=](DataSource& data) {
-    return Tensors{data.values(batch), data.labels({batch[0]}, classes)};
+Tensor lstm(Layers& layers, const Tensor& x) {
+  constexpr std::int64_t units = 128;
+  const Tensors steps = unstack(layers.dense(x, 4 * units));
+  const Tensor recurrent = layers.kernel({units, 4 * units});
+  Tensor h = zeros({x.shape()[1], units});
+  Tensor c = h;
+  Tensors outputs;
+  for (const Tensor& step : steps) {
+    const Tensors gates = split(step + matmul(h, recurrent), 4, 1);
+    c = sigmoid(gates[1]) * c + sigmoid(gates[0]) * tanh(gates[2]);
+    h = sigmoid(gates[3]) * tanh(c);
+    outputs.push_back(h);
+  }
+  return layers.dense(stack(outputs), 10);
+}
+
+Tensor transformer(Layers& layers, const Tensor& tokens) {
+  constexpr std::int64_t vocabulary = 256;
+  constexpr std::int64_t width = 128;
+  constexpr std::int64_t heads = 4;
+  const std::int64_t batch = tokens.shape()[0];
+  const std::int64_t length = tokens.shape()[1];
+  Tensor x = gather(layers.table({vocabulary, width}), tokens);
+  x += layers.table({length, width});
+  for (int layer = 0; layer < 2; ++layer) {
+    const Tensor mixed =
+        reshape(layers.dense(layers.layer_norm(x), 3 * width), {batch, length, 3, heads, -1});
+    const Tensors parts = unstack(transpose(mixed, {2, 0, 3, 1, 4}));
+    const Tensor attended = attention(parts[0], parts[1], parts[2], {.causal = true});
+    x += layers.dense(reshape(transpose(attended, {0, 2, 1, 3}), x.shape()), width);
+    x += layers.dense(gelu_tanh(layers.dense(layers.layer_norm(x), 4 * width)), width);
+  }
+  return layers.dense(layers.layer_norm(x), vocabulary);
+}
+
+using Inputs = std::function<Tensors(DataSource&)>;
+
+// A label for each item of the first `label_axes` axes.
+Inputs labelled(const Shape& batch, int classes, int label_axes = 1) {
+  return [=](DataSource& data) {
+    return Tensors{data.values(batch),
+                   data.labels(Shape(std::span(batch.begin(), label_axes)), classes)};
   };
+}
+
+Tensors tokens_and_labels(DataSource& data) {
+  return {data.labels({16, 64}, 256), data.labels({16, 64}, 256)};
+}
+
+Workload training(Network network, const Inputs& inputs) {
   const auto prepare = [network](Mode mode) {
     return in_mode(
         mode, [network, layers = Layers(true),
@@ -115,10 +168,12 @@ Workload inference(Network network, const Shape& batch) {
 
 Workloads network_workloads() {
   return {
-      {"mlp_small", training(small_mlp, {32, 16}, 4)},
-      {"mlp", training(mlp, {128, 784}, 10)},
-      {"cnn", training(cnn, {64, 28, 28, 1}, 10)},
-      {"resnet", training(resnet, {32, 32, 32, 3}, 10)},
+      {"mlp_small", training(small_mlp, labelled({32, 16}, 4))},
+      {"mlp", training(mlp, labelled({128, 784}, 10))},
+      {"cnn", training(cnn, labelled({64, 28, 28, 1}, 10))},
+      {"resnet", training(resnet, labelled({32, 32, 32, 3}, 10))},
+      {"lstm", training(lstm, labelled({30, 32, 64}, 10, 2))},
+      {"transformer", training(transformer, tokens_and_labels)},
       {"mlp_infer", inference(mlp, {1, 784})},
   };
 }

@@ -1,5 +1,7 @@
 #include "workload.hpp"
 
+#include <algorithm>
+
 namespace bench {
 namespace {
 
@@ -28,6 +30,11 @@ reel::Tensor DataSource::values(const reel::Shape& shape, double spread, double 
 
 reel::Tensor DataSource::labels(const reel::Shape& shape, int classes) {
   return hashed<std::int64_t>(next_++, shape, [&](std::uint32_t h) { return h % classes; });
+}
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
 }  // namespace bench

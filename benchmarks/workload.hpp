@@ -52,6 +52,8 @@ Steps in_mode(Mode mode, Step step) {
   return mode == Mode::eager ? repeated(std::move(step)) : repeated(reel::trace(std::move(step)));
 }
 
+double median(std::vector<double> samples);
+
 using Workloads = std::map<std::string, Workload>;
 
 Workloads kernel_workloads();

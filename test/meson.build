@@ -22,9 +22,16 @@ suites = {
     'ops/table_test.cpp', 'trace/plan_test.cpp', 'trace/saver_test.cpp', 'trace/session_test.cpp',
     'trace/trace_test.cpp',
   ),
-  'rows': files(
-    'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/network_rows.cpp',
+  'ops': files(
+    'autodiff/graph_gradients_test.cpp', 'autodiff/sparse_test.cpp', 'ops/image_test.cpp',
+    'ops/linalg_test.cpp', 'scale/scale_test.cpp',
+  ),
+  'array-rows': files(
+    'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
+  ),
+  'network-rows': files(
+    'ops/image_rows.cpp', 'ops/matrix_rows.cpp', 'ops/network_rows.cpp', 'ops/window_rows.cpp',
   ),
 }
 
@@ -32,7 +39,7 @@ test_parts = []
 foreach name, sources : suites
   test_parts += static_library('test-' + name, sources,
     include_directories: internal_headers,
-    dependencies: [catch2, fmt, threads, zlib, xtensor],
+    dependencies: [catch2, fmt, openmp, threads, zlib, xtensor],
     cpp_args: xtensor_arguments,
     override_options: ['optimization=0', 'unity=on', 'unity_size=100'],
     build_by_default: false)
@@ -51,6 +58,19 @@ if host_machine.cpu_family() == 'x86_64'
   foreach set : ['baseline', 'avx2']
     test('kernels on ' + set, tests, suite: 'unit', args: '[kernels]', env: {'REEL_INSTRUCTION_SET': set}, timeout: 1800)
   endforeach
+endif
+
+test('large sizes', tests, args: '[slow]', suite: 'slow', timeout: 1800)
+
+callers = [executable('caller', 'programs/caller.cpp', dependencies: reel, build_by_default: false)]
+foreach name, flag : {'fast-math': '-ffast-math', 'unoptimized': '-O0'}
+  callers += executable('caller-' + name, 'programs/caller.cpp', dependencies: reel,
+    cpp_args: flag, link_args: flag, build_by_default: false)
+endforeach
+callers += executable('caller-static', 'programs/caller.cpp', include_directories: public_headers,
+  link_with: internals, dependencies: dependencies, build_by_default: false)
+if get_option('default_library') == 'shared'
+  test('callers', find_program('programs/callers.sh'), args: [libreel, callers], suite: 'programs')
 endif
 
 test('tour', tour, suite: 'programs')

@@ -11,7 +11,20 @@ namespace reel {
 namespace detail {
 Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const Shape& shape,
                        std::shared_ptr<const void> owner);
-}
+
+// Where a tensor's first element is, and the distance to the next along each axis, in elements.
+struct Elements {
+  const void* data;
+  Dims strides;
+};
+
+// Without strides, the elements are in row-major order.
+Tensor borrow_strided(const Elements& elements, DType dtype, const Shape& shape,
+                      std::shared_ptr<const void> owner);
+
+// Valid while `x` lives.
+Elements elements_of(const Tensor& x);
+}  // namespace detail
 
 /// A tensor on memory that you own, without a copy. reel never writes to it, and it must not change
 /// while the tensor or a view of it lives. `owner`, if given, is kept that long. One extent of

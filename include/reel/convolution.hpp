@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <reel/arguments.hpp>
 #include <reel/tensor.hpp>
 
 #pragma GCC visibility push(default)
@@ -64,6 +65,29 @@ struct ConvOptions {
 /// fewer input channels than `x`, the channels are convolved in that many separate groups.
 Tensor conv(const Tensor& x, const Tensor& filter, const ConvOptions& options = {});
 
+/// Convolves each channel by itself. `filter` is [window..., channels, multiplier], and channel c
+/// gives the outputs from c * multiplier on.
+Tensor depthwise_conv(const Tensor& x, const Tensor& filter, const ConvOptions& options = {});
+
+/// Options of `conv_transpose`. The first three are those of the convolution that it transposes.
+struct ConvTransposeOptions {
+  PerAxis strides = 1;               ///< The factor by which the image grows.
+  Padding padding = Padding::valid;  ///< Padded cells are cut from the result.
+  PerAxis dilations = 1;             ///< The step between a window's cells.
+  /// The result's shape, since several convolve to that of `x`. By default the smallest, or under
+  /// `Padding::same` each extent times its stride. More channels than the filter's mean groups.
+  std::optional<Sizes> shape{};
+};
+
+/// The transpose of `conv`, which is also its gradient by its input. `filter` is
+/// [window..., outputs, channels of x].
+Tensor conv_transpose(const Tensor& x, const Tensor& filter,
+                      const ConvTransposeOptions& options = {});
+
+/// The cells of each window, in row-major order, as the channels of one pixel:
+/// [batch, windows..., cells * channels]. The rank of `x` must be known.
+Tensor patches(const Tensor& x, const PerAxis& window, const ConvOptions& options = {});
+
 /// Options of pooling.
 struct PoolOptions {
   std::optional<PerAxis> strides{};  ///< The step between windows; by default, the window.
@@ -73,6 +97,9 @@ struct PoolOptions {
 /// The largest element of each window, per channel, or NaN if there is one. Among equals, the
 /// gradient goes to the first. The rank of `x` must be known.
 Tensor max_pool(const Tensor& x, const PerAxis& window, const PoolOptions& options = {});
+
+/// The mean of each window, per channel. The rank of `x` must be known.
+Tensor avg_pool(const Tensor& x, const PerAxis& window, const PoolOptions& options = {});
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -111,6 +111,9 @@ Tensor arange(Scalar start, Scalar stop, Scalar step = 1, std::optional<DType> d
 /// 0, 1, ... up to but without `stop`.
 Tensor arange(Scalar stop);
 
+/// The same for an integer scalar, which a graph may work out as it runs. The result has its type.
+Tensor arange(const Tensor& stop);
+
 /// `count` evenly spaced numbers from `start` to `stop`, both included.
 Tensor linspace(double start, double stop, std::int64_t count, DType dtype = float32);
 

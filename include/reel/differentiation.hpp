@@ -64,6 +64,13 @@ Tensor jacobian(const TensorFunction& function, const Tensor& x);
 /// The second derivatives of the sum of `function(x)`: [x's axes..., x's axes...].
 Tensor hessian(const TensorFunction& function, const Tensor& x);
 
+/// `function()`, without keeping its intermediate results for the backward pass, which computes
+/// them again. The function itself runs once: the second pass repeats its ops on the same variable
+/// values and random keys, and repeats no update.
+///
+///     x = recompute([&] { return block(x); });
+Tensor recompute(const std::function<Tensor()>& function);
+
 /// Options of `check_gradient`.
 struct GradientCheckOptions {
   double step = 1e-6;       ///< Of the central differences.

@@ -2,11 +2,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <variant>
 
 #pragma GCC visibility push(default)
 namespace reel {
+
+class Tensor;
 
 /// NumPy's `start:stop:step`. Negative bounds count from the end, and bounds past an end are
 /// clamped.
@@ -29,7 +32,9 @@ struct NewAxis {};
 inline constexpr NewAxis newaxis;
 
 /// One item of an index expression. A position drops its axis.
-struct Index : std::variant<std::int64_t, Slice, Ellipsis, NewAxis> {
+struct Index : std::variant<std::int64_t, Slice, Ellipsis, NewAxis, std::shared_ptr<const Tensor>> {
+  /// Integer positions, or a bool mask over as many axes as it has.
+  Index(const Tensor& positions);
   /// A range of positions.
   Index(Slice slice) : variant(slice) {}
   /// `ellipsis`.

@@ -21,6 +21,9 @@ Tensor divide(Operand a, Operand b);
 Tensor divide_no_nan(const Tensor& a, const Tensor& b);
 /// floor(a / b). For integers, a divisor of 0 is an error.
 Tensor floor_divide(Operand a, Operand b);
+/// a / b, rounded toward zero as C++ divides integers. For integers, a divisor of 0 is an error.
+Tensor trunc_divide(Operand a, Operand b);
+
 /// The remainder of `floor_divide`, which has the sign of `b`: mod(-7, 2) is 1.
 Tensor mod(Operand a, Operand b);
 /// x to the power y. An integer exponent cannot be negative. The gradient by y is 0 where x <= 0.
@@ -58,6 +61,9 @@ Tensor log1p(Operand x);
 Tensor floor(Operand x);
 /// The smallest whole number that is not below `x`.
 Tensor ceil(Operand x);
+/// `x` without its fraction.
+Tensor trunc(const Tensor& x);
+
 /// The nearest whole number; halves go to the even one.
 Tensor round(Operand x);
 /// The hyperbolic tangent.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include <reel/tensor.hpp>
 
 #pragma GCC visibility push(default)
@@ -21,6 +23,26 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& o
 /// against `x`.
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const Tensor& mean,
                   const Tensor& variance, double epsilon = 1e-3);
+
+/// The same formula over the last axes of `x`, whose extents are the shape of `scale` and `offset`.
+Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                  double epsilon = 1e-3);
+
+/// The same within each item of a batch, over its spatial axes and each of `groups` equal runs of
+/// channels. `scale` and `offset` are [channels]. A group for each channel is instance norm.
+Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& scale, const Tensor& offset,
+                  double epsilon = 1e-3);
+
+/// Options of `local_response_norm`. The defaults are TensorFlow's.
+struct LocalResponseOptions {
+  std::int64_t radius = 5;  ///< How many channels on each side count as near.
+  double bias = 1;          ///< Added to the scaled sum.
+  double alpha = 1;         ///< The scale of the sum.
+  double beta = 0.5;        ///< The exponent.
+};
+
+/// x / (bias + alpha * the sum of the squares of near channels) ^ beta.
+Tensor local_response_norm(const Tensor& x, const LocalResponseOptions& options = {});
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -3,20 +3,25 @@
 
 #include <reel/activation.hpp>
 #include <reel/arguments.hpp>
+#include <reel/attention.hpp>
 #include <reel/bitwise.hpp>
+#include <reel/blocks.hpp>
 #include <reel/borrow.hpp>
 #include <reel/checkpoint.hpp>
 #include <reel/collection.hpp>
 #include <reel/convolution.hpp>
+#include <reel/counting.hpp>
 #include <reel/creation.hpp>
 #include <reel/custom.hpp>
 #include <reel/data.hpp>
+#include <reel/debugging.hpp>
 #include <reel/device.hpp>
 #include <reel/differentiation.hpp>
 #include <reel/dtype.hpp>
 #include <reel/error.hpp>
 #include <reel/gathering.hpp>
 #include <reel/graph.hpp>
+#include <reel/image.hpp>
 #include <reel/index.hpp>
 #include <reel/init.hpp>
 #include <reel/joining.hpp>
@@ -25,6 +30,7 @@
 #include <reel/logic.hpp>
 #include <reel/loss.hpp>
 #include <reel/math.hpp>
+#include <reel/matrices.hpp>
 #include <reel/normalization.hpp>
 #include <reel/operation.hpp>
 #include <reel/optim.hpp>
@@ -34,10 +40,12 @@
 #include <reel/saver.hpp>
 #include <reel/scan.hpp>
 #include <reel/scope.hpp>
+#include <reel/segments.hpp>
 #include <reel/session.hpp>
 #include <reel/shape.hpp>
 #include <reel/shaping.hpp>
 #include <reel/sorting.hpp>
+#include <reel/sparse.hpp>
 #include <reel/special.hpp>
 #include <reel/statistics.hpp>
 #include <reel/store.hpp>

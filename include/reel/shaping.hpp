@@ -39,7 +39,8 @@ Tensor transpose(const Tensor& x, const Axes& order = all_axes);
 /// Repeats `x` along new leading axes and axes of extent 1, without copying.
 Tensor broadcast_to(const Tensor& x, const Sizes& shape);
 
-/// A copy of `x` in which the part `x(indices)` is `value`, broadcast.
+/// A copy of `x` in which the part `x(indices)` is `value`, broadcast. Where an index tensor
+/// repeats a position, the last value stays.
 ///
 ///     with_slice(zeros({2, 2}), {0, Slice{}}, 1)   // [[1, 1], [0, 0]]
 Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, Operand value);

@@ -28,13 +28,18 @@ struct TopK {
 /// The `k` largest elements of each row, which must have that many.
 TopK top_k(const Tensor& x, std::int64_t k);
 
+/// Whether each label's score is among the `k` largest of its row; a tie at the boundary counts.
+/// `scores` is [..., classes] and `labels` is [...]. A row that is not all finite gives false.
+Tensor in_top_k(const Tensor& scores, const Tensor& labels, std::int64_t k);
+
 /// Which of a run of equal elements `searchsorted` points at.
 enum class Side : std::uint8_t {
   left,   ///< The first of them.
   right,  ///< One past the last.
 };
 
-/// For each of `values`, where it would go in the ascending vector `sorted`.
+/// For each of `values`, where it would go in the ascending vector `sorted`. If that has more axes,
+/// each of its rows serves the same row of `values`.
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, Side side = Side::left);
 
 }  // namespace reel

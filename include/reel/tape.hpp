@@ -39,10 +39,22 @@ struct Sources : std::vector<Source> {
   Sources(const std::vector<T>& sources) : vector(sources.begin(), sources.end()) {}
 };
 
+/// What is differentiated: a tensor, or a list whose sum is meant.
+struct Targets : std::vector<Tensor> {
+  /// One tensor, or a variable to read.
+  template <std::convertible_to<Tensor> T>
+  Targets(const T& target) : vector{target} {}
+  /// `{y, z}`.
+  Targets(std::initializer_list<Tensor> targets) : vector(targets) {}
+  /// From a vector.
+  Targets(std::vector<Tensor> targets) : vector(std::move(targets)) {}
+};
+
 /// Options of a gradient computation.
 struct GradientOptions {
   Tensor upstream{};  ///< The gradient arriving at the target; by default ones, as for its sum.
   bool zeros_if_unconnected = false;  ///< Give zeros, not an undefined tensor, for such a source.
+  std::vector<Tensor> constants{};  ///< Tensors to hold constant: nothing flows back through them.
 };
 
 /// Options of a Tape.
@@ -74,7 +86,7 @@ class Tape {
   Tensor gradient(const Tensor& target, const Source& source, const GradientOptions& options = {});
 
   /// The gradients for several sources, in one pass.
-  std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
+  std::vector<Tensor> gradients(const Targets& targets, const Sources& sources,
                                 const GradientOptions& options = {});
 
   /// The variables being watched, in the order of their first use.
@@ -96,9 +108,9 @@ class NoGradient {
   std::int64_t hidden_before_;
 };
 
-/// Gradients of a recorded tensor, found from its graph with no tape. They are new nodes of that
-/// graph, or undefined where `target` does not depend on the source.
-std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
+/// Gradients of recorded tensors, found from their graph with no tape. They are new nodes of that
+/// graph, or undefined where no target depends on the source.
+std::vector<Tensor> gradients(const Targets& targets, const Sources& sources,
                               const GradientOptions& options = {});
 
 }  // namespace reel

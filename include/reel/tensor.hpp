@@ -112,7 +112,8 @@ class Tensor {
   template <Element T>
   void data() && = delete;
 
-  /// NumPy's indexing, as a view: `x(1, Slice{})` is `x[1, :]`.
+  /// NumPy's indexing, as a view: `x(1, Slice{})` is `x[1, :]`. With index tensors or masks,
+  /// as in `x(rows, columns)` or `x(x > 0)`, the result is a copy and the rank must be known.
   template <std::convertible_to<Index>... Indices>
   Tensor operator()(const Indices&... indices) const {
     return (*this)(std::span<const Index>(std::array<Index, sizeof...(Indices)>{indices...}));

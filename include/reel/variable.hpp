@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <reel/arguments.hpp>
+#include <reel/gathering.hpp>
 #include <reel/operation.hpp>
 #include <reel/tensor.hpp>
 
@@ -58,6 +59,9 @@ class Variable {
   Tensor assign_add(Operand value) const;
   /// Subtracts a value of the same type and shape, and returns the difference.
   Tensor assign_sub(Operand value) const;
+  /// Changes the rows at `indices` in place, as `reel::scatter` would, and returns the new value.
+  Tensor scatter(const Tensor& indices, const Tensor& updates,
+                 Combine combine = Combine::replace) const;
 
  private:
   friend struct detail::Access;

@@ -5,26 +5,20 @@
 #include "core/slot.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
+#include "ops/sparse.hpp"
 
 namespace reel::detail {
 namespace {
 
 constexpr int absent = IdTable::absent;
 
-// Runs the decomposition again under a tape of its own.
-void differentiate_decomposition(const Primitive& primitive, Backward& b) {
-  History inner({.watch_variables = false});
-  // New identities, in case one tensor was given twice.
-  Tensors arguments;
-  InputList inputs;
-  for (const Tensor& input : b.inputs) arguments.push_back(apply(identity_op, {input}));
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    inputs.emplace_back(arguments[i]);
-    if (b.wanted[i]) inner.watch(arguments[i]);
-  }
-  inner.listen();
-  const Tensors outputs = primitive.decompose(inputs, b.attributes);
-  std::ranges::move(inner.backward(outputs, b.upstream, arguments), b.results.begin());
+void follow_rule(const Primitive& primitive, Backward& b) try {
+  if (primitive.gradient != nullptr) return primitive.gradient(b);
+  History::differentiate(b, [&](Inputs in) { return primitive.decompose(in, b.attributes); });
+} catch (Error& error) {
+  if (!primitive.function.empty())
+    error.surround("", fmt::format(" (in the gradient of {})", primitive.function));
+  throw;
 }
 
 Tensor first_gradient(const Tensor& target, const Tensor& upstream) {
@@ -43,17 +37,31 @@ Tensor first_gradient(const Tensor& target, const Tensor& upstream) {
 
 }  // namespace
 
-void History::listen() {
-  serial = ++listeners.tapes_opened;
-  older = std::exchange(listeners.newest_tape, this);
-  listening_ = true;
+void History::Flow::add(Tensor part) {
+  if (part.defined() && body(part).rows) {
+    sparse_parts.push_back(std::move(part));
+  } else {
+    gradient = add_present(std::move(gradient), std::move(part));
+  }
 }
 
-void History::stop_listening() {
-  if (!std::exchange(listening_, false)) return;
-  Observer** link = &listeners.newest_tape;
-  while (*link != nullptr && *link != this) link = &(*link)->older;
-  if (*link == this) *link = older;
+Tensor& History::Flow::total() {
+  if (!sparse_parts.empty())
+    gradient = add_sparse(std::move(gradient), std::exchange(sparse_parts, {}));
+  return gradient;
+}
+
+void History::differentiate(Backward& b, FunctionRef<Tensors(Inputs)> function) {
+  History inner({.watch_variables = false});
+  // New identities, in case one tensor was given twice.
+  Tensors arguments;
+  for (std::size_t i = 0; i < b.inputs.size(); ++i) {
+    arguments.push_back(apply(identity_op, {b.in(i)}));
+    if (b.wanted[i]) inner.watch(arguments[i]);
+  }
+  inner.listen();
+  const Tensors outputs = function(InputList(arguments.begin(), arguments.end()));
+  std::ranges::move(inner.backward(outputs, b.upstream, arguments), b.results.begin());
 }
 
 void History::watch(const Tensor& source) {
@@ -132,9 +140,9 @@ void History::step_back(std::size_t index, std::vector<Flow>& flows) {
   bool reached = false;
   for (const int number : numbers.last(entry.outputs)) {
     Tensor& upstream = b.upstream.emplace_back();
-    if (number == absent) continue;
+    if (number == absent || flows[number].is_constant) continue;
     Flow& flow = flows[number];
-    upstream = flow.is_source ? flow.gradient : std::move(flow.gradient);
+    upstream = flow.is_source ? flow.total() : std::move(flow.total());
     reached |= upstream.defined();
   }
   bool wanted = false;
@@ -144,35 +152,34 @@ void History::step_back(std::size_t index, std::vector<Flow>& flows) {
   }
   if (!reached || !wanted) return;
 
-  if (entry.primitive->gradient != nullptr) {
-    entry.primitive->gradient(b);
-  } else {
-    differentiate_decomposition(*entry.primitive, b);
-  }
+  follow_rule(*entry.primitive, b);
   b.upstream.resize(0);  // so that the sums below can reuse its memory
   for (std::size_t i = 0; i < entry.inputs; ++i) {
-    if (!b.wanted[i]) continue;
-    Tensor& total = flows[numbers[i]].gradient;
-    total = add_present(std::move(total), std::move(b.results[i]));
+    if (b.wanted[i]) flows[numbers[i]].add(std::move(b.results[i]));
   }
 }
 
 std::vector<Tensor> History::backward(std::span<const Tensor> targets,
                                       std::span<const Tensor> upstream,
-                                      std::span<const Tensor> sources) {
+                                      std::span<const Tensor> sources,
+                                      std::span<const Tensor> constants) {
   if (spent_) {
     fail<FailedPrecondition>(
         "gradient: this tape was already used; ask for all sources in one call to gradients(), or "
         "open it as Tape({{.persistent = true}})");
   }
   std::vector<Flow> flows = flows_from(sources);
+  for (const Tensor& constant : constants) {
+    const int number = table_.find(body(constant).id);
+    if (number != absent) flows[number].is_constant = true;
+  }
   spent_ = !options_.persistent;
   if (spent_) stop_listening();
 
   const std::size_t count = entries_.size();
   for (std::size_t i = 0; i < targets.size(); ++i) {
     const int number = table_.find(body(targets[i]).id);
-    if (number != absent) flows[number].gradient = add_present(flows[number].gradient, upstream[i]);
+    if (number != absent) flows[number].add(upstream[i]);
   }
   for (std::size_t i = count; i-- > 0;) {
     step_back(i, flows);
@@ -182,17 +189,22 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
   results.reserve(sources.size());
   for (const Tensor& source : sources) {
     const int number = table_.find(body(source).id);
-    results.push_back(number == absent ? Tensor() : flows[number].gradient);
+    results.push_back(number == absent ? Tensor() : flows[number].total());
   }
   return results;
 }
 
-std::vector<Tensor> History::gradients(const Tensor& target, const Sources& sources,
+std::vector<Tensor> History::gradients(std::span<const Tensor> targets, const Sources& sources,
                                        const GradientOptions& options) {
   Tensors tensors;
   for (const Source& source : sources) tensors.push_back(Access::tensor(source));
-  const Tensor first = first_gradient(target, options.upstream);
-  std::vector<Tensor> results = backward({&target, 1}, {&first, 1}, tensors);
+  if (targets.size() != 1 && options.upstream.defined()) {
+    fail("gradient: an upstream gradient needs one target, got {}; multiply each by its own",
+         targets.size());
+  }
+  Tensors upstream;
+  for (const Tensor& target : targets) upstream.push_back(first_gradient(target, options.upstream));
+  std::vector<Tensor> results = backward(targets, upstream, tensors, options.constants);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() && options.zeros_if_unconnected) results[i] = zeros_like(tensors[i]);
   }

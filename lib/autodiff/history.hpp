@@ -8,6 +8,7 @@
 #include <reel/tape.hpp>
 
 #include "autodiff/id_table.hpp"
+#include "core/function_ref.hpp"
 #include "core/recorder.hpp"
 
 namespace reel::detail {
@@ -15,10 +16,6 @@ namespace reel::detail {
 class History final : public Observer {
  public:
   explicit History(const TapeOptions& options) : options_(options) {}
-  ~History() override { stop_listening(); }
-
-  // Joins this thread's open tapes.
-  void listen();
 
   void watch(const Tensor& source);
   void observe(const Call& call, std::span<const Tensor> outputs) override;
@@ -26,11 +23,16 @@ class History final : public Observer {
   // The gradient for each source, or an undefined tensor, given the gradient at each target. A
   // target whose gradient is undefined is ignored.
   std::vector<Tensor> backward(std::span<const Tensor> targets, std::span<const Tensor> upstream,
-                               std::span<const Tensor> sources);
+                               std::span<const Tensor> sources,
+                               std::span<const Tensor> constants = {});
 
   // The same for the public functions, which check their arguments and apply `options`.
-  std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
+  std::vector<Tensor> gradients(std::span<const Tensor> targets, const Sources& sources,
                                 const GradientOptions& options);
+
+  // For a gradient rule: runs `function` on copies of the inputs under a tape of its own, and
+  // passes the upstream gradients back through it.
+  static void differentiate(Backward& b, FunctionRef<Tensors(Inputs)> function);
 
   const std::vector<Tensor>& watched_handles() const { return handles_; }
 
@@ -46,18 +48,22 @@ class History final : public Observer {
 
   // What the walk knows of a tensor.
   struct Flow {
+    void add(Tensor part);
+    // The sum of the parts so far, which is sparse if they all are.
+    Tensor& total();
+
     Tensor gradient;
+    std::vector<Tensor> sparse_parts;  // joined once, since joining each in turn is quadratic
     bool leads_to_source = false;
     bool is_source = false;
+    bool is_constant = false;  // its gradient goes no further back
   };
 
-  void stop_listening();
   void save(const Tensor& tensor, int number, bool value_needed);
   std::vector<Flow> flows_from(std::span<const Tensor> sources) const;
   void step_back(std::size_t index, std::vector<Flow>& flows);
 
   TapeOptions options_;
-  bool listening_ = false;
   bool spent_ = false;
   IdTable table_;
   std::vector<Entry> entries_;

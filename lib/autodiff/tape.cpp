@@ -1,5 +1,7 @@
 #include <reel/tape.hpp>
 
+#include <algorithm>
+
 #include "autodiff/history.hpp"
 
 namespace reel {
@@ -24,9 +26,9 @@ Tensor Tape::gradient(const Tensor& target, const Source& source, const Gradient
   return std::move(gradients(target, {source}, options)[0]);
 }
 
-std::vector<Tensor> Tape::gradients(const Tensor& target, const Sources& sources,
+std::vector<Tensor> Tape::gradients(const Targets& targets, const Sources& sources,
                                     const GradientOptions& options) {
-  return history_->gradients(target, sources, options);
+  return history_->gradients(targets, sources, options);
 }
 
 NoGradient::NoGradient()
@@ -34,24 +36,25 @@ NoGradient::NoGradient()
 
 NoGradient::~NoGradient() { listeners.tapes_hidden = hidden_before_; }
 
-std::vector<Tensor> gradients(const Tensor& target, const Sources& sources,
+std::vector<Tensor> gradients(const Targets& targets, const Sources& sources,
                               const GradientOptions& options) {
-  if (!body(target).recorded()) {
+  if (targets.empty() ||
+      !std::ranges::all_of(targets, [](const Tensor& t) { return body(t).recorded(); })) {
     fail<FailedPrecondition>(
         "gradients: the target was not recorded in a graph; in eager code, use a Tape");
   }
-  const std::shared_ptr<Recorder> graph = recorder_of(body(target).node);
+  const std::shared_ptr<Recorder> graph = recorder_of(body(targets[0]).node);
   History history({.watch_variables = false});
   std::vector<Tensor> nodes;
   for (const Source& source : sources) {
     nodes.push_back(graph->as_source(Access::tensor(source)));
     if (is_floating(nodes.back().dtype())) history.watch(nodes.back());
   }
-  graph->visit_ancestors(target, [&](const Call& call, std::span<const Tensor> outputs) {
+  graph->visit_ancestors(targets, [&](const Call& call, std::span<const Tensor> outputs) {
     history.observe(call, outputs);
   });
   const RecordingTo same_graph(graph.get());
-  return history.gradients(target, nodes, options);
+  return history.gradients(targets, nodes, options);
 }
 
 }  // namespace reel

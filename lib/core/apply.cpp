@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/float_mode.hpp"
+#include "core/nan_check.hpp"
+#include "core/rows.hpp"
 
 namespace reel::detail {
 
@@ -46,7 +48,8 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
               kernel.context, nullptr});
 }
 
-void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensors& outputs) {
+[[gnu::always_inline]] inline void produce(const Call& call, const Specs& specs,
+                                           Overwrites overwrites, Tensors& outputs) {
   const Primitive& primitive = call.primitive;
   if (primitive.run != nullptr) {
     outputs = primitive.run(call.inputs, call.attributes);
@@ -70,6 +73,27 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
   } else {
     fail<Unimplemented>("{} has no kernel for {}", to_string(first.device), primitive.name);
   }
+}
+
+// An input is a sparse gradient, or NaN is being looked for.
+[[gnu::noinline]] void produce_with_care(const Call& call, const Specs& specs, Tensors& outputs) {
+  InputList inputs;
+  SmallVector<const Array*, 8> arrays;
+  for (const Input& input : call.inputs) {
+    arrays.push_back(&body(*inputs.emplace_back(in_memory(*input.tensor)).tensor));
+  }
+  const NanWatch watch(call.primitive, arrays);
+  produce({call.primitive, inputs, call.attributes}, specs, Overwrites::nothing, outputs);
+  for (const Tensor& output : outputs) watch.check(body(output));
+}
+
+void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensors& outputs) {
+  bool unusual = listeners.checks_nan;
+  for (const Input& input : call.inputs) unusual |= Access::body(*input.tensor)->rows != nullptr;
+  if (unusual) [[unlikely]] {
+    return produce_with_care(call, specs, outputs);
+  }
+  produce(call, specs, overwrites, outputs);
 }
 
 // The call has an input without a value, or a recorder is open.
@@ -102,7 +126,8 @@ template <class Work>
   try {
     work();
   } catch (Error& error) {
-    if (!primitive.function.empty()) error.surround(fmt::format("{}: ", primitive.function));
+    if (!primitive.function.empty() && listeners.composing.empty())
+      error.surround(fmt::format("{}: ", primitive.function));
     throw;
   }
 }
@@ -116,20 +141,25 @@ template <class Work>
     Specs specs;
     call.primitive.infer(call.inputs, call.attributes, specs);
     if (eager) [[likely]] {
-      const bool kept = taping && includes(call.primitive.keeps, Keeps::inputs);
+      const bool kept =
+          taping && (open.keeps_all_inputs || includes(call.primitive.keeps, Keeps::inputs));
       compute(call, specs, kept ? Overwrites::nothing : call.primitive.overwrites, outputs);
     } else {
       record(call, specs, outputs);
     }
   });
-  if (!taping) return;
-  for (Observer* tape = open.newest_tape; tape != nullptr && tape->serial > open.tapes_hidden;
-       tape = tape->older) {
-    tape->observe(call, {outputs.data(), outputs.size()});
-  }
+  if (taping) tell_tapes(call, {outputs.data(), outputs.size()});
 }
 
 }  // namespace
+
+void tell_tapes(const Call& call, std::span<const Tensor> outputs) {
+  const Listeners& open = listeners;
+  for (Observer* tape = open.newest_tape; tape != nullptr && tape->serial > open.tapes_hidden;
+       tape = tape->older) {
+    tape->observe(call, outputs);
+  }
+}
 
 Tensors apply_all(const Call& call) {
   Tensors outputs;
@@ -163,7 +193,7 @@ const Kernel* kernel_for(const Primitive& primitive, const Device& device) {
 }
 
 Tensor dense_copy(const Tensor& source) {
-  const Body& from = body(source);
+  const Body& from = body(in_memory(source));
   Tensor copy = allocate({from.dtype, from.shape}, from.device);
   backend_for(from.device).copy(from, body(copy));
   return copy;
@@ -177,6 +207,18 @@ std::shared_ptr<Recorder> recorder_of(const NodeRef& node) {
         "results, not store them");
   }
   return recorder;
+}
+
+void Observer::listen() {
+  serial = ++listeners.tapes_opened;
+  older = std::exchange(listeners.newest_tape, this);
+}
+
+void Observer::stop_listening() {
+  if (std::exchange(serial, 0) == 0) return;
+  Observer** link = &listeners.newest_tape;
+  while (*link != nullptr && *link != this) link = &(*link)->older;
+  if (*link == this) *link = older;
 }
 
 ListedPrimitive::ListedPrimitive(const Primitive& listed) noexcept

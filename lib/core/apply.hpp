@@ -19,6 +19,9 @@ Tensor apply(const Primitive& primitive, Inputs inputs, Attributes attributes = 
 // Checks inputs that all have values and computes the outputs. Nothing is told.
 Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attributes = {});
 
+// Shows a call to the open tapes, as `apply` does.
+void tell_tapes(const Call& call, std::span<const Tensor> outputs);
+
 // Null if the device's backend has no kernel for the primitive.
 const Kernel* kernel_for(const Primitive& primitive, const Device& device);
 

@@ -5,6 +5,7 @@
 
 #include "core/allocator.hpp"
 #include "core/backend.hpp"
+#include "core/rows.hpp"
 #include "core/slot.hpp"
 
 namespace reel::detail {
@@ -76,9 +77,16 @@ Tensor share(const Tensor& source, const Array& view) {
 }
 
 Tensor alias(const Tensor& source) {
-  Tensor tensor = share(source, body(source));
+  const Tensor& elements = in_memory(source);
+  Tensor tensor = share(elements, body(elements));
   body(tensor).slot = body(source).slot;
   return tensor;
+}
+
+const Tensor& dense_form(Rows& rows) {
+  const std::lock_guard lock(rows.mutex);
+  if (!rows.dense.defined()) rows.dense = rows.make_dense();
+  return rows.dense;
 }
 
 Tensor handle_for(std::shared_ptr<Slot> slot, bool has_value) {

@@ -16,6 +16,7 @@
 namespace reel::detail {
 
 struct Slot;
+struct Rows;
 
 // A type and shape, as far as they are known.
 struct Spec {
@@ -29,6 +30,7 @@ struct Body : Counted, Array {
   std::uint64_t id = 0;        // never reused; how tapes and graphs know a tensor
   Buffer buffer;               // empty if the elements are a running plan's
   std::shared_ptr<Slot> slot;  // set on a handle, which stands for state and has no elements
+  std::shared_ptr<Rows> rows;  // set on a sparse gradient, which may have no elements of its own
   NodeRef node;
 
   bool recorded() const { return node.index >= 0; }

@@ -1,11 +1,13 @@
 // From a DType to code for its C++ type.
 #pragma once
 
-#include <cmath>
+#include <bit>
 #include <limits>
 #include <type_traits>
 
 #include <reel/dtype.hpp>
+
+#include "core/halves.hpp"
 
 namespace reel::detail {
 
@@ -46,15 +48,20 @@ To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
   } else if constexpr (is_half<From>) {
-    return convert<To>(static_cast<float>(value));
+    return convert<To>(std::is_same_v<From, Float16> ? float16_value(value.bits)
+                                                     : bfloat16_value(value.bits));
   } else if constexpr (is_half<To>) {
-    return To(static_cast<float>(value));
+    const auto wide = static_cast<float>(value);
+    return std::bit_cast<To>(std::is_same_v<To, Float16> ? float16_bits(wide)
+                                                         : bfloat16_bits(wide));
   } else if constexpr (std::is_floating_point_v<From> && is_integer(dtype_of<To>)) {
+    // Selections and no branches, so that loops of casts vectorize.
     using Limits = std::numeric_limits<To>;
-    if (std::isnan(value)) return 0;
-    if (value <= static_cast<From>(Limits::min())) return Limits::min();
-    if (value >= static_cast<From>(Limits::max())) return Limits::max();
-    return static_cast<To>(value);
+    constexpr auto low = static_cast<From>(Limits::min());
+    constexpr auto high = static_cast<From>(Limits::max());
+    const From below_high = value < high ? value : 0;
+    const auto whole = static_cast<To>(below_high > low ? below_high : low);
+    return value >= high ? Limits::max() : whole;
   } else {
     return static_cast<To>(value);
   }

@@ -41,6 +41,16 @@ struct SearchAttributes {
   bool operator==(const SearchAttributes&) const = default;
 };
 
+struct RangeAttributes {
+  bool negatives_from_the_end;
+  bool operator==(const RangeAttributes&) const = default;
+};
+
+struct TriangleAttributes {
+  bool lower;
+  bool operator==(const TriangleAttributes&) const = default;
+};
+
 struct MatmulAttributes {
   bool transpose_a;
   bool transpose_b;

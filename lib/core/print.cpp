@@ -10,6 +10,7 @@
 
 #include "core/body.hpp"
 #include "core/element.hpp"
+#include "core/rows.hpp"
 
 namespace reel {
 namespace detail {
@@ -208,7 +209,7 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.has_value()) {
     return fmt::format("Tensor(\"{}\", {})", tensor.name(), detail::describe(tensor));
   }
-  const detail::Array& array = detail::body(tensor);
+  const detail::Array& array = detail::body(detail::in_memory(tensor));
   if (array.size == 0) return "[]";
   auto texts = detail::with_element_type(
       array.dtype, [&]<class T>() { return detail::element_texts<T>(array); });

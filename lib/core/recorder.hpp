@@ -43,9 +43,9 @@ class Recorder {
   // What `tensor` means as a feed or a source of gradients: itself, or the handle of the variable
   // whose name gave it. Throws for host data, only some of whose uses have nodes.
   virtual Tensor as_source(const Tensor& tensor) const = 0;
-  // Calls `visit` for each node that `target` depends on, in recorded order.
+  // Calls `visit` for each node that the recorded `targets` depend on, in recorded order.
   virtual void visit_ancestors(
-      const Tensor& target,
+      std::span<const Tensor> targets,
       const std::function<void(const Call&, std::span<const Tensor> outputs)>& visit) const = 0;
 };
 
@@ -58,12 +58,16 @@ class Observer {
   Observer() = default;
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
-  virtual ~Observer() = default;
+  virtual ~Observer() { stop_listening(); }
+
+  // Joins, or leaves, this thread's open tapes.
+  void listen();
+  void stop_listening();
 
   virtual void observe(const Call& call, std::span<const Tensor> outputs) = 0;
 
   Observer* older = nullptr;
-  std::int64_t serial = 0;  // in order of opening
+  std::int64_t serial = 0;  // in order of opening; 0 if not open
 };
 
 struct Listeners {
@@ -71,6 +75,9 @@ struct Listeners {
   Observer* newest_tape = nullptr;
   std::int64_t tapes_opened = 0;
   std::int64_t tapes_hidden = 0;  // tapes with a serial up to this one see nothing
+  bool keeps_all_inputs = false;  // a tape will run calls again, so none may overwrite an input
+  bool checks_nan = false;
+  std::string_view composing;  // the op made of others that the user called, which errors name
 
   bool taping() const { return newest_tape != nullptr && newest_tape->serial > tapes_hidden; }
 };

@@ -5,6 +5,7 @@
 #include "core/backend.hpp"
 #include "core/body.hpp"
 #include "core/recorder.hpp"
+#include "core/rows.hpp"
 
 namespace reel {
 
@@ -39,7 +40,7 @@ void Tensor::read(void* destination, DType dtype, std::size_t count) const {
   host.data = destination;
   host.dtype = dtype;
   host.lay_out(shape());
-  detail::backend_for(device()).copy(body(*this), host);
+  detail::backend_for(device()).copy(body(detail::in_memory(*this)), host);
 }
 
 const void* Tensor::raw(DType wanted) const {
@@ -48,7 +49,7 @@ const void* Tensor::raw(DType wanted) const {
   if (!body(*this).contiguous) {
     fail("data: this {} is a strided view; use contiguous(x) or to_vector()", describe(*this));
   }
-  return body(*this).data;
+  return body(detail::in_memory(*this)).data;
 }
 
 Operation::Operation(const Tensor& tensor) : node_(body(tensor).node) {}

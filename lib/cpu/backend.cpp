@@ -15,8 +15,9 @@ class CpuBackend final : public Backend {
     using namespace host;
     for (const auto family :
          {elementwise_kernels, copy_kernels, reduction_kernels, scan_kernels, gathering_kernels,
-          sorting_kernels, matmul_kernels, softmax_kernels, normalization_kernels,
-          convolution_kernels, pooling_kernels, random_kernels, optimizer_kernels}) {
+          sorting_kernels, matmul_kernels, factorization_kernels, softmax_kernels,
+          normalization_kernels, convolution_kernels, pooling_kernels, box_kernels, random_kernels,
+          optimizer_kernels}) {
       for (const Kernel& kernel : family()) {
         if (kernel.primitive == primitive) return &kernel;
       }

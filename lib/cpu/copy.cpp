@@ -74,8 +74,13 @@ void copy(const Array& from, const Array& to) {
   const CopyLoop loop = copy_loop(from.dtype, to.dtype);
   const auto from_size = static_cast<int64_t>(item_size(from.dtype));
   const auto to_size = static_cast<int64_t>(item_size(to.dtype));
+  const ConversionLoop in_order =
+      from.dtype == to.dtype ? nullptr : instructions().conversion(from.dtype, to.dtype);
   const auto run = [&](int64_t source, int64_t target, int64_t count, Step step) {
-    loop(from.as<char>() + source * from_size, to.as<char>() + target * to_size, count, step);
+    const char* first = from.as<char>() + source * from_size;
+    char* destination = to.as<char>() + target * to_size;
+    if (in_order != nullptr && step == Step{1, 1}) return in_order(first, destination, count);
+    loop(first, destination, count, step);
   };
   if (from.contiguous && to.contiguous) {
     parallel_for(to.size, 2 * work_per_thread,

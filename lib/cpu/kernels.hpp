@@ -19,10 +19,12 @@ std::span<const Kernel> scan_kernels();
 std::span<const Kernel> gathering_kernels();
 std::span<const Kernel> sorting_kernels();
 std::span<const Kernel> matmul_kernels();
+std::span<const Kernel> factorization_kernels();
 std::span<const Kernel> softmax_kernels();
 std::span<const Kernel> normalization_kernels();
 std::span<const Kernel> convolution_kernels();
 std::span<const Kernel> pooling_kernels();
+std::span<const Kernel> box_kernels();
 std::span<const Kernel> random_kernels();
 std::span<const Kernel> optimizer_kernels();
 

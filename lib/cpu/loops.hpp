@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include <reel/dtype.hpp>
+
 namespace reel::detail::host {
 
 using std::int64_t;
@@ -25,6 +27,9 @@ struct FloatLoops {
   ElementwiseLoop for_float32;
   ElementwiseLoop for_float64;
 };
+
+// Casts adjacent elements.
+using ConversionLoop = void (*)(const void* from, void* to, int64_t count);
 
 enum class Reduction : std::uint8_t { sum, prod, max, min };
 
@@ -108,6 +113,8 @@ struct AdamUpdate {
 template <class T>
 struct TypedLoops {
   ReductionLoops (*reduction)(Reduction);
+  // The position of the first NaN, or else of the first largest or smallest element.
+  int64_t (*find_extreme)(const T* x, int64_t count, bool largest);
   // to[row][column] = from[column][row]
   void (*transpose)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                     int64_t columns);
@@ -133,6 +140,10 @@ struct TypedLoops {
   void (*gather_patches)(const Windows&, const T* image, T* patches);
   void (*add_patches)(const Windows&, const T* patches, T* image);
 
+  void (*avg_pool)(const Windows&, const T* image, T* pooled);
+  // Adds an equal share of each of `pooled` to the cells of its window.
+  void (*spread_means)(const Windows&, const T* pooled, T* image);
+
   void (*max_pool)(const Windows&, const T* image, T* pooled);
   // At the place of each window's maximum: adds `pooled` to `target`, or takes from `source`.
   void (*add_at_maxima)(const Windows&, const T* image, const T* pooled, T* target);
@@ -144,6 +155,8 @@ struct TypedLoops {
 struct InstructionSet {
   std::string_view name;
   std::span<const FloatLoops> (*elementwise[2])();
+  // Null unless exactly one of the types is float32.
+  ConversionLoop (*conversion)(DType from, DType to);
   TypedLoops<float> for_float32;
   TypedLoops<double> for_float64;
 };

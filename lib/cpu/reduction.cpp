@@ -2,7 +2,6 @@
 // lengths are cut into blocks of fixed size, whose results are reduced again: that keeps sums
 // accurate, and the same for any number of threads.
 #include <algorithm>
-#include <cmath>
 
 #include "core/body.hpp"
 #include "cpu/kernels.hpp"
@@ -194,21 +193,39 @@ void mean(const KernelCall& call) {
   copy(sums, out);
 }
 
-template <class T, bool largest>
-int64_t position_of_extreme(const T* x, int64_t count, int64_t stride) {
-  int64_t position = 0;
-  T best = x[0];
-  for (int64_t i = 0; i < count; ++i) {
-    const T value = x[i * stride];
-    if constexpr (std::is_floating_point_v<T>) {
-      if (std::isnan(value)) return i;
-    }
-    if (largest ? value > best : value < best) {
-      best = value;
-      position = i;
-    }
+template <class T>
+int64_t position_of_extreme(const T* x, int64_t count, bool largest) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return loops<T>().find_extreme(x, count, largest);
+  } else {
+    return (largest ? std::max_element(x, x + count) : std::min_element(x, x + count)) - x;
   }
-  return position;
+}
+
+// A long row is cut into blocks, whose winners form a shorter row.
+template <class T>
+void find_in_rows(const T* x, int64_t rows, int64_t length, bool largest, int64_t* positions) {
+  constexpr int64_t block = 2048;
+  if (length <= block) {
+    return parallel_for(rows, grain_for(length + 16), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row)
+        positions[row] = position_of_extreme(x + row * length, length, largest);
+    });
+  }
+  const int64_t blocks = ceil_div(length, block);
+  const Scratch<int64_t> places(rows * blocks);
+  const Scratch<T> winners(rows * blocks);
+  parallel_for(rows * blocks, grain_for(block), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const T* row = x + i / blocks * length;
+      const int64_t first = i % blocks * block;
+      places[i] =
+          first + position_of_extreme(row + first, std::min(block, length - first), largest);
+      winners[i] = row[places[i]];
+    }
+  });
+  find_in_rows(winners.data(), rows, blocks, largest, positions);
+  for (int64_t row = 0; row < rows; ++row) positions[row] = places[row * blocks + positions[row]];
 }
 
 template <bool largest>
@@ -216,17 +233,15 @@ void find_extremes(const KernelCall& call) {
   const Array& in = call.in(0);
   if (is_half_type(in.dtype)) return run_widened(call, find_extremes<largest>);
   const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, in.rank());
-  const int64_t length = in.shape[axis];
-  const int64_t inner = dense_strides(in.shape)[axis];
-  const Dense x(in);
+  Dims extents(in.shape.begin(), in.shape.end());
+  Dims strides = in.strides;
+  for (Dims* list : {&extents, &strides})
+    std::rotate(list->begin() + axis, list->begin() + axis + 1, list->end());
+  const Dense rows(view_of(in, Shape(extents), {strides}));
   with_element_type(in.dtype, [&]<class T>() {
     if constexpr (!is_half<T>) {
-      parallel_for(call.out().size, grain_for(length), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          const T* first = x.as<T>() + i / inner * length * inner + i % inner;
-          call.out().as<int64_t>()[i] = position_of_extreme<T, largest>(first, length, inner);
-        }
-      });
+      find_in_rows(rows.as<T>(), call.out().size, in.shape[axis], largest,
+                   call.out().as<int64_t>());
     }
   });
 }

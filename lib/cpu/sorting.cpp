@@ -56,15 +56,17 @@ void search_sorted(const KernelCall& call) {
   with_widest_type(call.in(0).dtype, [&]<class T>() {
     const Temporary sorted(dtype_of<T>, call.in(0));
     const Temporary values(dtype_of<T>, call.in(1));
-    const T* first = sorted.as<T>();
+    const int64_t length = sorted.shape[-1];
+    const int64_t per_row = sorted.rank() == 1 ? values.size : values.shape[-1];
     parallel_for(values.size, grain_for(32), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
+        const T* first = sorted.as<T>() + i / per_row * length;
         const T value = values.as<T>()[i];
         const auto comes_before = [&](T element) {
           return past_equals ? !ranks_below(value, element) : ranks_below(element, value);
         };
         call.out().as<int64_t>()[i] =
-            std::partition_point(first, first + sorted.size, comes_before) - first;
+            std::partition_point(first, first + length, comes_before) - first;
       }
     });
   });

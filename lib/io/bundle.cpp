@@ -41,7 +41,7 @@ void write_bundle(const std::filesystem::path& prefix,
   File data = File::create(data_path(prefix));
   std::int64_t offset = 0;
   for (const auto& [key, tensor] : tensors) {
-    const Tensor dense = body(tensor).contiguous ? tensor : dense_copy(tensor);
+    const Tensor dense = body(tensor).contiguous ? alias(tensor) : dense_copy(tensor);
     const std::string_view bytes = bytes_of(dense);
     data.append(bytes);
     schema::BundleEntry entry;

@@ -2,6 +2,7 @@
 #include <reel/convolution.hpp>
 
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/window.hpp"
 
 namespace reel {
@@ -28,9 +29,22 @@ void require_two_floats(Inputs in) {
   require(in[0], Accepts::floats);
 }
 
+Tensor transposed_conv_shape(const Tensor& x, const Tensor& filter,
+                             const WindowAttributes& windows) {
+  std::vector<Tensor> extents{extent_of(x, 0)};
+  for (int axis = 0; axis < windows.strides.rank(); ++axis) {
+    const Tensor spread = extent_of(x, axis + 1) * windows.strides[axis];
+    const Tensor reach = (extent_of(filter, axis) - 1) * windows.dilations[axis] + 1;
+    const std::int64_t cut =
+        windows.strides[axis] + windows.pad_before[axis] + windows.pad_after[axis];
+    extents.push_back(windows.same ? spread : spread + reach - cut);
+  }
+  extents.push_back(extent_of(filter, -2));
+  return stack(extents);
+}
+
 }  // namespace
 
-extern const Primitive conv_input_grad_op;
 extern const Primitive conv_filter_grad_op;
 
 // (x, filter) -> y
@@ -58,12 +72,12 @@ REEL_PRIMITIVE(conv_op){
 // (dy, filter, the shape of x) -> dx
 REEL_PRIMITIVE(conv_input_grad_op){
     .name = "ConvBackpropInput",
-    .function = "conv",
+    .function = "conv_transpose",
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_two_floats(in);
           out.push_back({in[0].dtype(), shape_from(in[2])});
-          require_shape(in[0], conv_shape(out[0].shape, in[1].shape(), attributes), "the gradient");
+          require_shape(in[0], conv_shape(out[0].shape, in[1].shape(), attributes), "the input");
         },
     .gradient =
         [](Backward& b) {
@@ -100,6 +114,31 @@ REEL_PRIMITIVE(conv_filter_grad_op){
 Tensor conv(const Tensor& x, const Tensor& filter, const ConvOptions& options) {
   using namespace detail;
   return apply(conv_op, {x, filter}, window_attributes("conv", filter.rank(), 1, options));
+}
+
+Tensor depthwise_conv(const Tensor& x, const Tensor& filter, const ConvOptions& options) {
+  using namespace detail;
+  return composed("depthwise_conv", [&] {
+    known_rank(x, 3);
+    const int rank = known_rank(filter, 3);
+    const Tensor shape =
+        joined({extents_of(filter, 0, -2), extent_of(x, -1), extent_of(filter, -1)});
+    return conv(x,
+                expand_dims(merge_axes(with_shape(filter, shape, "the filter"), rank - 2, 2), -2),
+                options);
+  });
+}
+
+Tensor conv_transpose(const Tensor& x, const Tensor& filter, const ConvTransposeOptions& options) {
+  using namespace detail;
+  const WindowAttributes windows = window_attributes(
+      "conv_transpose", filter.rank(), 1, {options.strides, options.padding, options.dilations});
+  if (x.rank() != filter.rank()) {
+    fail("conv_transpose: {} and its filter, {}, differ in rank", describe(x), describe(filter));
+  }
+  const Tensor shape =
+      options.shape ? options.shape->tensor() : transposed_conv_shape(x, filter, windows);
+  return apply(conv_input_grad_op, {x, filter, shape}, windows);
 }
 
 }  // namespace reel

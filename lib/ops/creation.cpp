@@ -86,7 +86,7 @@ Tensor copy_elements(const void* data, std::size_t count, DType dtype, const Sha
 }
 
 Tensor filled_like(const Tensor& like, Scalar value) {
-  return broadcast_to(tensor(value, like.dtype()), shape_of(like));
+  return filled(shape_of(like), value, like.dtype());
 }
 
 }  // namespace detail
@@ -121,6 +121,14 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype
 }
 
 Tensor arange(Scalar stop) { return arange(0, stop); }
+
+Tensor arange(const Tensor& stop) {
+  using namespace detail;
+  return composed("arange", [&] {
+    const Tensor count = maximum(count_of(stop), 0);
+    return cumsum(filled(count(newaxis), 1, stop.dtype()), 0, {.exclusive = true});
+  });
+}
 
 Tensor linspace(double start, double stop, std::int64_t count, DType dtype) {
   if (count < 0) detail::fail("linspace: the count cannot be {}", count);

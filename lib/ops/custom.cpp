@@ -45,7 +45,7 @@ void follow_rule(Backward& b) {
 
 void infer_custom(Inputs in, Attributes attributes, Specs& out) {
   const CustomOp& op = custom_op_of(attributes);
-  out.push_back({in[0].dtype(), composed(op.name, [&] {
+  out.push_back({in[0].dtype(), with_errors_named(op.name, [&] {
                    return op.shape ? op.shape(listed(in)) : in[0].shape();
                  })});
 }
@@ -60,7 +60,7 @@ Tensors run_custom(Inputs in, Attributes attributes) {
   }
   Specs promised;
   infer_custom(in, attributes, promised);
-  return {composed(op.name, [&] {
+  return {with_errors_named(op.name, [&] {
     const Tensor result = op.kernel(inputs);
     if (result.dtype() != promised[0].dtype || !result.shape().compatible_with(promised[0].shape)) {
       fail("the kernel gave {}, not {}", describe(result),

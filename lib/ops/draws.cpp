@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ops/rules.hpp"
+#include "ops/all.hpp"
 
 namespace reel::detail {
 namespace {
@@ -11,13 +11,52 @@ constexpr Primitive sampler(std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
           .infer = [](Inputs in, Attributes attributes, Specs& out) {
-            if (in[0].dtype() != uint64) fail("the key must be uint64, got {}", describe(in[0]));
-            require_shape(in[0], {2}, "the key");
+            require_key(in[0]);
             out.push_back({attributes.as<TypeAttributes>().dtype, shape_from(in[1])});
           }};
 }
 
+// How a gamma sample x moves with its concentration a, while its quantile stays (Figurnov and
+// others, 2018). That is x times the integral of (log x + s - digamma(a)) exp(a s - x expm1(s)),
+// from s = 0 to either infinity. A double-exponential rule takes it toward the side on which it
+// decays.
+Tensor gamma_slope(const Tensor& sample, const Tensor& concentration) {
+  constexpr double step = 1.0 / 12;
+  const Tensor t = arange(-3.5, 4, step, float64);
+  const Tensor nodes = exp(t - exp(-t));
+  const Tensor weights = nodes * (1 + exp(-t)) * step;
+
+  const Tensor x = expand_dims(sample, -1);
+  const Tensor a = expand_dims(concentration, -1);
+  const Tensor side = cast(x > a + 1, float64) * 2 - 1;
+  const Tensor reach = stop_gradient(side / (relu(side * (x - a)) + minimum(a, sqrt(a))));
+  const Tensor s = reach * nodes;
+  return sample *
+         sum((log(x) - digamma(a) + s) * exp(a * s - x * expm1(s)) * (reach * weights), -1);
+}
+
 }  // namespace
+
+void require_key(const Tensor& key) {
+  if (key.dtype() != uint64) fail("the key must be uint64, got {}", describe(key));
+  require_shape(key, {2}, "the key");
+}
+
+// (key, sizes, range)
+REEL_PRIMITIVE(uniform_int_op) = sampler("StatelessRandomUniformInt", "");
+
+// (key, concentration)
+REEL_PRIMITIVE(gamma_op){
+    .name = "StatelessRandomGammaV2",
+    .function = "",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          require_key(in[0]);
+          out.push_back({float64, in[1].shape()});
+        },
+    .gradient =
+        [](Backward& b) { b.give(1, [&] { return b.grad() * gamma_slope(b.out(), b.in(1)); }); },
+};
 
 REEL_PRIMITIVE(uniform_op) = sampler("StatelessRandomUniform", "random::uniform");
 REEL_PRIMITIVE(normal_op) = sampler("StatelessRandomNormal", "random::normal");
@@ -28,6 +67,14 @@ Tensor draw(Distribution distribution, const Tensor& key, const Sizes& shape, DT
   constexpr std::array samplers = {&uniform_op, &normal_op, &truncated_normal_op};
   return apply(*samplers[static_cast<std::size_t>(distribution)], {key, shape.tensor()},
                TypeAttributes{dtype});
+}
+
+Tensor draw_below(const Tensor& key, const Sizes& shape, const Tensor& range) {
+  return apply(uniform_int_op, {key, shape.tensor(), range}, TypeAttributes{uint64});
+}
+
+Tensor draw_gamma(const Tensor& key, const Tensor& concentration) {
+  return apply(gamma_op, {key, concentration});
 }
 
 }  // namespace reel::detail

@@ -10,4 +10,12 @@ enum class Distribution : std::uint8_t { uniform, normal, truncated_normal };
 // Standard values, on [0, 1) or around 0, of type float32 or float64.
 Tensor draw(Distribution distribution, const Tensor& key, const Sizes& shape, DType dtype);
 
+// uint64 values below the uint64 scalar `range`, where 0 stands for 2^64.
+Tensor draw_below(const Tensor& key, const Sizes& shape, const Tensor& range);
+
+// A gamma value for each float64 `concentration`.
+Tensor draw_gamma(const Tensor& key, const Tensor& concentration);
+
+void require_key(const Tensor& key);
+
 }  // namespace reel::detail

@@ -1,13 +1,18 @@
+// Gathering and scattering along one axis, each the gradient of the other.
 #include <reel/gathering.hpp>
 
+#include <array>
+
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
+#include "ops/sparse.hpp"
 
 namespace reel {
 namespace detail {
 namespace {
 
 // The inputs are the tensor and the indices.
-Shape taken_shape(Inputs in, Attributes attributes) {
+Shape gathered_shape(Inputs in, Attributes attributes) {
   require(in[1], Accepts::integers);
   const Shape& x = in[0].shape();
   if (!x.has_rank()) return x;
@@ -22,57 +27,115 @@ Shape taken_shape(Inputs in, Attributes attributes) {
 
 int axis_of(const Backward& b) { return b.attributes.as<AxisAttributes>().axis; }
 
+void gather_gradient(Backward& b) {
+  const Tensor& indices = b.in(1);
+  if (indices.rank() == unknown ||
+      (axis_of(b) != 0 && (b.in().rank() == unknown || axis_of(b) != -b.in().rank()))) {
+    b.results[0] = scatter(filled_like(b.in(), 0), indices, b.grad(), Combine::add, axis_of(b));
+    return;
+  }
+  b.results[0] = sparse_like(
+      b.in(), {cast(reshape(indices, {-1}), int64), merge_axes(b.grad(), 0, indices.rank())});
+}
+
+void scatter_add_gradient(Backward& b) {
+  b.results[0] = b.grad();
+  b.give(2, [&] { return gather(b.grad(), b.in(1), axis_of(b)); });
+}
+
+void scatter_replace_gradient(Backward& b) {
+  const Tensor& indices = b.in(1);
+  const int axis = axis_of(b);
+  b.give(0, [&] {
+    return scatter(b.grad(), indices, filled_like(b.in(2), 0), Combine::replace, axis);
+  });
+  b.give(2, [&] {
+    const Tensor turns = reshape(arange(size_of(indices)), shape_of(indices));
+    const Tensor last = scatter(filled(extent_of(b.in(), axis)(newaxis), 0, int64), indices, turns);
+    const int later_axes = axis < 0 ? -axis - 1 : known_rank(b.in()) - axis - 1;
+    return where(with_trailing_axes(gather(last, indices) == turns, later_axes),
+                 gather(b.grad(), indices, axis), 0);
+  });
+}
+
+void scatter_extreme_gradient(Backward& b) {
+  const Tensor& indices = b.in(1);
+  const DType dtype = b.out().dtype();
+  const Tensor kept = cast(b.in() == b.out(), dtype);
+  const Tensor chosen = cast(b.in(2) == gather(b.out(), indices, axis_of(b)), dtype);
+  const Tensor share = b.grad() / scatter(kept, indices, chosen, Combine::add, axis_of(b));
+  b.give(0, [&] { return kept * share; });
+  b.give(2, [&] { return chosen * gather(share, indices, axis_of(b)); });
+}
+
+// (x, indices, updates) -> x with the updates
+template <Accepts accepted>
+constexpr Primitive scattering(std::string_view name, Keeps keeps, void (*gradient)(Backward&)) {
+  return {.name = name,
+          .function = "scatter",
+          .infer =
+              [](Inputs in, Attributes attributes, Specs& out) {
+                require_same_type(in[0], in[2]);
+                require_shape(in[2], gathered_shape(in, attributes), "the updates");
+                like_input<accepted>(in, attributes, out);
+              },
+          .gradient = gradient,
+          .keeps = keeps,
+          .overwrites = Overwrites::matching_input};
+}
+
 }  // namespace
 
-REEL_PRIMITIVE(take_op){
+REEL_PRIMITIVE(gather_op){
     .name = "GatherV2",
-    .function = "take",
+    .function = "gather",
     .infer = [](Inputs in, Attributes attributes,
-                Specs& out) { out.push_back({in[0].dtype(), taken_shape(in, attributes)}); },
-    .gradient =
-        [](Backward& b) {
-          b.results[0] = index_add(filled_like(b.in(), 0), b.in(1), b.grad(), axis_of(b));
-        },
+                Specs& out) { out.push_back({in[0].dtype(), gathered_shape(in, attributes)}); },
+    .gradient = gather_gradient,
     .keeps = Keeps::shapes,
 };
 
-REEL_PRIMITIVE(index_add_op){
-    .name = "IndexAdd",
-    .function = "index_add",
-    .infer =
-        [](Inputs in, Attributes attributes, Specs& out) {
-          require_same_type(in[0], in[2]);
-          require_shape(in[2], taken_shape(in, attributes), "the updates");
-          like_input<Accepts::numbers>(in, attributes, out);
-        },
-    .gradient =
-        [](Backward& b) {
-          b.results[0] = b.grad();
-          b.give(2, [&] { return take(b.grad(), b.in(1), axis_of(b)); });
-        },
-    .keeps = Keeps::shapes,
-    .overwrites = Overwrites::matching_input,
+REEL_PRIMITIVE(scatter_replace_op) = scattering<Accepts::anything>("IndexReplace", Keeps::shapes,
+                                                                   scatter_replace_gradient);
+REEL_PRIMITIVE(scatter_add_op) = scattering<Accepts::numbers>("IndexAdd", Keeps::shapes,
+                                                              scatter_add_gradient);
+REEL_PRIMITIVE(scatter_max_op) = scattering<Accepts::numbers>("IndexMax", Keeps::everything,
+                                                              scatter_extreme_gradient);
+REEL_PRIMITIVE(scatter_min_op) = scattering<Accepts::numbers>("IndexMin", Keeps::everything,
+                                                              scatter_extreme_gradient);
+
+// (a bool tensor, how many of it are true) -> their positions
+REEL_PRIMITIVE(nonzero_op){
+    .name = "NonZero",
+    .function = "flatnonzero",
+    .infer = [](Inputs in, Attributes, Specs& out) { out.push_back({int64, shape_from(in[1])}); },
 };
 
 }  // namespace detail
 
 using namespace detail;
 
-Tensor take(const Tensor& x, const Tensor& indices, int axis) {
-  return apply(take_op, {x, indices}, AxisAttributes{axis});
+Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
+  return apply(gather_op, {x, indices}, AxisAttributes{axis});
 }
 
-Tensor index_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis) {
-  return apply(index_add_op, {x, indices, updates}, AxisAttributes{axis});
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, Combine combine,
+               int axis) {
+  constexpr std::array by_combine = {&scatter_replace_op, &scatter_add_op, &scatter_max_op,
+                                     &scatter_min_op};
+  return apply(*by_combine.at(static_cast<std::size_t>(combine)), {x, indices, updates},
+               AxisAttributes{axis});
 }
 
-Tensor segment_sum(const Tensor& x, const Tensor& ids, std::int64_t segments) {
-  return composed("segment_sum", [&] {
-    require_shape(ids, {x.shape()[0]}, "the ids");
-    // Summing no rows leaves one row of zeros, whose shape a graph can follow.
-    const Tensor zero_row = sum(stop_gradient(x)(Slice{0, 0}), 0, true);
-    return index_add(take(zero_row, zeros({segments}, int64)), ids, x);
-  });
+Tensor flatnonzero(const Tensor& x) {
+  const Tensor flags = x.dtype() == boolean ? x : x != 0;
+  return apply(nonzero_op, {flags, sum(cast(flags, int64))(newaxis)});
+}
+
+Tensor argwhere(const Tensor& x) {
+  const Tensor extents = maximum(shape_of(x), 1);
+  const Tensor strides = cumprod(extents, 0, {.exclusive = true, .reverse = true});
+  return mod(floor_divide(expand_dims(flatnonzero(x), 1), strides), extents);
 }
 
 }  // namespace reel

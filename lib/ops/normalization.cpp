@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include <reel/convolution.hpp>
+
 #include "ops/all.hpp"
 
 namespace reel {
@@ -25,6 +27,18 @@ Spec channel_spec(Inputs in, std::size_t first) {
     channels = merged(channels, in[i].shape());
   }
   return {in[0].dtype(), channels};
+}
+
+Tensor standardized(const Tensor& x, const Axes& axes, double epsilon) {
+  const Tensor centred = x - mean(x, axes, true);
+  return centred * rsqrt(mean(square(centred), axes, true) + epsilon);
+}
+
+// `scale` or `offset`, checked against the last `axes` axes of `x`, in the type that is worked in.
+Tensor per_feature(const Tensor& values, const Tensor& x, int axes) {
+  require_same_type(x, values);
+  return cast(with_shape(values, extents_of(x, -axes), "the scale and the offset"),
+              computed_as(x.dtype()));
 }
 
 Tensors batch_norm_in_ops(Inputs in, Attributes attributes) {
@@ -103,6 +117,38 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& o
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const Tensor& mean,
                   const Tensor& variance, double epsilon) {
   return (x - mean) * (scale * rsqrt(variance + epsilon)) + offset;
+}
+
+Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, double epsilon) {
+  using namespace detail;
+  return in_floats("layer_norm", x, [&](const Tensor& wide) {
+    const int count = known_rank(scale, 1);
+    const Tensor gain = per_feature(scale, x, count);
+    return standardized(wide, arange(-count, 0), epsilon) * gain + per_feature(offset, x, count);
+  });
+}
+
+Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& scale, const Tensor& offset,
+                  double epsilon) {
+  using namespace detail;
+  return in_floats("group_norm", x, [&](const Tensor& wide) {
+    const Tensor pixels = merge_axes(wide, 1, known_rank(x, 2) - 2);
+    const Tensor grouped = split_axis(pixels, 2, groups, Factor::outer);
+    return reshape(standardized(grouped, {1, 3}, epsilon), shape_of(x)) * per_feature(scale, x, 1) +
+           per_feature(offset, x, 1);
+  });
+}
+
+Tensor local_response_norm(const Tensor& x, const LocalResponseOptions& options) {
+  using namespace detail;
+  return in_floats("local_response_norm", x, [&](const Tensor& wide) {
+    if (options.radius < 0 || options.radius > INT32_MAX / 2)
+      fail("the radius cannot be {}", options.radius);
+    const Tensor lines = expand_dims(merge_axes(square(wide), 0, known_rank(x, 1) - 1), -1);
+    const Tensor sums =
+        conv(lines, ones({2 * options.radius + 1, 1, 1}, wide.dtype()), {.padding = Padding::same});
+    return wide * pow(reshape(sums, shape_of(x)) * options.alpha + options.bias, -options.beta);
+  });
 }
 
 }  // namespace reel

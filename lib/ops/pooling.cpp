@@ -1,3 +1,4 @@
+// Pooling and patches, each with the transpose that is its gradient.
 #include <reel/convolution.hpp>
 
 #include <algorithm>
@@ -21,9 +22,63 @@ Spec pooled_spec(const Tensor& x, Attributes attributes) {
   return {x.dtype(), windowed_shape(x.shape(), windows.window, windows, x.shape()[-1])};
 }
 
+Spec patches_spec(const Tensor& x, Attributes attributes) {
+  require(x, Accepts::floats);
+  const auto& windows = attributes.as<WindowAttributes>();
+  Shape patch = windows.window;
+  patch.push_back(x.shape()[-1]);
+  return {x.dtype(), windowed_shape(x.shape(), windows.window, windows, patch.size())};
+}
+
+using WindowRule = Spec (*)(const Tensor& x, Attributes);
+
+// x -> y, a linear map.
+template <WindowRule rule, const Primitive& transposed>
+constexpr Primitive over_windows(std::string_view name, std::string_view function) {
+  return {.name = name,
+          .function = function,
+          .infer = [](Inputs in, Attributes attributes,
+                      Specs& out) { out.push_back(rule(in[0], attributes)); },
+          .gradient =
+              [](Backward& b) {
+                b.results[0] = apply(transposed, {b.grad(), shape_of(b.in())}, b.attributes);
+              },
+          .keeps = Keeps::shapes};
+}
+
+// (dy, the shape of x) -> dx
+template <WindowRule rule, const Primitive& forward>
+constexpr Primitive back_over_windows(std::string_view name, std::string_view function) {
+  return {.name = name,
+          .function = function,
+          .infer =
+              [](Inputs in, Attributes attributes, Specs& out) {
+                out.push_back({in[0].dtype(), shape_from(in[1])});
+                require_shape(in[0], rule(symbol(out[0]), attributes).shape, "the gradient");
+              },
+          .gradient = [](Backward& b) { b.results[0] = apply(forward, {b.grad()}, b.attributes); },
+          .keeps = Keeps::shapes};
+}
+
+Tensor pool(const Primitive& primitive, const Tensor& x, const PerAxis& window,
+            const PoolOptions& options) {
+  const ConvOptions steps{.strides = options.strides.value_or(window), .padding = options.padding};
+  return apply(primitive, {x}, window_attributes(primitive.function, x.rank(), window, steps));
+}
+
 }  // namespace
 
 extern const Primitive max_pool_pick_op;
+extern const Primitive avg_pool_grad_op;
+extern const Primitive patches_grad_op;
+
+REEL_PRIMITIVE(avg_pool_op) = over_windows<pooled_spec, avg_pool_grad_op>("AvgPool", "avg_pool");
+REEL_PRIMITIVE(avg_pool_grad_op) = back_over_windows<pooled_spec, avg_pool_op>("AvgPoolGrad",
+                                                                               "avg_pool");
+REEL_PRIMITIVE(patches_op) = over_windows<patches_spec, patches_grad_op>("ExtractImagePatches",
+                                                                         "patches");
+REEL_PRIMITIVE(patches_grad_op) =
+    back_over_windows<patches_spec, patches_op>("ExtractImagePatchesGrad", "patches");
 
 // (x, dy) -> dx: adds each element of dy at the place of its window's maximum.
 REEL_PRIMITIVE(max_pool_grad_op){
@@ -73,10 +128,18 @@ REEL_PRIMITIVE(max_pool_op){
 
 }  // namespace detail
 
+using namespace detail;
+
 Tensor max_pool(const Tensor& x, const PerAxis& window, const PoolOptions& options) {
-  using namespace detail;
-  const ConvOptions steps{.strides = options.strides.value_or(window), .padding = options.padding};
-  return apply(max_pool_op, {x}, window_attributes("max_pool", x.rank(), window, steps));
+  return pool(max_pool_op, x, window, options);
+}
+
+Tensor avg_pool(const Tensor& x, const PerAxis& window, const PoolOptions& options) {
+  return pool(avg_pool_op, x, window, options);
+}
+
+Tensor patches(const Tensor& x, const PerAxis& window, const ConvOptions& options) {
+  return apply(patches_op, {x}, window_attributes("patches", x.rank(), window, options));
 }
 
 }  // namespace reel

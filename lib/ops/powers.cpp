@@ -63,6 +63,21 @@ Tensor round(Operand x) { return apply_unary(round_op, x); }
 Tensor floor_divide(Operand a, Operand b) { return apply_binary(floor_divide_op, a, b); }
 Tensor mod(Operand a, Operand b) { return apply_binary(mod_op, a, b); }
 
+Tensor trunc(const Tensor& x) {
+  return composed("trunc", [&] {
+    require(x, Accepts::floats);
+    return where(x < 0, ceil(x), floor(x));
+  });
+}
+
+Tensor trunc_divide(Operand a, Operand b) {
+  return composed("trunc_divide", [&] {
+    const Tensor floored = floor_divide(a, b);
+    if (is_floating(floored.dtype())) return trunc(a / b);
+    return where((floored < 0) & (floored * b != a), floored + 1, floored);
+  });
+}
+
 Tensor clip(Operand x, Operand low, Operand high) {
   return minimum(maximum(std::move(x), std::move(low)), std::move(high));
 }

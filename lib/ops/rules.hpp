@@ -49,6 +49,14 @@ void like_input(Inputs in, Attributes /*attributes*/, Specs& out) {
   out.emplace_back(Spec{body(in[0]).dtype, body(in[0]).shape});
 }
 
+// The view and the gradient of an op that gives its first input back.
+inline std::optional<Placement> same_view(Inputs in, Attributes /*attributes*/,
+                                          const Shape& /*output*/) {
+  return Placement{body(in[0]).strides};
+}
+
+inline void pass_gradient(Backward& b) { b.results[0] = b.grad(); }
+
 // An elementwise primitive of one input.
 template <Accepts accepted>
 constexpr Primitive unary(std::string_view name, std::string_view function, Keeps keeps,

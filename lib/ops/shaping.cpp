@@ -12,10 +12,6 @@ namespace {
 
 using MaybePlacement = std::optional<Placement>;
 
-MaybePlacement same_view(Inputs in, Attributes /*attributes*/, const Shape& /*output*/) {
-  return Placement{body(in[0]).strides};
-}
-
 MaybePlacement view_if_contiguous(Inputs in, Attributes /*attributes*/, const Shape& output) {
   if (!body(in[0]).contiguous) return std::nullopt;
   return Placement{dense_strides(output)};
@@ -33,8 +29,6 @@ MaybePlacement view_of_same_axes(Inputs in, Attributes /*attributes*/, const Sha
   }
   return placement;
 }
-
-void pass_gradient(Backward& b) { b.results[0] = b.grad(); }
 
 void reshape_gradient(Backward& b) { b.results[0] = reshape(b.grad(), shape_of(b.in())); }
 

@@ -1,7 +1,10 @@
 // Index expressions, for reading and for writing.
 #include <reel/shaping.hpp>
 
+#include <algorithm>
+
 #include "ops/all.hpp"
+#include "ops/selection.hpp"
 
 namespace reel {
 namespace detail {
@@ -11,6 +14,12 @@ struct Expression {
   SliceAttributes attributes;
   Tensor numbers;
 };
+
+bool holds_tensors(std::span<const Index> indices) {
+  return std::ranges::any_of(indices, [](const Index& index) {
+    return std::holds_alternative<std::shared_ptr<const Tensor>>(index);
+  });
+}
 
 Expression encode(std::span<const Index> indices) {
   using Kind = SliceAttributes::Kind;
@@ -93,13 +102,16 @@ REEL_PRIMITIVE(slice_update_op){
 using namespace detail;
 
 Tensor Tensor::operator()(std::span<const Index> indices) const {
+  if (holds_tensors(indices)) return select_by_tensors(*this, indices);
   const auto [attributes, numbers] = encode(indices);
   return apply(slice_op, {*this, numbers}, attributes);
 }
 
 Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, Operand value) {
+  const Input update = input_of(value, x, slice_update_op);
+  if (holds_tensors(indices)) return update_by_tensors(x, indices, *update.tensor);
   const auto [attributes, numbers] = encode(indices);
-  return apply(slice_update_op, {x, numbers, input_of(value, x, slice_update_op)}, attributes);
+  return apply(slice_update_op, {x, numbers, update}, attributes);
 }
 
 }  // namespace reel

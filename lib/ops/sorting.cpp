@@ -1,7 +1,5 @@
 #include <reel/sorting.hpp>
 
-#include <reel/gathering.hpp>
-
 #include "ops/all.hpp"
 
 namespace reel {
@@ -32,7 +30,13 @@ REEL_PRIMITIVE(searchsorted_op){
         [](Inputs in, Attributes, Specs& out) {
           require_same_type(in[0], in[1]);
           require(in[0], Accepts::numbers);
-          require_shape(in[0], {unknown}, "the sorted values");
+          const Shape& sorted = in[0].shape();
+          const bool by_rows = sorted.rank() > 1 && in[1].rank() != 0 &&
+                               leading(sorted, -1).compatible_with(leading(in[1].shape(), -1));
+          if (sorted.has_rank() && sorted.rank() != 1 && !by_rows) {
+            fail("the sorted values must be a vector, or have a row for each of {}; got {}",
+                 describe(in[1]), describe(in[0]));
+          }
           out.push_back({int64, in[1].shape()});
         },
 };
@@ -44,7 +48,7 @@ Tensor take_in_rows(const Tensor& x, const Tensor& positions) {
   const Tensor lengths = broadcast_to(shape_of(x)(-1), shape_of(sum(positions, -1, true)));
   const Tensor starts =
       reshape(cumsum(reshape(lengths, {-1}), 0, {.exclusive = true}), shape_of(lengths));
-  return take(reshape(x, {-1}), positions + starts);
+  return gather(reshape(x, {-1}), positions + starts);
 }
 
 }  // namespace
@@ -65,6 +69,15 @@ TopK top_k(const Tensor& x, std::int64_t k) {
     if (k < 0) fail("k cannot be {}", k);
     const Tensor indices = apply(ranking_op, {x}, RankingAttributes{k, true});
     return TopK{take_in_rows(x, indices), indices};
+  });
+}
+
+Tensor in_top_k(const Tensor& scores, const Tensor& labels, std::int64_t k) {
+  return composed("in_top_k", [&] {
+    const Tensor classes = in_range(with_shape(labels, extents_of(scores, 0, -1), "the labels"),
+                                    extent_of(scores, -1), Negatives::refused);
+    const Tensor own = take_in_rows(scores, expand_dims(classes, -1));
+    return (sum(cast(scores > own, int64), -1) < k) & all(isfinite(scores), -1);
   });
 }
 

@@ -80,7 +80,7 @@ constexpr Primitive accumulation(std::string_view name, std::string_view functio
 }
 
 template <const Primitive& step, std::size_t states>
-constexpr Primitive optimizer_update(std::string_view name, std::string_view function) {
+constexpr Primitive update_by(std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
           .infer =
@@ -88,7 +88,7 @@ constexpr Primitive optimizer_update(std::string_view name, std::string_view fun
                 try {
                   step.infer(in, attributes, out);
                 } catch (Error& error) {
-                  error.surround(fmt::format("cannot step \"{}\": ", slot_of(in[0]).name));
+                  error.surround(fmt::format("cannot update \"{}\": ", slot_of(in[0]).name));
                   throw;
                 }
                 out.resize(1);
@@ -123,9 +123,17 @@ REEL_PRIMITIVE(assign_op){
 
 REEL_PRIMITIVE(assign_add_op) = accumulation<add_op>("AssignAddVariableOp", "assign_add");
 REEL_PRIMITIVE(assign_sub_op) = accumulation<subtract_op>("AssignSubVariableOp", "assign_sub");
-REEL_PRIMITIVE(apply_descent_op) =
-    optimizer_update<descent_step_op, 1>("ResourceApplyGradientDescent", "SGD");
-REEL_PRIMITIVE(apply_adam_op) = optimizer_update<adam_step_op, 3>("ResourceApplyAdam", "Adam");
+REEL_PRIMITIVE(variable_scatter_op) = update_by<scatter_replace_op, 1>("ResourceScatterUpdate",
+                                                                       "scatter");
+REEL_PRIMITIVE(variable_scatter_add_op) = update_by<scatter_add_op, 1>("ResourceScatterAdd",
+                                                                       "scatter");
+REEL_PRIMITIVE(variable_scatter_max_op) = update_by<scatter_max_op, 1>("ResourceScatterMax",
+                                                                       "scatter");
+REEL_PRIMITIVE(variable_scatter_min_op) = update_by<scatter_min_op, 1>("ResourceScatterMin",
+                                                                       "scatter");
+REEL_PRIMITIVE(apply_descent_op) = update_by<descent_step_op, 1>("ResourceApplyGradientDescent",
+                                                                 "SGD");
+REEL_PRIMITIVE(apply_adam_op) = update_by<adam_step_op, 3>("ResourceApplyAdam", "Adam");
 
 constinit const Primitive variable_handle_op{.name = "VarHandleOp", .function = "Variable"};
 constinit const Primitive no_op{.name = "NoOp", .function = "group"};

@@ -12,6 +12,12 @@ extern const Primitive assign_op;
 extern const Primitive assign_add_op;
 extern const Primitive assign_sub_op;
 
+// These take the inputs of a scatter, with a handle for the tensor; one for each Combine.
+extern const Primitive variable_scatter_op;
+extern const Primitive variable_scatter_add_op;
+extern const Primitive variable_scatter_max_op;
+extern const Primitive variable_scatter_min_op;
+
 // These take the inputs of the formulas in steps.hpp, with handles for the state.
 extern const Primitive apply_descent_op;
 extern const Primitive apply_adam_op;

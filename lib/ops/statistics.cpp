@@ -6,6 +6,11 @@ namespace reel {
 
 using namespace detail;
 
+Tensor detail::root_with_finite_slope(const Tensor& x) {
+  const Tensor at_zero = x == 0;
+  return where(at_zero, 0, sqrt(where(at_zero, 1, x)));
+}
+
 Moments moments(const Tensor& x, const Axes& axes, bool keepdims) {
   return {in_floats("moments", x, [&](const Tensor& wide) { return mean(wide, axes, keepdims); }),
           var(x, axes, keepdims)};
@@ -24,9 +29,7 @@ Tensor stddev(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor norm(const Tensor& x, const Axes& axes, bool keepdims) {
   return in_floats("norm", x, [&](const Tensor& wide) {
-    const Tensor squares = sum(square(wide), axes, keepdims);
-    const Tensor at_zero = squares == 0;
-    return where(at_zero, 0, sqrt(where(at_zero, 1, squares)));
+    return root_with_finite_slope(sum(square(wide), axes, keepdims));
   });
 }
 

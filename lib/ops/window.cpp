@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "core/recorder.hpp"
 
 namespace reel {
 namespace {
@@ -54,7 +54,7 @@ WindowAttributes window_attributes(std::string_view function, int rank, const Pe
   }
   return attributes;
 } catch (Error& error) {
-  error.surround(fmt::format("{}: ", function));
+  if (listeners.composing.empty()) error.surround(fmt::format("{}: ", function));
   throw;
 }
 

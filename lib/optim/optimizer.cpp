@@ -39,7 +39,7 @@ std::vector<Operation> updates_owed_by(const Tensor& loss) {
   if (registry.owed_updates.empty() || !body(loss).recorded()) return {};
   std::unordered_set<std::uint64_t> ancestors;
   recorder_of(body(loss).node)
-      ->visit_ancestors(loss, [&](const Call&, std::span<const Tensor> outputs) {
+      ->visit_ancestors({&loss, 1}, [&](const Call&, std::span<const Tensor> outputs) {
         for (const Tensor& output : outputs) ancestors.insert(body(output).id);
       });
   std::vector<Operation> updates;

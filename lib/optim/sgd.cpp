@@ -1,7 +1,8 @@
 #include <reel/optim.hpp>
 
-#include "core/apply.hpp"
-#include "core/element.hpp"
+#include <reel/sparse.hpp>
+
+#include "ops/all.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 
@@ -12,9 +13,14 @@ std::vector<Operation> SGD::update(const std::vector<Gradient>& gradients) {
   std::vector<Operation> updates;
   updates.reserve(gradients.size());
   for (const auto& [gradient, variable] : gradients) {
-    updates.emplace_back(apply(
-        apply_descent_op,
-        {handle_of(variable), gradient, options_.learning_rate(computed_as(gradient.dtype()))}));
+    const Tensor rate = options_.learning_rate(computed_as(gradient.dtype()));
+    if (const std::optional<SparseRows> rows = sparse_rows(gradient)) {
+      require_shape(rate, {}, "SGD: the learning rate");
+      const Tensor steps = cast(cast(rows->values, rate.dtype()) * -rate, gradient.dtype());
+      updates.emplace_back(variable.scatter(rows->indices, steps, Combine::add));
+    } else {
+      updates.emplace_back(apply(apply_descent_op, {handle_of(variable), gradient, rate}));
+    }
   }
   return updates;
 }

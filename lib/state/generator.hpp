@@ -4,9 +4,15 @@
 #include <cstdint>
 #include <string_view>
 
+#include <reel/random.hpp>
+
 #include "state/context.hpp"
 
 namespace reel::detail {
+
+// The key for one draw, which advances the generator that `seed` chooses, if it is not a key
+// itself.
+Tensor next_key(const random::Seed& seed);
 
 // While the result lives, draws come from a new generator with this seed.
 Scope private_generator(std::uint64_t seed);

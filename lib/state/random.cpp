@@ -1,47 +1,17 @@
+// The distributions, each from one key.
 #include <reel/random.hpp>
 
 #include <cmath>
-#include <random>
 
 #include "ops/all.hpp"
 #include "ops/draws.hpp"
-#include "ops/state.hpp"
 #include "state/generator.hpp"
 
 namespace reel {
-namespace detail {
+
+using namespace detail;
+
 namespace {
-
-Tensor first_state(std::optional<std::uint64_t> seed) {
-  if (!seed) {
-    std::random_device entropy;
-    seed = std::uint64_t{entropy()} << 32 | entropy();
-  }
-  return tensor({*seed, std::uint64_t{0}});
-}
-
-Tensor make_generator(std::optional<std::uint64_t> seed) {
-  const Context& context = current_context();
-  auto slot = std::make_shared<Slot>("random_state", Spec{uint64, {2}});
-  slot->fresh_value = [seed] { return first_state(seed); };
-  const bool in_graph = context.registry->is_graph();
-  const bool has_value = !in_graph || context.graph->is_live();
-  if (has_value) slot->value = slot->fresh_value();
-  Tensor handle = handle_for(slot, has_value);
-  if (in_graph) {
-    context.graph->record({variable_handle_op, InputList(), {}, slot->name}, {&handle, 1});
-  }
-  return handle;
-}
-
-Tensor current_generator() {
-  const Context& context = current_context();
-  if (context.generator.defined()) return context.generator;
-  Registry& registry = *context.registry;
-  const std::lock_guard lock(registry.mutex);
-  if (!registry.generator.defined()) registry.generator = make_generator(registry.seed);
-  return registry.generator;
-}
 
 // Standard values, in float32 for the 16-bit types.
 template <class Options>
@@ -49,9 +19,8 @@ Tensor next_draw(Distribution distribution, const Sizes& shape, const Options& o
   if (!is_floating(options.dtype)) {
     fail("random: needs a floating-point type, got {}", options.dtype);
   }
-  const Tensor generator = options.seed ? make_generator(options.seed) : current_generator();
-  const Tensor key = apply(assign_add_op, {generator, tensor({0, 1}, uint64)});
-  return draw(distribution, key, shape, options.dtype == float64 ? float64 : float32);
+  return draw(distribution, next_key(options.seed), shape,
+              options.dtype == float64 ? float64 : float32);
 }
 
 Tensor scaled(Tensor standard, double scale, double shift, DType dtype) {
@@ -67,36 +36,28 @@ Tensor around_mean(Distribution distribution, const Sizes& shape,
                 options.dtype);
 }
 
+Tensor random_words(const Sizes& shape, const random::Seed& seed) {
+  return draw_below(next_key(seed), shape, tensor(0, uint64));
+}
+
+// A floating-point parameter, for each element of `shape`.
+Tensor parameter_over(const Sizes& shape, const Operand& parameter) {
+  const auto& number = Access::number(parameter);
+  const Tensor given = number ? tensor(*number, float32) : *Access::tensor(parameter);
+  require(given, Accepts::floats);
+  return broadcast_to(given, shape);
+}
+
 }  // namespace
 
-Scope private_generator(std::uint64_t seed) {
-  Context context = derived_context();
-  context.generator = make_generator(seed);
-  return open_scope(std::move(context));
-}
+Tensor random::key(std::uint64_t seed) { return tensor({seed, std::uint64_t{0}}); }
 
-// FNV-1a, started from the seed.
-std::uint64_t seed_for_name(std::uint64_t seed, std::string_view name) {
-  constexpr std::uint64_t prime = 0x100000001B3;
-  std::uint64_t hash = (0xCBF29CE484222325 ^ seed) * prime;
-  for (const char c : name) hash = (hash ^ static_cast<unsigned char>(c)) * prime;
-  return hash;
-}
-
-}  // namespace detail
-
-using namespace detail;
-
-void random::seed(std::uint64_t seed) {
-  Registry& registry = *current_context().registry;
-  const std::lock_guard lock(registry.mutex);
-  registry.seed = seed;
-  if (!registry.generator.defined()) return;
-  // The slot stays the same one, since recorded draws refer to it.
-  Slot& slot = *body(registry.generator).slot;
-  const std::lock_guard slot_lock(slot.mutex);
-  slot.fresh_value = [seed] { return first_state(seed); };
-  if (slot.value.defined()) slot.value = slot.fresh_value();
+Tensor random::split(const Tensor& key, std::int64_t count) {
+  // From a stream of its own, so that the new keys do not follow what `key` itself draws.
+  return composed("random::split", [&] {
+    require_key(key);
+    return random_words({count, 2}, ~key);
+  });
 }
 
 Tensor random::uniform(const Sizes& shape, const UniformOptions& options) {
@@ -116,6 +77,58 @@ Tensor random::normal(const Sizes& shape, const NormalOptions& options) {
 
 Tensor random::truncated_normal(const Sizes& shape, const NormalOptions& options) {
   return around_mean(Distribution::truncated_normal, shape, options);
+}
+
+Tensor random::gamma(const Sizes& shape, Operand concentration, const Seed& seed) {
+  return composed("random::gamma", [&] {
+    const Tensor given = parameter_over(shape, concentration);
+    const Tensor sample = draw_gamma(next_key(seed), cast(given, float64));
+    if (given.dtype() == float64) return sample;
+    // A sample is never 0, so that its logarithm is finite.
+    return cast(maximum(sample, given.dtype() == float16 ? 0x1p-14 : 0x1p-126), given.dtype());
+  });
+}
+
+Tensor random::integers(const Sizes& shape, Operand low, Operand high, const Seed& seed) {
+  return composed("random::integers", [&] {
+    const Tensor least = count_of(low);
+    const Tensor bound = count_of(high);
+    const Tensor range =
+        checked(bound - least, least < bound, "the low bound must be below the high one");
+    return cast(draw_below(next_key(seed), shape, cast(range, uint64)), int64) + least;
+  });
+}
+
+Tensor random::bernoulli(const Sizes& shape, Operand probability, const Seed& seed) {
+  return composed("random::bernoulli", [&] {
+    const Tensor given = parameter_over(shape, probability);
+    const DType dtype = computed_as(given.dtype());
+    return draw(Distribution::uniform, next_key(seed), shape, dtype) < cast(given, dtype);
+  });
+}
+
+Tensor random::categorical(const Tensor& logits, Operand count, const Seed& seed) {
+  return composed("random::categorical", [&] {
+    require(logits, Accepts::floats);
+    known_rank(logits, 1);
+    const Tensor bounds = cumsum(softmax(cast(stop_gradient(logits), float64)), -1);
+    const Tensor total = max(bounds, -1, true);
+    const Tensor points = draw(Distribution::uniform, next_key(seed),
+                               joined({extents_of(logits, 0, -1), count_of(count)}), float64);
+    return searchsorted(
+        bounds,
+        points * checked(total, total > 0, "each row needs a finite logit, and no NaN or +inf"),
+        Side::right);
+  });
+}
+
+Tensor random::permutation(Operand count, const Seed& seed) {
+  return composed("random::permutation",
+                  [&] { return argsort(random_words(joined({count_of(count)}), seed)); });
+}
+
+Tensor random::shuffle(const Tensor& x, const Seed& seed) {
+  return composed("random::shuffle", [&] { return gather(x, permutation(extent_of(x, 0), seed)); });
 }
 
 }  // namespace reel

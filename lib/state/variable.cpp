@@ -1,12 +1,14 @@
 #include "state/variable.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include <reel/collection.hpp>
 #include <reel/creation.hpp>
 #include <reel/tape.hpp>
 
 #include "autodiff/history.hpp"
+#include "core/op_attributes.hpp"
 #include "ops/operands.hpp"
 #include "ops/state.hpp"
 #include "state/generator.hpp"
@@ -155,6 +157,13 @@ Tensor Variable::read() const { return apply(read_variable_op, {handle_of(*this)
 Tensor Variable::assign(Operand value) const { return update(assign_op, *this, value); }
 Tensor Variable::assign_add(Operand value) const { return update(assign_add_op, *this, value); }
 Tensor Variable::assign_sub(Operand value) const { return update(assign_sub_op, *this, value); }
+
+Tensor Variable::scatter(const Tensor& indices, const Tensor& updates, Combine combine) const {
+  constexpr std::array by_combine = {&variable_scatter_op, &variable_scatter_add_op,
+                                     &variable_scatter_max_op, &variable_scatter_min_op};
+  return apply(*by_combine.at(static_cast<std::size_t>(combine)),
+               {handle_of(*this), indices, updates}, AxisAttributes{0});
+}
 
 Operation variables_initializer(const std::vector<Variable>& variables, std::string_view name) {
   std::vector<Operation> initializers;

@@ -79,4 +79,60 @@ TEST_CASE("a custom op's kernel sees dense values, and its mistakes are named") 
                 "first_row: the kernel gave float32[3], not float32[2, 3]"));
 }
 
+TEST_CASE("recompute lets go of intermediate results, and calls its function once") {
+  std::weak_ptr<std::vector<float>> intermediate;
+  const CustomOp watched{
+      .name = "watched",
+      .kernel =
+          [&](const Tensors& in) {
+            const auto owner = std::make_shared<std::vector<float>>(in[0].to_vector<float>());
+            intermediate = owner;
+            return borrow<float>(*owner, in[0].shape(), owner);
+          },
+      .gradient = [](const Tensors&, const Tensor&, const Tensor& g) { return Tensors{g}; }};
+  const Variable w(tensor(3.F));
+  int calls = 0;
+  Tape tape;
+  const Tensor y = recompute([&] {
+    ++calls;
+    return square(watched({w * 2}));
+  });
+  CHECK(intermediate.expired());
+  CHECK(near(tape.gradient(y, w), 24));
+  CHECK(calls == 1);
+}
+
+TEST_CASE_METHOD(InStore, "recompute repeats the draws of its function, and not its updates") {
+  const Variable count(zeros({}), {.trainable = false});
+  const auto noisy = value_and_grad([&](const Tensor& x) {
+    return recompute([&] { return x * random::normal({5}) * count.assign_add(1); });
+  });
+  for (const auto& [value, slope] : {noisy(ones({5})), trace(noisy)(ones({5}))})
+    CHECK(near(value, slope));
+  CHECK(near(count, 2));
+}
+
+TEST_CASE("a NaN check names the first op to make one, in gradients and replays too") {
+  const auto model = [](const Tensor& x) { return exp(log(x - 2)) + 1; };
+  const auto replayed = trace(model);
+  CHECK(near(replayed(ones({2})), full({2}, nan)));
+  {
+    const NanCheck check;
+    CHECK(refuses([&] { model(ones({2})); }, "log: made a NaN from float32[2]"));
+    CHECK(refuses([&] { replayed(ones({2})); }, "log: made a NaN from float32[2]"));
+    CHECK(refuses([] { grad([](const Tensor& x) { return where(x > 0, log(x), 0); })(zeros({1})); },
+                  "(in the gradient of log)"));
+    CHECK(near(model(full({}, 3.F)), 2));
+  }
+  CHECK(near(model(ones({})), nan));
+}
+
+TEST_CASE("a second where keeps a logarithm's NaN out of the gradient") {
+  const Tensor x = tensor({0.F, 4.F});
+  CHECK(
+      near(grad([](const Tensor& t) { return where(t > 0, log(t), 0); })(x), tensor({nan, 0.25F})));
+  CHECK(near(grad([](const Tensor& t) { return where(t > 0, log(where(t > 0, t, 1)), 0); })(x),
+             tensor({0.F, 0.25F})));
+}
+
 }  // namespace reel::test

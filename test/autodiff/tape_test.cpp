@@ -1,4 +1,3 @@
-#include <pthread.h>
 
 #include <thread>
 
@@ -128,25 +127,6 @@ TEST_CASE("a tape sees only its own thread, outside NoGradient, until it ends", 
   } catch (const Cancelled&) {
     CHECK(near(tape.gradient(v * v, v), 6));
   }
-}
-
-TEST_CASE("a long chain is differentiated and freed on a small stack") {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, 1 << 20);
-  const auto run = [](void* result) -> void* {
-    *static_cast<Tensor*>(result) = slope_at(tensor(1.F), [](Tensor y) {
-      for (int i = 0; i < 200'000; ++i) y = -y;
-      return y;
-    });
-    return nullptr;
-  };
-  Tensor slope;
-  pthread_t thread{};
-  REQUIRE(pthread_create(&thread, &attributes, run, &slope) == 0);
-  pthread_join(thread, nullptr);
-  pthread_attr_destroy(&attributes);
-  CHECK(near(slope, 1));
 }
 
 TEST_CASE("a persistent tape differentiates its own gradients") {

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include <reel/dlpack.hpp>
 #include <reel/fmt.hpp>
 #include <reel/xtensor.hpp>
 
@@ -45,6 +46,38 @@ TEST_CASE("arrays pass to and from xtensor without a copy") {
 TEST_CASE("fmt prints tensors, shapes, types and devices") {
   const Tensor x = tensor({1, 2});
   CHECK(fmt::format("{} {}{} {}", x, x.dtype(), x.shape(), x.device()) == "[1 2] int32[2] cpu:0");
+}
+
+TEST_CASE("every type and view passes through DLPack without a copy") {
+  for (const DType dtype : {boolean, int8, int64, uint16, float16, bfloat16, float32, float64}) {
+    const Tensor x = cast(reshape(arange(24), {2, 3, 4}), dtype);
+    for (const Tensor& view : {x, transpose(x)(Slice{.step = -2}), x(1, 2, 3), x(Slice{0, 0}),
+                               broadcast_to(x(1, 1), {5, 4})}) {
+      const Tensor back = from_dlpack(to_dlpack(view));
+      CHECK(same(back, view));
+      CHECK((view.size() == 0 || detail::elements_of(back).data == detail::elements_of(view).data));
+    }
+  }
+}
+
+TEST_CASE("a DLPack tensor is released with its last view, or when it is refused") {
+  std::array values{0.F, 1.F, 2.F, 3.F, 4.F};
+  std::array<std::int64_t, 2> shape{2, 2};
+  int released = 0;
+  DLManagedTensor managed{
+      {values.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, sizeof(float)},
+      &released,
+      [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
+  Tensor row = from_dlpack(&managed)(1);
+  CHECK(same(row, tensor({3.F, 4.F})));
+  CHECK(released == 0);
+  row = {};
+  CHECK(released == 1);
+  managed.dl_tensor.dtype = {kDLComplex, 64, 1};
+  CHECK(refuses([&] { from_dlpack(&managed); }, "there is no type for code 5"));
+  managed.dl_tensor.device.device_type = kDLCUDA;
+  CHECK(refuses([&] { from_dlpack(&managed); }, "not in host memory"));
+  CHECK(released == 3);
 }
 
 }  // namespace reel::test

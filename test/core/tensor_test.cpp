@@ -101,6 +101,24 @@ TEST_CASE("an op reuses only a temporary that nothing else refers to") {
   CHECK(same(before, tensor({{1, 2}, {3, 4}})));
 }
 
+TEST_CASE("compound assignment acts as on a copy, and leaves recorded values alone") {
+  Tensor a = reshape(arange(4.F), {2, 2}) + 0;
+  a += transpose(a);
+  CHECK(near(a, tensor({{0, 3}, {3, 6}})));
+  const Index later = Slice{1};
+  a = arange(4.F) + 1;
+  a = with_slice(a, {later}, a(later) + a(Slice{.stop = -1}));
+  CHECK(near(a, tensor({1, 3, 5, 7})));
+
+  const auto changed_after_use = [](const Tensor& x) {
+    Tensor y = x + 1;
+    Tensor z = y * y;
+    y += 10;
+    return z;
+  };
+  CHECK(near(grad(changed_after_use)(tensor(2.F)), 6));
+}
+
 TEST_CASE("results and shapes outlive what they came from") {
   const auto make = [] {
     const Tensor a = tensor(std::vector{1.F, 2.F, 3.F});

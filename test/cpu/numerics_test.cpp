@@ -12,15 +12,33 @@ TEST_CASE("long sums stay accurate along any axis", "[kernels]") {
   CHECK(near(sum(tenths), 8e5));
   CHECK(near(mean(tenths, 0) * 10, ones({2})));
   CHECK(same(sum(ones({20'000'000})), tensor(2e7F)));
+  CHECK(near(avg_pool(reshape(tenths(Slice{0, 90'000}), {1, 300, 300, 2}), 300) * 10,
+             ones({1, 1, 1, 2})));
+}
+
+TEST_CASE("16-bit floats are summed in float32 and rounded once", "[kernels]") {
+  for (const DType dtype : {float16, bfloat16}) {
+    const Tensor x = ones({4096}, dtype);
+    CHECK(near(matmul(x, x), 4096));
+    CHECK(near(einsum("i,i", {x, x}), 4096));
+    CHECK(near(softmax(x)(0) * 4096, 1));
+    CHECK(near(squeeze(avg_pool(reshape(x, {1, 64, 64, 1}), 64)), 1));
+    CHECK(near(segment_sum(x, zeros({4096}, int32), 1)(0), 4096));
+    CHECK(near(cumsum(x)(-1), 4096));
+    CHECK(near(grad([&](const Tensor& bias) { return x + bias; })(x(0)), 4096));
+  }
   CHECK(same(sum(ones({4096, 2}, float16), 0), full({2}, 4096, float16)));
   CHECK(same(mean(ones({70000}, float16)), tensor(1, float16)));
 }
 
-TEST_CASE("batch norm keeps the variance of large, close values", "[kernels]") {
+TEST_CASE("norms keep the variance of large, close values", "[kernels]") {
   const Tensor x = reshape(broadcast_to(tensor({10000.F, 10002.F}), {2048, 2}), {-1, 1});
   const BatchNormResult result = batch_norm(x, ones({1}), zeros({1}));
   CHECK(near(result.variance, tensor({1.F})));
   CHECK(near(result.output(Slice{0, 2}, 0), tensor({-0.9995F, 0.9995F}), 1e-4));
+  CHECK(near(layer_norm(x(Slice{}, 0), ones({4096}), zeros({4096}))(Slice{0, 2}),
+             tensor({-0.9995F, 0.9995F}), 1e-4));
+  CHECK(same(var(tensor({10000.F})), tensor(0.F)));
 }
 
 TEST_CASE("a NaN at any place of any length comes out", "[kernels]") {
@@ -28,10 +46,10 @@ TEST_CASE("a NaN at any place of any length comes out", "[kernels]") {
   for (std::int64_t length = 1; length <= 67; ++length) {
     for (std::int64_t place = 0; place < length; ++place) {
       const Tensor x = with_slice(ones({length}), {place}, nan);
-      for (const Tensor& result :
-           {relu(x)(place), maximum(x, 5)(place), maximum(5, x)(place), minimum(0, x)(place),
-            max(x), min(x), max(broadcast_to(expand_dims(x, 1), {length, 3}), 0)(2),
-            max_pool(reshape(x, {1, -1, 1}), length)}) {
+      for (const Tensor& result : {relu(x)(place), clip(x, 2, 3)(place), maximum(x, 5)(place),
+                                   maximum(5, x)(place), minimum(0, x)(place), max(x), min(x),
+                                   max(broadcast_to(expand_dims(x, 1), {length, 3}), 0)(2),
+                                   max_pool(reshape(x, {1, -1, 1}), length)}) {
         hidden += std::isnan(result.item<float>()) ? 0 : 1;
       }
     }
@@ -40,7 +58,7 @@ TEST_CASE("a NaN at any place of any length comes out", "[kernels]") {
 }
 
 TEST_CASE("equal inputs give equal bits in a loop's body and its tail", "[kernels]") {
-  for (Tensor (*op)(Operand) : {exp, log, tanh, sigmoid, rsqrt}) {
+  for (Tensor (*op)(Operand) : {exp, log, tanh, sigmoid, rsqrt, sin, erf, lgamma, softplus}) {
     const Tensor result = op(full({67}, 0.7F));
     CHECK(same(result, broadcast_to(result(0), {67})));
   }

@@ -47,6 +47,10 @@ TEST_CASE("an error in a parallel loop is the one that a serial loop gives") {
   const Tensor labels = with_slice(zeros({90'000}, int32), {Slice{40'000}}, 7);
   CHECK(refuses([&] { sparse_softmax_cross_entropy(zeros({90'000, 4}), labels); },
                 "label 7 (at position 40000)"));
+  CHECK(refuses([&] { gather(zeros({7, 4}), labels); }, "gather: index 7 is out of range"));
+  const auto divided = trace([](const Tensor& divisors) { return floor_divide(7, divisors); });
+  CHECK(refuses([&] { divided(labels); }, "floor_divide: integer division by zero"));
+  CHECK(near(divided(labels + 1)(0), 7));
   CHECK(large_product_is_right());
 }
 
@@ -72,6 +76,36 @@ TEST_CASE("many callers share two teams of workers") {
   counted.notify_all();
   CHECK(right == callers);
   CHECK(added <= 2 * 3);
+}
+
+TEST_CASE("calls from a user's OpenMP loop start no teams of their own") {
+  const Threads threads(3);
+  constexpr int callers = 4;
+  const std::ptrdiff_t before = threads_in_process();
+  std::atomic<int> right = 0;
+  std::atomic<std::ptrdiff_t> during = 0;
+#pragma omp parallel num_threads(callers)
+  {
+    right += large_product_is_right() ? 1 : 0;
+#pragma omp barrier
+    during = threads_in_process();
+  }
+  CHECK(right == callers);
+  CHECK(during - before - (callers - 1) <= 3);
+}
+
+TEST_CASE("idle workers go to sleep") {
+  const Threads threads(2);
+  REQUIRE(large_product_is_right());
+  const auto running = [] {
+    return std::ranges::count_if(
+        std::filesystem::directory_iterator("/proc/self/task"), [](const auto& task) {
+          return read_file(task.path() / "status").find("State:\tR") != std::string::npos;
+        });
+  };
+  for (int tries = 0; tries < 200 && running() > 1; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  CHECK(running() == 1);
 }
 
 TEST_CASE("a forked child can compute") {

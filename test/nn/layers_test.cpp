@@ -91,4 +91,42 @@ TEST_CASE("a step from a tape runs a graph's batch-norm updates too") {
   CHECK(near(session.run(layer.variables()[2]), tensor({0.05F})));
 }
 
+TEST_CASE_METHOD(InStore, "a layer that is moved or assigned to still means the same variables") {
+  const Tensor x = ones({1, 1});
+  std::vector<nn::Dense> layers;
+  layers.emplace_back(1, nn::DenseOptions{.use_bias = false})(x);
+  const Variable kernel = layers[0].variables()[0];
+  layers.resize(40, layers[0]);
+  nn::Dense moved = std::move(layers[0]);
+  moved.variables()[0].assign(full({1, 1}, 3.F));
+  {
+    Tape tape;
+    optim::SGD({.learning_rate = 0.25}).minimize(tape, moved(x) + layers[39](x));
+  }
+  CHECK(near(squeeze(kernel), 2.5));
+  CHECK(near(squeeze(layers[1](x)), 2.5));
+  const Folder folder;
+  CHECK(same(CheckpointReader(Saver().save(folder / "m")).read("dense/kernel"), kernel));
+}
+
+TEST_CASE("one seed and thread count give the same bits a hundred steps on") {
+  const Threads threads(2);
+  const auto train = [] {
+    const InStore opened;
+    random::seed(5);
+    optim::Adam adam;
+    nn::Conv features(16, 3, {.activation = relu});
+    nn::BatchNorm norm;
+    nn::Dense head(4);
+    for (int step = 0; step < 100; ++step) {
+      Tape tape;
+      const Tensor logits =
+          head(flatten(max_pool(norm(features(random::normal({16, 18, 18, 3})), true), 2)));
+      adam.minimize(tape, mean(sparse_softmax_cross_entropy(logits, random::integers({16}, 0, 4))));
+    }
+    return features.variables()[0].read();
+  };
+  CHECK(same(train(), train()));
+}
+
 }  // namespace reel::test

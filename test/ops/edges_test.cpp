@@ -94,8 +94,9 @@ TEST_CASE("gradients at zeros and bounds are finite and conventional") {
   CHECK(near(gradient_at(tensor({0.F, 6.F}), relu6), zeros({2})));
   CHECK(near(gradient_at(zeros({1}), [](const Tensor& b) { return divide_no_nan(ones({1}), b); }),
              zeros({1})));
-  CHECK(near(gradient_at(ones({3}), [](const Tensor& x) { return take(x, tensor({0, 0, 2, 0})); }),
-             tensor({3.F, 0.F, 1.F})));
+  CHECK(
+      near(gradient_at(ones({3}), [](const Tensor& x) { return gather(x, tensor({0, 0, 2, 0})); }),
+           tensor({3.F, 0.F, 1.F})));
 }
 
 TEST_CASE("running values and variances do not drift") {
@@ -127,6 +128,78 @@ TEST_CASE("padding and tiling keep the extents that a graph knows") {
   CHECK(tile(x, {2, 1, 2}).shape() == Shape{unknown, 4, 6});
   CHECK(roll(x, 1, 1).shape() == x.shape());
   CHECK(top_k(x, 2).values.shape() == Shape{unknown, 4, 2});
+}
+
+TEST_CASE("SAME puts its odd cell at the end, and pooling ignores it") {
+  const auto line = [](const Tensor& values) { return reshape(values, {1, -1, 1}); };
+  CHECK(near(conv(line(arange(1.F, 5.F)), ones({3, 1, 1}), {2, Padding::same}),
+             line(tensor({6, 7}))));
+  CHECK(near(avg_pool(line(arange(1.F, 4.F)), 2, {.padding = Padding::same}),
+             line(tensor({1.5, 3.}))));
+  CHECK(near(max_pool(-line(arange(1.F, 4.F)), 2, {.padding = Padding::same}),
+             line(tensor({-1, -3}))));
+}
+
+TEST_CASE("NaN ranks above all, and the first of equals comes first") {
+  CHECK(near(sort(tensor({3.F, nan, 1.F, 2.F})), tensor({1.F, 2.F, 3.F, nan})));
+  CHECK(near(argmax(tensor({3.F, nan, 5.F})), 1));
+  CHECK(near(top_k(tensor({1, 3, 3, 2}), 3).indices, tensor({1, 2, 3})));
+  CHECK(near(unique(tensor({nan, 1.F, nan})).counts, tensor({1, 2})));
+  CHECK(refuses([] { gather(ones({3}), tensor({-1})); }, "gather: index -1 is out of range"));
+}
+
+TEST_CASE("argmax and argmin find the first extreme along any axis of any length", "[kernels]") {
+  for (const std::int64_t length : {1, 7, 67, 2049, 100'000}) {
+    for (const std::int64_t place : {std::int64_t{0}, length / 2, length - 1}) {
+      const Tensor x =
+          with_slice(noise({length, 3}, -2, -1, float32), {Slice{place}}, tensor({0.F, nan, inf}));
+      const Tensor places = full({3}, place);
+      CHECK(same(argmax(x, 0), places));
+      CHECK(same(argmin(-transpose(x), 1), places));
+      CHECK(same(argmax(cast(x(Slice{}, 0), int8)), tensor(place)));
+    }
+  }
+}
+
+TEST_CASE("powers and higher derivatives of lgamma keep float32's digits", "[kernels]") {
+  const auto agree = [](const Tensor& x, const TensorFunction& function, double tolerance) {
+    const Tensor exact = cast(function(cast(x, float64)), float32);
+    const Tensor scale = where(isfinite(exact), maximum(abs(exact), 1e-30), 1);
+    return near(function(x) / scale, exact / scale, tolerance);
+  };
+  const Tensor bases = concat({exp(noise({300}, -80, 80, float32)), noise({300}, -3, 3, float32),
+                               tensor({0.F, -0.F, 1.F, -1.F})});
+  const Tensor exponents = concat({noise({20}, -90, 90, float32), noise({20}, -2, 2, float32),
+                                   arange(-3.F, 4.F), tensor({1e30F})});
+  CHECK(agree(
+      bases, [&](const Tensor& x) { return pow(expand_dims(x, 1), cast(exponents, x.dtype())); },
+      2e-7));
+  CHECK(agree(noise({500}, -30, 30, float32),
+              grad(grad([](const Tensor& x) { return digamma(x); })), 2e-7));
+}
+
+TEST_CASE("a few slices are gathered from a large view") {
+  const Tensor view = transpose(noise({30, 40, 50}))(Slice{.step = -1});
+  const Tensor indices = tensor({{3, 29}, {0, 3}});
+  for (const int axis : {0, 1, 2})
+    CHECK(same(gather(view, indices, axis), gather(contiguous(view), indices, axis)));
+}
+
+TEST_CASE("vector casts give what single ones do", "[kernels]") {
+  const Tensor sizes =
+      concat({exp(noise({3000}, -20, 48, float32)),
+              tensor({0.F, 127.5F, 65520.F, 0x1p31F, 0x1p63F, 0x1p64F, inf, nan})});
+  const Tensor x = concat({sizes, -sizes});
+  const auto singly = [](const Tensor& values, DType dtype) {
+    return flip(cast(flip(values, 0), dtype), 0);
+  };
+  for (const DType dtype : {boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+                            float16, bfloat16, float64}) {
+    INFO(to_string(dtype));
+    const Tensor narrow = cast(x, dtype);
+    CHECK(same(narrow, singly(x, dtype)));
+    CHECK(same(cast(narrow, float32), singly(narrow, float32)));
+  }
 }
 
 TEST_CASE("a transposed copy is right at every size around its tiles", "[kernels]") {

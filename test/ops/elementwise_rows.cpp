@@ -171,6 +171,7 @@ Rows elementwise_rows() {
           "log1p", log1p, [](double x) { return std::log1p(x); }, -0.8),
       unary("floor", floor, [](double x) { return std::floor(x); }),
       unary("ceil", ceil, [](double x) { return std::ceil(x); }),
+      composed("trunc", trunc, [](double x) { return std::trunc(x); }),
       unary("round", round, [](double x) { return std::nearbyint(x); }),
       unary(
           "sin", sin, [](double x) { return std::sin(x); }, -9, 9),
@@ -215,7 +216,7 @@ Rows elementwise_rows() {
           "leaky_relu", [](const Tensor& x) { return leaky_relu(x, 0.25); },
           [](double x) { return x > 0 ? x : x / 4; }),
       with_integers(unary_row(
-          "relu", relu6, [](double x) { return std::clamp(x, 0., 6.); }, -2, 8)),
+          "relu6", relu6, [](double x) { return std::clamp(x, 0., 6.); }, -2, 8)),
       with_inputs(with_integers(unary_row(
                       "maximum", [](const Tensor& x) { return clip(x, 0, 1); },
                       [](double x) { return std::clamp(x, 0., 1.); }, -2, 2)),
@@ -229,6 +230,8 @@ Rows elementwise_rows() {
                   {{noise({2, 3}, 0.5), noise({3})}, {noise({}, 0.5), noise({2})}}),
       rounded_division(binary("floor_divide", floor_divide,
                               [](double a, double b) { return std::floor(a / b); })),
+      rounded_division(binary("trunc_divide", trunc_divide,
+                              [](double a, double b) { return std::trunc(a / b); })),
       rounded_division(
           binary("mod", mod, [](double a, double b) { return a - std::floor(a / b) * b; })),
       {.name = "divide_no_nan and xlogy",

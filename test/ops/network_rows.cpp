@@ -1,5 +1,6 @@
-// Products, windows, norms and losses, against plain loops.
+// Products, attention, norms and losses, against plain loops.
 #include <cmath>
+#include <map>
 
 #include "ops/reference.hpp"
 
@@ -63,107 +64,6 @@ Row matmul_row(const MatmulOptions& options) {
           .takes_integers = true};
 }
 
-struct Geometry {
-  std::int64_t stride = 1;
-  std::int64_t dilation = 1;
-  bool same = false;
-  std::int64_t before = 0;
-  std::int64_t after = 0;
-
-  Padding padding() const {
-    if (before + after != 0) return {{before, after}, {before, after}};
-    return same ? Padding::same : Padding::valid;
-  }
-};
-
-// Calls `visit(index in the result, index in x, index in the window)` for each cell inside x. The
-// first two have a last item, for the channel, left at 0.
-template <class Visit>
-XArray slide(const XArray& x, const Extents& window, const Geometry& g, std::size_t channels,
-             double start, const Visit& visit) {
-  Extents places{x.shape()[0]};
-  std::vector<std::int64_t> before;
-  for (std::size_t axis = 0; axis < window.size(); ++axis) {
-    const auto extent = static_cast<std::int64_t>(x.shape()[axis + 1]);
-    const std::int64_t reach = (static_cast<std::int64_t>(window[axis]) - 1) * g.dilation + 1;
-    const std::int64_t count = g.same ? (extent + g.stride - 1) / g.stride
-                                      : (extent + g.before + g.after - reach) / g.stride + 1;
-    before.push_back(g.same ? std::max<std::int64_t>((count - 1) * g.stride + reach - extent, 0) / 2
-                            : g.before);
-    places.push_back(count);
-  }
-  places.push_back(channels);
-  XArray y = xt::zeros<double>(places) + start;
-  places.back() = 1;
-  for_each_index(places, [&](const Extents& place) {
-    for_each_index(window, [&](const Extents& cell) {
-      Extents source = place;
-      for (std::size_t axis = 0; axis < window.size(); ++axis) {
-        source[axis + 1] = place[axis + 1] * g.stride + cell[axis] * g.dilation - before[axis];
-        if (source[axis + 1] >= x.shape()[axis + 1]) return;
-      }
-      visit(&y[place], &x[source], cell);
-    });
-  });
-  return y;
-}
-
-Row conv_row(const Geometry& g, std::vector<Tensors> samples,
-             std::vector<Tensors> edge_cases = {}) {
-  const auto reference = [g](const Tensors& in) {
-    const XArray x = to_xarray(in[0]);
-    const XArray filter = to_xarray(in[1]);
-    const Extents window(filter.shape().begin(), filter.shape().end() - 2);
-    const std::size_t inputs = filter.shape()[window.size()];
-    const std::size_t outputs = filter.shape().back();
-    const std::size_t per_group = outputs / (x.shape().back() / inputs);
-    return to_tensor(
-        slide(x, window, g, outputs, 0, [&](double* y, const double* pixel, Extents cell) {
-          cell.resize(cell.size() + 2);
-          const double* weights = &filter[cell];
-          for (std::size_t o = 0; o < outputs; ++o) {
-            for (std::size_t i = 0; i < inputs; ++i) {
-              y[o] += pixel[o / per_group * inputs + i] * weights[i * outputs + o];
-            }
-          }
-        }));
-  };
-  return {.name = "conv",
-          .call =
-              [g](const Tensors& in) {
-                return conv(in[0], in[1], {g.stride, g.padding(), g.dilation});
-              },
-          .reference = reference,
-          .samples = std::move(samples),
-          .edge_cases = std::move(edge_cases),
-          .refuses = {{{zeros({1, 5, 5, 3}), zeros({1, 1, 2, 4})},
-                       "has 3 channels, but filter [1, 1, 2, 4] takes 2"},
-                      {{zeros({5, 5, 3}), zeros({1, 1, 3, 4})}, "need an input of rank 4"}}};
-}
-
-Row pool_row(std::int64_t window, const Geometry& g, std::vector<Tensors> samples) {
-  const auto reference = [=](const Tensors& in) {
-    const XArray x = to_xarray(in[0]);
-    const std::size_t channels = x.shape().back();
-    return to_tensor(slide(x, Extents(x.dimension() - 2, window), g, channels, -inf,
-                           [&](double* y, const double* pixel, const Extents&) {
-                             for (std::size_t c = 0; c < channels; ++c) {
-                               y[c] = pixel[c] > y[c] || std::isnan(pixel[c]) ? pixel[c] : y[c];
-                             }
-                           }));
-  };
-  return {
-      .name = "max_pool",
-      .call = [=](const Tensors& in) { return max_pool(in[0], window, {g.stride, g.padding()}); },
-      .reference = reference,
-      .samples = std::move(samples),
-      .edge_cases = {{noise({0, 4, 4, 2})},
-                     {noise({3, 40, 39, 19})},
-                     {full({1, 3, 3, 1}, -inf, float64)},
-                     {with_slice(noise({1, 4, 4, 9}), {0, 1, Slice{.step = 3}}, nan)}},
-      .refuses = {{{zeros({4, 4})}, "max_pool: needs rank 3, 4 or 5"}}};
-}
-
 XArray log_probabilities(const XArray& logits) {
   XArray result = logits;
   const std::size_t width = logits.shape().back();
@@ -219,28 +119,95 @@ Tensor normalized(const Tensors& in) {
   return to_tensor(x);
 }
 
+// Normalizes together the elements whose indices have the same `group`.
+Tensor normalized_within(const Tensors& in, const std::function<Extents(Extents)>& group) {
+  const XArray x = to_xarray(in[0]);
+  std::map<Extents, std::vector<double>> members;
+  for_each_index(extents_of(x), [&](const Extents& at) { members[group(at)].push_back(x[at]); });
+  const XArray standard = to_xarray(tabulate(extents_of(x), [&](const Extents& at) {
+    const XArray peers = to_xarray(tensor(members[group(at)]));
+    const double centre = xt::mean(peers)();
+    return (x[at] - centre) / std::sqrt(xt::mean(xt::square(peers - centre))() + 0.01);
+  }));
+  return to_tensor(standard * to_xarray(in[1]) + to_xarray(in[2]));
+}
+
+// The inputs are the query, key, value and bias, of rank 3, and the mask, if there is one.
+Row attention_row(bool causal, const Tensor& mask) {
+  const auto reference = [=](const Tensors& in) {
+    const XArray value = to_xarray(in[2]);
+    const auto depth = static_cast<double>(in[0].shape()[-1]);
+    XArray weights = xt::exp(product(to_xarray(in[0]), to_xarray(in[1]), {.transpose_b = true}) /
+                                 std::sqrt(depth) +
+                             to_xarray(in[3]));
+    if (mask.defined()) weights *= to_xarray(mask);
+    for_each_index(extents_of(weights),
+                   [&](const Extents& i) { weights[i] *= causal && i[2] > i[1] ? 0 : 1; });
+    const XArray totals = xt::sum(weights, {2}, xt::keep_dims);
+    return to_tensor(product(weights / xt::maximum(totals, 1e-300), value, {}));
+  };
+  return {
+      .name = "attention",
+      .call =
+          [=](const Tensors& in) { return attention(in[0], in[1], in[2], {mask, in[3], causal}); },
+      .reference = reference,
+      .samples = {{noise({2, 3, 2}), noise({1, 3, 2}), noise({2, 3, 1}), noise({3})}},
+      .edge_cases = {{noise({0, 3, 2}), noise({0, 3, 2}), noise({0, 3, 1}), noise({3})}},
+      .refuses = {{{zeros({3, 2}), zeros({3, 4}), zeros({3, 1}), zeros({})},
+                   "attention: cannot multiply"}}};
+}
+
 }  // namespace
 
 Rows network_rows() {
   return {
+      attention_row(false, {}),
+      attention_row(true, {}),
+      attention_row(true, tensor({{0, 1, 1}, {1, 1, 1}, {1, 0, 1}}, boolean)),
+      {.name = "layer_norm",
+       .call = [](const Tensors& in) { return layer_norm(in[0], in[1], in[2], 0.01); },
+       .reference =
+           [](const Tensors& in) {
+             return normalized_within(in, [&](const Extents& at) {
+               return Extents(at.begin(), at.end() - in[1].rank());
+             });
+           },
+       .samples = {{noise({2, 4}), noise({4}), noise({4})},
+                   {noise({2, 3, 2}), noise({3, 2}), noise({3, 2})}},
+       .edge_cases = {{noise({0, 2}), noise({2}), noise({2})},
+                      {noise({3, 67}), noise({67}), noise({67})}},
+       .refuses = {{{zeros({4, 3}), zeros({3}), zeros({1})},
+                    "layer_norm: the scale and the offset must have shape [3]"}}},
+      {.name = "group_norm",
+       .call = [](const Tensors& in) { return group_norm(in[0], 2, in[1], in[2], 0.01); },
+       .reference =
+           [](const Tensors& in) {
+             return normalized_within(
+                 in, [](const Extents& at) { return Extents{at[0], at.back() / 3}; });
+           },
+       .samples = {{noise({2, 6}), noise({6}), noise({6})},
+                   {noise({1, 2, 2, 6}), noise({6}), noise({6})}},
+       .edge_cases = {{noise({0, 2, 6}), noise({6}), noise({6})}},
+       .refuses = {{{zeros({4, 3}), zeros({3}), zeros({3})}, "is not a multiple of 2"}}},
+      {.name = "local_response_norm",
+       .call = [](const Tensors& in) { return local_response_norm(in[0], {1, 2, 0.5, 0.75}); },
+       .reference =
+           [](const Tensors& in) {
+             const XArray x = to_xarray(in[0]);
+             return tabulate(extents_of(x), [&](const Extents& i) {
+               double squares = 0;
+               for (const std::size_t c : {i[2] - 1, i[2], i[2] + 1})
+                 squares += c < x.shape()[2] ? std::pow(x(i[0], i[1], c), 2) : 0;
+               return x[i] / std::pow(2 + 0.5 * squares, 0.75);
+             });
+           },
+       .samples = {{noise({2, 2, 4})}, {noise({1, 2, 1})}},
+       .edge_cases = {{noise({0, 2, 4})}},
+       .refuses = {{{tensor({1})}, "local_response_norm: needs a floating-point tensor"}}},
       matmul_row({}),
       matmul_row({.transpose_a = true}),
       matmul_row({.transpose_b = true}),
       matmul_row({true, true}),
-      conv_row({},
-               {{noise({2, 4, 3, 2}), noise({2, 3, 2, 3})},
-                {noise({1, 5, 2}), noise({3, 2, 2})},
-                {noise({1, 3, 2, 3, 1}), noise({2, 1, 2, 1, 2})}},
-               {{noise({0, 4, 4, 2}), noise({3, 3, 2, 3})},
-                {noise({3, 37, 36, 3}), noise({3, 3, 3, 17})}}),
-      conv_row({.stride = 2, .same = true}, {{noise({1, 4, 5, 2}), noise({3, 2, 2, 2})},
-                                             {noise({2, 3, 3, 4}), noise({2, 2, 2, 4})}}),
-      conv_row({.dilation = 2, .before = 1, .after = 2},
-               {{noise({1, 3, 4, 2}), noise({2, 2, 1, 4})}}),
-      pool_row(2, {.stride = 2},
-               {{noise({2, 4, 5, 2})}, {noise({1, 6, 3})}, {noise({1, 2, 4, 2, 1})}}),
-      pool_row(3, {.stride = 2, .same = true}, {{noise({1, 4, 5, 2})}}),
-      pool_row(2, {.before = 1}, {{noise({1, 3, 3, 2})}}),
       softmax_row("softmax", softmax,
                   [](const XArray& x) -> XArray { return xt::exp(log_probabilities(x)); }),
       softmax_row("log_softmax", log_softmax, log_probabilities),

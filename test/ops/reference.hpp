@@ -49,4 +49,22 @@ inline Extents extents_of(const XArray& array) {
   return {array.shape().begin(), array.shape().end()};
 }
 
+// An array of this shape, from a formula for each element.
+inline Tensor tabulate(const Extents& shape, const std::function<double(const Extents&)>& formula) {
+  XArray result = XArray::from_shape(shape);
+  for_each_index(shape, [&](const Extents& at) { result[at] = formula(at); });
+  return to_tensor(result);
+}
+
+// Several results as one vector.
+inline Tensor end_to_end(Tensors parts) {
+  for (Tensor& part : parts) part = cast(reshape(part, {-1}), parts[0].dtype());
+  return concat(parts);
+}
+
+// A reference for inputs that the row fixes, worked out beforehand.
+inline Function always(const Tensor& expected) {
+  return [expected](const Tensors&) { return expected; };
+}
+
 }  // namespace reel::test

@@ -72,6 +72,32 @@ Row scan_row(bool product, ScanOptions options) {
   return row;
 }
 
+Row scatter_row(Combine combine, double (*join)(double, double)) {
+  return along(
+      "scatter", 2,
+      [=](const Tensor& x) { return scatter(x, tensor({1, 3, 1, 1}), x, combine, -1); },
+      [=](const Line& x) {
+        return Line{x[0], join(join(join(x[1], x[0]), x[2]), x[3]), x[2], join(x[3], x[1])};
+      },
+      {{{zeros({3})}, "scatter: the updates must have shape [4]"}});
+}
+
+// Moves axis 1 to the front, for an op on rows.
+std::function<Tensor(const Tensor&)> on_rows(const std::function<Tensor(const Tensor&)>& op) {
+  return [op](const Tensor& x) { return transpose(op(transpose(x, {1, 0, 2})), {1, 0, 2}); };
+}
+
+// Row 1 goes to segment 0, and the others to the last.
+Row segment_row(const std::string& name, Tensor (*op)(const Tensor&, const Tensor&, Operand),
+                const LineFunction& change, int last = 2) {
+  Row row = along(name, 1, on_rows([=](const Tensor& x) {
+                    return op(x, tensor({last, 0, last, last}), last + 1);
+                  }),
+                  change, {{{zeros({1, 3, 1})}, "the ids must have shape [3]"}});
+  row.takes_integers = op != segment_mean;
+  return row;
+}
+
 Line ranking(const Line& line, bool descending) {
   Line positions(line.size());
   std::iota(positions.begin(), positions.end(), 0);
@@ -138,21 +164,36 @@ Rows sequence_rows() {
           "pad by symmetry", 2,
           [](const Tensor& x) { return pad(x, {{0, 0}, {0, 0}, {0, 4}}, {PadMode::symmetric}); },
           picking({0, 1, 2, 3, 3, 2, 1, 0})),
-      along("take", 1, [](const Tensor& x) { return take(x, tensor({0, 0, -1, 2, 0}), 1); },
-            picking({0, 0, 3, 2, 0}),
-            {{{zeros({1, 2, 1})}, "take: index 2 is out of range for axis 1 of shape [1, 2, 1]"}}),
       along(
-          "index_add", 2, [](const Tensor& x) { return index_add(x, tensor({1, 3, 1, 1}), x, -1); },
-          [](const Line& x) { return Line{x[0], x[0] + x[1] + x[2] + x[3], x[2], x[3] + x[1]}; },
-          {{{zeros({3})}, "the updates must have shape [4]"}}),
-      along(
-          "segment_sum", 1,
-          [](const Tensor& x) {
-            return transpose(segment_sum(transpose(x, {1, 0, 2}), tensor({2, 0, 2, 2}), 3),
-                             {1, 0, 2});
-          },
-          [](const Line& x) { return Line{x[1], 0, x[0] + x[2] + x[3]}; },
-          {{{zeros({1, 3, 1})}, "the ids must have shape [3]"}}),
+          "gather", 1, [](const Tensor& x) { return gather(x, tensor({0, 0, 3, 2, 0}), 1); },
+          picking({0, 0, 3, 2, 0}),
+          {{{zeros({1, 2, 1})}, "gather: index 3 is out of range for axis 1 of shape [1, 2, 1]"}}),
+      along("indexing by a tensor", 2,
+            [](const Tensor& x) { return x(ellipsis, tensor({-1, 1, -1})); }, picking({3, 1, 3}),
+            {{{zeros({1})}, "indexing: index 1 is out of range for an extent of 1"}}),
+      along("indexing by a mask", 1,
+            [](const Tensor& x) { return x(Slice{}, tensor({true, false, false, true})); },
+            picking({0, 3}), {{{zeros({1, 3})}, "the mask must have shape [3], got bool[4]"}}),
+      scatter_row(Combine::replace, [](double, double update) { return update; }),
+      scatter_row(Combine::add, [](double old, double update) { return old + update; }),
+      scatter_row(Combine::max, [](double old, double update) { return std::max(old, update); }),
+      scatter_row(Combine::min, [](double old, double update) { return std::min(old, update); }),
+      segment_row("segment_sum", segment_sum,
+                  [](const Line& x) { return Line{x[1], 0, x[0] + x[2] + x[3]}; }),
+      segment_row("segment_mean", segment_mean,
+                  [](const Line& x) { return Line{x[1], 0, (x[0] + x[2] + x[3]) / 3}; }),
+      segment_row(
+          "segment_max", segment_max,
+          [](const Line& x) { return Line{x[1], std::max({x[0], x[2], x[3]})}; }, 1),
+      segment_row(
+          "segment_min", segment_min,
+          [](const Line& x) { return Line{x[1], std::min({x[0], x[2], x[3]})}; }, 1),
+      along("partition and stitch", 1, on_rows([](const Tensor& x) {
+              const Tensors parts = partition(x, tensor({1, 0, 1, 1}), 3);
+              return stitch({tensor({4}), tensor({2, 0, 2}), zeros({0}, int32)}, parts);
+            }),
+            picking({2, -1, 3, -1, 1}),
+            {{{zeros({1, 3, 1})}, "partition: the ids must have shape [3]"}}),
       ordering(along(
                    "argsort", 2, [](const Tensor& x) { return argsort(x, Order::descending); },
                    [](const Line& x) { return ranking(x, true); }),
@@ -175,7 +216,7 @@ Rows sequence_rows() {
        .reference = [](const Tensors&) { return tensor({{0, 1, 4, 4}, {0, 3, 4, 5}}); },
        .samples = {{tensor({1.F, 2.F, 2.F, 3.F, nan}, float64),
                     tensor({0.F, 2.F, inf, nan}, float64)}},
-       .refuses = {{{zeros({2, 2}), zeros({})}, "the sorted values must have shape [?]"}},
+       .refuses = {{{zeros({2, 2}), zeros({3, 2})}, "searchsorted: "}},
        .differentiable = false},
       {.name = "a custom op, and a custom gradient",
        .call =
@@ -191,6 +232,13 @@ Rows sequence_rows() {
            },
        .reference = [](const Tensors& in) { return to_tensor(2 * xt::square(to_xarray(in[0]))); },
        .samples = {{noise({2, 3})}}},
+      {.name = "recompute",
+       .call = [](const Tensors& in) { return recompute([&] { return sin(in[0] * in[1]); }); },
+       .reference =
+           [](const Tensors& in) {
+             return to_tensor(xt::sin(to_xarray(in[0]) * to_xarray(in[1])));
+           },
+       .samples = {{noise({2, 3}), noise({3})}}},
   };
   // Unstacking counts the slices as a number.
   std::ranges::find(rows, "stack and unstack", &Row::name)->follows_shapes = false;

@@ -30,13 +30,34 @@ Row update(const std::string& name, void (*change)(const Variable&, const Tensor
           .follows_shapes = false};
 }
 
+// The same for a scatter of two rows to row 1.
+Row variable_scatter(Combine combine, double (*join)(double, double)) {
+  Row row = update("Variable::scatter", nullptr, nullptr);
+  row.call = [combine](const Tensors& in) {
+    const Variable variable(zeros(in[0].shape(), in[0].dtype()));
+    variable.assign(in[0]);
+    return variable.scatter(tensor({1, 1}), in[1], combine);
+  };
+  row.reference = [join](const Tensors& in) {
+    const XArray v = to_xarray(in[0]);
+    const XArray x = to_xarray(in[1]);
+    return tabulate(extents_of(v), [&](const Extents& i) {
+      return i[0] == 1 ? join(join(v[i], x(0, i[1])), x(1, i[1])) : v[i];
+    });
+  };
+  row.samples = {{noise({3, 2}), noise({2, 2})}};
+  row.edge_cases = {{noise({2, 0}), noise({2, 0})}};
+  row.refuses = {{{zeros({1}), zeros({2})}, "index 1 is out of range"}};
+  return row;
+}
+
 // The mean square of many draws. Their streams are checked with the generator.
 Row moment(const std::string& name, Tensor (*sample)(DType), double expected) {
   return {.name = name,
           .call = [sample](const Tensors& in) { return mean(square(sample(in[0].dtype()))); },
           .reference = [expected](const Tensors&) { return tensor(expected); },
           .samples = {{noise({})}},
-          .refuses = {{{tensor(1)}, "needs a floating-point type"}},
+          .refuses = {{{tensor(1)}, "needs a floating-point"}},
           .differentiable = false,
           .tolerance = 0.015};
 }
@@ -98,6 +119,47 @@ Rows state_rows() {
       moment(
           "random::truncated_normal",
           [](DType dtype) { return random::truncated_normal({draws}, {0, 1, dtype, 7}); }, 0.7737),
+      moment(
+          "random::gamma",
+          [](DType dtype) { return random::gamma({draws}, cast(tensor(2.5), dtype), 7); }, 8.75),
+      moment(
+          "random::bernoulli",
+          [](DType dtype) {
+            return cast(random::bernoulli({draws}, cast(tensor(0.25), dtype), 7), float32);
+          },
+          0.25),
+      moment(
+          "random::categorical",
+          [](DType dtype) {
+            return cast(random::categorical(zeros({3}, dtype), draws, 7), float32);
+          },
+          5. / 3),
+      {.name = "random::integers, by a key",
+       .call =
+           [](const Tensors& in) {
+             return mean(cast(random::integers({draws}, -2, 9, random::split(in[0])(1)), float64));
+           },
+       .reference = always(tensor(3.)),
+       .samples = {{random::key(7)}},
+       .refuses = {{{zeros({2})}, "the key must be uint64"}},
+       .differentiable = false,
+       .tolerance = 0.015},
+      {.name = "random::shuffle",
+       .call = [](const Tensors& in) { return sort(random::shuffle(in[0], random::key(7))); },
+       .reference =
+           [](const Tensors& in) {
+             auto values = in[0].to_vector<double>();
+             std::ranges::sort(values);
+             return tensor(values);
+           },
+       .samples = {{noise({6})}},
+       .edge_cases = {{noise({0})}},
+       .refuses = {{{zeros({})}, "random::shuffle: shape [] has no axis 0"}},
+       .takes_integers = true},
+      variable_scatter(Combine::replace, [](double, double x) { return x; }),
+      variable_scatter(Combine::add, [](double v, double x) { return v + x; }),
+      variable_scatter(Combine::max, [](double v, double x) { return std::max(v, x); }),
+      variable_scatter(Combine::min, [](double v, double x) { return std::min(v, x); }),
   };
 }
 

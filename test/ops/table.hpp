@@ -38,7 +38,11 @@ using Rows = std::vector<Row>;
 Rows elementwise_rows();
 Rows array_rows();
 Rows sequence_rows();
+Rows selection_rows();
+Rows matrix_rows();
 Rows network_rows();
+Rows window_rows();
+Rows image_rows();
 Rows state_rows();
 
 }  // namespace reel::test

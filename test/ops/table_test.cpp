@@ -15,8 +15,8 @@ const Rows& all_rows() {
   static const Rows rows = [] {
     restart_noise();
     Rows joined;
-    for (const auto family :
-         {elementwise_rows, array_rows, sequence_rows, network_rows, state_rows}) {
+    for (const auto family : {elementwise_rows, array_rows, sequence_rows, selection_rows,
+                              matrix_rows, network_rows, window_rows, image_rows, state_rows}) {
       std::ranges::move(family(), std::back_inserter(joined));
     }
     return joined;
@@ -120,11 +120,7 @@ class Spy : detail::Observer {
  public:
   using See = std::function<void(const detail::Call&, std::span<const Tensor>)>;
 
-  explicit Spy(See see) : see_(std::move(see)) {
-    serial = ++detail::listeners.tapes_opened;
-    older = std::exchange(detail::listeners.newest_tape, static_cast<Observer*>(this));
-  }
-  ~Spy() override { detail::listeners.newest_tape = older; }
+  explicit Spy(See see) : see_(std::move(see)) { listen(); }
 
  private:
   void observe(const detail::Call& call, std::span<const Tensor> outputs) override {

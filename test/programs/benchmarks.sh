@@ -7,7 +7,9 @@ ask() { echo "$1 $2 0" | "$bench" --serve --threads 2; }
 check_of() { ask "$1" "$2" | grep -o '"check": [-0-9][^,]*'; }
 
 [[ $(ask none eager) == *'"skip"'* ]]
-workloads=$("$bench" --seconds 0 | tail -n +4 | cut -d ' ' -f 1)
+tables=$("$bench" --seconds 0)
+[[ $tables == *'memcpy GB/s'*avg_pool* ]]
+workloads=$(awk '$3 ~ /^[num]s$/ { print $1 }' <<<"$tables")
 [[ -n $workloads ]]
 for workload in $workloads; do
   eager=$(check_of "$workload" eager)

@@ -98,4 +98,82 @@ TEST_CASE_METHOD(InStore, "a seeded initializer gives every variable the same va
   CHECK(same(get_variable("a", {4}, options), get_variable("b", {4}, options)));
 }
 
+TEST_CASE_METHOD(InStore,
+                 "a key gives the same numbers each time, and leaves the generator alone") {
+  const Tensor before = random::state();
+  const auto draw = [](const Tensor& key) { return random::normal({4}, {.seed = key}); };
+  const auto replayed = trace(draw);
+  const Tensor keys = random::split(random::key(1));
+  CHECK(same(replayed(keys(0)), draw(keys(0))));
+  CHECK(same(replayed(keys(0)), draw(keys(0))));
+  CHECK(same(replayed(keys(1)), draw(keys(1))));
+  CHECK_FALSE(same(draw(keys(0)), draw(keys(1))));
+  CHECK(same(random::state(), before));
+}
+
+TEST_CASE_METHOD(InStore, "the generator's state survives a checkpoint, into a session too") {
+  random::uniform({3});
+  const Folder folder;
+  save_checkpoint(folder / "m", {{"random", random::state()}});
+  const Tensor next = random::integers({8}, 0, 1000);
+  const Tensor saved = CheckpointReader(folder.path()).read("random");
+  random::set_state(saved);
+  CHECK(same(random::integers({8}, 0, 1000), next));
+  CHECK(refuses([] { random::set_state(zeros({2})); }, "must be uint64"));
+
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  const Session session(graph);
+  session.run(random::set_state(saved));
+  CHECK(same(session.run(random::integers({8}, 0, 1000)), next));
+}
+
+TEST_CASE("integers, classes and orders are as likely as they should be") {
+  constexpr int draws = 60'000;
+  const auto shares = [](const Tensor& x) { return cast(bincount(x), float32) / x.size(); };
+  CHECK(near(shares(random::integers({draws}, -1, 2, 1) + 1), full({3}, 1. / 3), 0.01));
+  // A remainder of 64 random bits would fall in the first third of this range half of the time.
+  const Tensor wide = random::integers({draws}, INT64_MIN, std::int64_t{1} << 62, 1);
+  CHECK(near(mean(cast(wide < INT64_MIN / 2, float32)), 1. / 3, 0.01));
+  const Tensor classes =
+      random::categorical(log(tensor({{1.F, 0.F, 3.F, 0.F}, {0.F, 5.F, 0.F, 0.F}})), draws, 1);
+  CHECK(near(shares(classes(0)), tensor({0.25, 0., 0.75}), 0.01));
+  CHECK(same(classes(1), ones({draws}, int64)));
+  Tensors firsts;
+  for (int seed = 0; seed < 3000; ++seed) firsts.push_back(random::permutation(3, seed)(0));
+  CHECK(near(shares(stack(firsts)), full({3}, 1. / 3), 0.03));
+  CHECK(refuses([] { random::integers({1}, 2, 2); }, "the low bound must be below the high one"));
+  CHECK(refuses([] { random::categorical(full({2}, -inf), 1); }, "each row needs a finite logit"));
+}
+
+// The mean of log x is digamma(a), so the mean of its derivatives is that function's.
+TEST_CASE("gamma samples, and two derivatives of them, have the right means") {
+  constexpr int draws = 20'000;
+  const auto mean_log = [](const Tensor& a) {
+    return mean(log(random::gamma({draws, 4}, a, 1)), 0);
+  };
+  const auto exact = [](const Tensor& a) { return digamma(a); };
+  const Tensor a = tensor({0.05, 0.7, 3., 400.}, float64);
+  CHECK(near(mean_log(a) / exact(a), ones({4}), 0.03));
+  CHECK(near(grad(mean_log)(a) / grad(exact)(a), ones({4}), 0.03));
+  CHECK(near(grad(grad(mean_log))(a) / grad(grad(exact))(a), ones({4}), 0.03));
+  CHECK(near(random::gamma({2}, tensor({0.F, -1.F})), full({2}, nan)));
+  CHECK(min(random::gamma({draws}, 0.001)).item<float>() > 0);
+}
+
+TEST_CASE("a gamma sample moves with its concentration along its quantile") {
+  // The distribution function, by its series.
+  const auto quantile = [](const Tensor& x, const Tensor& a) {
+    const Tensor k = reshape(arange(0, 400, 1, float64), {-1, 1});
+    return sum(exp((a + k) * log(x) - x - lgamma(a + k + 1)), 0);
+  };
+  for (const double concentration : {0.02, 0.5, 1., 7., 90.}) {
+    const Tensor a = full({200}, concentration, float64);
+    const auto along = [&](const Tensor& moved) {
+      return quantile(random::gamma({200}, moved, 1), moved);
+    };
+    CHECK(near(grad(along)(a) * concentration, zeros({200}), 1e-7));
+  }
+}
+
 }  // namespace reel::test

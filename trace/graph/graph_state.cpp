@@ -5,10 +5,8 @@
 #include <cstring>
 #include <functional>
 
-#include <reel/arguments.hpp>
-
 #include "core/apply.hpp"
-#include "ops/named_primitives.hpp"
+#include "core/rows.hpp"
 #include "ops/state.hpp"
 
 namespace reel::detail {
@@ -82,7 +80,7 @@ Endpoint GraphState::find(std::string_view name) const {
 Tensor GraphState::capture(const Tensor& tensor) {
   const auto guard = lock();
   if (const std::optional<Endpoint> known = find(tensor)) return this->tensor(*known);
-  Tensor stand_in = compact(tensor);
+  Tensor stand_in = compact(in_memory(tensor));
   // With one identity, a gradient with respect to the host tensor finds its uses.
   body(stand_in).id = body(tensor).id;
   captured_.emplace(body(tensor).id, record({constant_op, InputList()}, {&stand_in, 1}).index);
@@ -97,12 +95,14 @@ NodeRef GraphState::record(const Call& call, std::span<const Tensor> outputs,
         "an input was recorded in a traced function, which must return its results, not store "
         "them");
   }
-  Node node{&call.primitive,
-            KeptAttributes(call.attributes),
-            {},
-            Tensors(outputs.begin(), outputs.end()),
-            {},
-            {}};
+  Node node{
+      .primitive = &call.primitive,
+      .attributes = KeptAttributes(call.attributes),
+      .inputs = {},
+      .outputs = Tensors(outputs.begin(), outputs.end()),
+      .after = {},
+      .name = {},
+      .function = listeners.composing.empty() ? call.primitive.function : listeners.composing};
   for (const Operation& earlier : after) {
     if (earlier.defined()) node.after.push_back(find(earlier).node);
   }
@@ -145,29 +145,6 @@ std::string GraphState::node_name(int node) const {
   return nodes_[node].name;
 }
 
-std::optional<Shape> GraphState::known_sizes(const Tensor& sizes) const {
-  const auto guard = lock();
-  const auto node_of = [&](const Tensor& tensor) { return &nodes_[body(tensor).node.index]; };
-  const Node* source = node_of(sizes);
-  while (source->primitive == &identity_op) source = node_of(source->inputs[0]);
-  if (source->primitive == &shape_op) return source->inputs[0].shape();
-
-  // A shape plus or times known numbers, as in pad and tile.
-  if (source->primitive != &add_op && source->primitive != &multiply_op) return std::nullopt;
-  const Node* measured = node_of(source->inputs[0]);
-  const Tensor& numbers = source->inputs[1];
-  if (measured->primitive != &shape_op || !numbers.has_value()) return std::nullopt;
-  Shape shape = measured->inputs[0].shape();
-  if (numbers.shape() != Shape{shape.rank()}) return std::nullopt;
-  const Tensor results = evaluate(*source->primitive, {Sizes(shape).tensor(), numbers})[0];
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] != unknown) {
-      shape.set(axis, std::max(body(results).as<std::int64_t>()[axis], unknown));
-    }
-  }
-  return shape;
-}
-
 std::vector<int> GraphState::needed_by(std::vector<int> roots,
                                        const std::function<bool(Endpoint)>& is_given) const {
   std::vector<bool> needed(nodes_.size());
@@ -189,10 +166,12 @@ std::vector<int> GraphState::needed_by(std::vector<int> roots,
 }
 
 void GraphState::visit_ancestors(
-    const Tensor& target,
+    std::span<const Tensor> targets,
     const std::function<void(const Call&, std::span<const Tensor>)>& visit) const {
   const auto guard = lock();
-  for (const int index : needed_by({endpoint_of(target).node}, [](Endpoint) { return false; })) {
+  std::vector<int> roots;
+  for (const Tensor& target : targets) roots.push_back(find(Operation(target)).node);
+  for (const int index : needed_by(std::move(roots), [](Endpoint) { return false; })) {
     const Node& ancestor = nodes_[index];
     const InputList inputs(ancestor.inputs.begin(), ancestor.inputs.end());
     visit({*ancestor.primitive, inputs, ancestor.attributes}, ancestor.outputs);

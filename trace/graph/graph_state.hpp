@@ -26,6 +26,7 @@ struct Node {
   Tensors outputs;
   std::vector<int> after;  // nodes that run first
   std::string name;
+  std::string_view function;  // the op that the user called
 };
 
 // An output of a node, or the node itself.
@@ -54,7 +55,7 @@ class GraphState final : public Recorder, public std::enable_shared_from_this<Gr
   std::optional<Shape> known_sizes(const Tensor& sizes) const override;
   Tensor as_source(const Tensor& tensor) const override;
   void visit_ancestors(
-      const Tensor& target,
+      std::span<const Tensor> targets,
       const std::function<void(const Call&, std::span<const Tensor>)>& visit) const override;
 
   // Refuses further nodes. A traced function's graph ends with its call.

@@ -44,10 +44,10 @@ class Lowering {
 
   int fetched_value(Endpoint at) {
     if (at.output == Endpoint::whole_node) return Program::no_value;
-    return body(graph_.tensor(at)).slot ? read(at, graph_.node(at.node).name) : value_at(at);
+    return body(graph_.tensor(at)).slot ? read(at, &graph_.node(at.node)) : value_at(at);
   }
 
-  int read(Endpoint handle, std::string_view node) {
+  int read(Endpoint handle, const Node* node) {
     if (const auto fed = fed_reads_.find(handle); fed != fed_reads_.end()) return fed->second;
     return emit({&read_variable_op, {}, {value_at(handle)}, {}, node})[0];
   }
@@ -60,10 +60,10 @@ class Lowering {
       return;
     }
     if (node.primitive == &read_variable_op) {
-      outputs_[index] = {read(endpoint_of(node.inputs[0]), node.name)};
+      outputs_[index] = {read(endpoint_of(node.inputs[0]), &node)};
       return;
     }
-    Instruction instruction{node.primitive, node.attributes, {}, {}, node.name};
+    Instruction instruction{node.primitive, node.attributes, {}, {}, &node};
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
     }
@@ -101,7 +101,7 @@ class Lowering {
     if (!folded) program_.instructions.push_back(instruction);
     return instruction.outputs;
   } catch (Error& error) {
-    blame(error, *instruction.primitive, instruction.node);
+    blame(error, *instruction.node);
     throw;
   }
 
@@ -142,9 +142,9 @@ Program lower(const GraphState& graph, const Request& request) {
   return Lowering(graph, request).run();
 }
 
-void blame(Error& error, const Primitive& primitive, std::string_view node) {
-  error.surround(primitive.function.empty() ? "" : fmt::format("{}: ", primitive.function),
-                 fmt::format(" (node \"{}\")", node));
+void blame(Error& error, const Node& node) {
+  error.surround(node.function.empty() ? "" : fmt::format("{}: ", node.function),
+                 fmt::format(" (node \"{}\")", node.name));
 }
 
 }  // namespace reel::detail

@@ -3,6 +3,7 @@
 
 #include "core/apply.hpp"
 #include "core/float_mode.hpp"
+#include "core/nan_check.hpp"
 
 namespace reel::detail {
 
@@ -54,16 +55,26 @@ class Execution {
       try {
         if (kernel != nullptr) {
           allocate_results(instruction);
-          kernel->run({inputs, outputs, instruction.attributes, kernel->context, &prepared_[i]});
+          const KernelCall call{inputs, outputs, instruction.attributes, kernel->context,
+                                &prepared_[i]};
+          listeners.checks_nan ? run_watched(*instruction.primitive, *kernel, call)
+                               : kernel->run(call);
         } else {
           run_eagerly(instruction);
         }
       } catch (Error& error) {
-        blame(error, *instruction.primitive, instruction.node);
+        blame(error, *instruction.node);
         throw;
       }
       for (const int value : released) held_[value] = {};
     }
+  }
+
+  static void run_watched(const Primitive& primitive, const Kernel& kernel,
+                          const KernelCall& call) {
+    const NanWatch watch(primitive, call.inputs);
+    kernel.run(call);
+    for (const Array* output : call.outputs) watch.check(*output);
   }
 
   void allocate_results(const Instruction& instruction) {

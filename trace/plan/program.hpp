@@ -17,7 +17,7 @@ struct Instruction {
   KeptAttributes attributes;
   ValueList inputs;
   ValueList outputs;
-  std::string_view node;  // its name in the graph, for errors
+  const Node* node;  // what it came from, for errors
 };
 
 struct Program {
@@ -55,6 +55,6 @@ void merge_duplicates(Program& program);
 void remove_unused(Program& program);
 
 // Says in `error` which node it arose at.
-void blame(Error& error, const Primitive& primitive, std::string_view node);
+void blame(Error& error, const Node& node);
 
 }  // namespace reel::detail

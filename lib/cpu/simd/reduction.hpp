@@ -85,6 +85,22 @@ void reduce_each_column(const void* in, int64_t rows, int64_t stride, int64_t co
   } while (row < rows);
 }
 
+// Two passes, so `count` should fit in the first cache.
+template <class T>
+[[gnu::flatten]] int64_t find_extreme(const T* x, int64_t count, bool largest) {
+  const T extreme = largest ? reduce_row<T, Max<T>>(x, count) : reduce_row<T, Min<T>>(x, count);
+  Vector<T> first(infinity<T>);
+  Vector<T> positions = lane_numbers<T>();
+  // The unused lanes come last, so a match among them is never the first.
+  across<T>(count, [&](int64_t i, auto lanes) {
+    const Vector<T> values = lanes.load(x + i);
+    first = xsimd::min(first, xsimd::select((values == Vector<T>(extreme)) | xsimd::isnan(values),
+                                            positions, Vector<T>(infinity<T>)));
+    positions += Vector<T>(width<T>);
+  });
+  return static_cast<int64_t>(fold_lanes<T>(first, [](T a, T b) { return a < b ? a : b; }));
+}
+
 template <class T>
 ReductionLoops reduction_loops(Reduction reduction) {
   switch (reduction) {

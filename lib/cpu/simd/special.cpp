@@ -1,159 +1,94 @@
-// Elementwise functions that xsimd computes well on part of their domain. Lanes outside that part
-// go to the C library, and so does float64, for its last digits.
+// Trigonometric, hyperbolic and special functions, and powers.
+#include <bit>
 #include <cmath>
-#include <functional>
 #include <numbers>
 
-#include "cpu/simd/functions.hpp"
+#include "cpu/simd/gamma.hpp"
+#include "cpu/simd/guarded.hpp"
 #include "cpu/simd/vector_loop.hpp"
 
 namespace reel::detail::host::simd {
 namespace {
 
-using Floats = Vector<float>;
-using Doubles = Vector<double>;
-using xsimd::select;
-
-// Replaces the lanes of `result` that are not `trusted` by `exact` of the arguments.
-template <class T, class Exact, class... V>
-[[gnu::noinline]] Vector<T> mend_lanes(Vector<T> result, Vector<T> trusted, Exact* exact,
-                                       V... arguments) {
-  T lanes[width<T>];
-  T flags[width<T>];
-  T inputs[sizeof...(V)][width<T>];
-  result.store_unaligned(lanes);
-  trusted.store_unaligned(flags);
-  [&]<std::size_t... k>(std::index_sequence<k...>) {
-    (arguments.store_unaligned(inputs[k]), ...);
-    for (int64_t i = 0; i < width<T>; ++i) {
-      if (flags[i] == 0) lanes[i] = static_cast<T>(exact(inputs[k][i]...));
-    }
-  }(std::index_sequence_for<V...>());
-  return Vector<T>::load_unaligned(lanes);
+Floats bounded(Floats x, float low, float high) {
+  return xsimd::clip(x, Floats(low), Floats(high));
 }
 
-// `Fast` where `Trusted`, and `Exact` elsewhere.
-template <class Trusted, class Fast, class Exact>
-struct Guarded {
-  template <class... V>
-  [[gnu::noinline]] Floats operator()(Floats first, V... rest) const {
-    const auto trusted = Trusted{}(first, rest...);
-    // Some of xsimd's functions loop for ever on what they cannot handle.
-    const Floats harmless(0.5F);
-    const Floats result =
-        Fast{}(select(trusted, first, harmless), select(trusted, rest, harmless)...);
-    if (xsimd::all(trusted)) return result;
-    return mend_lanes<float>(result, select(trusted, Floats(1), Floats(0)), +Exact{}, first,
-                             rest...);
-  }
+// 2^(y log2 x) for x > 0, in doubles, with series just long enough for a float's digits.
+float positive_power(float x, float y) {
+  const auto bits = std::bit_cast<std::int32_t>(x);
+  const std::int32_t exponent =
+      (bits - std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2)) >> 23;
+  const double near_one = std::bit_cast<float>(bits - exponent * (1 << 23));
+  const double t = (near_one - 1) / (near_one + 1);
+  const double w = t * t;
+  const double series = (1 + w * (1.0 / 3)) +
+                        w * w * ((1.0 / 5 + w * (1.0 / 7)) + w * w * (1.0 / 9 + w * (1.0 / 11)));
+  const double product = y * (exponent + 2 * std::numbers::log2e * t * series);
+  const double capped = product < 200 ? product : 200;
+  const double binades = capped > -200 ? capped : -200;
 
-  template <class... V>
-  Doubles operator()(Doubles first, V... rest) const {
-    return mend_lanes<double>(Doubles(0), Doubles(0), +Exact{}, first, rest...);
-  }
-};
-
-template <class Trusted, class Fast, class Exact>
-constexpr Guarded<Trusted, Fast, Exact> guarded(Trusted, Fast, Exact) {
-  return {};
+  constexpr double rounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
+  const double rounded = binades + rounder;
+  const double f = (binades - (rounded - rounder)) * std::numbers::ln2;
+  const double g = f * f;
+  const double low = (1 + f) + g * (1.0 / 2 + f * (1.0 / 6));
+  const double high =
+      (1.0 / 24 + f * (1.0 / 120)) + g * (1.0 / 720 + f * (1.0 / 5040) + g * (1.0 / 40320));
+  const auto scale = std::bit_cast<double>((std::bit_cast<std::uint64_t>(rounded) + 1023) << 52);
+  return static_cast<float>((low + g * g * high) * scale);
 }
 
-template <int limit>
-constexpr auto size_below = [](Floats x) { return xsimd::abs(x) < Floats(limit); };
+// For finite arguments.
+[[gnu::flatten]] Floats power(Floats x, Floats y) {
+  const auto is_zero = x == Floats(0);
+  float lanes[width<float>];
+  float exponents[width<float>];
+  xsimd::abs(x).store_unaligned(lanes);
+  y.store_unaligned(exponents);
+#pragma omp simd simdlen(width<float>)
+  for (int64_t i = 0; i < width<float>; ++i) lanes[i] = positive_power(lanes[i], exponents[i]);
+  const Floats size = Floats::load_unaligned(lanes);
+  const Floats at_zero =
+      select(y > Floats(0), Floats(0), select(y < Floats(0), Floats(infinity<float>), Floats(1)));
+  const auto is_whole = xsimd::floor(y) == y;
+  const auto is_odd = is_whole & (xsimd::floor(y * 0.5F) < y * 0.5F);
+  const Floats result =
+      select(is_zero, at_zero, size) | select(is_odd, x & Floats(-0.F), Floats(0));
+  return select((x >= Floats(0)) | is_whole, result, Floats(NAN));
+}
 
-template <int low, int high>
-constexpr auto between = [](Floats x) { return (x > Floats(low)) & (x < Floats(high)); };
-
-// `function` on the lanes as doubles, rounded once.
-template <class Function, class... V>
-Floats in_doubles(const Function& function, V... arguments) {
-  const auto half = [](Floats values, int64_t start) {
-    float narrow[width<float>];
-    double wide[width<double>];
-    values.store_unaligned(narrow);
-    for (int64_t i = 0; i < width<double>; ++i) wide[i] = narrow[start + i];
-    return Doubles::load_unaligned(wide);
+// A function of an angle. Large ones lose their whole turns in doubles, against 2 pi in three parts
+// whose first two give exact products.
+template <class Function>
+Floats periodic(Floats x, const Function& function) {
+  const auto within_a_turn = [&](Doubles angle) {
+    const Doubles turns = xsimd::nearbyint(angle * (0.5 * std::numbers::inv_pi));
+    return function(angle - turns * 0x1.921fb5p+2 - turns * 0x1.110b46p-24 -
+                    turns * 0x1.1a62633145c07p-52);
   };
-  double wide[width<float>];
-  for (const int64_t start : {int64_t{0}, width<double>}) {
-    function(half(arguments, start)...).store_unaligned(wide + start);
-  }
-  float narrow[width<float>];
-  for (int64_t i = 0; i < width<float>; ++i) narrow[i] = static_cast<float>(wide[i]);
-  return Floats::load_unaligned(narrow);
+  const auto large = xsimd::abs(x) >= Floats(100);
+  return in_doubles_where(large, within_a_turn, x, function(select(large, Floats(0), x)));
 }
 
-Floats power(Floats x, Floats y) {
-  const Floats size = in_doubles([](Doubles a, Doubles b) { return xsimd::exp(b * xsimd::log(a)); },
-                                 xsimd::abs(x), y);
-  const Floats half = y * 0.5F;
-  return select((x < Floats(0)) & (xsimd::floor(half) < half), -size, size);
+// In the far tail, by Laplace's continued fraction.
+Floats complementary_error(Floats x) {
+  const auto tail = [](Doubles y) {
+    Doubles fraction = y;
+    for (int k = 12; k > 0; --k) fraction = y + 0.5 * k / fraction;
+    return xsimd::exp(-y * y) * std::numbers::inv_sqrtpi / fraction;
+  };
+  return in_doubles_where(x >= Floats(4), tail, bounded(x, 4, 12), xsimd::erfc(bounded(x, -8, 4)));
 }
 
-// For x > 0: the recurrence moves x up to where the asymptotic series is exact.
-template <class X>
-X positive_digamma(X x) {
-  using std::log;
-  X sum(0.0);
-  for (int step = 0; step < 12; ++step, x += 1.0) sum += 1.0 / x;
-  const X w = 1.0 / (x * x);
-  const X series =
-      w *
-      (1.0 / 12 -
-       w * (1.0 / 120 - w * (1.0 / 252 - w * (1.0 / 240 - w * (1.0 / 132 - w * (691.0 / 32760))))));
-  return log(x) - 0.5 / x - series - sum;
-}
-
-// Likewise, by Stirling's series. xsimd 8's lgamma is far off for some inputs.
-Doubles positive_log_gamma(Doubles x) {
-  const auto is_root = (x == Doubles(1)) | (x == Doubles(2));
-  Doubles product(1);
-  for (int step = 0; step < 12; ++step, x += 1.0) product *= x;
-  const Doubles w = 1.0 / (x * x);
-  const Doubles series =
-      (1.0 / 12 - w * (1.0 / 360 - w * (1.0 / 1260 - w * (1.0 / 1680 - w / 1188.0)))) / x;
-  constexpr double half_log_two_pi = 0.91893853320467274;
-  return select(is_root, Doubles(0),
-                (x - 0.5) * xsimd::log(x) - x + half_log_two_pi + series - xsimd::log(product));
-}
-
-bool is_pole(double x) { return x <= 0 && x == std::floor(x); }
-
-double digamma(double x) {
-  if (is_pole(x)) return NAN;
-  if (x > 0) return positive_digamma(x);
-  return positive_digamma(1 - x) -
-         std::numbers::pi / std::tan(std::numbers::pi * (x - std::round(x)));
-}
-
-// The sum over k >= 0 of (x + k)^-s, for x > 0, by the Euler-Maclaurin formula.
-double hurwitz_zeta(double s, double x) {
-  // The Bernoulli numbers B(2j) over (2j)!.
-  constexpr double weights[] = {1.0 / 12,       -1.0 / 720,     1.0 / 30240,
-                                -1.0 / 1209600, 1.0 / 47900160, -691.0 / 1307674368000};
-  double sum = 0;
-  for (int step = 0; step < 16; ++step, x += 1) sum += std::pow(x, -s);
-  sum += std::pow(x, 1 - s) / (s - 1) + std::pow(x, -s) / 2;
-  double term = s * std::pow(x, -s - 1);
-  for (const double weight : weights) {
-    sum += weight * term;
-    term *= (s + 1) * (s + 2) / (x * x);
-    s += 2;
-  }
-  return sum;
-}
-
-// Derivative number n >= 1 of digamma.
-double polygamma(double n, double x) {
-  if (is_pole(x)) return NAN;
-  const double sign = std::fmod(n, 2) == 0 ? -1 : 1;
-  const double fraction = x - std::floor(x);
-  // The terms of a negative x, up to its fraction, are the difference of two sums.
-  const double sum =
-      x > 0 ? hurwitz_zeta(n + 1, x)
-            : hurwitz_zeta(n + 1, fraction) +
-                  sign * (hurwitz_zeta(n + 1, 1 - fraction) - hurwitz_zeta(n + 1, 1 - x));
-  return sign * std::tgamma(n + 1) * sum;
+// arcsinh and arccosh, which for a large x are log(2 x).
+template <class Function>
+Floats inverse_hyperbolic(Floats x, const Function& function) {
+  const auto large = xsimd::abs(x) > Floats(4096);
+  const Floats result = function(select(large, Floats(2), x));
+  if (!xsimd::any(large)) return result;
+  return select(large, xsimd::copysign(xsimd::log(xsimd::abs(x)) + std::numbers::ln2_v<float>, x),
+                result);
 }
 
 // With the sign of the divisor.
@@ -162,48 +97,59 @@ double floor_mod(double a, double b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-double log_gamma(double x) {
-  int sign = 0;  // std::lgamma keeps this in a global
-  return lgamma_r(x, &sign);
-}
+constexpr auto is_number = [](Floats x) { return !xsimd::isnan(x); };
+constexpr auto is_finite = [](Floats x) { return xsimd::abs(x) < Floats(infinity<float>); };
+
+constexpr auto off_the_poles = [](Floats x) {
+  return (xsimd::abs(x) < Floats(1e18F)) & ((x > Floats(0)) | (xsimd::floor(x) < x));
+};
 
 constexpr auto moderate = [](Floats x) {
   return (xsimd::abs(x) > Floats(1e-18F)) & (xsimd::abs(x) < Floats(1e18F));
 };
 
-#define REEL_GUARDED(trusted, function)                     \
-  guarded(                                                  \
-      trusted, [](Floats x) { return xsimd::function(x); }, \
+#define REEL_GUARDED(trusted, function, argument)                  \
+  guarded(                                                         \
+      trusted, [](Floats x) { return xsimd::function(argument); }, \
+      [](double x) { return std::function(x); })
+
+#define REEL_EXTENDED(trusted, function, extension)                                              \
+  guarded(                                                                                       \
+      trusted, [](Floats x) { return extension(x, [](auto y) { return xsimd::function(y); }); }, \
       [](double x) { return std::function(x); })
 
 constexpr FloatLoops special_table[] = {
-    unary("Sin", REEL_GUARDED(size_below<100>, sin)),
-    unary("Cos", REEL_GUARDED(size_below<100>, cos)),
-    unary("Tan", REEL_GUARDED(size_below<100>, tan)),
-    unary("Asin", REEL_GUARDED(size_below<1>, asin)),
-    unary("Acos", REEL_GUARDED(size_below<1>, acos)),
-    unary("Atan", REEL_GUARDED(size_below<INT32_MAX / 128>, atan)),
-    unary("Sinh", REEL_GUARDED(size_below<80>, sinh)),
-    unary("Cosh", REEL_GUARDED(size_below<80>, cosh)),
-    unary("Asinh", REEL_GUARDED(size_below<1000>, asinh)),
-    unary("Acosh", REEL_GUARDED((between<1, 1000>), acosh)),
-    unary("Atanh", REEL_GUARDED(size_below<1>, atanh)),
-    unary("Expm1", REEL_GUARDED(size_below<80>, expm1)),
-    unary("Log1p", REEL_GUARDED((between<-1, INT32_MAX / 128>), log1p)),
-    unary("Erf", REEL_GUARDED(size_below<1000>, erf)),
-    unary("Erfc", REEL_GUARDED((between<-9, 4>), erfc)),
+    unary("Sin", REEL_EXTENDED(size_below<1 << 29>, sin, periodic)),
+    unary("Cos", REEL_EXTENDED(size_below<1 << 29>, cos, periodic)),
+    unary("Tan", REEL_EXTENDED(size_below<1 << 29>, tan, periodic)),
+    unary("Asin", REEL_GUARDED(size_below<1>, asin, x)),
+    unary("Acos", REEL_GUARDED(size_below<1>, acos, x)),
+    unary("Atan", REEL_GUARDED(is_number, atan, bounded(x, -1e10F, 1e10F))),
+    unary("Sinh", REEL_GUARDED(size_below<80>, sinh, x)),
+    unary("Cosh", REEL_GUARDED(size_below<80>, cosh, x)),
+    unary("Asinh", REEL_EXTENDED(is_finite, asinh, inverse_hyperbolic)),
+    unary("Acosh", REEL_EXTENDED(above<1>, acosh, inverse_hyperbolic)),
+    unary("Atanh", REEL_GUARDED(size_below<1>, atanh, x)),
+    unary("Expm1",
+          REEL_GUARDED([](Floats y) { return y < Floats(80); }, expm1, bounded(x, -80, 80))),
+    unary("Log1p", REEL_GUARDED(above<-1>, log1p, x)),
+    unary("Erf", REEL_GUARDED(is_number, erf, bounded(x, -8, 8))),
+    unary("Erfc", guarded(
+                      is_number, [](Floats x) { return complementary_error(x); },
+                      [](double x) { return std::erfc(x); })),
     unary("Lgamma",
           guarded(
-              between<0, 1'000'000>, [](Floats x) { return in_doubles(positive_log_gamma, x); },
+              off_the_poles,
+              [](Floats x) { return in_doubles([](Doubles y) { return log_gamma(y); }, x); },
               [](double x) { return log_gamma(x); })),
     unary("Digamma", guarded(
-                         between<0, INT32_MAX / 128>,
-                         [](Floats x) { return in_doubles(positive_digamma<Doubles>, x); },
+                         off_the_poles, [](Floats x) { return in_doubles(digamma<Doubles>, x); },
                          [](double x) { return digamma(x); })),
     binary("Polygamma",
-           []<class T>(Vector<T> n, Vector<T> x) {
-             return mend_lanes<T>(Vector<T>(0), Vector<T>(0), polygamma, n, x);
-           }),
+           guarded(
+               [](Floats n, Floats x) { return size_below<8>(n) & moderate(x) & off_the_poles(x); },
+               [](Floats n, Floats x) { return in_doubles(polygamma<Doubles>, n, x); },
+               [](double n, double x) { return polygamma(n, x); })),
     binary("Atan2", guarded([](Floats y, Floats x) { return moderate(y) & moderate(x); },
                             [](Floats y, Floats x) {
                               const Floats half_turn(std::numbers::pi_v<float>);
@@ -212,13 +158,9 @@ constexpr FloatLoops special_table[] = {
                                             angle + select(y > Floats(0), half_turn, -half_turn));
                             },
                             [](double y, double x) { return std::atan2(y, x); })),
-    binary("Pow", guarded(
-                      [](Floats x, Floats y) {
-                        return moderate(x) & size_below<16>(y) &
-                               ((x > Floats(0)) | (xsimd::floor(y) == y));
-                      },
-                      [](Floats x, Floats y) { return power(x, y); },
-                      [](double x, double y) { return std::pow(x, y); })),
+    binary("Pow", guarded([](Floats x, Floats y) { return is_finite(x) & is_finite(y); },
+                          [](Floats x, Floats y) { return power(x, y); },
+                          [](double x, double y) { return std::pow(x, y); })),
     // In doubles, the product of a quotient below 2^24 and the divisor is exact.
     binary("FloorMod",
            guarded([](Floats a, Floats b) { return moderate(b) & size_below<1 << 24>(a / b); },
@@ -230,6 +172,7 @@ constexpr FloatLoops special_table[] = {
 };
 
 #undef REEL_GUARDED
+#undef REEL_EXTENDED
 
 }  // namespace
 

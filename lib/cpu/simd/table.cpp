@@ -1,5 +1,6 @@
 // The one symbol that an instruction set exports. The build makes all others local, so that the
 // linker cannot hand AVX code to a caller that expected the baseline.
+#include "cpu/simd/conversion.hpp"
 #include "cpu/simd/normalization.hpp"
 #include "cpu/simd/optimizers.hpp"
 #include "cpu/simd/reduction.hpp"
@@ -16,6 +17,7 @@ void product(const Product<T>&, T* workspace);
 template <class T>
 constexpr TypedLoops<T> typed_loops = {
     .reduction = reduction_loops<T>,
+    .find_extreme = find_extreme<T>,
     .transpose = transpose<T>,
     .product = product<T>,
     .softmax = softmax<T>,
@@ -25,6 +27,8 @@ constexpr TypedLoops<T> typed_loops = {
     .normalize = normalize<T>,
     .gather_patches = gather_patches<T>,
     .add_patches = add_patches<T>,
+    .avg_pool = avg_pool<T>,
+    .spread_means = spread_means<T>,
     .max_pool = max_pool<T>,
     .add_at_maxima = add_at_maxima<T>,
     .take_at_maxima = take_at_maxima<T>,
@@ -34,6 +38,7 @@ constexpr TypedLoops<T> typed_loops = {
 extern "C" constinit const InstructionSet REEL_LOOPS_SYMBOL = {
     .name = REEL_LOOPS_NAME,
     .elementwise = {arithmetic_loops, special_loops},
+    .conversion = conversion_loop,
     .for_float32 = typed_loops<float>,
     .for_float64 = typed_loops<double>,
 };

@@ -36,6 +36,52 @@ void add_patches(const Windows& windows, const T* patches, T* image) {
   }
 }
 
+// How many of a window's cells are not padding.
+template <class T>
+Vector<T> cells_inside(const int64_t* pixels, int64_t cells) {
+  int64_t count = 0;
+  for (int64_t cell = 0; cell < cells; ++cell) count += pixels[cell] >= 0 ? 1 : 0;
+  return Vector<T>(static_cast<T>(count));
+}
+
+template <class T>
+[[gnu::flatten]] void avg_pool(const Windows& windows, const T* image, T* pooled) {
+  constexpr int64_t block = 128;  // keeps the sum of a large window accurate
+  const Windows w = windows;
+  for (int64_t window = 0; window < w.count; ++window, pooled += w.channels) {
+    const int64_t* pixels = w.pixels + window * w.cells;
+    const Vector<T> count = cells_inside<T>(pixels, w.cells);
+    across<T>(w.channels, [&](int64_t i, auto lanes) {
+      Vector<T> total(0);
+      for (int64_t first = 0; first < w.cells; first += block) {
+        Vector<T> part(0);
+        for (int64_t cell = first; cell < w.cells && cell < first + block; ++cell) {
+          if (pixels[cell] >= 0) part += lanes.load(image + pixels[cell] * w.pixel_stride + i);
+        }
+        total += part;
+      }
+      lanes.store(pooled + i, quotient(total, count));
+    });
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void spread_means(const Windows& windows, const T* pooled, T* image) {
+  const Windows w = windows;
+  for (int64_t window = 0; window < w.count; ++window, pooled += w.channels) {
+    const int64_t* pixels = w.pixels + window * w.cells;
+    const Vector<T> count = cells_inside<T>(pixels, w.cells);
+    across<T>(w.channels, [&](int64_t i, auto lanes) {
+      const Vector<T> share = quotient(lanes.load(pooled + i), count);
+      for (int64_t cell = 0; cell < w.cells; ++cell) {
+        if (pixels[cell] < 0) continue;
+        T* target = image + pixels[cell] * w.pixel_stride + i;
+        lanes.store(target, lanes.load(target) + share);
+      }
+    });
+  }
+}
+
 // Calls `visit(lanes, position in the pooled array, largest, cells)` for each vector of channels of
 // each window. `cells(f)` calls f with the position in the image of each cell that is not padding.
 template <class T, class Visit>

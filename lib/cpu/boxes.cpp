@@ -1,0 +1,71 @@
+// Non-max suppression.
+#include <algorithm>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "cpu/kernels.hpp"
+
+namespace reel::detail::host {
+namespace {
+
+template <class T>
+struct Box {
+  explicit Box(const T* corners)
+      : top(std::min(corners[0], corners[2])),
+        left(std::min(corners[1], corners[3])),
+        bottom(std::max(corners[0], corners[2])),
+        right(std::max(corners[1], corners[3])) {}
+
+  T area() const { return (bottom - top) * (right - left); }
+
+  // The intersection over the union.
+  T overlap(const Box& other) const {
+    const T shared = std::max<T>(std::min(bottom, other.bottom) - std::max(top, other.top), 0) *
+                     std::max<T>(std::min(right, other.right) - std::max(left, other.left), 0);
+    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
+  }
+
+  T top, left, bottom, right;
+};
+
+template <class T>
+void suppress_as(const KernelCall& call) {
+  const Dense corners(call.in(0));
+  const Dense dense_scores(call.in(1));
+  const T* scores = dense_scores.as<T>();
+  const int64_t limit = *call.in(2).as<int64_t>();
+  const T most_overlap = *call.in(3).as<T>();
+  if (limit < 0) fail("the limit cannot be {}", limit);
+
+  std::vector<std::int32_t> candidates;
+  for (std::int32_t i = 0; i < call.out().size; ++i) {
+    if (scores[i] > *call.in(4).as<T>()) candidates.push_back(i);
+  }
+  std::ranges::stable_sort(candidates, std::greater(), [&](std::int32_t i) { return scores[i]; });
+
+  auto* chosen = call.out().as<std::int32_t>();
+  std::fill_n(chosen, call.out().size, -1);
+  std::vector<Box<T>> kept;
+  for (const std::int32_t i : candidates) {
+    if (std::ssize(kept) == limit) break;
+    const Box<T> box(corners.as<T>() + int64_t{4} * i);
+    if (std::ranges::any_of(
+            kept, [&](const Box<T>& better) { return box.overlap(better) > most_overlap; }))
+      continue;
+    chosen[kept.size()] = i;
+    kept.push_back(box);
+  }
+}
+
+void suppress(const KernelCall& call) {
+  if (call.in(0).dtype == float64) return suppress_as<double>(call);
+  run_widened(call, suppress_as<float>);
+}
+
+constexpr Kernel box_table[] = {{"NonMaxSuppressionV4", suppress}};
+
+}  // namespace
+
+std::span<const Kernel> box_kernels() { return box_table; }
+
+}  // namespace reel::detail::host

@@ -1,0 +1,173 @@
+// Solvers and factorizations, by Eigen: one matrix at a time on each thread, in float64.
+#include <Eigen/Dense>
+
+#include <array>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "cpu/kernels.hpp"
+
+namespace reel::detail::host {
+namespace {
+
+using Eigen::MatrixXd;
+using RowMajor = Eigen::Map<Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
+
+// One for each output of a primitive.
+using Results = std::array<MatrixXd, 3>;
+
+// `b` is empty for a primitive with one input.
+using MatrixFunction = Results (*)(const MatrixXd& a, const MatrixXd& b, Attributes);
+
+MatrixXd scalar(double value) { return MatrixXd::Constant(1, 1, value); }
+
+// The matrices of `input`, repeated to fill `batch`.
+Temporary batch_of(const Array& input, Shape batch) {
+  batch.push_back(input.shape[-2]);
+  batch.push_back(input.shape[-1]);
+  return {float64, view_of(input, batch, {broadcast_strides(input, batch)})};
+}
+
+MatrixXd matrix_at(const Array& matrices, int64_t i) {
+  const int64_t rows = matrices.shape[-2];
+  const int64_t columns = matrices.shape[-1];
+  return RowMajor(matrices.as<double>() + i * rows * columns, rows, columns);
+}
+
+// `read` is the triangle of input 0 that counts, if only one does.
+void factor_each(const KernelCall& call, MatrixFunction function,
+                 std::optional<TriangleAttributes> read) {
+  const bool has_right_side = call.inputs.size() == 2;
+  const Shape& shaped = has_right_side ? call.out().shape : call.in(0).shape;
+  const Shape batch(std::span(shaped.begin(), shaped.rank() - 2));
+  const Temporary left = batch_of(call.in(0), batch);
+  const Temporary right =
+      has_right_side ? batch_of(call.in(1), batch) : Temporary(float64, Shape{0, 0});
+  std::vector<Temporary> wide;
+  wide.reserve(call.outputs.size());
+  for (const Array* output : call.outputs) wide.emplace_back(float64, output->shape);
+
+  const int64_t count = batch.size();
+  parallel_for(count, grain_for((left.size + right.size) / count * left.shape[-1] + 512),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t i = begin; i < end; ++i) {
+                   MatrixXd a = matrix_at(left, i);
+                   if (read && read->lower) a.triangularView<Eigen::StrictlyUpper>().setZero();
+                   if (read && !read->lower) a.triangularView<Eigen::StrictlyLower>().setZero();
+                   const bool finite = a.allFinite();
+                   const Results results =
+                       finite ? function(a, matrix_at(right, i), call.attributes) : Results();
+                   for (std::size_t k = 0; k < wide.size(); ++k) {
+                     double* target = wide[k].as<double>() + i * (wide[k].size / count);
+                     RowMajor(target, results[k].rows(), results[k].cols()) = results[k];
+                     if (!finite) std::fill_n(target, wide[k].size / count, NAN);
+                   }
+                 }
+               });
+  for (std::size_t k = 0; k < wide.size(); ++k) copy(wide[k], call.out(k));
+}
+
+enum class Reads : std::uint8_t { all, lower, as_told };
+
+template <MatrixFunction function, Reads reads = Reads::all>
+void for_each_matrix(const KernelCall& call) try {
+  std::optional<TriangleAttributes> read;
+  if (reads == Reads::lower) read = TriangleAttributes{true};
+  if (reads == Reads::as_told) read = call.attributes.as<TriangleAttributes>();
+  factor_each(call, function, read);
+} catch (const std::bad_alloc&) {
+  fail<ResourceExhausted>("there is not enough memory for matrices of shape {}", call.in(0).shape);
+}
+
+void require_pivots(const MatrixXd& triangular) {
+  if ((triangular.diagonal().array() == 0).any()) fail("a matrix is singular");
+}
+
+void require_convergence(Eigen::ComputationInfo outcome) {
+  if (outcome != Eigen::Success) fail("the iteration did not converge");
+}
+
+// The sign of each column's largest component.
+Eigen::VectorXd leading_signs(const MatrixXd& vectors) {
+  Eigen::VectorXd signs(vectors.cols());
+  for (Eigen::Index column = 0; column < vectors.cols(); ++column) {
+    Eigen::Index largest = 0;
+    vectors.col(column).cwiseAbs().maxCoeff(&largest);
+    signs(column) = vectors(largest, column) < 0 ? -1 : 1;
+  }
+  return signs;
+}
+
+Results general_solution(const MatrixXd& a, const MatrixXd& b, Attributes /*attributes*/) {
+  const Eigen::PartialPivLU<MatrixXd> lu(a);
+  require_pivots(lu.matrixLU());
+  return {lu.solve(b)};
+}
+
+Results triangular_solution(const MatrixXd& a, const MatrixXd& b, Attributes attributes) {
+  require_pivots(a);
+  if (attributes.as<TriangleAttributes>().lower) return {a.triangularView<Eigen::Lower>().solve(b)};
+  return {a.triangularView<Eigen::Upper>().solve(b)};
+}
+
+Results log_determinant(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
+  if (a.size() == 0) return {scalar(1), scalar(0)};
+  const Eigen::PartialPivLU<MatrixXd> lu(a);
+  const Eigen::ArrayXd pivots = lu.matrixLU().diagonal();
+  const auto swaps = static_cast<double>(lu.permutationP().determinant());
+  return {scalar(swaps * pivots.sign().prod() + 0.0), scalar(pivots.abs().log().sum())};
+}
+
+Results cholesky_factor(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
+  const Eigen::LLT<MatrixXd> factored(a);
+  if (factored.info() != Eigen::Success) fail("a matrix is not positive definite");
+  return {MatrixXd(factored.matrixL())};
+}
+
+Results qr_factors(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
+  const Eigen::Index k = std::min(a.rows(), a.cols());
+  const Eigen::HouseholderQR<MatrixXd> factored(a);
+  const Eigen::VectorXd signs =
+      factored.matrixQR().diagonal().unaryExpr([](double x) { return x < 0 ? -1.0 : 1.0; });
+  MatrixXd q = MatrixXd::Identity(a.rows(), k) * signs.asDiagonal();
+  q.applyOnTheLeft(factored.householderQ());
+  MatrixXd r = signs.asDiagonal() * factored.matrixQR().topRows(k);
+  r.triangularView<Eigen::StrictlyLower>().setZero();
+  return {q, r};
+}
+
+Results eigenpairs(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
+  const Eigen::SelfAdjointEigenSolver<MatrixXd> solved(a);
+  require_convergence(solved.info());
+  return {solved.eigenvalues(),
+          solved.eigenvectors() * leading_signs(solved.eigenvectors()).asDiagonal()};
+}
+
+Results singular_triples(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
+  constexpr int thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
+#if EIGEN_MAJOR_VERSION >= 5
+  const Eigen::BDCSVD<MatrixXd, thin> solved(a);
+#else
+  const Eigen::BDCSVD<MatrixXd> solved(a, thin);
+#endif
+  require_convergence(solved.info());
+  const Eigen::VectorXd signs = leading_signs(solved.matrixU());
+  return {solved.matrixU() * signs.asDiagonal(), solved.singularValues(),
+          signs.asDiagonal() * solved.matrixV().transpose()};
+}
+
+constexpr Kernel factorization_table[] = {
+    {"MatrixSolve", for_each_matrix<general_solution>},
+    {"MatrixTriangularSolve", for_each_matrix<triangular_solution, Reads::as_told>},
+    {"LogMatrixDeterminant", for_each_matrix<log_determinant>},
+    {"Cholesky", for_each_matrix<cholesky_factor, Reads::lower>},
+    {"Qr", for_each_matrix<qr_factors>},
+    {"SelfAdjointEigV2", for_each_matrix<eigenpairs, Reads::lower>},
+    {"Svd", for_each_matrix<singular_triples>},
+};
+
+}  // namespace
+
+std::span<const Kernel> factorization_kernels() { return factorization_table; }
+
+}  // namespace reel::detail::host

@@ -1,0 +1,80 @@
+#include "ops/checks.hpp"
+
+#include <reel/debugging.hpp>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+struct MessageAttributes {
+  std::string text;
+  bool operator==(const MessageAttributes&) const = default;
+};
+
+}  // namespace
+
+// (x, a bool scalar) -> x
+REEL_PRIMITIVE(check_op){
+    .name = "Check",
+    .function = "",
+    .infer = like_input<Accepts::anything>,
+    .gradient = pass_gradient,
+    .keeps = Keeps::shapes,
+    .run = [](Inputs in, Attributes attributes) -> Tensors {
+      if (!in[1].item<bool>()) fail("{}", attributes.as<MessageAttributes>().text);
+      return {alias(in[0])};
+    },
+};
+
+// (x, sizes) -> x
+REEL_PRIMITIVE(ensure_shape_op){
+    .name = "EnsureShape",
+    .function = "",
+    .infer =
+        [](Inputs in, Attributes attributes, Specs& out) {
+          const Shape wanted = shape_from(in[1]);
+          require_shape(in[0], wanted, attributes.as<MessageAttributes>().text);
+          out.push_back({in[0].dtype(), merged(in[0].shape(), wanted)});
+        },
+    .gradient = pass_gradient,
+    .keeps = Keeps::shapes,
+    .view = same_view,
+};
+
+// (indices, extent) -> positions
+REEL_PRIMITIVE(in_range_op){
+    .name = "IndexInRange",
+    .function = "",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          require(in[0], Accepts::integers);
+          out.push_back({int64, in[0].shape()});
+        },
+};
+
+Tensor checked(const Tensor& x, const Tensor& condition, std::string_view message) {
+  return apply(check_op, {x, all(condition)}, MessageAttributes{std::string(message)});
+}
+
+Tensor with_shape(const Tensor& x, const Sizes& shape, std::string_view what) {
+  if (has_fixed_shape(x) && shape.tensor().has_value() && x.shape() == shape_from(shape.tensor()))
+    return x;
+  return apply(ensure_shape_op, {x, shape.tensor()}, MessageAttributes{std::string(what)});
+}
+
+Tensor in_range(const Tensor& indices, const Tensor& extent, Negatives negatives) {
+  return apply(in_range_op, {indices, extent},
+               RangeAttributes{negatives == Negatives::from_the_end});
+}
+
+}  // namespace detail
+
+Tensor check_finite(const Tensor& x, std::string_view message) {
+  using namespace detail;
+  return checked(x, isfinite(x),
+                 fmt::format("{}: {} holds a NaN or an infinity", message, describe(x)));
+}
+
+}  // namespace reel

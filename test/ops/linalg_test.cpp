@@ -1,0 +1,69 @@
+#include <random>
+
+#include "support/support.hpp"
+
+namespace reel::test {
+
+TEST_CASE("factors of random matrices multiply back to them") {
+  std::mt19937 generator(3);
+  for (int round = 0; round < 12; ++round) {
+    const auto rows = static_cast<std::int64_t>(1 + generator() % 70);
+    const auto columns = static_cast<std::int64_t>(1 + generator() % 70);
+    INFO(rows << " by " << columns);
+    const Tensor a = noise({3, rows, columns});
+    const Tensor identity = broadcast_to(eye(std::min(rows, columns), float64),
+                                         {3, std::min(rows, columns), std::min(rows, columns)});
+    const auto [q, r] = qr(a);
+    CHECK(near(matmul(q, r), a, 1e-11));
+    CHECK(near(matmul(q, q, {.transpose_a = true}), identity, 1e-11));
+    const auto [u, s, vh] = svd(a);
+    CHECK(near(matmul(matmul(u, diag(s)), vh), a, 1e-11));
+    CHECK(near(matmul(vh, vh, {.transpose_b = true}), identity, 1e-11));
+
+    const Tensor positive = matmul(a, a, {.transpose_b = true}) + eye(rows, float64);
+    const auto [values, vectors] = eigh(positive);
+    CHECK(near(matmul(positive, vectors), vectors * expand_dims(values, -2), 1e-10));
+    const Tensor lower = cholesky(positive);
+    CHECK(near(matmul(lower, lower, {.transpose_b = true}), positive, 1e-11));
+    CHECK(near(slogdet(positive).log_abs, sum(log(values), -1), 1e-10));
+    const Tensor general = noise({rows, rows});
+    CHECK(near(matmul(general, solve(general, a)), a, 1e-8));
+  }
+}
+
+TEST_CASE("solvers pivot, and a singular or non-finite matrix has a defined result") {
+  const Tensor swap = tensor({{0.F, 2.F}, {1.F, 0.F}});
+  CHECK(near(solve(swap, tensor({4.F, 3.F})), tensor({3, 2})));
+  CHECK(near(det(swap), -2));
+  CHECK(same(det(ones({3, 3})), tensor(0.F)));
+  CHECK(near(slogdet(eye(40) * 1e20).log_abs, 1842.068));
+  const Tensor spoiled = stack({eye(2), with_slice(eye(2), {1, 0}, nan)});
+  for (const Tensor& result :
+       {inv(spoiled), cholesky(spoiled), qr(spoiled).q, eigh(spoiled).vectors, svd(spoiled).u}) {
+    CHECK(near(result, stack({eye(2), full({2, 2}, nan)})));
+  }
+  CHECK(near(cholesky(with_slice(eye(2), {0, 1}, nan)), eye(2)));
+}
+
+TEST_CASE("equal eigenvalues and singular values have finite gradients") {
+  CHECK(near(grad([](const Tensor& a) { return eigh(a).values; })(eye(3)), eye(3)));
+  CHECK(near(grad([](const Tensor& a) { return svd(a).s; })(eye(3)), eye(3)));
+}
+
+TEST_CASE("einsum broadcasts only its ellipsis, and names what is wrong with an equation") {
+  const Tensor a = ones({2, 3});
+  CHECK(
+      same(einsum("...ij,...kj", {ones({4, 1, 2, 3}), ones({5, 1, 3})}), full({4, 5, 2, 1}, 3.F)));
+  CHECK(refuses([&] { einsum("ij,ij", {a, transpose(a)}); },
+                "einsum: operand 1 must have shape [2, 3]"));
+  CHECK(refuses([&] { einsum("ii", {a}); }, "operand 0 must have shape [2, 2]"));
+  CHECK(refuses([&] { einsum("ijk", {a}); }, "\"ijk\" does not name the axes of float32[2, 3]"));
+  CHECK(refuses([&] { einsum("...ijk", {a}); }, "does not name the axes"));
+  CHECK(refuses([&] { einsum("i.", {a}); }, "may hold only letters"));
+  CHECK(refuses([&] { einsum("ij->k", {a}); }, "'k' is in no operand"));
+  CHECK(refuses([&] { einsum("ij->ii", {a}); }, "'i' is in the result twice"));
+  CHECK(refuses([&] { einsum("...j->j", {a}); }, "the result needs a \"...\" too"));
+  CHECK(refuses([&] { einsum("", {}); }, "but 0 were given"));
+}
+
+}  // namespace reel::test

@@ -1,0 +1,81 @@
+// Sizes that a graph computes as it runs are often partly known before: a shape with one extent
+// replaced, say. Following them keeps the shapes of composed ops as exact as those of primitives.
+#include <algorithm>
+
+#include "ops/all.hpp"
+#include "trace/graph/graph_state.hpp"
+
+namespace reel::detail {
+namespace {
+
+// Integers of which only some are known. The others are 1 in `values`.
+struct PartlyKnown {
+  Tensor values;
+  Tensor known;  // 1 or 0, as int64
+};
+
+bool is_one_of(const Primitive& primitive, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, primitive.name) != 0;
+}
+
+class SizeFollower {
+ public:
+  explicit SizeFollower(const GraphState& graph) : graph_(graph) {}
+
+  // `sizes` must have a fixed shape.
+  PartlyKnown follow(const Tensor& sizes) {
+    if (sizes.has_value()) return {cast(sizes, int64), ones(sizes.shape(), int64)};
+    std::optional<PartlyKnown> found;
+    if (--budget_ > 0) found = from_node(graph_.node(body(sizes).node.index));
+    if (!found) return {ones(sizes.shape(), int64), zeros(sizes.shape(), int64)};
+    return {where(found->known == 1, found->values, 1), found->known};
+  }
+
+ private:
+  std::optional<PartlyKnown> from_node(const Node& node) {
+    const Primitive& primitive = *node.primitive;
+    if (primitive.name == "Shape") {
+      const Tensor extents = Sizes(node.inputs[0].shape()).tensor();
+      return PartlyKnown{extents, cast(extents >= 0, int64)};
+    }
+    const bool combines =
+        is_one_of(primitive, {"AddV2", "Sub", "Mul", "FloorDiv", "Minimum", "Maximum"});
+    const bool joins = primitive.name == "ConcatV2";
+    const bool moves = is_one_of(primitive, {"Identity", "Reshape", "ExpandDims", "Squeeze",
+                                             "StridedSlice", "GatherV2", "Prod"});
+    if (!(combines || joins || moves) || !std::ranges::all_of(node.inputs, is_short))
+      return std::nullopt;
+
+    // What moves elements takes them from its first input, and the others say how.
+    Tensors values;
+    Tensors known;
+    for (const Tensor& input : node.inputs) {
+      const bool says_how = moves && !values.empty();
+      if (says_how && !input.has_value()) return std::nullopt;
+      const PartlyKnown part = says_how ? PartlyKnown{input, input} : follow(input);
+      values.push_back(part.values);
+      known.push_back(part.known);
+    }
+    const auto run = [&](const Tensors& inputs) {
+      return evaluate(primitive, InputList(inputs.begin(), inputs.end()), node.attributes)[0];
+    };
+    return PartlyKnown{run(values), combines ? known[0] * known[1] : run(known)};
+  }
+
+  static bool is_short(const Tensor& x) { return has_fixed_shape(x) && x.size() <= 64; }
+
+  const GraphState& graph_;
+  int budget_ = 64;  // of nodes, which bounds both the time and the recursion
+};
+
+}  // namespace
+
+std::optional<Shape> GraphState::known_sizes(const Tensor& sizes) const {
+  if (!has_fixed_shape(sizes)) return std::nullopt;
+  const auto guard = lock();
+  const Unobserved unobserved;
+  const auto [values, known] = SizeFollower(*this).follow(sizes);
+  return Shape(integers_of(body(where(known == 1, maximum(values, unknown), unknown))));
+}
+
+}  // namespace reel::detail
