@@ -85,7 +85,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& filter,
                       const ConvTransposeOptions& options = {});
 
 /// The cells of each window, in row-major order, as the channels of one pixel:
-/// [batch, windows..., cells * channels]. The rank of `x` must be known.
+/// [batch, windows..., cells * channels]. `x` is floating-point, of known rank.
 Tensor patches(const Tensor& x, const PerAxis& window, const ConvOptions& options = {});
 
 /// Options of pooling.

@@ -64,7 +64,7 @@ Tensor total_variation(const Tensor& images);
 Tensor standardize(const Tensor& images);
 
 /// Converts to `dtype`, with white being 1 in a floating-point type and the largest value in an
-/// integer one. Values out of range become the nearest end.
+/// integer one. Values out of an integer type's range become the nearest end.
 Tensor convert(const Tensor& images, DType dtype);
 
 /// Options of `non_max_suppression`.

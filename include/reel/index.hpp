@@ -41,6 +41,8 @@ struct Index : std::variant<std::int64_t, Slice, Ellipsis, NewAxis, std::shared_
   Index(Ellipsis rest) : variant(rest) {}
   /// `newaxis`.
   Index(NewAxis added) : variant(added) {}
+  /// `x(true)` is a slip, not position 1.
+  Index(bool) = delete;
   /// A position; negative ones count from the end.
   template <std::integral T>
   Index(T position) : variant(static_cast<std::int64_t>(position)) {}

@@ -27,7 +27,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
 
 // The ops below take batches of floating-point matrices, of known rank, and work in float64. A
-// matrix that is not all finite gives NaN.
+// matrix that is not all finite gives NaN. One counts as singular if elimination meets a pivot of
+// exactly 0; a nearly singular one gives huge results.
 
 /// The x for which `matmul(a, x)` is `b`, a matrix or a vector. The batch axes broadcast. A
 /// singular `a` is an error.
@@ -75,7 +76,9 @@ struct Eigenpairs {
 };
 
 /// The eigenvalues and eigenvectors of a symmetric matrix. Only the lower triangle is read, and the
-/// gradient is symmetric. It leaves out rotations among vectors of equal values.
+/// gradient is symmetric. Where values are equal the vectors have no derivative, and the gradient
+/// leaves out their turning among themselves: it is finite, but is not that of a smooth function
+/// built from them.
 Eigenpairs eigh(const Tensor& a);
 
 /// The factors of an [m, n] matrix, which is u diag(s) vh, where k is min(m, n).

@@ -21,7 +21,7 @@ Moments moments(const Tensor& x, const Axes& axes = all_axes, bool keepdims = fa
 /// The variance over `axes`, divided by the count as in NumPy.
 Tensor var(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
 
-/// The square root of `var`.
+/// The square root of `var`. Its gradient at zero is zero.
 Tensor stddev(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
 
 /// The Euclidean norm over `axes`. Its gradient at zero is zero.

@@ -178,6 +178,7 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
 
   const std::size_t count = entries_.size();
   for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (!upstream[i].defined()) continue;
     const int number = table_.find(body(targets[i]).id);
     if (number != absent) flows[number].add(upstream[i]);
   }

@@ -19,6 +19,9 @@ class History final : public Observer {
 
   void watch(const Tensor& source);
   void observe(const Call& call, std::span<const Tensor> outputs) override;
+  bool follows(const Tensor& tensor) const override {
+    return table_.find(body(tensor).id) != IdTable::absent;
+  }
 
   // The gradient for each source, or an undefined tensor, given the gradient at each target. A
   // target whose gradient is undefined is ignored.

@@ -17,23 +17,39 @@ struct Stretch {
     const Primitive* primitive;
     KeptAttributes attributes;
     SmallVector<int, 4> inputs;
-    int first_output;
+    SmallVector<int, 2> outputs;
   };
 
   std::vector<Step> steps;
   std::vector<int> arguments;  // the tensors that come from outside
+  std::vector<int> made;       // the others
+  Specs specs;                 // of those
   int tensors = 0;
 
-  Tensor run(std::span<const Tensor> given) const {
+  // The values of `made`, or at least those for which `is_wanted`.
+  Tensors run(Inputs given, FunctionRef<bool(std::size_t)> is_wanted) const {
+    std::vector<bool> needed(tensors);
+    for (std::size_t i = 0; i < made.size(); ++i) needed[made[i]] = is_wanted(i);
+    const auto is_needed = [&](const Step& step) {
+      return std::ranges::any_of(step.outputs, [&](int output) { return bool{needed[output]}; });
+    };
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      if (!is_needed(*step)) continue;
+      for (const int input : step->inputs) needed[input] = true;
+    }
+
     std::vector<Tensor> values(tensors);
     for (std::size_t i = 0; i < given.size(); ++i) values[arguments[i]] = given[i];
     for (const Step& step : steps) {
+      if (!is_needed(step)) continue;
       InputList inputs;
       for (const int input : step.inputs) inputs.emplace_back(values[input]);
-      std::ranges::move(apply_all({*step.primitive, inputs, step.attributes}),
-                        values.begin() + step.first_output);
+      const Tensors outputs = apply_all({*step.primitive, inputs, step.attributes});
+      for (std::size_t i = 0; i < outputs.size(); ++i) values[step.outputs[i]] = outputs[i];
     }
-    return values.back();
+    Tensors results;
+    for (const int number : made) results.push_back(values[number]);
+    return results;
   }
 };
 
@@ -60,15 +76,20 @@ class StretchWriter final : public Observer {
     if (call.primitive.effect == Effect::reads)
       reads.push_back({&call.primitive, call.inputs[0], outputs[0]});
     if (call.primitive.effect != Effect::none) return;
-    Stretch::Step step{&call.primitive, KeptAttributes(call.attributes), {}, 0};
+    Stretch::Step step{&call.primitive, KeptAttributes(call.attributes), {}, {}};
     for (const Input& input : call.inputs) step.inputs.push_back(number_of(*input.tensor));
-    step.first_output = stretch.tensors;
-    for (const Tensor& output : outputs) numbers_[body(output).id] = stretch.tensors++;
+    for (const Tensor& output : outputs) {
+      step.outputs.push_back(numbers_[body(output).id] =
+                                 stretch.made.emplace_back(stretch.tensors++));
+      stand_ins.push_back(symbol(stretch.specs.emplace_back(Spec{output.dtype(), output.shape()})));
+      body(stand_ins.back()).id = body(output).id;
+    }
     stretch.steps.push_back(std::move(step));
   }
 
   Stretch stretch;
   std::vector<Tensor> arguments;
+  std::vector<Tensor> stand_ins;  // for what was made, without the elements
   std::vector<Read> reads;
 
  private:
@@ -103,16 +124,46 @@ REEL_PRIMITIVE(barrier_op){
 
 namespace {
 
+// Runs the stretch on the inputs from `first` on.
+Tensors second_pass(Inputs in, std::size_t first, Attributes attributes,
+                    FunctionRef<bool(std::size_t)> is_wanted) {
+  Tensors arguments;
+  for (std::size_t i = first; i < in.size(); ++i) {
+    arguments.push_back(is_floating(in[i].dtype()) ? apply(barrier_op, {in[i]}, BarrierAttributes{})
+                                                   : in[i]);
+  }
+  return attributes.as<StretchAttributes>().stretch->run(
+      InputList(arguments.begin(), arguments.end()), is_wanted);
+}
+
 void recompute_gradient(Backward& b) {
+  const std::size_t last = b.attributes.as<StretchAttributes>().stretch->made.size() - 1;
   History::differentiate(b, [&](Inputs in) -> Tensors {
-    std::vector<Tensor> arguments;
-    for (std::size_t i = 1; i < in.size(); ++i) {
-      arguments.push_back(
-          is_floating(in[i].dtype()) ? apply(barrier_op, {in[i]}, BarrierAttributes{}) : in[i]);
-    }
-    return {b.attributes.as<StretchAttributes>().stretch->run(arguments)};
+    return {second_pass(in, 1, b.attributes, [&](std::size_t i) { return i == last; })[last]};
   });
 }
+
+// arguments -> all that the stretch makes. Tapes are told of it for the sake of intermediate
+// results that the function stores somewhere, and that are used later.
+constinit const Primitive intermediates_op{
+    .name = "RecomputedValues",
+    .function = "recompute",
+    .infer = [](Inputs, Attributes attributes,
+                Specs& out) { out = attributes.as<StretchAttributes>().stretch->specs; },
+    .gradient =
+        [](Backward& b) {
+          History::differentiate(b, [&](Inputs in) {
+            return second_pass(in, 0, b.attributes,
+                               [&](std::size_t i) { return b.grad(i).defined(); });
+          });
+        },
+    .keeps = Keeps::inputs,
+    .run =
+        [](Inputs in, Attributes attributes) {
+          const Unobserved unobserved;
+          return second_pass(in, 0, attributes, [](std::size_t) { return true; });
+        },
+};
 
 }  // namespace
 
@@ -137,12 +188,15 @@ Tensor recompute(const std::function<Tensor()>& function) {
   const Tensor result = stop_gradient(computed);
   hidden.reset();
 
-  for (const auto& [primitive, handle, value] : writer.reads)
+  for (const auto& [primitive, handle, value] : writer.reads) {
     tell_tapes({*primitive, {handle}}, {&value, 1});
+  }
+  const StretchAttributes attributes{std::make_shared<Stretch>(std::move(writer.stretch))};
   InputList inputs{result};
   for (const Tensor& argument : writer.arguments) inputs.emplace_back(argument);
-  return apply(recompute_op, inputs,
-               StretchAttributes{std::make_shared<Stretch>(std::move(writer.stretch))});
+  tell_tapes({intermediates_op, {inputs.data() + 1, writer.arguments.size()}, attributes},
+             writer.stand_ins);
+  return apply(recompute_op, inputs, attributes);
 }
 
 }  // namespace reel

@@ -108,7 +108,7 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
     recorder = joined.get();
   }
 
-  const bool stateful = call.primitive.effect != Effect::none;
+  const bool stateful = call.primitive.effect != Effect::none || call.primitive.deferred;
   bool needs_node = stateful || !call.name.empty();
   for (const Input& input : call.inputs) needs_node |= recorder->made(*input.tensor);
 
@@ -159,6 +159,12 @@ void tell_tapes(const Call& call, std::span<const Tensor> outputs) {
        tape = tape->older) {
     tape->observe(call, outputs);
   }
+}
+
+bool is_on_a_tape(const Tensor& tensor) {
+  const Observer* tape = listeners.newest_tape;
+  while (tape != nullptr && !tape->follows(tensor)) tape = tape->older;
+  return tape != nullptr;
 }
 
 Tensors apply_all(const Call& call) {

@@ -111,6 +111,8 @@ struct Primitive {
   Effect effect = Effect::none;
   // The outputs follow from the inputs' shapes, whatever their values.
   bool reads_only_shapes = false;
+  // Recording does not compute it even from constants, unless the recorder is live.
+  bool deferred = false;
 
   mutable std::array<std::atomic<const Kernel*>, 2> kernels{};  // found on first use, by kind
 };

@@ -65,6 +65,8 @@ class Observer {
   void stop_listening();
 
   virtual void observe(const Call& call, std::span<const Tensor> outputs) = 0;
+  // Whether gradients may be wanted for `tensor`.
+  virtual bool follows(const Tensor& /*tensor*/) const { return false; }
 
   Observer* older = nullptr;
   std::int64_t serial = 0;  // in order of opening; 0 if not open

@@ -41,7 +41,7 @@ void suppress_as(const KernelCall& call) {
   for (std::int32_t i = 0; i < call.out().size; ++i) {
     if (scores[i] > *call.in(4).as<T>()) candidates.push_back(i);
   }
-  std::ranges::stable_sort(candidates, std::greater(), [&](std::int32_t i) { return scores[i]; });
+  std::ranges::sort(candidates, {}, [&](std::int32_t i) { return std::pair(-scores[i], i); });
 
   auto* chosen = call.out().as<std::int32_t>();
   std::fill_n(chosen, call.out().size, -1);

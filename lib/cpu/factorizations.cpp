@@ -126,12 +126,15 @@ Results cholesky_factor(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*a
 
 Results qr_factors(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
   const Eigen::Index k = std::min(a.rows(), a.cols());
-  const Eigen::HouseholderQR<MatrixXd> factored(a);
+  // Eigen squares the elements, so each column is brought near 1 by a power of two.
+  const Eigen::VectorXd scales = a.cwiseAbs().colwise().maxCoeff().unaryExpr(
+      [](double x) { return x == 0 ? 1 : std::exp2(std::logb(x)); });
+  const Eigen::HouseholderQR<MatrixXd> factored(a.array().rowwise() / scales.transpose().array());
   const Eigen::VectorXd signs =
       factored.matrixQR().diagonal().unaryExpr([](double x) { return x < 0 ? -1.0 : 1.0; });
   MatrixXd q = MatrixXd::Identity(a.rows(), k) * signs.asDiagonal();
   q.applyOnTheLeft(factored.householderQ());
-  MatrixXd r = signs.asDiagonal() * factored.matrixQR().topRows(k);
+  MatrixXd r = signs.asDiagonal() * factored.matrixQR().topRows(k) * scales.asDiagonal();
   r.triangularView<Eigen::StrictlyLower>().setZero();
   return {q, r};
 }

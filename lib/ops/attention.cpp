@@ -28,19 +28,18 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                        : rsqrt(cast(extent_of(query, -1), wide.dtype()));
     Tensor scores = matmul(wide * scale, widened(key), {.transpose_b = true});
     if (options.bias.defined()) scores = std::move(scores) + widened(options.bias);
-    if (!options.mask.defined()) {
-      if (options.causal) scores = where(earlier_keys(query, key), std::move(scores), -INFINITY);
-      return matmul(softmax(scores), widened(value));
+    if (options.causal) scores = where(earlier_keys(query, key), std::move(scores), -INFINITY);
+    if (options.mask.defined()) {
+      if (options.mask.dtype() != boolean)
+        fail("the mask must be bool, got {}", describe(options.mask));
+      scores = where(options.mask, std::move(scores), -INFINITY);
     }
-    if (options.mask.dtype() != boolean)
-      fail("the mask must be bool, got {}", describe(options.mask));
-    const Tensor allowed =
-        options.mask & (options.causal ? earlier_keys(query, key) : tensor({true}));
-    const Tensor sees_any = any(allowed, -1, true);
+    if (!options.mask.defined() && !options.bias.defined())
+      return matmul(softmax(scores), widened(value));
     // A row of only -inf would make NaN, in the gradient too.
-    const Tensor hidden = cast(where(sees_any, -INFINITY, 0.F), wide.dtype());
-    return where(sees_any,
-                 matmul(softmax(where(allowed, std::move(scores), hidden)), widened(value)), 0);
+    const Tensor sees_any = max(stop_gradient(scores), -1, true) != -INFINITY;
+    return where(sees_any, matmul(softmax(where(sees_any, std::move(scores), 0)), widened(value)),
+                 0);
   });
 }
 

@@ -29,8 +29,13 @@ Tensor from_space(std::string_view function, Tensor x, const PerAxis& block,
   return composed(function, [&] {
     const int spatial = known_rank(x, 3) - 2;
     const Shape sizes = block.expand(spatial);
-    for (int axis = spatial; axis > 0; --axis)
-      x = split_axis(x, axis, sizes[axis - 1], Factor::inner);
+    std::vector<Tensor> extents{extent_of(x, 0)};
+    for (int axis = 1; axis <= spatial; ++axis) {
+      extents.insert(extents.end(),
+                     {divided_extent(x, axis, sizes[axis - 1]), tensor(sizes[axis - 1])});
+    }
+    extents.push_back(extent_of(x, -1));
+    x = reshape(x, stack(extents));
     return merge_axes(transpose(x, places_together(spatial, destination)),
                       first_place(spatial, destination), spatial + 1);
   });
@@ -41,7 +46,7 @@ Tensor to_space(std::string_view function, Tensor x, const PerAxis& block, Desti
     const int spatial = known_rank(x, 3) - 2;
     const Shape sizes = block.expand(spatial);
     const int first = first_place(spatial, source);
-    x = split_axis(x, first, sizes.size(), Factor::outer);
+    x = split_axis(x, first, sizes.size());
     x = reshape(x,
                 joined({extents_of(x, 0, first), Sizes(sizes).tensor(), extents_of(x, first + 1)}));
     x = transpose(x, argsort(places_together(spatial, source)));

@@ -13,6 +13,11 @@ struct MessageAttributes {
   bool operator==(const MessageAttributes&) const = default;
 };
 
+struct ShapeAttributes {
+  Shape shape;
+  bool operator==(const ShapeAttributes&) const = default;
+};
+
 }  // namespace
 
 // (x, a bool scalar) -> x
@@ -43,6 +48,21 @@ REEL_PRIMITIVE(ensure_shape_op){
     .view = same_view,
 };
 
+// A plan that does not feed it uses its input in its place.
+REEL_PRIMITIVE(with_default_op){
+    .name = "PlaceholderWithDefault",
+    .function = "placeholder_with_default",
+    .infer =
+        [](Inputs in, Attributes attributes, Specs& out) {
+          out.push_back({in[0].dtype(), attributes.as<ShapeAttributes>().shape});
+          require_shape(in[0], out[0].shape, "the default");
+        },
+    .gradient = pass_gradient,
+    .keeps = Keeps::shapes,
+    .run = [](Inputs in, Attributes) -> Tensors { return {alias(in[0])}; },
+    .deferred = true,
+};
+
 // (indices, extent) -> positions
 REEL_PRIMITIVE(in_range_op){
     .name = "IndexInRange",
@@ -62,6 +82,10 @@ Tensor with_shape(const Tensor& x, const Sizes& shape, std::string_view what) {
   if (has_fixed_shape(x) && shape.tensor().has_value() && x.shape() == shape_from(shape.tensor()))
     return x;
   return apply(ensure_shape_op, {x, shape.tensor()}, MessageAttributes{std::string(what)});
+}
+
+Tensor feedable(const Tensor& x, const Shape& shape, std::string_view name) {
+  return apply(with_default_op, {x}, ShapeAttributes{shape}, name);
 }
 
 Tensor in_range(const Tensor& indices, const Tensor& extent, Negatives negatives) {

@@ -13,6 +13,9 @@ Tensor checked(const Tensor& x, const Tensor& condition, std::string_view messag
 // Throws unless `x` has this shape. `what` names it in the error.
 Tensor with_shape(const Tensor& x, const Sizes& shape, std::string_view what);
 
+// `x` as a node that can be fed any tensor of `shape`.
+Tensor feedable(const Tensor& x, const Shape& shape, std::string_view name = {});
+
 enum class Negatives : bool { refused, from_the_end };
 
 // `indices` as int64 in [0, extent). Throws for one that is out of range.

@@ -53,7 +53,7 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
   return composed("bincount", [&] {
     require(x, Accepts::integers);
     if (options.min_length < 0) fail("the least length cannot be {}", options.min_length);
-    const Tensor bins = maximum(max(cast(x, int64)), options.min_length - 1) + 1;
+    const Tensor bins = clip(max(cast(x, int64)), options.min_length - 1, INT64_MAX - 1) + 1;
     const Tensor ids = in_range(x, bins, Negatives::refused);
     if (!options.weights.defined()) return count_ids(ids, bins);
     return segment_sum(with_shape(options.weights, shape_of(x), "the weights"), ids, bins);
@@ -81,7 +81,8 @@ Tensor histogram(const Tensor& x, std::int64_t bins, double low, double high) {
     fail("histogram: cannot make {} bins from {} to {}", bins, low, high);
   }
   const Tensor edges = cast(arange(bins + 1), float64) * ((high - low) / bins) + low;
-  return histogram(x, with_slice(edges, {-1}, high));
+  return histogram(
+      x, cast(with_slice(edges, {-1}, high), is_floating(x.dtype()) ? x.dtype() : float64));
 }
 
 }  // namespace reel

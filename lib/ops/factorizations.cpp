@@ -63,25 +63,27 @@ void eigh_gradient(Backward& b) {
   b.results[0] = symmetric_part(matmul(matmul(vectors, middle), vectors, second_transposed));
 }
 
-// What the gradient of the singular vectors `u` contributes, but for the other vectors on its
-// right.
-Tensor through_singular_vectors(const Tensor& u, const Tensor& du, const Tensor& s) {
+// The part of the gradient of the singular vectors `u` that turns them among themselves, and the
+// rest, over their values.
+std::pair<Tensor, Tensor> turning_and_leaving(const Tensor& u, const Tensor& du, const Tensor& s) {
   const Tensor inner = matmul(u, du, first_transposed);
-  const Tensor by_column = expand_dims(s, -2);
-  const Tensor rotation = over_gaps(inner - matrix_transpose(inner), square(s)) * by_column;
-  return matmul(u, rotation) + divide_no_nan(du - matmul(u, inner), by_column);
+  return {inner - matrix_transpose(inner),
+          divide_no_nan(du - matmul(u, inner), expand_dims(s, -2))};
 }
 
 void svd_gradient(Backward& b) {
   const Tensor& u = b.out(0);
+  const Tensor& s = b.out(1);
   const Tensor& vh = b.out(2);
-  Tensor left = u * expand_dims(upstream_or_zeros(b, 1), -2);
-  if (b.grad(0).defined()) left += through_singular_vectors(u, b.grad(0), b.out(1));
-  b.results[0] = matmul(left, vh);
-  if (!b.grad(2).defined()) return;
-  const Tensor right =
-      through_singular_vectors(matrix_transpose(vh), matrix_transpose(b.grad(2)), b.out(1));
-  b.results[0] += matmul(u, right, second_transposed);
+  b.results[0] = matmul(u * expand_dims(upstream_or_zeros(b, 1), -2), vh);
+  if (!b.grad(0).defined() && !b.grad(2).defined()) return;
+  const auto [u_turn, u_rest] = turning_and_leaving(u, upstream_or_zeros(b, 0), s);
+  const auto [v_turn, v_rest] =
+      turning_and_leaving(matrix_transpose(vh), matrix_transpose(upstream_or_zeros(b, 2)), s);
+  const Tensor middle = over_gaps(u_turn + v_turn, s) +
+                        divide_no_nan(u_turn - v_turn, expand_dims(s, -2) + expand_dims(s, -1));
+  b.results[0] +=
+      matmul(matmul(u, middle * 0.5) + u_rest, vh) + matmul(u, v_rest, second_transposed);
 }
 
 }  // namespace

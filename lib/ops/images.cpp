@@ -60,7 +60,9 @@ Tensor image::total_variation(const Tensor& images) {
 }
 
 Tensor image::standardize(const Tensor& images) {
-  return on_brightness("image::standardize", images, [](const Tensor& x, const Axes& axes) {
+  return on_brightness("image::standardize", images, [](const Tensor& given, const Axes& axes) {
+    // Measured from one of its own pixels, a flat image is exactly zero.
+    const Tensor x = given - max(stop_gradient(given), axes, true);
     const Moments found = moments(x, axes, true);
     return (x - found.mean) *
            rsqrt(maximum(found.variance, 1 / cast(prod(extents_of(x, -3)), x.dtype())));

@@ -133,7 +133,7 @@ Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& scale, con
   using namespace detail;
   return in_floats("group_norm", x, [&](const Tensor& wide) {
     const Tensor pixels = merge_axes(wide, 1, known_rank(x, 2) - 2);
-    const Tensor grouped = split_axis(pixels, 2, groups, Factor::outer);
+    const Tensor grouped = split_axis(pixels, 2, groups);
     return reshape(standardized(grouped, {1, 3}, epsilon), shape_of(x)) * per_feature(scale, x, 1) +
            per_feature(offset, x, 1);
   });

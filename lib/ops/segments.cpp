@@ -77,7 +77,8 @@ Tensor stitch(const std::vector<Tensor>& indices, const std::vector<Tensor>& par
                int64));
       rows.push_back(merge_axes(parts[i], 0, axes));
     }
-    const Tensor ids = concat(positions);
+    const Tensor given = concat(positions);
+    const Tensor ids = checked(given, given >= 0, "an index is negative");
     return combine_segments(concat(rows), ids, maximum(max(ids), -1) + 1, Combine::replace,
                             tensor(0, parts[0].dtype()));
   });

@@ -63,7 +63,8 @@ class Selection {
         axis += std::holds_alternative<Ellipsis>(index) ? unnamed : 1;
       }
     }
-    const Tensor view = x(slices_);
+    // Slicing would make a sparse gradient dense.
+    const Tensor view = picks.size() == indices.size() ? x : x(slices_);
     for (const auto& [first, pick] : picks) add_coordinates(view, first, pick);
     arrange(view, runs == 1);
   }
@@ -178,10 +179,12 @@ Tensor reverse_sequence(const Tensor& x, const Tensor& lengths) {
   return composed("reverse_sequence", [&] {
     known_rank(x, 2);
     const Tensor time = extent_of(x, 1);
+    require(lengths, Accepts::integers);
+    const Tensor given =
+        expand_dims(cast(with_shape(lengths, extents_of(x, 0, 1), "the lengths"), int64), 1);
     const Tensor ends =
-        expand_dims(in_range(with_shape(lengths, extents_of(x, 0, 1), "the lengths"), time + 1,
-                             Negatives::refused),
-                    1);
+        checked(given, (given >= 0) & (given <= time),
+                fmt::format("a length is negative, or past the time axis of {}", describe(x)));
     const Tensor steps = arange(time);
     return x(expand_dims(arange(extent_of(x, 0)), 1), where(steps < ends, ends - 1 - steps, steps));
   });

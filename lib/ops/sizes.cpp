@@ -45,17 +45,21 @@ Tensor merge_axes(const Tensor& x, int first, int count) {
       x, joined({extents_of(x, 0, first), prod(extents_of(x, first, last)), extents_of(x, last)}));
 }
 
-Tensor split_axis(const Tensor& x, int axis, std::int64_t factor, Factor which) {
+Tensor divided_extent(const Tensor& x, int axis, std::int64_t factor) {
   const Tensor extent = extent_of(x, axis);
   const auto complaint = [&] {
     return fmt::format("axis {} of {} is not a multiple of {}", axis, describe(x), factor);
   };
-  if (factor < 1 || (extent.has_value() && extent.item<std::int64_t>() % factor != 0))
+  if (factor < 1 || (extent.has_value() && extent.item<std::int64_t>() % factor != 0)) {
     fail("{}", complaint());
-  const Tensor other = floor_divide(
+  }
+  return floor_divide(
       extent.has_value() ? extent : checked(extent, mod(extent, factor) == 0, complaint()), factor);
-  const Tensor pair = which == Factor::outer ? joined({factor, other}) : joined({other, factor});
-  return reshape(x, joined({extents_of(x, 0, axis), pair, extents_of(x, axis + 1)}));
+}
+
+Tensor split_axis(const Tensor& x, int axis, std::int64_t parts) {
+  return reshape(x, joined({extents_of(x, 0, axis), parts, divided_extent(x, axis, parts),
+                            extents_of(x, axis + 1)}));
 }
 
 Tensor with_trailing_axes(const Tensor& x, int count) {

@@ -27,12 +27,11 @@ Tensor joined(std::initializer_list<Operand> parts);
 // `x` with its `count` axes from `first` on made into one; with none, an axis is added.
 Tensor merge_axes(const Tensor& x, int first, int count);
 
-// Which of two axes has the extent that is given.
-enum class Factor : bool { outer, inner };
+// The extent of `axis` over `factor`. Throws unless that is whole.
+Tensor divided_extent(const Tensor& x, int axis, std::int64_t factor);
 
-// `x` with `axis`, counted from the front, made into two. Throws unless `factor` divides its
-// extent.
-Tensor split_axis(const Tensor& x, int axis, std::int64_t factor, Factor which);
+// `x` with `axis`, counted from the front, made into two, of which the first has extent `parts`.
+Tensor split_axis(const Tensor& x, int axis, std::int64_t parts);
 
 // `x` with `count` more axes of extent 1 at the end.
 Tensor with_trailing_axes(const Tensor& x, int count);

@@ -23,13 +23,22 @@ Tensor sparse_like(const Tensor& like, SparseRows rows) {
   Tensor sparse;
   if (listeners.recorder != nullptr ||
       !std::ranges::all_of(inputs, [](const Input& input) { return input.tensor->has_value(); })) {
-    // A run that uses only the rows never reaches this node.
+    // A run that uses only the rows never reaches this node. One that feeds it feeds them too.
     sparse = apply(scatter_add_op, inputs, first_axis);
+    for (Tensor* part : {&held->indices, &held->values}) {
+      Shape any_count = part->shape();
+      any_count.set(0, unknown);
+      const std::shared_ptr<Recorder> graph =
+          body(sparse).recorded() ? recorder_of(body(sparse).node) : nullptr;
+      const RecordingTo same_graph(graph.get());
+      *part = feedable(*part, any_count);
+    }
     body(sparse).rows = std::move(held);
     return sparse;
   }
   held->make_dense = [base, &own = *held] {
-    return evaluate(scatter_add_op, {base, own.indices, own.values}, first_axis)[0];
+    const Unobserved unobserved;
+    return apply(scatter_add_op, {base, own.indices, own.values}, first_axis);
   };
   sparse = symbol({like.dtype(), like.shape()});
   body(sparse).has_value = true;
@@ -56,7 +65,8 @@ using namespace detail;
 
 std::optional<SparseRows> sparse_rows(const Tensor& gradient) {
   const Rows* rows = body(gradient).rows.get();
-  if (rows == nullptr) return std::nullopt;
+  // A tape would not know what the rows have to do with the tensor.
+  if (rows == nullptr || is_on_a_tape(gradient)) return std::nullopt;
   return SparseRows{rows->indices, rows->values};
 }
 

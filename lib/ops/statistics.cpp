@@ -23,8 +23,9 @@ Tensor var(const Tensor& x, const Axes& axes, bool keepdims) {
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, bool keepdims) {
-  return in_floats("stddev", x,
-                   [&](const Tensor& wide) { return sqrt(var(wide, axes, keepdims)); });
+  return in_floats("stddev", x, [&](const Tensor& wide) {
+    return root_with_finite_slope(var(wide, axes, keepdims));
+  });
 }
 
 Tensor norm(const Tensor& x, const Axes& axes, bool keepdims) {

@@ -1,6 +1,7 @@
 // The distributions, each from one key.
 #include <reel/random.hpp>
 
+#include <cfloat>
 #include <cmath>
 
 #include "ops/all.hpp"
@@ -62,8 +63,12 @@ Tensor random::split(const Tensor& key, std::int64_t count) {
 
 Tensor random::uniform(const Sizes& shape, const UniformOptions& options) {
   const double range = options.high - options.low;
-  if (range < 0 || !std::isfinite(range)) {
-    fail("random::uniform: [{}, {}) is not a finite range", options.low, options.high);
+  const double largest = options.dtype == float64 ? DBL_MAX : FLT_MAX;
+  const double farthest = options.dtype == float16 ? 65504 : largest;
+  if (std::isnan(range) || range < 0 || range > largest ||
+      std::max(-options.low, options.high) > farthest) {
+    fail("random::uniform: [{}, {}) is not a finite range in {}", options.low, options.high,
+         options.dtype);
   }
   const Tensor values =
       scaled(next_draw(Distribution::uniform, shape, options), range, options.low, options.dtype);
@@ -82,7 +87,7 @@ Tensor random::truncated_normal(const Sizes& shape, const NormalOptions& options
 Tensor random::gamma(const Sizes& shape, Operand concentration, const Seed& seed) {
   return composed("random::gamma", [&] {
     const Tensor given = parameter_over(shape, concentration);
-    const Tensor sample = draw_gamma(next_key(seed), cast(given, float64));
+    Tensor sample = draw_gamma(next_key(seed), cast(given, float64));
     if (given.dtype() == float64) return sample;
     // A sample is never 0, so that its logarithm is finite.
     return cast(maximum(sample, given.dtype() == float16 ? 0x1p-14 : 0x1p-126), given.dtype());

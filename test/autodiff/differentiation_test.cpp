@@ -112,6 +112,20 @@ TEST_CASE_METHOD(InStore, "recompute repeats the draws of its function, and not 
   CHECK(near(count, 2));
 }
 
+TEST_CASE("what a recomputed function stores has its gradient too") {
+  const auto with_side_loss = [](const Tensor& x) {
+    Tensor side;
+    const Tensor y = recompute([&] {
+      Tensor inner;
+      const Tensor doubled = recompute([&] { return (inner = x * x) * 2; });
+      return doubled + (side = inner * x);
+    });
+    return y + side;
+  };
+  CHECK(near(grad(with_side_loss)(tensor(3.F)), 66));
+  CHECK(near(trace(grad(grad(with_side_loss)))(tensor(3.F)), 40));
+}
+
 TEST_CASE("a NaN check names the first op to make one, in gradients and replays too") {
   const auto model = [](const Tensor& x) { return exp(log(x - 2)) + 1; };
   const auto replayed = trace(model);

@@ -77,6 +77,24 @@ TEST_CASE(
   CHECK(near(CheckpointReader(save_checkpoint(folder / "m", {{"g", slope}})).read("g"), slope));
 }
 
+TEST_CASE_METHOD(InGraph, "a sparse gradient that is fed replaces its rows") {
+  const Variable w(ones({3}));
+  const Tensor ids = placeholder(int32, {1});
+  const Tensor slope = gradients(w.read()(ids), {w})[0];
+  CHECK(sparse_rows(slope).has_value());
+  const Operation step = optim::SGD({.learning_rate = 1}).apply_gradients({{slope, w}});
+  session.run(w.initializer());
+  CHECK(near(session.run({global_norm({slope}), step}, {{slope, tensor({0, 3, 4})}})[0], 5));
+  CHECK(near(session.run(w), tensor({1, -2, -3})));
+}
+
+TEST_CASE("a sparse gradient can be watched") {
+  const Tensor slope = grad([](const Tensor& t) { return gather(t, tensor({1})); })(ones({2}));
+  Tape tape;
+  tape.watch(slope);
+  CHECK(near(tape.gradient(global_norm({slope}), slope), tensor({0, 1})));
+}
+
 TEST_CASE("an entry that a stitch overwrites gets no gradient") {
   const auto stitched = [](const Tensor& x) {
     return stitch({tensor({0, 1, 2}), tensor({1})}, {x, tensor({9.F})});

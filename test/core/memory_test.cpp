@@ -25,7 +25,8 @@ const struct UsedAfterMain {
 
 TEST_CASE("ops work before main") { CHECK(near(made_before_main(0, 0), 200)); }
 
-TEST_CASE("freed blocks are reused, bounded, and can be handed back") {
+// The bound follows the memory in use, so this runs apart from the op table and its samples.
+TEST_CASE("freed blocks are reused, bounded, and can be handed back", "[.slow]") {
   release_cached_memory();
   const void* first = detail::Scratch<char>(1 << 20).data();
   if (!detail::address_sanitizer) {

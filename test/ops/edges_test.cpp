@@ -185,6 +185,17 @@ TEST_CASE("a few slices are gathered from a large view") {
     CHECK(same(gather(view, indices, axis), gather(contiguous(view), indices, axis)));
 }
 
+TEST_CASE("values on edges, flat inputs and hidden rows have the documented results") {
+  CHECK(near(histogram(tensor({0.F, 0.1F}), 2, 0, 0.1), tensor({1, 1})));
+  CHECK(same(image::standardize(full({300, 300, 3}, 200.7F)), zeros({300, 300, 3})));
+  CHECK(same(gradient_at(ones({2}), [](const Tensor& x) { return stddev(x); }), zeros({2})));
+  const AttentionOptions left_padded{.bias = tensor({-inf, 0.F}), .causal = true};
+  CHECK(near(attention(ones({2, 2}), ones({2, 2}), ones({2, 1}), left_padded), tensor({{0}, {1}})));
+  CHECK(
+      refuses([] { random::uniform({1}, {-1e5, 1e5, float16}); }, "not a finite range in float16"));
+  CHECK(refuses([] { stitch({tensor({-1})}, {ones({1})}); }, "stitch: an index is negative"));
+}
+
 TEST_CASE("vector casts give what single ones do", "[kernels]") {
   const Tensor sizes =
       concat({exp(noise({3000}, -20, 48, float32)),

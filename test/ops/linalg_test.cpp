@@ -48,6 +48,21 @@ TEST_CASE("solvers pivot, and a singular or non-finite matrix has a defined resu
 TEST_CASE("equal eigenvalues and singular values have finite gradients") {
   CHECK(near(grad([](const Tensor& a) { return eigh(a).values; })(eye(3)), eye(3)));
   CHECK(near(grad([](const Tensor& a) { return svd(a).s; })(eye(3)), eye(3)));
+  const auto polar_corner = [](const Tensor& a) {
+    const SVD factors = svd(a);
+    return matmul(factors.u, factors.vh)(0, 1);
+  };
+  CHECK(near(grad(polar_corner)(eye(2)), tensor({{0., 0.5}, {-0.5, 0.}})));
+}
+
+TEST_CASE("factorizations do not square what would overflow") {
+  const Tensor a = tensor({{1., 2.}, {3., 5.}}, float64);
+  const auto slope = grad([](const Tensor& m) { return svd(m).u(0, 1); });
+  CHECK(near(cast(slope(cast(a * 100, float16)), float64) * 100, slope(a), 1e-3));
+  for (const double scale : {1e200, 1e-200}) {
+    const Tensor scales = tensor({scale, 1.}, float64);
+    CHECK(near(qr(a * scales).r / scales, qr(a).r));
+  }
 }
 
 TEST_CASE("einsum broadcasts only its ellipsis, and names what is wrong with an equation") {

@@ -45,15 +45,15 @@ XArray band_of(const XArray& a, int lowest, int highest) {
 }
 
 Matrices cholesky_by_columns(const Matrices& in) {
-  XArray l = band_of(in[0], INT32_MIN, 0);
-  for_each_index(extents_of(l), [&](const Extents& at) {
+  XArray lower = band_of(in[0], INT32_MIN, 0);
+  for_each_index(extents_of(lower), [&](const Extents& at) {
     const std::size_t i = at[0];
     const std::size_t j = at[1];
     if (j > i) return;
-    for (std::size_t k = 0; k < j; ++k) l(i, j) -= l(i, k) * l(j, k);
-    l(i, j) = i == j ? std::sqrt(l(i, j)) : l(i, j) / l(j, j);
+    for (std::size_t k = 0; k < j; ++k) lower(i, j) -= lower(i, k) * lower(j, k);
+    lower(i, j) = i == j ? std::sqrt(lower(i, j)) : lower(i, j) / lower(j, j);
   });
-  return {l};
+  return {lower};
 }
 
 XArray first_columns(const XArray& a, std::size_t count) {
@@ -63,8 +63,8 @@ XArray first_columns(const XArray& a, std::size_t count) {
 // r is the Cholesky factor of a'a.
 Matrices qr_by_cholesky(const Matrices& in) {
   const XArray tall = first_columns(in[0], std::min(in[0].shape()[0], in[0].shape()[1]));
-  const XArray l = cholesky_by_columns({times(xt::transpose(tall), tall)})[0];
-  const XArray q_transposed = eliminated(l, xt::transpose(tall)).first;
+  const XArray lower = cholesky_by_columns({times(xt::transpose(tall), tall)})[0];
+  const XArray q_transposed = eliminated(lower, xt::transpose(tall)).first;
   return {xt::transpose(q_transposed), times(q_transposed, in[0])};
 }
 

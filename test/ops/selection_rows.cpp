@@ -115,7 +115,7 @@ Rows selection_rows() {
           [](const XArray& x, const Extents& i) {
             return x(i[0], i[2], i[1] < 2 * i[0] ? 2 * i[0] - 1 - i[1] : i[1]);
           },
-          {{zeros({3, 1, 3})}, "reverse_sequence: index 4 is out of range"}),
+          {{zeros({3, 1, 3})}, "reverse_sequence: a length is negative, or past"}),
       {.name = "take_along_axis",
        .call = [](const Tensors& in) { return take_along_axis(in[0], in[1], 1); },
        .reference =

@@ -105,7 +105,8 @@ Line ranking(const Line& line, bool descending) {
     const double value = line[static_cast<std::size_t>(position)];
     return std::pair(std::isnan(value), std::isnan(value) ? 0 : value);
   };
-  std::ranges::stable_sort(positions, [&](double a, double b) {
+  std::ranges::sort(positions, [&](double a, double b) {
+    if (key(a) == key(b)) return a < b;
     return descending ? key(b) < key(a) : key(a) < key(b);
   });
   return positions;

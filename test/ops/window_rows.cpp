@@ -218,9 +218,10 @@ Rows window_rows() {
              const XArray filter = to_xarray(in[1]);
              return to_tensor(slide(to_xarray(in[0]), {2, 2}, {.same = true}, 6, 0,
                                     [&](double* y, const double* pixel, const Extents& cell) {
-                                      for (std::size_t o = 0; o < 6; ++o)
+                                      for (std::size_t o = 0; o < 6; ++o) {
                                         y[o] +=
                                             pixel[o / 2] * filter(cell[0], cell[1], o / 2, o % 2);
+                                      }
                                     }));
            },
        .samples = {{noise({1, 3, 2, 3}), noise({2, 2, 3, 2})}},

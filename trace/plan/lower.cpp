@@ -2,6 +2,10 @@
 #include <map>
 #include <unordered_map>
 
+#include <reel/creation.hpp>
+
+#include "core/rows.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/state.hpp"
 #include "trace/plan/program.hpp"
@@ -18,6 +22,7 @@ class Lowering {
       const Tensor& replaced = graph_.tensor(target);
       program_.feeds.push_back(add_value(symbol({replaced.dtype(), shape})));
       (body(replaced).slot ? fed_reads_ : fed_)[target] = program_.feeds.back();
+      if (const Rows* rows = body(replaced).rows.get()) feed_all_rows(*rows, shape[0]);
     }
     std::vector<int> roots;
     for (const Endpoint fetch : request_.fetches) {
@@ -35,6 +40,11 @@ class Lowering {
   int add_value(Tensor value) {
     program_.values.push_back(std::move(value));
     return static_cast<int>(program_.values.size()) - 1;
+  }
+
+  void feed_all_rows(const Rows& rows, std::int64_t count) {
+    fed_.emplace(endpoint_of(rows.values), program_.feeds.back());
+    fed_.emplace(endpoint_of(rows.indices), add_value(arange(count)));
   }
 
   int value_at(Endpoint at) const {
@@ -61,6 +71,10 @@ class Lowering {
     }
     if (node.primitive == &read_variable_op) {
       outputs_[index] = {read(endpoint_of(node.inputs[0]), &node)};
+      return;
+    }
+    if (node.primitive == &with_default_op) {
+      outputs_[index] = {value_at(endpoint_of(node.inputs[0]))};
       return;
     }
     Instruction instruction{node.primitive, node.attributes, {}, {}, &node};
