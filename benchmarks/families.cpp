@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
 #include <cstring>
 
 #include "workload.hpp"
@@ -52,13 +51,6 @@ std::vector<Family> families(const Tensor& x) {
 }
 
 double bytes_of(const Tensor& x) { return static_cast<double>(x.size() * item_size(x.dtype())); }
-
-template <class Work>
-double seconds_for(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 void copy_on_all_threads(std::span<const float> from, std::span<float> to) {
   const int threads = thread_count();

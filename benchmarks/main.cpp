@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "families.hpp"
+#include "graphs.hpp"
 #include "workload.hpp"
 
 namespace bench {
@@ -129,17 +130,18 @@ int main(int argc, char** argv) try {
   workloads.merge(bench::network_workloads());
   std::vector<std::string> chosen;
   bool serving = false;
-  bool only_families = false;
+  bool families = false;
+  bool graphs = false;
   int threads = reel::thread_count();
   double seconds = 0.5;
 
   CLI::App app("Times reel's workloads, eagerly and replayed.", "reel-bench");
-  app.add_option("workloads", chosen, "Which to run; by default, all, and then the families")
+  app.add_option("workloads", chosen, "Which to run; with nothing chosen, everything is timed")
       ->check(CLI::IsMember(workloads));
   app.add_option("--threads", threads, "How many threads to use")->capture_default_str();
   app.add_option("--seconds", seconds, "How long to time each")->capture_default_str();
-  app.add_flag("--families", only_families,
-               "Time only each family of ops, beside the memory's bandwidth");
+  app.add_flag("--families", families, "Time each family of ops, beside the memory's bandwidth");
+  app.add_flag("--graphs", graphs, "Time the smallest runs, and building long graphs");
   app.add_flag("--serve", serving, "Answer lines of WORKLOAD MODE SECONDS with lines of JSON");
   CLI11_PARSE(app, argc, argv);
 
@@ -148,9 +150,12 @@ int main(int argc, char** argv) try {
     bench::serve(workloads);
     return 0;
   }
-  if (!only_families) bench::print_table(workloads, chosen, seconds);
-  if (!only_families && chosen.empty()) fmt::print("\n");
-  if (only_families || chosen.empty()) bench::print_families(seconds);
+  const bool everything = chosen.empty() && !families && !graphs;
+  if (everything || !chosen.empty()) bench::print_table(workloads, chosen, seconds);
+  if (everything) fmt::print("\n");
+  if (everything || families) bench::print_families(seconds);
+  if (everything) fmt::print("\n");
+  if (everything || graphs) bench::print_graph_costs(seconds);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "reel-bench: %s\n", error.what());
   return 1;

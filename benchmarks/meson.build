@@ -1,1 +1,1 @@
-bench_sources = files('families.cpp', 'kernels.cpp', 'main.cpp', 'networks.cpp', 'workload.cpp')
+bench_sources = files('families.cpp', 'graphs.cpp', 'kernels.cpp', 'main.cpp', 'networks.cpp', 'workload.cpp')

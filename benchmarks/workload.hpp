@@ -1,6 +1,7 @@
 // A workload: a step to time, with inputs that every library can make alike.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <string>
@@ -50,6 +51,13 @@ Steps repeated(Step step) {
 template <class Step>
 Steps in_mode(Mode mode, Step step) {
   return mode == Mode::eager ? repeated(std::move(step)) : repeated(reel::trace(std::move(step)));
+}
+
+template <class Work>
+double seconds_for(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 double median(std::vector<double> samples);

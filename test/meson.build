@@ -26,12 +26,17 @@ suites = {
     'autodiff/graph_gradients_test.cpp', 'autodiff/sparse_test.cpp', 'ops/image_test.cpp',
     'ops/linalg_test.cpp', 'scale/scale_test.cpp',
   ),
+  'graphs': files(
+    'autodiff/control_flow_test.cpp', 'state/initialization_test.cpp', 'state/scope_test.cpp',
+    'trace/modes_test.cpp', 'trace/rewriting_test.cpp', 'trace/running_test.cpp',
+  ),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
   ),
   'network-rows': files(
-    'ops/image_rows.cpp', 'ops/matrix_rows.cpp', 'ops/network_rows.cpp', 'ops/window_rows.cpp',
+    'ops/flow_rows.cpp', 'ops/image_rows.cpp', 'ops/matrix_rows.cpp', 'ops/network_rows.cpp',
+    'ops/window_rows.cpp',
   ),
 }
 
@@ -78,7 +83,8 @@ test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist
 test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)
 
 snippets = custom_target(
-  input: ['../README.md', '../docs/checkpoints.md', '../docs/guide.md', '../docs/ops.md'],
+  input: ['../README.md', '../docs/checkpoints.md', '../docs/guide.md', '../docs/ops.md',
+    '../docs/porting.md', '../docs/tracing.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
   capture: true)

@@ -66,7 +66,8 @@ Tensor hessian(const TensorFunction& function, const Tensor& x);
 
 /// `function()`, without keeping its intermediate results for the backward pass, which computes
 /// them again. The function itself runs once: the second pass repeats its ops on the same variable
-/// values and random keys, and repeats no update.
+/// values and random keys, and repeats no update. A recorded branch or loop with state inside
+/// cannot be repeated, so then everything is kept.
 ///
 ///     x = recompute([&] { return block(x); });
 Tensor recompute(const std::function<Tensor()>& function);

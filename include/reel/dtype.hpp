@@ -25,6 +25,7 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
+  variant,  ///< An opaque value, such as the list behind a TensorArray. It has no elements.
 };
 
 /// The element types, for use without the `DType::` prefix.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include <reel/operation.hpp>
@@ -38,6 +39,14 @@ class Graph {
   Operation operation(std::string_view name) const;
   /// The number of nodes.
   std::size_t size() const;
+  /// The nodes, in the order they were recorded.
+  std::vector<Operation> operations() const;
+
+  /// From now on, adding or editing anything is a FailedPrecondition. Sessions still run it.
+  void finalize() const;
+
+  /// Whether both are the same graph.
+  bool operator==(const Graph& other) const = default;
 
  private:
   friend struct detail::Access;
@@ -47,9 +56,16 @@ class Graph {
   std::shared_ptr<detail::GraphState> state_;
 };
 
+/// This thread's default graph, which a Tracer has too.
+std::optional<Graph> default_graph();
+
 /// An input of the default graph, to be fed on each run that needs it.
 Tensor placeholder(DType dtype, const Shape& shape = Shape::any(),
                    std::string_view name = "Placeholder");
+
+/// An input that is `value` unless it is fed.
+Tensor placeholder_with_default(const Tensor& value, const Shape& shape,
+                                std::string_view name = "PlaceholderWithDefault");
 
 /// `value` as a node of the default graph, so that it can be fed, found by name, and differentiated
 /// against. In eager code, `value` itself.

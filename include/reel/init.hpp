@@ -56,6 +56,10 @@ Initializer he_uniform();
 /// Truncated normal with variance 2 / fan in.
 Initializer he_normal();
 
+/// A matrix with orthonormal columns, or rows if it is wide, times `gain`. All axes but the last
+/// count as its rows.
+Initializer orthogonal(double gain = 1);
+
 /// `initializer` with a private generator, so that it gives every variable the same values.
 Initializer seeded(Initializer initializer, std::uint64_t seed);
 

@@ -3,12 +3,14 @@
 
 #include <reel/activation.hpp>
 #include <reel/arguments.hpp>
+#include <reel/assertions.hpp>
 #include <reel/attention.hpp>
 #include <reel/bitwise.hpp>
 #include <reel/blocks.hpp>
 #include <reel/borrow.hpp>
 #include <reel/checkpoint.hpp>
 #include <reel/collection.hpp>
+#include <reel/control_flow.hpp>
 #include <reel/convolution.hpp>
 #include <reel/counting.hpp>
 #include <reel/creation.hpp>
@@ -36,6 +38,7 @@
 #include <reel/optim.hpp>
 #include <reel/random.hpp>
 #include <reel/reduction.hpp>
+#include <reel/rewriting.hpp>
 #include <reel/runtime.hpp>
 #include <reel/saver.hpp>
 #include <reel/scan.hpp>
@@ -50,7 +53,10 @@
 #include <reel/statistics.hpp>
 #include <reel/store.hpp>
 #include <reel/tape.hpp>
+#include <reel/template.hpp>
 #include <reel/tensor.hpp>
+#include <reel/tensor_array.hpp>
 #include <reel/trace.hpp>
 #include <reel/tracer.hpp>
 #include <reel/variable.hpp>
+#include <reel/variable_scope.hpp>

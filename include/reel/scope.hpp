@@ -1,14 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <reel/init.hpp>
-#include <reel/variable.hpp>
+#include <reel/operation.hpp>
+#include <reel/tape.hpp>
 
 #pragma GCC visibility push(default)
 namespace reel {
@@ -47,52 +46,41 @@ class NameScope : public Scope {
   std::string name() const;
 };
 
-/// What `get_variable` does about variables that exist.
-enum class Reuse : std::uint8_t {
-  inherit,    ///< As in the enclosing scope. At the root, the name must be new.
-  yes,        ///< The variable must exist.
-  automatic,  ///< Make the variable or return it.
-};
-
-/// Options of a VariableScope. Nested scopes inherit them.
-struct VariableScopeOptions {
-  Reuse reuse = Reuse::inherit;  ///< Whether variables are made or found.
-  Initializer initializer{};     ///< The default initializer.
-  std::optional<DType> dtype{};  ///< The default type.
-  /// Number the name if it was opened before: "dense", "dense_1". The count restarts each time the
-  /// enclosing scope is opened, so a second pass meets the same names.
-  bool unique = false;
-};
-
-/// Puts a prefix on the names that `get_variable` uses, and opens a name scope too.
-///
-///     VariableScope scope("net", {.reuse = Reuse::automatic});
-///     Variable w = get_variable("w", {2, 1});   // "net/w:0"
-class VariableScope : public Scope {
+/// Makes the nodes that are recorded while it lives run after some operations. Nested scopes add
+/// up. Eager code and replays already keep the order of reads and updates, so this is for having
+/// something run that nothing else needs.
+class ControlDependencies : public Scope {
  public:
-  /// Opens `name` inside the current variable scope.
-  explicit VariableScope(std::string_view name, const VariableScopeOptions& options = {});
-
-  /// The whole prefix, such as "outer/net".
-  std::string name() const;
+  /// Adds `operations`; a tensor stands for its node.
+  explicit ControlDependencies(const std::vector<Operation>& operations);
+  /// Drops those of the enclosing scopes.
+  explicit ControlDependencies(std::nullopt_t /*none*/);
 };
 
-/// Options of `get_variable`.
-struct GetVariableOptions {
-  /// By default the scope's, else float32.
-  std::optional<DType> dtype{};
-  /// By default the scope's, else Glorot uniform, or zeros for integers.
-  Initializer initializer{};
-  /// Whether tapes watch it and optimizers step it.
-  bool trainable = true;
-  /// The collections that it joins in place of `keys::global_variables`.
-  std::optional<std::vector<std::string>> collections{};
+/// `tensors` as new ones, which are given only after all of them and `operations` have run.
+std::vector<Tensor> with_dependencies(const std::vector<Operation>& operations,
+                                      const std::vector<Tensor>& tensors);
+
+/// Steps out to where variables are made: from a branch or loop to its graph, and from a traced
+/// function to eager code. Control dependencies and tapes do not reach in, and name scopes do.
+class InitScope : public Scope {
+ public:
+  InitScope();
+
+ private:
+  NoGradient no_gradient_;
 };
 
-/// Makes or finds the variable `name` under the current variable scope, as the scope's `reuse`
-/// says. The shape may be left out when the variable exists.
-Variable get_variable(std::string_view name, const Shape& shape = Shape::any(),
-                      const GetVariableOptions& options = {});
+/// Says where ops should run.
+class DeviceScope : public Scope {
+ public:
+  /// Sets some fields of the device's name, and keeps the enclosing scope's for the rest:
+  /// "/job:worker/task:1", "/device:GPU:0", "/cpu:0", or "cuda:0". A graph's session checks that
+  /// the device is there, and in other code this does.
+  explicit DeviceScope(std::string_view name);
+  /// Clears all the fields.
+  explicit DeviceScope(std::nullopt_t /*none*/);
+};
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,7 +19,10 @@ namespace reel {
 
 namespace detail {
 class SessionState;
-}
+struct PreparedRun;
+
+std::vector<Tensor> run_prepared(const PreparedRun& run, std::span<const Tensor> values);
+}  // namespace detail
 
 /// Something of a graph to compute or to feed. Text is a name: "y:0" for a tensor, "y" for its
 /// node.
@@ -42,10 +47,65 @@ struct Feed {
 /// `{{x, batch}, {"y:0", labels}}`.
 using Feeds = std::vector<Feed>;
 
+namespace detail {
+
+template <class Fetches>
+std::vector<Fetch> listed_fetches(const Fetches& fetches) {
+  std::vector<Fetch> flat;
+  visit_leaves(fetches, [&](const auto& fetch) { flat.emplace_back(fetch); });
+  return flat;
+}
+
+template <class Fetches>
+auto shaped_like(const Fetches& fetches, std::vector<Tensor> values) {
+  auto next = values.begin();
+  return map_leaves(fetches, [&](const auto&) { return std::move(*next++); });
+}
+
+}  // namespace detail
+
 /// Options of a Session.
 struct SessionOptions {
   /// Whether plans fold constants and merge repeated work. Results are the same either way.
   bool optimize = true;
+  /// Whether nodes for a device that is not there run on the CPU. Otherwise every run is refused.
+  bool soft_placement = false;
+  /// How many CPU devices nodes may name. They all share the one pool of threads.
+  int cpus = 1;
+  /// The most GPUs to use, of those that there are.
+  std::optional<int> max_gpus{};
+  /// For runs that do not give their own.
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+/// Options of one run.
+struct RunOptions {
+  /// After this long the run throws DeadlineExceeded, between two ops. Updates made so far stay.
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+/// What `Session::prepare` returns. Any thread may call it.
+template <class Results>
+class Prepared {
+ public:
+  /// Runs the fetches, with a value for each of the fed targets, in order.
+  template <std::convertible_to<Tensor>... Values>
+  Results operator()(const Values&... values) const {
+    return (*this)(std::span<const Tensor>(std::array<Tensor, sizeof...(Values)>{values...}));
+  }
+  /// The same for a list that is built at run time.
+  Results operator()(std::span<const Tensor> values) const {
+    return detail::shaped_like(like_, detail::run_prepared(*run_, values));
+  }
+
+ private:
+  friend class Session;
+
+  Prepared(std::shared_ptr<const detail::PreparedRun> run, Results like)
+      : run_(std::move(run)), like_(std::move(like)) {}
+
+  std::shared_ptr<const detail::PreparedRun> run_;
+  Results like_;
 };
 
 /// Runs a graph and holds the values of its variables. Any number of threads may run one session.
@@ -59,24 +119,61 @@ class Session {
   /// `fetches` is a Fetch, or tuples, pairs, arrays, vectors and string maps of them. The result
   /// has the same structure with a Tensor for each, undefined for an operation.
   template <class Fetches>
-  auto run(const Fetches& fetches, const Feeds& feeds = {}) const {
-    std::vector<Fetch> flat;
-    detail::visit_leaves(fetches, [&](const auto& fetch) { flat.emplace_back(fetch); });
-    std::vector<Tensor> values = run_flat(flat, feeds);
-    auto next = values.begin();
-    return detail::map_leaves(fetches, [&](const auto&) { return std::move(*next++); });
+  auto run(const Fetches& fetches, const Feeds& feeds = {}, const RunOptions& options = {}) const {
+    return detail::shaped_like(fetches, run_flat(detail::listed_fetches(fetches), feeds, options));
   }
-
   /// The same for a braced list: `run({loss, train})`.
-  std::vector<Tensor> run(std::initializer_list<Fetch> fetches, const Feeds& feeds = {}) const {
-    return run_flat(fetches, feeds);
+  std::vector<Tensor> run(std::initializer_list<Fetch> fetches, const Feeds& feeds = {},
+                          const RunOptions& options = {}) const {
+    return run_flat(fetches, feeds, options);
   }
 
-  /// Sets a variable in this session, initializing it if need be. It adds no node.
+  /// `run` with its lookups done once, for a hot loop.
+  ///
+  ///     auto step = session.prepare(std::tuple(loss, train), {x, labels});
+  ///     auto [value, done] = step(batch, batch_labels);
+  template <class Fetches>
+  auto prepare(const Fetches& fetches, const std::vector<Fetch>& fed = {},
+               const RunOptions& options = {}) const {
+    auto like = detail::map_leaves(fetches, [](const auto&) { return Tensor(); });
+    return Prepared<decltype(like)>(prepare_flat(detail::listed_fetches(fetches), fed, options),
+                                    like);
+  }
+
+  // The next five add no node, so they can be used in a loop or on a finalized graph.
+
+  /// Sets a variable in this session, initializing it if need be.
   void assign(const Variable& variable, const Tensor& value) const;
+  /// Runs the initializers of `variables`.
+  void initialize(const std::vector<Variable>& variables, const Feeds& feeds = {}) const;
+  /// Runs the initializers of the `uninitialized_variables()`.
+  void initialize_remaining(const Feeds& feeds = {}) const;
+  /// The graph's global and then its local variables that have no value here.
+  std::vector<Variable> uninitialized_variables() const;
+  /// Those of `variables` that have none.
+  std::vector<Variable> uninitialized_variables(const std::vector<Variable>& variables) const;
+
+  /// The graph that it runs.
+  Graph graph() const;
+  /// The devices that nodes may name, such as "/device:CPU:0".
+  std::vector<std::string> devices() const;
+
+  /// While the result lives, this is the session that `eval` uses on this thread.
+  Scope as_default() const;
+
+  /// Frees the variables. Later runs are a FailedPrecondition, and loops that are running are
+  /// Cancelled.
+  void close() const;
+
+  /// Whether both are the same session.
+  bool operator==(const Session& other) const = default;
 
  private:
-  std::vector<Tensor> run_flat(std::span<const Fetch> fetches, const Feeds& feeds) const;
+  std::vector<Tensor> run_flat(std::span<const Fetch> fetches, const Feeds& feeds,
+                               const RunOptions& options) const;
+  std::shared_ptr<const detail::PreparedRun> prepare_flat(std::span<const Fetch> fetches,
+                                                          std::span<const Fetch> fed,
+                                                          const RunOptions& options) const;
 
   friend struct detail::Access;
 
@@ -84,6 +181,29 @@ class Session {
 
   std::shared_ptr<detail::SessionState> state_;
 };
+
+/// A session that is this thread's default, with its graph, from when it is made until it is
+/// closed, at the latest by its destructor.
+class InteractiveSession : public Session {
+ public:
+  /// On a new graph, unless one is given.
+  explicit InteractiveSession(const Graph& graph = Graph(), const SessionOptions& options = {});
+  InteractiveSession(const InteractiveSession&) = delete;
+  InteractiveSession& operator=(const InteractiveSession&) = delete;
+  ~InteractiveSession() { close(); }
+
+  /// Closes it, and brings back the defaults from before.
+  void close();
+
+ private:
+  std::unique_ptr<Scope> defaults_;
+};
+
+/// This thread's default session.
+std::optional<Session> default_session();
+
+/// Runs `fetch` in the default session. What eager code made needs none: its value is given back.
+Tensor eval(const Fetch& fetch, const Feeds& feeds = {});
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -26,8 +26,15 @@ class Store {
   /// unless it is in a traced function.
   Scope as_default() const;
 
-  /// The store's global variables, in the order they were made.
+  /// The store's global variables, sorted by name.
   std::vector<Variable> variables() const;
+  /// Those of them that are trainable.
+  std::vector<Variable> trainable_variables() const;
+  /// The others.
+  std::vector<Variable> non_trainable_variables() const;
+
+  /// A separate store with variables of the same names and values, and the same random state.
+  Store clone() const;
 
  private:
   std::shared_ptr<detail::Registry> registry_;

@@ -27,7 +27,8 @@ class Tracer {
   /// What has been recorded.
   const Graph& graph() const { return graph_; }
 
-  /// The session that holds the live values of the variables made under this tracer.
+  /// The session that holds the live values of the variables made under this tracer. It is the
+  /// default session.
   const Session& session() const { return session_; }
 
  private:

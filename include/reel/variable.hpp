@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct VariableOptions {
   bool trainable = true;          ///< Whether tapes watch it and optimizers step it.
   /// The collections that it joins in place of `keys::global_variables`.
   std::optional<std::vector<std::string>> collections{};
+  /// If false, it has the shape of whatever was last assigned, and its own `shape()` is unknown.
+  bool fixed_shape = true;
 };
 
 /// The one thing in reel that changes: a named tensor of fixed type and shape. Copies of a Variable
@@ -32,6 +35,11 @@ class Variable {
   Variable() = default;
   /// A new variable. Integer and bool variables are never trainable.
   explicit Variable(const Tensor& initial_value, const VariableOptions& options = {});
+
+  /// Something to use in a variable's place, whose every read is `read()`. It has no state of its
+  /// own, so it cannot be assigned, stepped or saved. `read` is also called now, for the type and
+  /// shape.
+  static Variable computed(std::function<Tensor()> read, std::string_view name = "computed");
 
   /// False for a default-constructed variable, on which every other member throws.
   bool defined() const { return handle_.defined(); }
@@ -48,6 +56,11 @@ class Variable {
   /// The operation that gives it its initial value in a session; empty outside a graph.
   Operation initializer() const;
 
+  /// The variables that hold a partitioned one; for any other, just itself.
+  std::vector<Variable> parts() const;
+
+  /// Whether it has a value, as a bool scalar.
+  Tensor is_initialized() const;
   /// The present value.
   Tensor read() const;
   /// The present value, so that a variable serves wherever a tensor does.
@@ -55,6 +68,8 @@ class Variable {
 
   /// Replaces the value with one of the same type and shape, and returns it.
   Tensor assign(Operand value) const;
+  /// Replaces the part at `indices` in place, as `with_slice` would, and returns the new value.
+  Tensor assign(const std::vector<Index>& indices, Operand value) const;
   /// Adds a value of the same type and shape, and returns the sum.
   Tensor assign_add(Operand value) const;
   /// Subtracts a value of the same type and shape, and returns the difference.

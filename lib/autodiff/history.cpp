@@ -4,6 +4,7 @@
 
 #include "core/slot.hpp"
 #include "ops/all.hpp"
+#include "ops/lists.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/sparse.hpp"
 
@@ -37,7 +38,7 @@ Tensor first_gradient(const Tensor& target, const Tensor& upstream) {
 
 }  // namespace
 
-void History::Flow::add(Tensor part) {
+void History::Stream::add(Tensor part) {
   if (part.defined() && body(part).rows) {
     sparse_parts.push_back(std::move(part));
   } else {
@@ -45,7 +46,7 @@ void History::Flow::add(Tensor part) {
   }
 }
 
-Tensor& History::Flow::total() {
+Tensor& History::Stream::total() {
   if (!sparse_parts.empty())
     gradient = add_sparse(std::move(gradient), std::exchange(sparse_parts, {}));
   return gradient;
@@ -83,9 +84,11 @@ void History::save(const Tensor& tensor, int number, bool value_needed) {
 void History::observe(const Call& call, std::span<const Tensor> outputs) {
   const Primitive& primitive = call.primitive;
   if (primitive.gradient == nullptr && primitive.decompose == nullptr) return;
-  if (primitive.effect == Effect::reads && options_.watch_variables &&
-      body(call.inputs[0]).slot->trainable) {
-    watch(call.inputs[0]);
+  if (primitive.effect != Effect::none && options_.watch_variables) {
+    for (const Input& input : call.inputs) {
+      const Slot* slot = body(*input.tensor).slot.get();
+      if (slot != nullptr && slot->trainable) watch(*input.tensor);
+    }
   }
   SmallVector<int, 8> numbers;
   bool watched = false;
@@ -102,30 +105,32 @@ void History::observe(const Call& call, std::span<const Tensor> outputs) {
   }
   for (const Tensor& output : outputs) {
     const Body& made = *Access::body(output);
-    save(output, is_floating(made.dtype) ? table_.find_or_add(made.id) : absent,
+    save(output, has_gradients(made.dtype) ? table_.find_or_add(made.id) : absent,
          includes(primitive.keeps, Keeps::outputs));
   }
   entries_.push_back(std::move(entry));
 }
 
-std::vector<History::Flow> History::flows_from(std::span<const Tensor> sources) const {
-  std::vector<Flow> flows(table_.size());
+std::vector<History::Stream> History::streams_from(std::span<const Tensor> sources) const {
+  std::vector<Stream> streams(table_.size());
   for (const Tensor& source : sources) {
     const int number = table_.find(body(source).id);
-    if (number != absent) flows[number].leads_to_source = flows[number].is_source = true;
+    if (number != absent) streams[number].leads_to_source = streams[number].is_source = true;
   }
-  const auto leads = [&](int number) { return number != absent && flows[number].leads_to_source; };
+  const auto leads = [&](int number) {
+    return number != absent && streams[number].leads_to_source;
+  };
   for (const Entry& entry : entries_) {
     const std::span numbers(&numbers_[entry.first], entry.inputs + entry.outputs);
     if (std::ranges::none_of(numbers.first(entry.inputs), leads)) continue;
     for (const int number : numbers.last(entry.outputs)) {
-      if (number != absent) flows[number].leads_to_source = true;
+      if (number != absent) streams[number].leads_to_source = true;
     }
   }
-  return flows;
+  return streams;
 }
 
-void History::step_back(std::size_t index, std::vector<Flow>& flows) {
+void History::step_back(std::size_t index, std::vector<Stream>& streams) {
   // A persistent tape notes these ops too, and its vectors may move. Any other lets go as it walks.
   const Entry entry = spent_ ? std::move(entries_[index]) : entries_[index];
   SmallVector<int, 8> own_numbers;
@@ -140,14 +145,14 @@ void History::step_back(std::size_t index, std::vector<Flow>& flows) {
   bool reached = false;
   for (const int number : numbers.last(entry.outputs)) {
     Tensor& upstream = b.upstream.emplace_back();
-    if (number == absent || flows[number].is_constant) continue;
-    Flow& flow = flows[number];
-    upstream = flow.is_source ? flow.total() : std::move(flow.total());
+    if (number == absent || streams[number].is_constant) continue;
+    Stream& stream = streams[number];
+    upstream = stream.is_source ? stream.total() : std::move(stream.total());
     reached |= upstream.defined();
   }
   bool wanted = false;
   for (const int number : numbers.first(entry.inputs)) {
-    wanted |= b.wanted.emplace_back(number != absent && flows[number].leads_to_source);
+    wanted |= b.wanted.emplace_back(number != absent && streams[number].leads_to_source);
     b.results.emplace_back();
   }
   if (!reached || !wanted) return;
@@ -155,7 +160,7 @@ void History::step_back(std::size_t index, std::vector<Flow>& flows) {
   follow_rule(*entry.primitive, b);
   b.upstream.resize(0);  // so that the sums below can reuse its memory
   for (std::size_t i = 0; i < entry.inputs; ++i) {
-    if (b.wanted[i]) flows[numbers[i]].add(std::move(b.results[i]));
+    if (b.wanted[i]) streams[numbers[i]].add(std::move(b.results[i]));
   }
 }
 
@@ -168,10 +173,10 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
         "gradient: this tape was already used; ask for all sources in one call to gradients(), or "
         "open it as Tape({{.persistent = true}})");
   }
-  std::vector<Flow> flows = flows_from(sources);
+  std::vector<Stream> streams = streams_from(sources);
   for (const Tensor& constant : constants) {
     const int number = table_.find(body(constant).id);
-    if (number != absent) flows[number].is_constant = true;
+    if (number != absent) streams[number].is_constant = true;
   }
   spent_ = !options_.persistent;
   if (spent_) stop_listening();
@@ -180,17 +185,17 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
   for (std::size_t i = 0; i < targets.size(); ++i) {
     if (!upstream[i].defined()) continue;
     const int number = table_.find(body(targets[i]).id);
-    if (number != absent) flows[number].add(upstream[i]);
+    if (number != absent) streams[number].add(upstream[i]);
   }
   for (std::size_t i = count; i-- > 0;) {
-    step_back(i, flows);
+    step_back(i, streams);
   }
 
   std::vector<Tensor> results;
   results.reserve(sources.size());
   for (const Tensor& source : sources) {
     const int number = table_.find(body(source).id);
-    results.push_back(number == absent ? Tensor() : flows[number].total());
+    results.push_back(number == absent ? Tensor() : streams[number].total());
   }
   return results;
 }
@@ -207,7 +212,8 @@ std::vector<Tensor> History::gradients(std::span<const Tensor> targets, const So
   for (const Tensor& target : targets) upstream.push_back(first_gradient(target, options.upstream));
   std::vector<Tensor> results = backward(targets, upstream, tensors, options.constants);
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].defined() && options.zeros_if_unconnected) results[i] = zeros_like(tensors[i]);
+    if (!results[i].defined() && options.zeros_if_unconnected)
+      results[i] = contiguous(zero_gradient_for(tensors[i]));
   }
   return results;
 }

@@ -50,7 +50,7 @@ class History final : public Observer {
   };
 
   // What the walk knows of a tensor.
-  struct Flow {
+  struct Stream {
     void add(Tensor part);
     // The sum of the parts so far, which is sparse if they all are.
     Tensor& total();
@@ -63,8 +63,8 @@ class History final : public Observer {
   };
 
   void save(const Tensor& tensor, int number, bool value_needed);
-  std::vector<Flow> flows_from(std::span<const Tensor> sources) const;
-  void step_back(std::size_t index, std::vector<Flow>& flows);
+  std::vector<Stream> streams_from(std::span<const Tensor> sources) const;
+  void step_back(std::size_t index, std::vector<Stream>& streams);
 
   TapeOptions options_;
   bool spent_ = false;

@@ -67,15 +67,30 @@ class StretchWriter final : public Observer {
     Tensor value;
   };
 
+  struct Recorded {
+    const Primitive* primitive;
+    KeptAttributes attributes;
+    Tensors inputs;
+    Tensors outputs;
+  };
+
   StretchWriter() : kept_inputs_before_(std::exchange(listeners.keeps_all_inputs, true)) {
     listen();
   }
   ~StretchWriter() override { listeners.keeps_all_inputs = kept_inputs_before_; }
 
   void observe(const Call& call, std::span<const Tensor> outputs) override {
+    if (listeners.recorder != nullptr) {
+      Recorded& kept = recorded.emplace_back(Recorded{&call.primitive,
+                                                      KeptAttributes(call.attributes),
+                                                      {},
+                                                      Tensors(outputs.begin(), outputs.end())});
+      for (const Input& input : call.inputs) kept.inputs.push_back(*input.tensor);
+      repeatable &= !call.primitive.deferred || call.primitive.effect == Effect::none;
+    }
     if (call.primitive.effect == Effect::reads)
       reads.push_back({&call.primitive, call.inputs[0], outputs[0]});
-    if (call.primitive.effect != Effect::none) return;
+    if (call.primitive.effect > Effect::checks) return;
     Stretch::Step step{&call.primitive, KeptAttributes(call.attributes), {}, {}};
     for (const Input& input : call.inputs) step.inputs.push_back(number_of(*input.tensor));
     for (const Tensor& output : outputs) {
@@ -91,6 +106,8 @@ class StretchWriter final : public Observer {
   std::vector<Tensor> arguments;
   std::vector<Tensor> stand_ins;  // for what was made, without the elements
   std::vector<Read> reads;
+  std::vector<Recorded> recorded;
+  bool repeatable = true;  // no node has a branch or loop with state inside
 
  private:
   int number_of(const Tensor& input) {
@@ -183,10 +200,16 @@ Tensor recompute(const std::function<Tensor()>& function) {
   using namespace detail;
   std::optional<NoGradient> hidden(std::in_place);
   StretchWriter writer;
-  const Tensor computed = identity(function());
+  Tensor computed = identity(function());
   writer.stop_listening();
   const Tensor result = stop_gradient(computed);
   hidden.reset();
+  if (!writer.repeatable) {
+    for (const auto& [primitive, attributes, inputs, outputs] : writer.recorded) {
+      tell_tapes({*primitive, InputList(inputs.begin(), inputs.end()), attributes}, outputs);
+    }
+    return computed;
+  }
 
   for (const auto& [primitive, handle, value] : writer.reads) {
     tell_tapes({*primitive, {handle}}, {&value, 1});

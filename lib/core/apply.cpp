@@ -108,11 +108,18 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
     recorder = joined.get();
   }
 
-  const bool stateful = call.primitive.effect != Effect::none || call.primitive.deferred;
-  bool needs_node = stateful || !call.name.empty();
-  for (const Input& input : call.inputs) needs_node |= recorder->made(*input.tensor);
+  const Effect effect = call.primitive.effect;
+  // A check in a branch must wait until the branch is taken.
+  const bool waits = call.primitive.deferred ||
+                     (effect == Effect::checks ? recorder->is_nested() : effect != Effect::none);
+  bool computes = all_values && (!waits || recorder->is_live());
+  bool needs_node = waits || !call.name.empty() || recorder->has_control_inputs();
+  for (const Input& input : call.inputs) {
+    needs_node |= recorder->made(*input.tensor);
+    computes &= !recorder->borrows(*input.tensor);
+  }
 
-  if (all_values && (!stateful || recorder->is_live())) {
+  if (computes) {
     compute(call, specs, Overwrites::nothing, outputs);
   } else {
     for (const Spec& spec : specs) outputs.push_back(symbol(spec));

@@ -33,6 +33,11 @@ class Attributes {
     return *static_cast<const T*>(value_);
   }
 
+  template <class T>
+  const T* get_if() const {
+    return type_ == &attribute_type<T> ? &as<T>() : nullptr;
+  }
+
   friend bool operator==(const Attributes& a, const Attributes& b) {
     return a.type_ == b.type_ && (a.type_ == nullptr || a.type_->equal(a.value_, b.value_));
   }

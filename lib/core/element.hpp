@@ -21,6 +21,11 @@ constexpr DType computed_as(DType dtype) { return is_half_type(dtype) ? float32 
 
 inline constexpr std::size_t dtype_count = static_cast<std::size_t>(float64) + 1;
 
+// Floats, and the lists that may hold them.
+constexpr bool has_gradients(DType dtype) { return is_floating(dtype) || dtype == DType::variant; }
+
+[[noreturn]] void fail_opaque();
+
 // Calls `function.operator()<T>()` with the element type of `dtype`.
 template <class Function>
 constexpr decltype(auto) with_element_type(DType dtype, Function&& function) {
@@ -37,6 +42,7 @@ constexpr decltype(auto) with_element_type(DType dtype, Function&& function) {
     case float16: return function.template operator()<Float16>();
     case bfloat16: return function.template operator()<BFloat16>();
     case float32: return function.template operator()<float>();
+    case DType::variant: fail_opaque();
     case float64: break;
   }
   return function.template operator()<double>();

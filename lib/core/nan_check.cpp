@@ -23,7 +23,7 @@ bool holds_nan(const Array& array) {
 
 NanWatch::NanWatch(const Primitive& primitive, std::span<const Array* const> inputs) {
   // A view makes no values, and looking at a NaN through one must stay possible.
-  if (!listeners.checks_nan || primitive.view != nullptr) return;
+  if (!listeners.checks_nan || primitive.view != nullptr || primitive.deferred) return;
   complaint_ = primitive.function.empty() ? fmt::format("{}: ", primitive.name) : "";
   const bool inherited =
       primitive.effect != Effect::none ||

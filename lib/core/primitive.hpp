@@ -85,8 +85,18 @@ constexpr bool may_overwrite(Overwrites overwrites, std::size_t output, std::siz
              : overwrites == Overwrites::matching_input && output == input;
 }
 
-// What a primitive does to the slots behind the handles among its inputs.
-enum class Effect : std::uint8_t { none, reads, writes };
+// What a primitive does besides giving its outputs.
+enum class Effect : std::uint8_t {
+  none,
+  checks,  // it may throw, and that is its purpose
+  reads,   // the slots behind the handles among its inputs
+  writes,
+};
+
+// Whether a function, branch or loop body runs it even if nothing uses its result.
+constexpr bool always_runs(Effect effect) {
+  return effect == Effect::checks || effect == Effect::writes;
+}
 
 struct Primitive {
   std::string_view name;      // TensorFlow's, where it has the op

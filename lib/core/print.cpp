@@ -206,7 +206,7 @@ class Page {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "Tensor(undefined)";
-  if (!tensor.has_value()) {
+  if (!tensor.has_value() || tensor.dtype() == DType::variant) {
     return fmt::format("Tensor(\"{}\", {})", tensor.name(), detail::describe(tensor));
   }
   const detail::Array& array = detail::body(detail::in_memory(tensor));

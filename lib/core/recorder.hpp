@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/function_ref.hpp"
 #include "core/primitive.hpp"
 
 namespace reel::detail {
@@ -19,6 +20,18 @@ struct Call {
   // If given, a recorder makes a node even for host data. With a final slash it is a full name that
   // was already reserved.
   std::string_view name{};
+  std::span<const Operation> after{};  // what its node runs after
+};
+
+class Recorder;
+class Subgraph;
+
+using CallVisitor = std::function<void(const Call&, std::span<const Tensor> outputs)>;
+
+// How the gradient of a branch or loop body gets at the tensors of the forward one.
+struct ForwardBlock {
+  const Subgraph* graph = nullptr;
+  std::function<Tensor(Subgraph& gradient, const Tensor& forward)> fetch{};
 };
 
 // Builds a graph from calls. It is all that lib/ knows of graphs.
@@ -31,12 +44,22 @@ class Recorder {
 
   // Whether ops on state run as they are recorded.
   virtual bool is_live() const = 0;
-  // Whether `tensor` comes from a node of this graph. Throws if it is another graph's and has no
-  // value.
+  // Whether it is a branch or a loop body.
+  virtual bool is_nested() const = 0;
+  // Whether every node made now must run after some others.
+  virtual bool has_control_inputs() const = 0;
+  // Whether `tensor` comes from a node of this graph, or of one around it. Throws if it is another
+  // graph's and has no value.
   virtual bool made(const Tensor& tensor) const = 0;
-  // Adds a node, which runs after the nodes `after`, and ties the new `outputs` to it.
-  virtual NodeRef record(const Call& call, std::span<const Tensor> outputs,
-                         std::span<const Operation> after = {}) = 0;
+  // Whether it comes from around this graph, so that any value it has may not be the one at a run.
+  virtual bool borrows(const Tensor& tensor) const = 0;
+  // Adds a node, and ties the new `outputs` to it.
+  virtual NodeRef record(const Call& call, std::span<const Tensor> outputs) = 0;
+  // Records what `fill` does as a graph inside this one. No open tape sees it.
+  virtual std::shared_ptr<const Subgraph> record_subgraph(const ForwardBlock& forward,
+                                                          FunctionRef<void(Subgraph&)> fill) = 0;
+  // `value`, computed so that a variable which has no value yet counts as its initial one.
+  virtual Tensor with_reads_guarded(const Tensor& value) = 0;
   virtual std::string node_name(int node) const = 0;
   // What the graph can tell of the extents held by a recorded vector that has no value.
   virtual std::optional<Shape> known_sizes(const Tensor& sizes) const = 0;
@@ -44,10 +67,11 @@ class Recorder {
   // whose name gave it. Throws for host data, only some of whose uses have nodes.
   virtual Tensor as_source(const Tensor& tensor) const = 0;
   // Calls `visit` for each node that the recorded `targets` depend on, in recorded order.
-  virtual void visit_ancestors(
-      std::span<const Tensor> targets,
-      const std::function<void(const Call&, std::span<const Tensor> outputs)>& visit) const = 0;
+  virtual void visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const = 0;
 };
+
+// An empty graph that is not live. Defined in trace/, which is always linked.
+std::shared_ptr<Recorder> make_recorder();
 
 // The graph of a recorded tensor or operation. Throws if it is gone.
 std::shared_ptr<Recorder> recorder_of(const NodeRef& node);
@@ -85,6 +109,10 @@ struct Listeners {
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Listeners listeners;
+
+inline bool is_recording_nested() {
+  return listeners.recorder != nullptr && listeners.recorder->is_nested();
+}
 
 // Replaces the thread's recorder while it lives.
 class RecordingTo {

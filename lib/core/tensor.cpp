@@ -28,7 +28,7 @@ std::size_t Tensor::readable_size() const {
   if (!has_value()) {
     fail<FailedPrecondition>(
         "\"{}\" ({}) has no value while it is being recorded. Fetch it from a session or return it "
-        "from the traced function, and choose between values with where()",
+        "from the traced function, and branch on it with cond(), while_loop() or where()",
         name(), describe(*this));
   }
   return static_cast<std::size_t>(size());

@@ -53,7 +53,8 @@ void update_average(const Variable& average, const Tensor& value, double momentu
   if (output.size() <= 0) change = where(size_of(output) > 0, change, 0);
   const Operation update = average.assign_sub(change);
   detail::Registry& registry = *detail::current_context().registry;
-  if (!registry.is_graph()) return;
+  // In a branch or a loop, the update runs with it.
+  if (!registry.is_graph() || detail::is_recording_nested()) return;
   add_to_collection(keys::update_ops, update);
   const std::lock_guard lock(registry.mutex);
   registry.owed_updates.emplace_back(output, update);
@@ -68,7 +69,7 @@ void Layer::build_once(const std::string& name, std::string_view default_name,
     const detail::Context& context = detail::current_context();
     const std::lock_guard lock(context.registry->mutex);
     std::weak_ptr<void>& claim = context.registry->layer_scopes[scope.name()];
-    if (name.empty() && context.repeats_trace && !claim.expired()) continue;
+    if (name.empty() && context.repeats != detail::Repeats::no && !claim.expired()) continue;
     variables_ = make();
     claim_on_scope_ = claim.lock();
     if (!claim_on_scope_) claim = claim_on_scope_ = std::make_shared<char>();

@@ -35,10 +35,12 @@ Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient);
 // sqrt(x), with a gradient of 0 at 0.
 Tensor root_with_finite_slope(const Tensor& x);
 
-// a + b, where either may be undefined and then counts for nothing.
+Tensor add_lists(const Tensor& a, const Tensor& b);
+
+// The sum of two gradients, where either may be undefined and then counts for nothing.
 inline Tensor add_present(Tensor a, Tensor b) {
   if (!a.defined() || !b.defined()) return a.defined() ? std::move(a) : std::move(b);
-  return std::move(a) + std::move(b);
+  return body(a).dtype == DType::variant ? add_lists(a, b) : std::move(a) + std::move(b);
 }
 
 // Puts `name` before the message of any error from `compute`.

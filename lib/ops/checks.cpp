@@ -1,11 +1,8 @@
 #include "ops/checks.hpp"
 
-#include <reel/debugging.hpp>
-
 #include "ops/all.hpp"
 
-namespace reel {
-namespace detail {
+namespace reel::detail {
 namespace {
 
 struct MessageAttributes {
@@ -93,12 +90,4 @@ Tensor in_range(const Tensor& indices, const Tensor& extent, Negatives negatives
                RangeAttributes{negatives == Negatives::from_the_end});
 }
 
-}  // namespace detail
-
-Tensor check_finite(const Tensor& x, std::string_view message) {
-  using namespace detail;
-  return checked(x, isfinite(x),
-                 fmt::format("{}: {} holds a NaN or an infinity", message, describe(x)));
-}
-
-}  // namespace reel
+}  // namespace reel::detail

@@ -9,6 +9,7 @@ extern const Primitive add_op;
 extern const Primitive subtract_op;
 extern const Primitive multiply_op;
 extern const Primitive shape_op;
+extern const Primitive slice_update_op;
 extern const Primitive identity_op;
 extern const Primitive with_default_op;
 extern const Primitive scatter_add_op;

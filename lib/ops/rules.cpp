@@ -45,6 +45,17 @@ Shape leading(const Shape& shape, int count) {
   return Shape(std::span(shape.begin(), count < 0 ? shape.rank() + count : count));
 }
 
+Shape without_first(const Shape& shape) {
+  return shape.has_rank() ? Shape(std::span(shape.begin() + 1, shape.end())) : shape;
+}
+
+Shape with_first(std::int64_t count, const Shape& row) {
+  if (!row.has_rank()) return row;
+  Shape shape{count};
+  for (const std::int64_t extent : row) shape.push_back(extent);
+  return shape;
+}
+
 std::optional<Dims> known_integers(const Tensor& list) {
   if ((list.dtype() != int64 && list.dtype() != int32) || list.rank() > 1) {
     fail("sizes and axes must be an int32 or int64 vector, got {}", describe(list));

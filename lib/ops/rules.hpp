@@ -27,6 +27,10 @@ Shape merged(const Shape& a, const Shape& b);
 // The first `count` extents; a negative count drops that many from the end.
 Shape leading(const Shape& shape, int count);
 
+// The shape of a row, and that of `count` rows.
+Shape without_first(const Shape& shape);
+Shape with_first(std::int64_t count, const Shape& row);
+
 // Whether the shape can be read as numbers, because every run will have it.
 inline bool has_fixed_shape(const Tensor& x) { return body(x).size != unknown; }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/selection.hpp"
 
 namespace reel {
@@ -61,8 +62,6 @@ void infer_update(Inputs in, Attributes attributes, Specs& out) {
 
 }  // namespace
 
-extern const Primitive slice_update_op;
-
 REEL_PRIMITIVE(slice_op){
     .name = "StridedSlice",
     .function = "indexing",
@@ -97,6 +96,13 @@ REEL_PRIMITIVE(slice_update_op){
     .overwrites = Overwrites::matching_input,
 };
 
+Tensor apply_to_slice(const Primitive& update, const Tensor& x, std::span<const Index> indices,
+                      const Tensor& value) {
+  if (holds_tensors(indices)) fail("{}: takes no index tensors; use scatter", update.function);
+  const auto [attributes, numbers] = encode(indices);
+  return apply(update, {x, numbers, value}, attributes);
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -110,8 +116,7 @@ Tensor Tensor::operator()(std::span<const Index> indices) const {
 Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, Operand value) {
   const Input update = input_of(value, x, slice_update_op);
   if (holds_tensors(indices)) return update_by_tensors(x, indices, *update.tensor);
-  const auto [attributes, numbers] = encode(indices);
-  return apply(slice_update_op, {x, numbers, update}, attributes);
+  return apply_to_slice(slice_update_op, x, indices, *update.tensor);
 }
 
 }  // namespace reel

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include <reel/creation.hpp>
+
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
@@ -39,7 +41,8 @@ Tensors run_assign(Inputs in, Attributes /*attributes*/) {
   const std::lock_guard lock(slot.mutex);
   if (value.contiguous && value.buffer && value.buffer->bytes == value.bytes()) {
     slot.value = alias(in[1]);
-  } else if (slot.value.defined() && owns_buffer(body(slot.value))) {
+  } else if (slot.value.defined() && owns_buffer(body(slot.value)) &&
+             slot.value.shape() == value.shape) {
     backend_for(value.device).copy(value, body(slot.value));
   } else {
     slot.value = dense_copy(in[1]);
@@ -66,6 +69,17 @@ Tensors run_update(Inputs in, Attributes attributes) {
   return {alias(slot_of(in[0]).value)};
 }
 
+// A variable whose shape is not fixed is checked here, so that the value is not broadcast.
+template <const Primitive& step>
+Tensors run_accumulation(Inputs in, Attributes none) {
+  if (!has_fixed_shape(in[0])) {
+    Slot& slot = slot_of(in[0]);
+    const std::lock_guard lock(slot.mutex);
+    require_shape(in[1], value_of(slot).shape(), fmt::format("an update of \"{}\"", slot.name));
+  }
+  return run_update<step, 1>(in, none);
+}
+
 template <const Primitive& step>
 constexpr Primitive accumulation(std::string_view name, std::string_view function) {
   return {.name = name,
@@ -75,7 +89,7 @@ constexpr Primitive accumulation(std::string_view name, std::string_view functio
                 require(in[0], Accepts::numbers);
                 infer_assignment(in, none, out);
               },
-          .run = run_update<step, 1>,
+          .run = run_accumulation<step>,
           .effect = Effect::writes};
 }
 
@@ -113,6 +127,18 @@ REEL_PRIMITIVE(read_variable_op){
     .effect = Effect::reads,
 };
 
+REEL_PRIMITIVE(is_initialized_op){
+    .name = "VarIsInitializedOp",
+    .function = "is_initialized",
+    .infer = [](Inputs, Attributes, Specs& out) { out.push_back({boolean, {}}); },
+    .run = [](Inputs in, Attributes) -> Tensors {
+      Slot& slot = slot_of(in[0]);
+      const std::lock_guard lock(slot.mutex);
+      return {tensor(slot.value.defined())};
+    },
+    .effect = Effect::reads,
+};
+
 REEL_PRIMITIVE(assign_op){
     .name = "AssignVariableOp",
     .function = "assign",
@@ -123,6 +149,8 @@ REEL_PRIMITIVE(assign_op){
 
 REEL_PRIMITIVE(assign_add_op) = accumulation<add_op>("AssignAddVariableOp", "assign_add");
 REEL_PRIMITIVE(assign_sub_op) = accumulation<subtract_op>("AssignSubVariableOp", "assign_sub");
+REEL_PRIMITIVE(assign_slice_op) = update_by<slice_update_op, 1>("ResourceStridedSliceAssign",
+                                                                "assign");
 REEL_PRIMITIVE(variable_scatter_op) = update_by<scatter_replace_op, 1>("ResourceScatterUpdate",
                                                                        "scatter");
 REEL_PRIMITIVE(variable_scatter_add_op) = update_by<scatter_add_op, 1>("ResourceScatterAdd",
@@ -151,7 +179,7 @@ Operation group(const std::vector<Operation>& operations, std::string_view name)
   }
   Operation all;
   if (recorder != nullptr) {
-    Access::node(all) = recorder->record({no_op, InputList(), {}, name}, {}, operations);
+    Access::node(all) = recorder->record({no_op, InputList(), {}, name, operations}, {});
   }
   return all;
 }

@@ -8,7 +8,9 @@
 namespace reel::detail {
 
 extern const Primitive read_variable_op;
+extern const Primitive is_initialized_op;
 extern const Primitive assign_op;
+extern const Primitive assign_slice_op;
 extern const Primitive assign_add_op;
 extern const Primitive assign_sub_op;
 

@@ -1,5 +1,7 @@
 #include <reel/collection.hpp>
 
+#include <regex>
+
 #include "state/context.hpp"
 
 namespace reel {
@@ -15,23 +17,44 @@ std::string name_of(const std::any& item) {
   return "";
 }
 
+std::function<bool(const std::any&)> test_for(const Selector& selector) {
+  if (const auto* scope = std::get_if<std::string>(&Access::state(selector))) {
+    return
+        [scope](const std::any& item) { return scope->empty() || is_under(name_of(item), *scope); };
+  }
+  const std::string& expression = std::get<Pattern>(Access::state(selector)).expression;
+  try {
+    return [pattern = std::regex(expression)](const std::any& item) {
+      const std::string name = name_of(item);
+      return !name.empty() &&
+             std::regex_search(name, pattern, std::regex_constants::match_continuous);
+    };
+  } catch (const std::regex_error& error) {
+    fail("\"{}\" is not a regular expression: {}", expression, error.what());
+  }
+}
+
 }  // namespace
 
 void add_item(std::string_view key, std::any item) {
-  Registry& registry = *current_context().registry;
-  const std::lock_guard lock(registry.mutex);
-  registry.collections[std::string(key)].push_back(std::move(item));
+  const std::lock_guard lock(current_context().registry->mutex);
+  get_collection_ref(key).push_back(std::move(item));
 }
 
-std::vector<std::any> items(std::string_view key, std::string_view scope,
+std::vector<std::any> items(std::string_view key, const Selector& selector,
                             const std::type_info& type) {
   const Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
+  const auto is_selected = test_for(selector);
   std::vector<std::any> selected;
   const auto found = registry.collections.find(key);
   if (found == registry.collections.end()) return selected;
   for (const std::any& item : found->second) {
-    if (!scope.empty() && !is_under(name_of(item), scope)) continue;
+    if (!is_selected(item)) continue;
+    if (type == typeid(Tensor) && item.type() == typeid(Variable)) {
+      selected.emplace_back(std::any_cast<Variable>(item).read());
+      continue;
+    }
     if (type != typeid(std::any) && type != item.type()) {
       fail(
           "item {} of collection \"{}\" has another type than was asked for; "
@@ -45,6 +68,13 @@ std::vector<std::any> items(std::string_view key, std::string_view scope,
 
 }  // namespace detail
 
+std::vector<std::any>& get_collection_ref(std::string_view key) {
+  detail::Registry& registry = *detail::current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  registry.require_open();
+  return registry.collections[std::string(key)];
+}
+
 std::vector<std::string> collection_keys() {
   const detail::Registry& registry = *detail::current_context().registry;
   const std::lock_guard lock(registry.mutex);
@@ -54,16 +84,16 @@ std::vector<std::string> collection_keys() {
   return keys;
 }
 
-std::vector<Variable> global_variables(std::string_view scope) {
-  return get_collection<Variable>(keys::global_variables, scope);
+std::vector<Variable> global_variables(const Selector& selector) {
+  return get_collection<Variable>(keys::global_variables, selector);
 }
 
-std::vector<Variable> local_variables(std::string_view scope) {
-  return get_collection<Variable>(keys::local_variables, scope);
+std::vector<Variable> local_variables(const Selector& selector) {
+  return get_collection<Variable>(keys::local_variables, selector);
 }
 
-std::vector<Variable> trainable_variables(std::string_view scope) {
-  return get_collection<Variable>(keys::trainable_variables, scope);
+std::vector<Variable> trainable_variables(const Selector& selector) {
+  return get_collection<Variable>(keys::trainable_variables, selector);
 }
 
 }  // namespace reel

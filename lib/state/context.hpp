@@ -4,26 +4,36 @@
 #include <memory>
 #include <string>
 
-#include <reel/scope.hpp>
+#include <reel/variable_scope.hpp>
 
 #include "core/recorder.hpp"
+#include "state/device_name.hpp"
 #include "state/registry.hpp"
 
 namespace reel::detail {
 
+class SessionState;
+
+// Why code that may make variables is running again.
+enum class Repeats : std::uint8_t { no, template_call, trace_or_loop };
+
 struct Context {
   std::shared_ptr<Registry> registry;
   Recorder* recorder = nullptr;
-  std::shared_ptr<Recorder> graph{};  // keeps the recorder alive
+  std::shared_ptr<Recorder> graph{};  // the outermost one, which this keeps alive
+  std::shared_ptr<SessionState> session{};
 
-  std::string name_scope{};      // empty, or ends in a slash
-  std::string variable_scope{};  // likewise
+  std::string name_scope{};  // empty, or ends in a slash
+  std::vector<Operation> control_inputs{};
+  DeviceName device{};
+
+  std::string variable_scope{};  // empty, or ends in a slash
+  std::string own_name_scope{};  // the one that it opened
   VariableScopeOptions defaults{};
-  std::shared_ptr<NameTable> opened =
-      std::make_shared<NameTable>();  // the variable scopes inside it
+  std::shared_ptr<OpenScope> opened = registry->root_scope;
 
-  Tensor generator{};          // if defined, draws use this and not the registry's
-  bool repeats_trace = false;  // a traced function is running for a second time
+  Tensor generator{};  // if defined, draws use this and not the registry's
+  Repeats repeats = Repeats::no;
 
   // Set while a Scope holds it.
   Context* outer = nullptr;
@@ -35,9 +45,16 @@ const Context& current_context();
 // A copy of the current context, to change and open.
 Context derived_context();
 
+// The current one, but for the outermost graph or eager code, and with no control inputs.
+Context lifted_context();
+
 Scope open_scope(Context context);
 
 // `name` under the current name scope. Throws if it is not valid.
 std::string scoped_name(std::string_view name);
+
+void enter_name_scope(Context& context, std::string_view name);
+void enter_variable_scope(Context& context, std::string_view name,
+                          const VariableScopeOptions& options);
 
 }  // namespace reel::detail

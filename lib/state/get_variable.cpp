@@ -1,6 +1,9 @@
 // Sharing variables by name.
-#include <reel/scope.hpp>
+#include <reel/variable_scope.hpp>
 
+#include <reel/collection.hpp>
+
+#include "ops/all.hpp"
 #include "state/context.hpp"
 #include "state/variable.hpp"
 
@@ -8,48 +11,123 @@ namespace reel {
 
 using namespace detail;
 
-Variable get_variable(std::string_view name, const Shape& shape,
-                      const GetVariableOptions& options) {
-  const Context& context = current_context();
-  const VariableScopeOptions& scope = context.defaults;
-  check_name(name, context.variable_scope.empty());
-  const std::string full_name = context.variable_scope + std::string(name);
-  const std::optional<DType> asked_type = options.dtype ? options.dtype : scope.dtype;
+namespace {
 
-  Registry& registry = *context.registry;
+Variable reused(const Registry::Shared& shared, const VariableRequest& request, Reuse reuse) {
+  const Variable& existing = shared.variable;
+  if (reuse == Reuse::inherit) {
+    fail(
+        "variable \"{}\" already exists, from {}:{}; to share it, open its scope with {{.reuse = "
+        "Reuse::automatic}}",
+        request.name, shared.made_at.file_name(), shared.made_at.line());
+  }
+  const DType dtype = request.options.dtype.value_or(existing.dtype());
+  if (dtype != existing.dtype() || !request.shape.compatible_with(existing.shape())) {
+    fail("variable \"{}\" is {}, but {} was asked for", request.name,
+         describe(existing.dtype(), existing.shape()), describe(dtype, request.shape));
+  }
+  return existing;
+}
+
+// A graph gets the penalty as a tensor. Elsewhere that would go stale, so it is computed at each
+// read.
+void regularize(const Variable& variable, const Regularizer& regularizer) {
+  const InitScope lifted;
+  const NameScope names(key_of(variable) + "/Regularizer/");
+  const auto penalty = [=] { return identity(regularizer(variable), "loss"); };
+  if (listeners.recorder != nullptr && !listeners.recorder->is_live())
+    return add_to_collection(keys::regularization_losses, penalty());
+  add_to_collection(keys::regularization_losses,
+                    Variable::computed(penalty, names.name() + "loss"));
+}
+
+Variable new_shared_variable(const VariableRequest& request) {
+  const GetVariableOptions& options = request.options;
+  const DType dtype = options.dtype.value_or(float32);
+  VariableRecipe recipe{request.name,      {dtype, request.shape}, options.initializer,
+                        options.trainable, options.collections,    true};
+  if (!recipe.initializer)
+    recipe.initializer = is_floating(dtype) ? init::glorot_uniform() : init::zeros();
+  Variable made = make_partitioned(recipe, options.partitioner.value_or(Partitioner()));
+  if (options.regularizer && is_floating(dtype)) regularize(made, options.regularizer);
+  return made;
+}
+
+Variable find_or_make(const VariableRequest& request, Reuse reuse,
+                      const std::source_location& caller) {
+  check_name(request.name, true);
+  Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
-  if (const auto found = registry.shared_variables.find(full_name);
-      found != registry.shared_variables.end()) {
-    const Variable& existing = found->second;
-    if (scope.reuse == Reuse::inherit) {
-      fail(
-          "variable \"{}\" already exists; to share it, open its scope with {{.reuse = "
-          "Reuse::automatic}}",
-          full_name);
-    }
-    const DType dtype = asked_type.value_or(existing.dtype());
-    if (dtype != existing.dtype() || !shape.compatible_with(existing.shape())) {
-      fail("variable \"{}\" is {}, but {} was asked for", full_name, describe(handle_of(existing)),
-           describe(dtype, shape));
-    }
-    return existing;
-  }
-  if (scope.reuse == Reuse::yes) {
+  const auto found = registry.shared_variables.find(request.name);
+  if (found != registry.shared_variables.end()) return reused(found->second, request, reuse);
+  if (reuse == Reuse::yes) {
     fail("there is no variable \"{}\" from get_variable to reuse; Reuse::automatic would make it",
-         full_name);
+         request.name);
   }
+  Variable made = new_shared_variable(request);
+  registry.shared_variables.emplace(request.name, Registry::Shared{made, caller});
+  return made;
+}
 
-  const DType dtype = asked_type.value_or(float32);
-  Initializer initializer = options.initializer ? options.initializer : scope.initializer;
-  if (!initializer) initializer = is_floating(dtype) ? init::glorot_uniform() : init::zeros();
-  return registry.shared_variables
-      .emplace(full_name, make_variable({.name = full_name,
-                                         .spec = {dtype, shape},
-                                         .initializer = std::move(initializer),
-                                         .trainable = options.trainable,
-                                         .collections = options.collections,
-                                         .shared = true}))
-      .first->second;
+VariableRequest with_defaults(VariableRequest request, const VariableScopeOptions& scope) {
+  GetVariableOptions& options = request.options;
+  if (const Tensor value = options.initial_value; value.defined()) {
+    if (request.shape.has_rank() || options.initializer ||
+        options.dtype.value_or(value.dtype()) != value.dtype()) {
+      fail("variable \"{}\" has an initial value, so leave out its shape, type and initializer",
+           request.name);
+    }
+    request.shape = value.shape();
+    options.dtype = value.dtype();
+    options.initializer = [value](const Shape&, DType) { return value; };
+  }
+  if (!options.dtype) options.dtype = scope.dtype;
+  if (!options.initializer) options.initializer = scope.initializer;
+  if (!options.regularizer) options.regularizer = scope.regularizer;
+  if (!options.partitioner) options.partitioner = scope.partitioner;
+  return request;
+}
+
+}  // namespace
+
+Variable get_variable(std::string_view name, const Shape& shape, const GetVariableOptions& options,
+                      std::source_location caller) {
+  const std::string& prefix = current_context().variable_scope;
+  check_name(name, prefix.empty());
+  const VariableScopeOptions scope = current_variable_scope().options;
+  const VariableRequest request =
+      with_defaults({prefix + std::string(name), shape, options}, scope);
+  const Getter plain = [&](const VariableRequest& passed) {
+    return find_or_make(passed, scope.reuse, caller);
+  };
+  if (!scope.custom_getter) return plain(request);
+  // So that a getter can call get_variable itself.
+  Context inside = derived_context();
+  inside.defaults.custom_getter = nullptr;
+  const Scope unwrapped = open_scope(std::move(inside));
+  return scope.custom_getter(plain, request);
+}
+
+Tensor regularization_loss(std::string_view scope) {
+  Tensor total;
+  for (const Tensor& loss : get_collection<Tensor>(keys::regularization_losses, scope))
+    total = add_present(total, loss);
+  return total.defined() ? total : zeros({});
+}
+
+Variable create_global_step() {
+  const std::lock_guard lock(current_context().registry->mutex);
+  if (!get_collection<Variable>(keys::global_step).empty())
+    fail("there is a global step already; get_or_create_global_step() finds it");
+  const std::vector<std::string> collections{keys::global_variables, keys::global_step};
+  return find_or_make({"global_step", {}, {.dtype = int64, .collections = collections}},
+                      Reuse::inherit, std::source_location::current());
+}
+
+Variable get_or_create_global_step() {
+  const std::lock_guard lock(current_context().registry->mutex);
+  const auto found = get_collection<Variable>(keys::global_step);
+  return found.empty() ? create_global_step() : found[0];
 }
 
 }  // namespace reel

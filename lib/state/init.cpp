@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include <reel/creation.hpp>
+#include <reel/linalg.hpp>
 #include <reel/math.hpp>
 #include <reel/random.hpp>
 #include <reel/shaping.hpp>
@@ -75,6 +76,15 @@ Initializer glorot_uniform() {
 Initializer glorot_normal() { return variance_scaling({.fan = Fan::average}); }
 Initializer he_uniform() { return variance_scaling({.scale = 2, .spread = Spread::uniform}); }
 Initializer he_normal() { return variance_scaling({.scale = 2}); }
+
+Initializer orthogonal(double gain) {
+  return [gain](const Shape& shape, DType dtype) {
+    if (shape.rank() < 2) detail::fail("init::orthogonal: needs at least two axes, got {}", shape);
+    const std::int64_t rows = Shape(std::span(shape.begin(), shape.end() - 1)).size();
+    const Tensor q = qr(random::normal({std::max(rows, shape[-1]), std::min(rows, shape[-1])})).q;
+    return cast(reshape(rows < shape[-1] ? transpose(q) : q, shape) * gain, dtype);
+  };
+}
 
 Initializer seeded(Initializer initializer, std::uint64_t seed) {
   return [initializer = std::move(initializer), seed](const Shape& shape, DType dtype) {

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <any>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <source_location>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,12 @@
 #include "state/names.hpp"
 
 namespace reel::detail {
+
+// What a variable scope learns while it is open.
+struct OpenScope {
+  NameTable children;
+  bool reuses = false;
+};
 
 // The names, collections and random generator of a store or a graph.
 class Registry {
@@ -29,20 +37,37 @@ class Registry {
     return names.reserve(name);
   }
 
+  // The mutex must be held.
+  void require_open() const {
+    if (finalized)
+      fail<FailedPrecondition>(
+          "the graph is finalized, so nothing can be added to it; build everything before "
+          "finalize()");
+  }
+
   const Owner owner;
 
   // Guards the rest, and a graph's nodes. It is recursive because initializers run under it.
   mutable std::recursive_mutex mutex;
   NameTable names;  // of variables, and in a graph of nodes and name scopes too
-  std::map<std::string, Variable, std::less<>> shared_variables;  // those of get_variable
+  struct Shared {
+    Variable variable;
+    std::source_location made_at;
+  };
+  std::map<std::string, Shared, std::less<>> shared_variables;  // those of get_variable
   std::map<std::string, std::vector<std::any>, std::less<>> collections;
   // In a graph: updates of moving statistics, each with the result whose computation calls for it.
   std::vector<std::pair<Tensor, Operation>> owed_updates;
-  const std::shared_ptr<NameTable> root_scopes = std::make_shared<NameTable>();
+  const std::shared_ptr<OpenScope> root_scope = std::make_shared<OpenScope>();
   // The scopes of layer objects, which a repeated recording must not give to another layer.
   std::map<std::string, std::weak_ptr<void>> layer_scopes;
   // In a thread's own store: the variables that it does not list, for a default Saver to find.
   std::vector<std::weak_ptr<Slot>> unlisted;
+  // In a graph: the devices that nodes name, each with the first such node.
+  std::map<std::string, std::string, std::less<>> devices;
+  // In a graph: goes up with each change that outdates plans.
+  std::atomic<std::int64_t> version = 0;
+  bool finalized = false;
   std::optional<std::uint64_t> seed;
   Tensor generator;  // a handle, made on first use
 };

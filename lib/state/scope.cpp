@@ -1,7 +1,6 @@
 #include <reel/scope.hpp>
 
-#include <reel/collection.hpp>
-#include <reel/store.hpp>
+#include <reel/shaping.hpp>
 
 #include "state/context.hpp"
 
@@ -27,39 +26,10 @@ const Context& root_context() {
   return *root;
 }
 
-void enter_name_scope(Context& context, std::string_view name) {
-  if (name.empty() || name.ends_with('/')) {
-    if (!name.empty()) check_name(name, true);
-    context.name_scope = name;
-    return;
-  }
-  // Eager code opens its scopes anew at every step, so only graphs number them.
-  const std::string full = scoped_name(name);
-  context.name_scope =
-      (context.registry->is_graph() ? context.registry->reserve_name(full) : full) + '/';
-}
-
-Context name_scope(std::string_view name) {
+template <class Change>
+Context changed_context(const Change& change) {
   Context context = derived_context();
-  enter_name_scope(context, name);
-  return context;
-}
-
-Context variable_scope(std::string_view asked, const VariableScopeOptions& options) {
-  Context context = derived_context();
-  check_name(asked, context.variable_scope.empty());
-  if (asked.ends_with('/')) asked.remove_suffix(1);
-  std::string name(asked);
-  {
-    const std::lock_guard lock(context.registry->mutex);
-    if (options.unique || !context.opened->contains(asked)) name = context.opened->reserve(asked);
-  }
-  enter_name_scope(context, name);
-  context.variable_scope += name + '/';
-  context.opened = std::make_shared<NameTable>();
-  if (options.reuse != Reuse::inherit) context.defaults.reuse = options.reuse;
-  if (options.initializer) context.defaults.initializer = options.initializer;
-  if (options.dtype) context.defaults.dtype = options.dtype;
+  change(context);
   return context;
 }
 
@@ -71,6 +41,26 @@ Context derived_context() {
   Context context = current_context();
   context.recorder = listeners.recorder;
   return context;
+}
+
+Context lifted_context() {
+  Context context = current_context();
+  context.recorder = context.registry->is_graph() ? context.graph.get() : nullptr;
+  context.control_inputs.clear();
+  return context;
+}
+
+void enter_name_scope(Context& context, std::string_view name) {
+  if (name.empty() || name.ends_with('/')) {
+    if (!name.empty()) check_name(name, true);
+    context.name_scope = name;
+    return;
+  }
+  // Eager code opens its scopes anew at every step, so only graphs number them.
+  check_name(name, context.name_scope.empty());
+  const std::string full = context.name_scope + std::string(name);
+  context.name_scope =
+      (context.registry->is_graph() ? context.registry->reserve_name(full) : full) + '/';
 }
 
 Scope open_scope(Context context) { return Access::make<Scope>(std::move(context)); }
@@ -104,37 +94,47 @@ Scope::~Scope() {
   }
 }
 
-NameScope::NameScope(std::string_view name) : Scope(name_scope(name)) {}
+NameScope::NameScope(std::string_view name)
+    : Scope(changed_context([&](Context& changed) { enter_name_scope(changed, name); })) {}
 
 std::string NameScope::name() const { return context().name_scope; }
 
-VariableScope::VariableScope(std::string_view name, const VariableScopeOptions& options)
-    : Scope(variable_scope(name, options)) {}
+ControlDependencies::ControlDependencies(const std::vector<Operation>& operations)
+    : Scope(changed_context([&](Context& changed) {
+        for (const Operation& operation : operations) {
+          if (operation.defined()) changed.control_inputs.push_back(operation);
+        }
+      })) {}
 
-std::string VariableScope::name() const {
-  const std::string& prefix = context().variable_scope;
-  return prefix.substr(0, prefix.size() - 1);
+ControlDependencies::ControlDependencies(std::nullopt_t /*none*/)
+    : Scope(changed_context([](Context& changed) { changed.control_inputs.clear(); })) {}
+
+std::vector<Tensor> with_dependencies(const std::vector<Operation>& operations,
+                                      const std::vector<Tensor>& tensors) {
+  std::vector<Operation> all = operations;
+  all.insert(all.end(), tensors.begin(), tensors.end());
+  const Operation gate = group(all);
+  if (!gate.defined()) return tensors;
+  const std::shared_ptr<Recorder> graph = recorder_of(Access::node(gate));
+  const RecordingTo its_graph(graph.get());
+  const ControlDependencies after({gate});
+  std::vector<Tensor> gated;
+  gated.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) gated.push_back(identity(tensor));
+  return gated;
 }
 
-Store::Store() : registry_(std::make_shared<Registry>(Registry::Owner::store)) {}
+InitScope::InitScope() : Scope(lifted_context()) {}
 
-Scope Store::as_default() const {
-  Context context;
-  context.registry = registry_;
-  context.opened = registry_->root_scopes;
-  // A traced function goes on being recorded, whichever store it opens.
-  if (const Context& outer = current_context(); !outer.registry->is_graph()) {
-    context.recorder = listeners.recorder;
-    context.graph = outer.graph;
-  }
-  return open_scope(std::move(context));
-}
+DeviceScope::DeviceScope(std::string_view name)
+    : Scope(changed_context([&](Context& changed) {
+        changed.device.merge(name);
+        const bool checked_later = changed.registry->is_graph() && !changed.graph->is_live();
+        if (!checked_later && !changed.device.is_among(1))
+          fail("there is no device {}: only /device:CPU:0 is available", changed.device.text());
+      })) {}
 
-std::vector<Variable> Store::variables() const {
-  const Scope scope = as_default();
-  return global_variables();
-}
-
-bool executing_eagerly() { return listeners.recorder == nullptr; }
+DeviceScope::DeviceScope(std::nullopt_t /*none*/)
+    : Scope(changed_context([](Context& changed) { changed.device = {}; })) {}
 
 }  // namespace reel

@@ -1,15 +1,37 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <reel/init.hpp>
-#include <reel/variable.hpp>
+#include <reel/variable_scope.hpp>
 
 #include "core/slot.hpp"
 
 namespace reel::detail {
+
+class Registry;
+
+// Where a part lies in a partitioned variable.
+struct PartOf {
+  std::string name;
+  Shape shape;
+  int axis;
+  std::int64_t first;  // along the axis
+};
+
+struct VariableSlot : Slot {
+  using Slot::Slot;
+
+  Operation initializer;
+  std::optional<PartOf> part_of;
+
+  // Set for a computed or partitioned variable, whose slot never has a value.
+  std::function<Tensor()> compute;
+  std::vector<Variable> parts;
+  Tensor first_read;  // in a graph, for sessions to fetch
+};
 
 struct VariableRecipe {
   std::string name;  // in full; it is numbered if it is taken
@@ -24,11 +46,42 @@ struct VariableRecipe {
 // outside the trace.
 Variable make_variable(const VariableRecipe& recipe);
 
+Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& partitioner);
+
+// The variable that these parts, in any order, make up. Throws if one is missing.
+Variable join_parts(std::vector<Variable> parts);
+
+// Runs `update` on each part and its share of `value`, and gives the whole new value.
+Tensor update_parts(const Variable& whole, const Tensor& value,
+                    const std::function<Tensor(const Variable&, const Tensor&)>& update);
+
+// The initializer for the variable `name`, with the current graph's or store's seed.
+Initializer seeded_for(std::string_view name, const Initializer& initializer);
+
+// A variable like `original` in the current graph or store, with no value and in no collection.
+Variable blank_twin(const Variable& original, const std::string& name);
+
+// What items become in another graph or store. One that comes out undefined is left out.
+struct ItemCopier {
+  std::function<Variable(const Variable&)> variable;
+  std::function<Tensor(const Tensor&)> tensor = [](const Tensor& same) { return same; };
+  std::function<Operation(const Operation&)> operation = [](const Operation& same) { return same; };
+};
+
+// Adds the collections and the shared variables of `source` to the current graph or store.
+void copy_collections(const Registry& source, const std::string& prefix, const ItemCopier& copier);
+
 // The global variables, and in a thread's own store the directly constructed ones that still live.
 std::vector<Variable> variables_to_save();
 
 // Throws for an undefined variable.
+VariableSlot& state_of(const Variable& variable);
+
+// Throws for a computed one too.
 const Tensor& handle_of(const Variable& variable);
+
+// Undefined if the handle is not a variable's.
+Variable variable_of(const Tensor& handle);
 
 // The name without ":0", which is its key in a checkpoint.
 const std::string& key_of(const Variable& variable);

@@ -10,7 +10,7 @@ TEST_CASE_METHOD(InStore, "a dense layer acts on the last axis and keeps its var
   CHECK(same(layer(ones({2, 5, 3})), full({2, 5, 4}, 2.F)));
   CHECK(same(layer(-ones({3})), zeros({4})));
   nn::dense(ones({1, 2}), 1, {.use_bias = false});
-  CHECK(names_of(store.variables()) == Names{"dense/kernel:0", "dense/bias:0", "dense_1/kernel:0"});
+  CHECK(names_of(store.variables()) == Names{"dense/bias:0", "dense/kernel:0", "dense_1/kernel:0"});
   CHECK(refuses([&] { layer(ones({1, 6})); }, "\"dense/kernel:0\" was built for 3 channels"));
 }
 

@@ -30,7 +30,8 @@ struct Row {
   bool differentiable = true;
   // False if the call reads extents as numbers, or has effects that a session would prune.
   bool follows_shapes = true;
-  double tolerance = 0;  // if rounding is not the only error
+  double tolerance = 0;   // if rounding is not the only error
+  bool same_bits = true;  // false if a recording adds up its gradients in another order
 };
 
 using Rows = std::vector<Row>;
@@ -44,5 +45,6 @@ Rows network_rows();
 Rows window_rows();
 Rows image_rows();
 Rows state_rows();
+Rows flow_rows();
 
 }  // namespace reel::test

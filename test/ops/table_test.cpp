@@ -6,7 +6,6 @@
 #include <set>
 
 #include "core/recorder.hpp"
-#include "trace/graph/graph_state.hpp"
 
 namespace reel::test {
 namespace {
@@ -15,8 +14,9 @@ const Rows& all_rows() {
   static const Rows rows = [] {
     restart_noise();
     Rows joined;
-    for (const auto family : {elementwise_rows, array_rows, sequence_rows, selection_rows,
-                              matrix_rows, network_rows, window_rows, image_rows, state_rows}) {
+    for (const auto family :
+         {elementwise_rows, array_rows, sequence_rows, selection_rows, matrix_rows, network_rows,
+          window_rows, image_rows, state_rows, flow_rows}) {
       std::ranges::move(family(), std::back_inserter(joined));
     }
     return joined;
@@ -230,7 +230,8 @@ TEST_CASE("a replay gives the eager bits") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
     for (const Function& function : call_and_derivatives(row, inputs)) {
-      CHECK(same(trace(function)(inputs), function(inputs)));
+      const Tensor replayed = trace(function)(inputs);
+      CHECK((row.same_bits ? same(replayed, function(inputs)) : near(replayed, function(inputs))));
     }
   });
 }
@@ -269,10 +270,12 @@ TEST_CASE("a fused primitive matches its decomposition", "[kernels]") {
 }
 
 TEST_CASE("every primitive is reached by a row") {
-  std::set<std::string_view> reached;
-  const auto note_nodes = [&](const Graph& graph) {
-    const detail::GraphState& nodes = *detail::Access::state(graph);
-    for (int i = 0; i < nodes.size(); ++i) reached.insert(nodes.node(i).primitive->name);
+  std::set<std::string, std::less<>> reached;
+  const std::function<void(const std::vector<Operation>&)> note = [&](const auto& operations) {
+    for (const Operation& operation : operations) {
+      reached.insert(operation.type());
+      std::ranges::for_each(operation.bodies(), note);
+    }
   };
   for_each_case(Cases::samples, [&](const Row& row, const Tensors& inputs) {
     const Graph graph;
@@ -283,7 +286,7 @@ TEST_CASE("every primitive is reached by a row") {
       placeholders.push_back(row.follows_shapes ? placeholder_like(input) : constant(input));
     }
     for (const Function& function : functions) function(placeholders);
-    note_nodes(graph);
+    note(graph.operations());
   });
   REQUIRE(detail::ListedPrimitive::first() != nullptr);
   for (const auto* listed = detail::ListedPrimitive::first(); listed != nullptr;

@@ -8,7 +8,7 @@ check_of() { ask "$1" "$2" | grep -o '"check": [-0-9][^,]*'; }
 
 [[ $(ask none eager) == *'"skip"'* ]]
 tables=$("$bench" --seconds 0)
-[[ $tables == *'memcpy GB/s'*avg_pool* ]]
+[[ $tables == *'memcpy GB/s'*avg_pool*'a prepared run'* ]]
 workloads=$(awk '$3 ~ /^[num]s$/ { print $1 }' <<<"$tables")
 [[ -n $workloads ]]
 for workload in $workloads; do

@@ -98,4 +98,22 @@ struct InStore {
   Scope scope = store.as_default();
 };
 
+// Collects warnings while it lives.
+class Warnings {
+ public:
+  Warnings()
+      : before_(set_warning_handler([this](std::string_view text) { all.emplace_back(text); })) {}
+  Warnings(const Warnings&) = delete;
+  Warnings& operator=(const Warnings&) = delete;
+  ~Warnings() { set_warning_handler(before_); }
+
+  std::vector<std::string> all;
+
+ private:
+  WarningHandler before_;
+};
+
+// One element, as a number.
+inline double number(const Tensor& x) { return x.item<double>(); }
+
 }  // namespace reel::test

@@ -19,7 +19,7 @@ TEST_CASE_METHOD(InGraph, "names are made unique as in TensorFlow") {
   CHECK(graph.operation("s/c").name() == "s/c");
   CHECK(refuses([&] { graph.tensor("a"); }, "\"a:0\""));
   CHECK(refuses<NotFound>([&] { graph.tensor("a:1"); }, "has 1 outputs"));
-  CHECK(refuses<NotFound>([&] { session.run("b:0"); }, "no node \"b\""));
+  CHECK(refuses([&] { session.run("b:0"); }, "no node \"b\""));
 }
 
 TEST_CASE_METHOD(InGraph, "shapes are known as far as they can be before a run") {

@@ -1,6 +1,7 @@
 #include <reel/graph.hpp>
 
 #include "core/apply.hpp"
+#include "ops/checks.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel {
@@ -18,15 +19,14 @@ Tensor Graph::tensor(std::string_view name) const {
     fail("\"{0}\" names a node; its first tensor is \"{0}:0\"", name);
   }
   const Tensor& named = state_->tensor(found);
-  return body(named).slot ? state_->read_by_name(named) : named;
+  if (!body(named).slot) return named;
+  return state_->registry().finalized ? without_value(named) : state_->read_by_name(named);
 }
 
 Operation Graph::operation(std::string_view name) const {
   const Endpoint found = state_->find(name);
   if (found.output != Endpoint::whole_node) fail("\"{}\" names a tensor, not a node", name);
-  Operation operation;
-  Access::node(operation) = {state_, found.node};
-  return operation;
+  return state_->operation(found.node);
 }
 
 std::size_t Graph::size() const {
@@ -34,9 +34,22 @@ std::size_t Graph::size() const {
   return static_cast<std::size_t>(state_->size());
 }
 
+std::vector<Operation> Graph::operations() const { return state_->operations(); }
+
+void Graph::finalize() const {
+  const auto guard = state_->lock();
+  state_->registry().finalized = true;
+}
+
+std::optional<Graph> default_graph() {
+  const Context& context = current_context();
+  if (!context.registry->is_graph()) return std::nullopt;
+  return Access::make<Graph>(std::static_pointer_cast<GraphState>(context.graph));
+}
+
 Tensor placeholder(DType dtype, const Shape& shape, std::string_view name) {
-  if (listeners.recorder == nullptr || !current_context().registry->is_graph() ||
-      listeners.recorder->is_live()) {
+  const InitScope outside_any_branch;
+  if (listeners.recorder == nullptr || listeners.recorder->is_live()) {
     fail<FailedPrecondition>(
         "placeholder: needs a default graph, from Graph::as_default(); a Tracer has input()");
   }
@@ -47,6 +60,11 @@ Tensor placeholder(DType dtype, const Shape& shape, std::string_view name) {
   Tensor input = symbol({dtype, shape});
   listeners.recorder->record({placeholder_op, InputList(), {}, name}, {&input, 1});
   return input;
+}
+
+Tensor placeholder_with_default(const Tensor& value, const Shape& shape, std::string_view name) {
+  check_name(name, false);
+  return feedable(value, shape, name);
 }
 
 Tensor constant(const Tensor& value, std::string_view name) {

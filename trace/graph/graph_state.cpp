@@ -28,7 +28,41 @@ Tensor compact(const Tensor& value) {
   return share(one, view_of(body(one), all.shape, {Dims(all.rank())}));
 }
 
+[[noreturn]] void fail_foreign(const Operation& operation, std::string_view name) {
+  if (recorder_of(Access::node(operation))->is_nested()) {
+    fail("\"{}\" was made inside a branch or a loop body, and cannot be used outside; return it",
+         name);
+  }
+  fail("\"{}\" belongs to another graph", name);
+}
+
 }  // namespace
+
+std::shared_ptr<Recorder> make_recorder() {
+  // Variables that are made meanwhile belong to the current store, so its own names are no graph's.
+  return std::make_shared<GraphState>(false, std::make_shared<Registry>(Registry::Owner::store));
+}
+
+std::shared_ptr<GraphState> graph_of(const Operation& operation) {
+  if (!operation.defined())
+    fail("this is not a node of a graph: it is empty, or comes from eager code");
+  return std::static_pointer_cast<GraphState>(recorder_of(Access::node(operation)));
+}
+
+Tensor without_value(const Tensor& handle) {
+  Tensor twin = handle_for(body(handle).slot, false);
+  body(twin).id = body(handle).id;
+  body(twin).node = body(handle).node;
+  return twin;
+}
+
+void require_replacement(const Tensor& replacement, const Tensor& replaced) {
+  if (replacement.dtype() == replaced.dtype() &&
+      replacement.shape().compatible_with(replaced.shape()))
+    return;
+  fail("\"{}\" is {}, so {} cannot replace it", replaced.name(), describe(replaced),
+       describe(replacement));
+}
 
 bool GraphState::owns(const NodeRef& node) const {
   const std::weak_ptr<const GraphState> self = weak_from_this();
@@ -38,8 +72,31 @@ bool GraphState::owns(const NodeRef& node) const {
 bool GraphState::made(const Tensor& tensor) const {
   if (owns(body(tensor).node)) return true;
   if (tensor.has_value()) return false;
-  recorder_of(body(tensor).node);
-  fail("\"{}\" belongs to another graph", tensor.name());
+  fail_foreign(Operation(tensor), tensor.name());
+}
+
+bool GraphState::has_control_inputs() const {
+  const Context& context = current_context();
+  return context.recorder == this && !context.control_inputs.empty() && !is_nested();
+}
+
+Operation GraphState::operation(int index) const {
+  Operation found;
+  Access::node(found) = {std::const_pointer_cast<GraphState>(shared_from_this()), index};
+  return found;
+}
+
+std::vector<Operation> GraphState::operations(const std::vector<int>& indices) const {
+  std::vector<Operation> found(indices.size());
+  std::ranges::transform(indices, found.begin(), [&](int index) { return operation(index); });
+  return found;
+}
+
+std::vector<Operation> GraphState::operations() const {
+  const auto guard = lock();
+  std::vector<Operation> found(size());
+  for (int index = 0; index < size(); ++index) found[index] = operation(index);
+  return found;
 }
 
 std::optional<Endpoint> GraphState::find(const Tensor& tensor) const {
@@ -51,9 +108,7 @@ std::optional<Endpoint> GraphState::find(const Tensor& tensor) const {
 }
 
 Endpoint GraphState::find(const Operation& operation) const {
-  if (!owns(Access::node(operation))) {
-    fail("operation \"{}\" belongs to another graph", operation.name());
-  }
+  if (!owns(Access::node(operation))) fail_foreign(operation, operation.name());
   return {Access::node(operation).index};
 }
 
@@ -83,40 +138,78 @@ Tensor GraphState::capture(const Tensor& tensor) {
   Tensor stand_in = compact(in_memory(tensor));
   // With one identity, a gradient with respect to the host tensor finds its uses.
   body(stand_in).id = body(tensor).id;
-  captured_.emplace(body(tensor).id, record({constant_op, InputList()}, {&stand_in, 1}).index);
+  record_source(constant_op, stand_in);
+  captured_.emplace(body(tensor).id, size() - 1);
   return stand_in;
 }
 
-NodeRef GraphState::record(const Call& call, std::span<const Tensor> outputs,
-                           std::span<const Operation> after) {
+bool GraphState::admit_dependency(const Operation& earlier) {
+  find(earlier);
+  return true;
+}
+
+NodeRef GraphState::record(const Call& call, std::span<const Tensor> outputs) {
   const auto guard = lock();
+  const Primitive& primitive = call.primitive;
+  const Context& context = current_context();
+  Node node{.primitive = &primitive,
+            .attributes = KeptAttributes(call.attributes),
+            .inputs = {},
+            .outputs = Tensors(outputs.begin(), outputs.end()),
+            .after = {},
+            .name = {},
+            .function = listeners.composing.empty() ? primitive.function : listeners.composing,
+            .device = {}};
+  const auto run_after = [&](const Operation& earlier) {
+    if (earlier.defined() && admit_dependency(earlier))
+      node.after.push_back(Access::node(earlier).index);
+  };
+  std::ranges::for_each(call.after, run_after);
+  if (context.recorder == this && &primitive != &variable_handle_op)
+    std::ranges::for_each(context.control_inputs, run_after);
+
+  const bool takes_handles =
+      primitive.effect > Effect::checks || flow_in(call.attributes) != nullptr;
+  for (const Input& input : call.inputs) {
+    if (body(*input.tensor).slot && !takes_handles) {
+      fail(
+          "\"{}\" is a variable's handle, not its value; Operation(handle).variable() gives the "
+          "variable",
+          input.tensor->name());
+    }
+    node.inputs.push_back(capture(*input.tensor));
+  }
+  return add_node(std::move(node), call.name.empty() ? primitive.name : call.name);
+}
+
+void GraphState::record_source(const Primitive& primitive, const Tensor& output) {
+  const auto guard = lock();
+  add_node({&primitive, {}, {}, {output}, {}, {}, primitive.function, {}}, primitive.name);
+}
+
+NodeRef GraphState::add_node(Node node, std::string_view name) {
   if (closed_) {
     fail<FailedPrecondition>(
-        "an input was recorded in a traced function, which must return its results, not store "
-        "them");
+        "an input was made inside {}, which must return its results, not store them",
+        is_nested() ? "a branch or a loop body" : "a traced function");
   }
-  Node node{
-      .primitive = &call.primitive,
-      .attributes = KeptAttributes(call.attributes),
-      .inputs = {},
-      .outputs = Tensors(outputs.begin(), outputs.end()),
-      .after = {},
-      .name = {},
-      .function = listeners.composing.empty() ? call.primitive.function : listeners.composing};
-  for (const Operation& earlier : after) {
-    if (earlier.defined()) node.after.push_back(find(earlier).node);
-  }
-  const bool reserved = call.name.ends_with('/');
-  node.name = reserved ? call.name.substr(0, call.name.size() - 1)
-                       : scoped_name(call.name.empty() ? call.primitive.name : call.name);
+  registry_->require_open();
+  const bool reserved = name.ends_with('/');
+  node.name = reserved ? name.substr(0, name.size() - 1) : scoped_name(name);
   if (!reserved || by_name_.contains(node.name)) node.name = registry_->reserve_name(node.name);
-  for (const Input& input : call.inputs) node.inputs.push_back(capture(*input.tensor));
+  if (std::string device = current_context().device.text(); !device.empty()) {
+    const auto [entry, is_new] = registry_->devices.try_emplace(std::move(device), node.name);
+    node.device = entry->first;
+    registry_->version += is_new ? 1 : 0;
+  }
 
   NodeRef made_node{weak_from_this(), size()};
-  by_name_.emplace(nodes_.emplace_back(std::move(node)).name, made_node.index);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    body(outputs[i]).node = made_node;
-    body(outputs[i]).output = static_cast<int>(i);
+  const Node& added = nodes_.emplace_back(std::move(node));
+  by_name_.emplace(added.name, made_node.index);
+  if (always_runs(added.primitive->effect)) effects_.push_back({made_node.index});
+  for (std::size_t i = 0; i < added.outputs.size(); ++i) {
+    body(added.outputs[i]).node = made_node;
+    body(added.outputs[i]).output = static_cast<int>(i);
   }
   return made_node;
 }
@@ -145,33 +238,12 @@ std::string GraphState::node_name(int node) const {
   return nodes_[node].name;
 }
 
-std::vector<int> GraphState::needed_by(std::vector<int> roots,
-                                       const std::function<bool(Endpoint)>& is_given) const {
-  std::vector<bool> needed(nodes_.size());
-  while (!roots.empty()) {
-    const int index = roots.back();
-    roots.pop_back();
-    if (needed[index]) continue;
-    needed[index] = true;
-    for (const Tensor& input : nodes_[index].inputs) {
-      if (!is_given(endpoint_of(input))) roots.push_back(endpoint_of(input).node);
-    }
-    roots.insert(roots.end(), nodes_[index].after.begin(), nodes_[index].after.end());
-  }
-  std::vector<int> order;
-  for (int index = 0; index < size(); ++index) {
-    if (needed[index]) order.push_back(index);
-  }
-  return order;
-}
-
-void GraphState::visit_ancestors(
-    std::span<const Tensor> targets,
-    const std::function<void(const Call&, std::span<const Tensor>)>& visit) const {
+void GraphState::visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const {
   const auto guard = lock();
-  std::vector<int> roots;
-  for (const Tensor& target : targets) roots.push_back(find(Operation(target)).node);
-  for (const int index : needed_by(std::move(roots), [](Endpoint) { return false; })) {
+  std::vector<Endpoint> roots;
+  for (const Tensor& target : targets)
+    roots.push_back({find(Operation(target)).node, body(target).output});
+  for (const int index : needed_by(roots).nodes) {
     const Node& ancestor = nodes_[index];
     const InputList inputs(ancestor.inputs.begin(), ancestor.inputs.end());
     visit({*ancestor.primitive, inputs, ancestor.attributes}, ancestor.outputs);
@@ -182,7 +254,7 @@ Context GraphState::root_context() {
   return {.registry = registry_,
           .recorder = this,
           .graph = shared_from_this(),
-          .opened = registry_->root_scopes};
+          .session = current_context().session};
 }
 
 }  // namespace reel::detail

@@ -1,4 +1,4 @@
-// A graph: nodes in the order they were recorded, which is an order in which they can run.
+// A graph. Its nodes run in the order they were recorded, except where an edit has to move some.
 #pragma once
 
 #include <deque>
@@ -10,7 +10,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "core/recorder.hpp"
+#include "core/flow.hpp"
 #include "state/context.hpp"
 
 namespace reel::detail {
@@ -27,6 +27,7 @@ struct Node {
   std::vector<int> after;  // nodes that run first
   std::string name;
   std::string_view function;  // the op that the user called
+  std::string_view device;
 };
 
 // An output of a node, or the node itself.
@@ -43,22 +44,39 @@ inline Endpoint endpoint_of(const Tensor& recorded) {
   return {body(recorded).node.index, body(recorded).output};
 }
 
-class GraphState final : public Recorder, public std::enable_shared_from_this<GraphState> {
+// What a run needs of a graph.
+struct Needs {
+  std::vector<int> nodes;  // in running order
+  // For each branch or loop among them, the outputs to compute and the inputs to give it.
+  struct OfFlow {
+    std::vector<bool> inputs;
+    std::vector<bool> outputs;
+  };
+  std::unordered_map<int, OfFlow> flows;
+};
+
+class GraphState : public Recorder, public std::enable_shared_from_this<GraphState> {
  public:
-  explicit GraphState(bool live) : live_(live) {}
+  explicit GraphState(bool live, std::shared_ptr<Registry> registry =
+                                     std::make_shared<Registry>(Registry::Owner::graph))
+      : live_(live), registry_(std::move(registry)) {}
 
   bool is_live() const override { return live_; }
+  bool is_nested() const override { return false; }
+  bool has_control_inputs() const override;
   bool made(const Tensor& tensor) const override;
-  NodeRef record(const Call& call, std::span<const Tensor> outputs,
-                 std::span<const Operation> after = {}) override;
+  bool borrows(const Tensor& /*tensor*/) const override { return false; }
+  NodeRef record(const Call& call, std::span<const Tensor> outputs) override;
+  std::shared_ptr<const Subgraph> record_subgraph(const ForwardBlock& forward,
+                                                  FunctionRef<void(Subgraph&)> fill) override;
+  Tensor with_reads_guarded(const Tensor& value) override;
   std::string node_name(int node) const override;
   std::optional<Shape> known_sizes(const Tensor& sizes) const override;
   Tensor as_source(const Tensor& tensor) const override;
-  void visit_ancestors(
-      std::span<const Tensor> targets,
-      const std::function<void(const Call&, std::span<const Tensor>)>& visit) const override;
+  void visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const override;
 
-  // Refuses further nodes. A traced function's graph ends with its call.
+  // Refuses further nodes. A traced function's graph ends with its call, and a subgraph with its
+  // body.
   void close() { closed_ = true; }
 
   // The context of code that builds this graph.
@@ -68,9 +86,16 @@ class GraphState final : public Recorder, public std::enable_shared_from_this<Gr
   [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() const {
     return std::unique_lock(registry_->mutex);
   }
+  Registry& registry() const { return *registry_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& node(int index) const { return nodes_[index]; }
   const Tensor& tensor(Endpoint at) const { return nodes_[at.node].outputs[at.output]; }
+  Operation operation(int index) const;
+  std::vector<Operation> operations(const std::vector<int>& indices) const;
+  std::vector<Operation> operations() const;
+  bool owns(const NodeRef& node) const;
+  // For an argument that is captured, the tensor from around this graph; else `tensor` itself.
+  virtual Tensor origin_of(const Tensor& tensor) const { return tensor; }
 
   // Where `tensor` is in the graph; nothing for host data that no node has used.
   std::optional<Endpoint> find(const Tensor& tensor) const;
@@ -80,25 +105,59 @@ class GraphState final : public Recorder, public std::enable_shared_from_this<Gr
   Endpoint find(std::string_view name) const;
 
   // The graph's own tensor for `tensor`: host data and eager handles get a constant node.
-  Tensor capture(const Tensor& tensor);
+  virtual Tensor capture(const Tensor& tensor);
 
   // A read that stands for the variable itself.
   Tensor read_by_name(const Tensor& handle);
 
-  // The nodes that `roots` need, ascending. The search does not pass tensors for which `is_given`.
-  std::vector<int> needed_by(std::vector<int> roots,
-                             const std::function<bool(Endpoint)>& is_given) const;
+  // The search does not pass tensors for which `is_given`.
+  Needs needed_by(const std::vector<Endpoint>& roots, FunctionRef<bool(Endpoint)> is_given) const;
+  Needs needed_by(const std::vector<Endpoint>& roots) const;
+
+  // The nodes that run with a function or a body, whether or not their results are used.
+  const std::vector<Endpoint>& effects() const { return effects_; }
+
+  // Changes the edges into some nodes, and undoes that if it makes a cycle.
+  void edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change);
+
+ protected:
+  // Whether `earlier` is a node of this graph. Throws if it cannot be depended on.
+  virtual bool admit_dependency(const Operation& earlier);
+  // A node with no inputs and no dependencies.
+  void record_source(const Primitive& primitive, const Tensor& output);
 
  private:
-  bool owns(const NodeRef& node) const;
+  NodeRef add_node(Node node, std::string_view name);
+  int position(int node) const { return node < std::ssize(positions_) ? positions_[node] : node; }
+  // The nodes' places in a running order. Throws if there is none.
+  std::vector<int> sorted_positions() const;
 
   bool live_;
   bool closed_ = false;
-  std::shared_ptr<Registry> registry_ = std::make_shared<Registry>(Registry::Owner::graph);
+  std::shared_ptr<Registry> registry_;
   std::deque<Node> nodes_;
+  std::vector<int> positions_;  // of the nodes that there were at the last edit
+  std::vector<Endpoint> effects_;
   std::unordered_set<int> reads_by_name_;
   std::unordered_map<std::string_view, int> by_name_;
   std::unordered_map<std::uint64_t, int> captured_;  // by the id of the host tensor
 };
+
+// The graph of a recorded tensor or operation. Throws if there is none.
+std::shared_ptr<GraphState> graph_of(const Operation& operation);
+
+// The same handle of the same node, in a form whose missing elements nothing will try to read.
+Tensor without_value(const Tensor& handle);
+
+// Throws unless `replacement` has the type of `replaced`, and a shape that fits.
+void require_replacement(const Tensor& replacement, const Tensor& replaced);
+
+const GraphState& graph_of(const Flow::Block& block);
+
+// What `block` must compute for these outputs of its node.
+std::vector<Endpoint> roots_of(const Flow::Block& block, const std::vector<bool>& outputs);
+
+// `outputs` are those that are used. A loop needs the carried values that they depend on, too.
+Needs::OfFlow needs_of(const Flow& flow, std::vector<bool> outputs);
 
 }  // namespace reel::detail

@@ -8,7 +8,7 @@
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/state.hpp"
-#include "trace/plan/program.hpp"
+#include "trace/plan/flow_runner.hpp"
 
 namespace reel::detail {
 namespace {
@@ -24,14 +24,9 @@ class Lowering {
       (body(replaced).slot ? fed_reads_ : fed_)[target] = program_.feeds.back();
       if (const Rows* rows = body(replaced).rows.get()) feed_all_rows(*rows, shape[0]);
     }
-    std::vector<int> roots;
-    for (const Endpoint fetch : request_.fetches) {
-      if (!fed_.contains(fetch)) roots.push_back(fetch.node);
-    }
-    for (const int node :
-         graph_.needed_by(std::move(roots), [&](Endpoint at) { return fed_.contains(at); })) {
-      lower_node(node);
-    }
+    for (const auto& [target, value] : request_.bound) fed_[target] = add_value(value);
+    needs_ = graph_.needed_by(request_.fetches, [&](Endpoint at) { return fed_.contains(at); });
+    for (const int node : needs_.nodes) lower_node(node);
     for (const Endpoint fetch : request_.fetches) program_.fetches.push_back(fetched_value(fetch));
     return std::move(program_);
   }
@@ -73,6 +68,7 @@ class Lowering {
       outputs_[index] = {read(endpoint_of(node.inputs[0]), &node)};
       return;
     }
+    if (flow_in(node.attributes) != nullptr) return lower_flow(index);
     if (node.primitive == &with_default_op) {
       outputs_[index] = {value_at(endpoint_of(node.inputs[0]))};
       return;
@@ -90,6 +86,35 @@ class Lowering {
              shape, node.outputs[i].shape());
       }
     }
+  }
+
+  void lower_flow(int index) {
+    const Node& node = graph_.node(index);
+    const Needs::OfFlow& needs = needs_.flows.at(index);
+    Instruction instruction{&flow_step(*node.primitive), {}, {}, {}, &node};
+    std::vector<FlowRunner::Binding> bindings(node.inputs.size());
+    const auto pass = [&](int value) {
+      instruction.inputs.push_back(value);
+      return static_cast<int>(instruction.inputs.size()) - 1;
+    };
+    for (std::size_t i = 0; i < bindings.size(); ++i) {
+      if (!needs.inputs[i]) continue;
+      const Endpoint at = endpoint_of(node.inputs[i]);
+      const int value = value_at(at);
+      bindings[i].position = pass(value);
+      if (program_.is_constant(value)) bindings[i].constant = program_.values[value];
+      if (body(node.inputs[i]).slot)
+        bindings[i].position = fed_reads_.contains(at) ? pass(fed_reads_.at(at)) : -1;
+    }
+    ValueList& outputs = outputs_[index] = ValueList(node.outputs.size(), Program::no_value);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (needs.outputs[i])
+        instruction.outputs.push_back(
+            outputs[i] = add_value(symbol({node.outputs[i].dtype(), node.outputs[i].shape()})));
+    }
+    instruction.attributes = KeptAttributes(RunnerAttributes{std::make_shared<FlowRunner>(
+        *flow_in(node.attributes), needs.outputs, std::move(bindings), request_.optimize)});
+    program_.instructions.push_back(std::move(instruction));
   }
 
   Tensor source_value(const Node& node) const {
@@ -144,6 +169,7 @@ class Lowering {
   const GraphState& graph_;
   const Request& request_;
   Program program_;
+  Needs needs_;
   std::map<Endpoint, int> fed_;
   std::map<Endpoint, int> fed_reads_;  // by the variable's handle
   std::unordered_map<int, ValueList> outputs_;

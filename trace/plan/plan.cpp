@@ -4,6 +4,7 @@
 #include "core/apply.hpp"
 #include "core/float_mode.hpp"
 #include "core/nan_check.hpp"
+#include "trace/plan/interruption.hpp"
 
 namespace reel::detail {
 
@@ -46,6 +47,7 @@ class Execution {
 
   void run_steps() {
     const KernelFloatMode mode;
+    const bool timed = Interruption::has_deadline();
     const Array* const* arrays = arrays_.data();
     for (std::size_t i = 0; i < schedule_.steps.size(); ++i) {
       const auto& [instruction, kernel, released] = schedule_.steps[i];
@@ -53,6 +55,7 @@ class Execution {
       const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
       arrays += inputs.size() + outputs.size();
       try {
+        if (timed) Interruption::check();
         if (kernel != nullptr) {
           allocate_results(instruction);
           const KernelCall call{inputs, outputs, instruction.attributes, kernel->context,

@@ -38,11 +38,18 @@ struct Request {
     Shape shape;
   };
 
+  // A value or a handle that is the same on every run.
+  struct Bound {
+    Endpoint target;
+    Tensor value;
+  };
+
   std::vector<Endpoint> fetches;
   std::vector<Fed> feeds;
   bool optimize = true;
   // The handle to use in place of one of the graph's.
   std::function<Tensor(const Tensor&)> resolve_handle;
+  std::vector<Bound> bound{};
 };
 
 // Takes the nodes that the request needs, works out their shapes, and folds constants.

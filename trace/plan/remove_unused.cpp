@@ -12,7 +12,7 @@ void remove_unused(Program& program) {
   std::vector<Instruction> kept;
   std::ranges::reverse(program.instructions);
   for (Instruction& instruction : program.instructions) {
-    if (instruction.primitive->effect != Effect::writes &&
+    if (!always_runs(instruction.primitive->effect) &&
         std::ranges::none_of(instruction.outputs, [&](int output) { return used[output]; })) {
       continue;
     }

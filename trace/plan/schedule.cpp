@@ -38,7 +38,9 @@ class Scheduler {
 
   void add(Instruction instruction) {
     const Primitive& primitive = *instruction.primitive;
-    const auto is_fixed = [&](int index) { return has_fixed_shape(value(index).layout); };
+    const auto is_fixed = [&](int index) {
+      return has_fixed_shape(value(index).layout) && layout(index).dtype != DType::variant;
+    };
     const Kernel* kernel = nullptr;
     if (primitive.run == nullptr && std::ranges::all_of(instruction.inputs, is_fixed) &&
         std::ranges::all_of(instruction.outputs, is_fixed)) {

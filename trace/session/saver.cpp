@@ -1,5 +1,7 @@
 #include <reel/saver.hpp>
 
+#include <algorithm>
+
 #include <reel/checkpoint.hpp>
 #include <reel/collection.hpp>
 
@@ -14,11 +16,29 @@ using Variables = std::map<std::string, Variable>;
 
 void require_own_values(const Variables& variables) {
   for (const auto& [key, variable] : variables) {
-    if (!handle_of(variable).has_value()) {
+    if (!handle_of(variable.parts()[0]).has_value()) {
       fail<FailedPrecondition>("variable \"{}\" belongs to a graph, so the saver needs a session",
                                key);
     }
   }
+}
+
+// A checkpoint holds a partitioned variable as one tensor.
+std::vector<Variable> with_parts_joined(const std::vector<Variable>& listed) {
+  std::vector<Variable> variables;
+  std::map<std::string, std::vector<Variable>> parts;
+  for (const Variable& whole : listed) {
+    for (const Variable& variable : whole.parts()) {
+      handle_of(variable);
+      const std::optional<PartOf>& place = state_of(variable).part_of;
+      std::vector<Variable>& group = place ? parts[place->name] : variables;
+      if (!place ||
+          std::ranges::none_of(group, [&](const Variable& other) { return other.is(variable); }))
+        group.push_back(variable);
+    }
+  }
+  for (auto& [name, group] : parts) variables.push_back(join_parts(std::move(group)));
+  return variables;
 }
 
 // Reads everything before anything is assigned.
@@ -31,10 +51,11 @@ std::map<std::string, Tensor> values_for(const Variables& variables,
     if (!reader.contains(key)) {
       any_missing = true;
       problems += fmt::format("\n  \"{}\" is missing", key);
-    } else if (reader.dtype(key) != variable.dtype() || reader.shape(key) != variable.shape()) {
+    } else if (reader.dtype(key) != variable.dtype() ||
+               !reader.shape(key).compatible_with(variable.shape())) {
       problems += fmt::format("\n  \"{}\" is {} there, but the variable is {}", key,
                               describe(reader.dtype(key), reader.shape(key)),
-                              describe(handle_of(variable)));
+                              describe(variable.dtype(), variable.shape()));
     }
   }
   if (!problems.empty()) {
@@ -52,7 +73,8 @@ std::map<std::string, Tensor> values_for(const Variables& variables,
 
 Saver::Saver(const SaverOptions& options) : max_to_keep_(options.max_to_keep) {
   if (max_to_keep_ < 0) fail("Saver: max_to_keep cannot be {}", max_to_keep_);
-  for (const Variable& variable : options.variables ? *options.variables : variables_to_save()) {
+  for (const Variable& variable :
+       with_parts_joined(options.variables ? *options.variables : variables_to_save())) {
     const auto [entry, added] = variables_.emplace(key_of(variable), variable);
     if (!added && !entry->second.is(variable)) {
       fail("Saver: two variables are called \"{}\"; name them, or make them in a Store",

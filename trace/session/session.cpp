@@ -1,131 +1,41 @@
 #include <reel/session.hpp>
 
-#include <algorithm>
+#include <reel/collection.hpp>
 
-#include "ops/all.hpp"
+#include "core/apply.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/session/session_state.hpp"
 
 namespace reel {
-namespace detail {
-
-std::optional<Endpoint> SessionState::locate(const Fetch& fetch) const {
-  if (const auto* tensor = std::get_if<Tensor>(&fetch)) return graph_->find(*tensor);
-  if (const auto* variable = std::get_if<Variable>(&fetch)) {
-    return graph_->find(handle_of(*variable));
-  }
-  if (const auto* name = std::get_if<std::string>(&fetch)) return graph_->find(*name);
-  const auto& operation = std::get<Operation>(fetch);
-  return operation.defined() ? std::optional(graph_->find(operation)) : std::nullopt;
-}
-
-// Host data, an eager variable or an empty operation, of which the graph knows nothing.
-Tensor SessionState::outside_value(const Fetch& fetch) {
-  if (const auto* variable = std::get_if<Variable>(&fetch)) return variable->read();
-  const auto* tensor = std::get_if<Tensor>(&fetch);
-  if (tensor == nullptr) return {};
-  if (!body(*tensor).node.graph.expired()) fail("\"{}\" belongs to another graph", tensor->name());
-  return *tensor;
-}
-
-Tensor SessionState::fitted(const Tensor& value, Endpoint target) const {
-  auto guard = graph_->lock();
-  const Node& node = graph_->node(target.node);
-  guard.unlock();
-  if (target.output == Endpoint::whole_node) {
-    fail("cannot feed the node \"{0}\"; its first tensor is \"{0}:0\"", node.name);
-  }
-  const Tensor& replaced = node.outputs[target.output];
-  if (!value.has_value()) {
-    fail("the feed for \"{}\" has no value: it is \"{}\"", replaced.name(), value.name());
-  }
-  if (!value.shape().compatible_with(replaced.shape())) {
-    fail("cannot feed {} for \"{}\", which is {}", describe(value), replaced.name(),
-         describe(replaced));
-  }
-  Tensor converted = cast(value, replaced.dtype());
-  if (value.dtype() != replaced.dtype() && !is_floating(replaced.dtype())) {
-    // A wrapped integer can survive the way back, but then not as a double.
-    const Tensor changed = (cast(converted, value.dtype()) != value) |
-                           (cast(converted, float64) != cast(value, float64));
-    if (any(changed).item<bool>()) {
-      fail("the {} fed for \"{}\" has values that {} cannot hold", describe(value), replaced.name(),
-           replaced.dtype());
-    }
-  }
-  return converted;
-}
-
-Tensor SessionState::resolve(const Tensor& handle) {
-  if (live_ || !graph_->made(handle)) return handle;
-  Slot& declared = *body(handle).slot;
-  const std::lock_guard lock(handles_mutex_);
-  Tensor& own = handles_[&declared];
-  if (!own.defined()) {
-    auto slot = std::make_shared<Slot>(declared.name, declared.spec);
-    const std::lock_guard declared_lock(declared.mutex);
-    if (declared.fresh_value) slot->value = declared.fresh_value();
-    own = handle_for(std::move(slot), true);
-  }
-  return own;
-}
-
-std::vector<Tensor> SessionState::run(std::span<const Fetch> fetches, const Feeds& feeds) {
-  const Unobserved unobserved;
-  Request request{.fetches{},
-                  .feeds{},
-                  .optimize = options_.optimize,
-                  .resolve_handle = [this](const Tensor& handle) { return resolve(handle); }};
-  Key key{std::ssize(feeds)};
-  SmallVector<Tensor, 8> values;
-  for (const auto& [fed, value] : feeds) {
-    const auto* tensor = std::get_if<Tensor>(&fed);
-    const std::optional<Endpoint> target =
-        tensor != nullptr ? graph_->find(graph_->as_source(*tensor)) : locate(fed);
-    if (!target) {
-      fail(
-          "cannot feed something that is not in the graph; make it with placeholder() or "
-          "constant()");
-    }
-    values.push_back(fitted(value, *target));
-    if (std::ranges::count(request.feeds, *target, &Request::Fed::target) != 0) {
-      fail("\"{}\" is fed twice", graph_->node_name(target->node));
-    }
-    request.feeds.push_back({*target, value.shape()});
-    for (const int number : {target->node, target->output, value.rank()}) key.push_back(number);
-    for (const std::int64_t extent : value.shape()) key.push_back(extent);
-  }
-
-  std::vector<Tensor> results(fetches.size());
-  SmallVector<std::size_t, 8> computed;
-  for (std::size_t i = 0; i < fetches.size(); ++i) {
-    if (const std::optional<Endpoint> at = locate(fetches[i])) {
-      request.fetches.push_back(*at);
-      computed.push_back(i);
-      key.push_back(at->node);
-      key.push_back(at->output);
-    } else {
-      results[i] = outside_value(fetches[i]);
-    }
-  }
-
-  const auto plan =
-      plans_.find_or_make(key, [&] { return std::make_shared<Plan>(*graph_, request); });
-  std::vector<Tensor> outputs = plan->run(values);
-  for (std::size_t i = 0; i < outputs.size(); ++i) results[computed[i]] = std::move(outputs[i]);
-  return results;
-}
-
-}  // namespace detail
 
 using namespace detail;
 
-Session::Session(const Graph& graph, const SessionOptions& options)
-    : state_(std::make_shared<SessionState>(Access::state(graph), options, false)) {}
+std::vector<Tensor> detail::run_prepared(const PreparedRun& run, std::span<const Tensor> values) {
+  return run.session->run(run, values);
+}
 
-std::vector<Tensor> Session::run_flat(std::span<const Fetch> fetches, const Feeds& feeds) const {
-  return state_->run(fetches, feeds);
+Session::Session(const Graph& graph, const SessionOptions& options)
+    : state_(std::make_shared<SessionState>(Access::state(graph), options)) {}
+
+std::vector<Tensor> Session::run_flat(std::span<const Fetch> fetches, const Feeds& feeds,
+                                      const RunOptions& options) const {
+  PreparedRun prepared = state_->prepare(fetches, options);
+  SmallVector<Tensor, 8> values;
+  for (const auto& [target, value] : feeds) {
+    state_->add_target(prepared, target);
+    values.push_back(value);
+  }
+  state_->watch_growth();
+  return state_->run(prepared, values);
+}
+
+std::shared_ptr<const PreparedRun> Session::prepare_flat(std::span<const Fetch> fetches,
+                                                         std::span<const Fetch> fed,
+                                                         const RunOptions& options) const {
+  auto prepared = std::make_shared<PreparedRun>(state_->prepare(fetches, options));
+  for (const Fetch& target : fed) state_->add_target(*prepared, target);
+  return prepared;
 }
 
 void Session::assign(const Variable& variable, const Tensor& value) const {
@@ -134,7 +44,90 @@ void Session::assign(const Variable& variable, const Tensor& value) const {
          value.name());
   }
   const Unobserved unobserved;
-  apply(assign_op, {state_->resolve(handle_of(variable)), value});
+  const auto set = [&](const Variable& part, const Tensor& share) {
+    return apply(assign_op, {state_->resolve(handle_of(part)), share});
+  };
+  state_of(variable).parts.empty() ? set(variable, value) : update_parts(variable, value, set);
+}
+
+void Session::initialize(const std::vector<Variable>& variables, const Feeds& feeds) const {
+  std::vector<Operation> initializers;
+  for (const Variable& variable : variables) {
+    for (const Variable& part : variable.parts()) initializers.push_back(part.initializer());
+  }
+  run(initializers, feeds);
+}
+
+void Session::initialize_remaining(const Feeds& feeds) const {
+  initialize(uninitialized_variables(), feeds);
+}
+
+std::vector<Variable> Session::uninitialized_variables() const {
+  const Scope its_collections = graph().as_default();
+  std::vector<Variable> all = global_variables();
+  std::ranges::move(local_variables(), std::back_inserter(all));
+  return uninitialized_variables(all);
+}
+
+std::vector<Variable> Session::uninitialized_variables(
+    const std::vector<Variable>& variables) const {
+  const Unobserved unobserved;
+  std::vector<Variable> lacking;
+  std::unordered_set<const Slot*> seen;
+  for (const Variable& variable : variables) {
+    for (const Variable& part : variable.parts()) {
+      const bool has_value =
+          apply(is_initialized_op, {state_->resolve(handle_of(part))}).item<bool>();
+      if (!has_value && seen.insert(&state_of(part)).second) lacking.push_back(part);
+    }
+  }
+  return lacking;
+}
+
+Graph Session::graph() const { return Access::make<Graph>(state_->graph()); }
+
+std::vector<std::string> Session::devices() const { return state_->devices(); }
+
+Scope Session::as_default() const {
+  Context context = derived_context();
+  context.session = state_;
+  return open_scope(std::move(context));
+}
+
+void Session::close() const { state_->close(); }
+
+InteractiveSession::InteractiveSession(const Graph& graph, const SessionOptions& options)
+    : Session(graph, options) {
+  Context context = Access::state(graph)->root_context();
+  context.session = Access::state(*this);
+  defaults_.reset(new Scope(open_scope(std::move(context))));
+}
+
+void InteractiveSession::close() {
+  defaults_.reset();
+  Session::close();
+}
+
+std::optional<Session> default_session() {
+  const std::shared_ptr<SessionState>& state = current_context().session;
+  return state ? std::optional(Access::make<Session>(state)) : std::nullopt;
+}
+
+Tensor eval(const Fetch& fetch, const Feeds& feeds) {
+  if (const std::optional<Session> session = default_session())
+    return session->run({fetch}, feeds)[0];
+  if (feeds.empty()) {
+    const auto* tensor = std::get_if<Tensor>(&fetch);
+    const auto* variable = std::get_if<Variable>(&fetch);
+    const auto* operation = std::get_if<Operation>(&fetch);
+    if (tensor != nullptr && !body(*tensor).recorded()) return *tensor;
+    if (variable != nullptr && listeners.recorder == nullptr &&
+        !variable->parts()[0].initializer().defined())
+      return variable->read();
+    if (operation != nullptr && !operation->defined()) return {};
+  }
+  fail(
+      "eval: this thread has no default session; see Session::as_default() and InteractiveSession");
 }
 
 }  // namespace reel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -14,30 +15,53 @@
 
 namespace reel::detail {
 
-class SessionState {
- public:
-  // A live session, a tracer's, uses the values that the graph's variables hold themselves.
-  SessionState(std::shared_ptr<GraphState> graph, const SessionOptions& options, bool live)
-      : graph_(std::move(graph)), options_(options), live_(live) {}
+using PlanKey = SmallVector<std::int64_t, 32>;
 
-  std::vector<Tensor> run(std::span<const Fetch> fetches, const Feeds& feeds);
+// Fetches and fed targets, looked up.
+struct PreparedRun {
+  std::shared_ptr<SessionState> session;
+  std::optional<std::chrono::milliseconds> timeout;
+  std::vector<Endpoint> fetches{};
+  std::vector<std::pair<std::size_t, Fetch>> outside{};  // fetches with no node, by their places
+  Tensors targets{};
+  PlanKey key{};  // for all of this
+};
+
+class SessionState : public std::enable_shared_from_this<SessionState> {
+ public:
+  // A live graph's session uses the values that the graph's variables hold themselves.
+  SessionState(std::shared_ptr<GraphState> graph, const SessionOptions& options);
+
+  const std::shared_ptr<GraphState>& graph() const { return graph_; }
+  std::vector<std::string> devices() const;
+
+  // To be followed by `add_target` for each feed.
+  PreparedRun prepare(std::span<const Fetch> fetches, const RunOptions& options);
+  void add_target(PreparedRun& prepared, const Fetch& target) const;
+  std::vector<Tensor> run(const PreparedRun& prepared, std::span<const Tensor> values);
+
+  // Warns once if the graph has grown before each of many runs.
+  void watch_growth();
 
   // The handle on this session's value of a variable.
   Tensor resolve(const Tensor& handle);
+  Tensor value_of(const Variable& variable);
+
+  void close();
 
  private:
-  using Key = SmallVector<std::int64_t, 32>;
-
-  std::optional<Endpoint> locate(const Fetch& fetch) const;
-  static Tensor outside_value(const Fetch& fetch);
-  Tensor fitted(const Tensor& value, Endpoint target) const;
+  void require_not_closed() const;
+  void require_devices() const;
+  Tensor outside_value(const Fetch& fetch);
 
   std::shared_ptr<GraphState> graph_;
   SessionOptions options_;
-  bool live_;
+  std::atomic<bool> closed_ = false;
+  int last_size_ = 0;  // this and the next are guarded by the graph's lock
+  int growing_runs_ = 0;
   std::mutex handles_mutex_;
   std::unordered_map<const Slot*, Tensor> handles_;
-  Recent<Key, const Plan, 64> plans_;
+  Recent<PlanKey, const Plan, 64> plans_;
 };
 
 }  // namespace reel::detail

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/recent.hpp"
+#include "state/repeats.hpp"
 #include "state/variable.hpp"
 #include "trace/plan/plan.hpp"
 
@@ -35,6 +36,7 @@ std::shared_ptr<const Recording> make_recording(
   Context context = derived_context();
   context.recorder = &graph;
   context.graph = recording->graph;
+  context.control_inputs.clear();
   const Scope scope = open_scope(std::move(context));
 
   Request request;
@@ -44,9 +46,7 @@ std::shared_ptr<const Recording> make_recording(
   for (const Tensor& result : recording->results.tensors) {
     if (result.defined()) request.fetches.push_back(endpoint_of(graph.capture(result)));
   }
-  for (int node = 0; node < graph.size(); ++node) {
-    if (graph.node(node).primitive->effect == Effect::writes) request.fetches.push_back({node});
-  }
+  std::ranges::copy(graph.effects(), std::back_inserter(request.fetches));
   graph.close();
   recording->plan = std::make_unique<Plan>(graph, request);
   return recording;
@@ -75,27 +75,8 @@ void Signature::add(const std::string& text) {
 }
 
 struct Recordings::State {
-  // Where the function first ran, in eager code or in one graph.
-  struct FirstRun {
-    std::weak_ptr<Registry> registry;
-    std::string variable_scope;
-    VariableScopeOptions defaults;
-    NameTable opened;
-  };
-
-  // The store or graph of the function's variables. All eager callers share one.
-  std::shared_ptr<Registry> home() {
-    const std::shared_ptr<Registry>& current = current_context().registry;
-    if (current->is_graph()) return current;
-    const std::lock_guard lock(mutex);
-    if (!store) store = current;
-    return store;
-  }
-
   Recent<decltype(Signature::key), const Recording, 64> by_signature;
-  std::mutex mutex;
-  std::shared_ptr<Registry> store;
-  std::vector<FirstRun> first_runs;
+  FirstRuns runs;
 };
 
 Recordings::Recordings() : state_(std::make_shared<State>()) {}
@@ -107,32 +88,14 @@ bool Recordings::must_run_inline(const Signature& call) {
          });
 }
 
-Scope Recordings::scope_of_run() const {
-  Context context = derived_context();
-  context.registry = state_->home();
-  const std::lock_guard lock(state_->mutex);
-  auto& runs = state_->first_runs;
-  std::erase_if(runs, [](const State::FirstRun& run) { return run.registry.expired(); });
-  const auto first = std::ranges::find(
-      runs, context.registry, [](const State::FirstRun& run) { return run.registry.lock(); });
-  if (first == runs.end()) {
-    runs.push_back({context.registry, context.variable_scope, context.defaults, *context.opened});
-  } else {
-    context.variable_scope = first->variable_scope;
-    context.defaults = first->defaults;
-    context.defaults.reuse = Reuse::automatic;
-    context.opened = std::make_shared<NameTable>(first->opened);
-    context.repeats_trace = true;
-  }
-  return open_scope(std::move(context));
-}
+Scope Recordings::scope_of_run() const { return state_->runs.scope_of_run(); }
 
 Results Recordings::replay(const Signature& call,
                            const std::function<Results(std::span<const Tensor>)>& record) const {
   std::shared_ptr<const Recording> recording = state_->by_signature.find(call.key);
   if (!recording) {
     // One recording at a time, since it may make state. Making a variable takes this lock anyway.
-    const std::shared_ptr<Registry> home = state_->home();
+    const std::shared_ptr<Registry> home = state_->runs.home();
     const std::lock_guard lock(home->mutex);
     recording = state_->by_signature.find_or_make(call.key, [&] {
       const Scope scope = scope_of_run();

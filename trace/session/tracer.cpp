@@ -8,9 +8,12 @@ using namespace detail;
 
 Tracer::Tracer()
     : graph_(Access::make<Graph>(std::make_shared<GraphState>(true))),
-      session_(Access::make<Session>(
-          std::make_shared<SessionState>(Access::state(graph_), SessionOptions(), true))),
-      recording_(graph_.as_default()) {}
+      session_(graph_),
+      recording_([&] {
+        Context context = Access::state(graph_)->root_context();
+        context.session = Access::state(session_);
+        return open_scope(std::move(context));
+      }()) {}
 
 Tensor Tracer::input(std::string_view name, const Tensor& value) const {
   const RecordingTo here(Access::state(graph_).get());

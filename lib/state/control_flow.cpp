@@ -1,0 +1,270 @@
+// Branches and loops: run as C++, or recorded as nodes.
+#include <reel/control_flow.hpp>
+
+#include <algorithm>
+
+#include "autodiff/flow_nodes.hpp"
+#include "ops/all.hpp"
+#include "ops/lists.hpp"
+#include "state/repeats.hpp"
+
+namespace reel::detail {
+namespace {
+
+using Values = std::vector<Tensor>;
+
+// With no graph open, a value that is not known sends the node to its own.
+class JoinedGraph {
+ public:
+  explicit JoinedGraph(const Values& values) {
+    const auto lacking = std::ranges::find(values, false, &Tensor::has_value);
+    if (listeners.recorder != nullptr || lacking == values.end()) return;
+    graph_ = recorder_of(body(*lacking).node);
+    recording_.emplace(graph_.get());
+  }
+
+ private:
+  std::shared_ptr<Recorder> graph_;
+  std::optional<RecordingTo> recording_;
+};
+
+const Tensor& checked_condition(std::string_view function, const Tensor& condition) {
+  if (condition.dtype() != boolean || !condition.shape().compatible_with({})) {
+    fail("{}: the condition must be a bool scalar, got {}", function, describe(condition));
+  }
+  return condition;
+}
+
+void require_same_structure(std::string_view what, const Flat& a, const Flat& b) {
+  if (a.outline == b.outline && a.tensors.size() == b.tensors.size()) return;
+  fail("{} must have one structure, but their lengths and keys are {} and {}", what, a.outline,
+       b.outline);
+}
+
+void warn_of_outside_updates(const Flow& flow) {
+  for (const Flow::Block& block : flow.blocks) {
+    const auto& others = flow.blocks[&block == flow.blocks.data() ? 1 : 0].graph->captures;
+    for (const Subgraph::Capture& capture : block.graph->captures) {
+      const auto is_same = [&](const Subgraph::Capture& other) {
+        return body(other.outer).id == body(capture.outer).id;
+      };
+      if (!capture.is_update || std::ranges::any_of(others, is_same)) continue;
+      warn(
+          fmt::format("cond: only one branch uses the update \"{}\", but it was made outside, so "
+                      "it runs either way; make it inside the branch",
+                      capture.outer.name()));
+    }
+  }
+}
+
+// The types, shapes and structure that a loop's state keeps.
+class Invariant {
+ public:
+  Invariant(const Flat& initial, std::vector<Shape> declared)
+      : initial_(initial), shapes_(std::move(declared)) {
+    if (!shapes_.empty() && shapes_.size() != initial.tensors.size()) {
+      fail("while_loop: {} shapes were given for {} loop values", shapes_.size(),
+           initial.tensors.size());
+    }
+    const bool given = !shapes_.empty();
+    shapes_.resize(initial.tensors.size());
+    for (std::size_t i = 0; i < shapes_.size(); ++i) {
+      if (!given || initial.tensors[i].dtype() == DType::variant)
+        shapes_[i] = initial.tensors[i].shape();
+    }
+    kept_by(initial);
+  }
+
+  const std::vector<Shape>& shapes() const { return shapes_; }
+
+  Values kept_by(Flat next) const {
+    require_same_structure("a loop's states", initial_, next);
+    for (std::size_t i = 0; i < shapes_.size(); ++i)
+      require_carried(next.tensors[i], {initial_.tensors[i].dtype(), shapes_[i]}, i);
+    return std::move(next.tensors);
+  }
+
+ private:
+  const Flat& initial_;
+  std::vector<Shape> shapes_;
+};
+
+// The first extent, which all of `rows` must share.
+Tensor count_rows(std::string_view function, const Values& rows) {
+  return composed(function, [&] {
+    if (rows.empty()) fail("needs at least one tensor of rows");
+    Tensor count = extents_of(rows[0], 0, 1);
+    for (const Tensor& x : rows) {
+      if (x.rank() == 0 || x.dtype() == DType::variant) fail("{} has no rows", describe(x));
+    }
+    for (const Tensor& x : std::span(rows).subspan(1)) {
+      count = checked(
+          count, extents_of(x, 0, 1) == count,
+          fmt::format("{} and {} differ in their number of rows", describe(rows[0]), describe(x)));
+    }
+    return count(0);
+  });
+}
+
+Spec row_spec(const Tensor& x) { return {x.dtype(), without_first(x.shape())}; }
+
+std::pair<Values, Values> record_sweep(const Sweep& step, const Values& rows, const Values& initial,
+                                       const Invariant& invariant, const Tensor& count,
+                                       bool reverse) {
+  Values lists;
+  for (const Tensor& x : rows) lists.push_back(list_of_rows(x));
+  Values items;
+  const auto fill = [&](Subgraph& graph, std::span<const Tensor> carried) {
+    Values row;
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      row.push_back(graph.element_of(lists[i], row_spec(rows[i])));
+    auto [next, outputs] = step({carried.begin(), carried.end()}, row);
+    items = outputs.tensors;
+    return BlockResults{invariant.kept_by(std::move(next)), items};
+  };
+  const FlowResults node =
+      record_loop({count, initial, invariant.shapes(), false, reverse}, {fill}, {"scan"});
+  Values stacked;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    stacked.push_back(stack_list(
+        node.lists[0][i], {items[i].dtype(), with_first(rows[0].shape()[0], items[i].shape())}));
+  }
+  return {node.results, stacked};
+}
+
+// With no row to run it on, the function is recorded to learn what it would give.
+Values stacks_of_nothing(const Sweep& step, const Values& rows, const Values& initial,
+                         const Invariant& invariant) {
+  const Unobserved unobserved;
+  const std::shared_ptr<Recorder> scratch = make_recorder();
+  Values stacks;
+  {
+    const RecordingTo recording(scratch.get());
+    stacks = record_sweep(step, rows, initial, invariant, tensor(0, int64), false).second;
+  }
+  for (Tensor& each : stacks) each = stack_list(List().as_tensor(), {each.dtype(), each.shape()});
+  return stacks;
+}
+
+}  // namespace
+
+Tensor exclusive_among(const Tensor& condition, const std::vector<Tensor>& all) {
+  return composed("cases", [&] {
+    return checked(condition, sum(cast(stack(all), int64)) <= 1,
+                   "more than one condition holds, but they were said to be exclusive");
+  });
+}
+
+Chosen choose(const Tensor& condition, const std::function<Flat()>& if_true,
+              const std::function<Flat()>& if_false) {
+  const JoinedGraph joined({checked_condition("cond", condition)});
+  if (listeners.recorder == nullptr) return {condition.item<bool>() ? if_true() : if_false(), {}};
+  Flat first;
+  const auto first_branch = [&](Subgraph&, std::span<const Tensor>) {
+    return BlockResults{(first = if_true()).tensors};
+  };
+  const auto second_branch = [&](Subgraph&, std::span<const Tensor>) {
+    const Flat second = if_false();
+    require_same_structure("cond: the results of the branches", first, second);
+    return BlockResults{second.tensors};
+  };
+  const FlowResults node = record_branches(condition, {first_branch}, {second_branch}, {"cond"});
+  warn_of_outside_updates(*node.flow);
+  return {{node.results, first.outline}, node.taken};
+}
+
+std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Tensor>&)>& condition,
+                                 const Step& body, const Flat& initial,
+                                 const WhileOptions& options) {
+  const Invariant invariant(initial, options.shapes);
+  const std::int64_t limit = options.max_iterations.value_or(INT64_MAX);
+  if (limit < 0) fail("while_loop: max_iterations cannot be {}", limit);
+  const auto with_verdict = [&](Values state) {
+    state.insert(state.begin(), checked_condition("while_loop", condition(state)));
+    return state;
+  };
+  const auto pass = [&](std::span<const Tensor> carried) {
+    return with_verdict(invariant.kept_by(body({carried.begin() + 1, carried.end()})));
+  };
+
+  Values carried = with_verdict(initial.tensors);
+  const JoinedGraph joined(carried);
+  if (listeners.recorder == nullptr) {
+    FirstRuns runs;
+    for (std::int64_t done = 0; done < limit && carried[0].item<bool>(); ++done) {
+      const Scope scope = runs.scope_of_run();
+      carried = pass(carried);
+    }
+  } else {
+    std::vector<Shape> shapes = invariant.shapes();
+    shapes.insert(shapes.begin(), Shape());
+    carried =
+        record_loop(
+            {tensor(limit), carried, shapes, true},
+            {[&](Subgraph&, std::span<const Tensor> given) { return BlockResults{pass(given)}; }},
+            {"while"})
+            .results;
+  }
+  return {carried.begin() + 1, carried.end()};
+}
+
+std::pair<Values, Values> sweep_rows(std::string_view function, const Sweep& step, const Flat& rows,
+                                     const Flat& initial, bool reverse) {
+  const JoinedGraph joined_by_rows(rows.tensors);
+  const JoinedGraph joined_by_state(initial.tensors);
+  const Invariant invariant(initial, {});
+  const Tensor count = count_rows(function, rows.tensors);
+  if (listeners.recorder != nullptr)
+    return record_sweep(step, rows.tensors, initial.tensors, invariant, count, reverse);
+
+  const auto passes = count.item<std::int64_t>();
+  if (passes == 0)
+    return {initial.tensors, stacks_of_nothing(step, rows.tensors, initial.tensors, invariant)};
+  // Through lists, the gradient of each row does not cost by all of them.
+  Values lists;
+  for (const Tensor& x : rows.tensors) lists.push_back(list_of_rows(x));
+  Values state = initial.tensors;
+  Flat first;
+  std::vector<Values> columns;
+  FirstRuns runs;
+  for (std::int64_t done = 0; done < passes; ++done) {
+    const std::int64_t position = reverse ? passes - 1 - done : done;
+    Values row;
+    for (std::size_t i = 0; i < lists.size(); ++i)
+      row.push_back(list_item(lists[i], tensor(position), row_spec(rows.tensors[i])));
+    const Scope scope = runs.scope_of_run();
+    auto [next, outputs] = step(state, row);
+    state = invariant.kept_by(std::move(next));
+    if (done == 0) columns.assign((first = outputs).tensors.size(), Values(passes));
+    require_same_structure("the results for all rows", first, outputs);
+    for (std::size_t i = 0; i < columns.size(); ++i) columns[i][position] = outputs.tensors[i];
+  }
+  Values stacked;
+  for (const Values& column : columns)
+    stacked.push_back(composed(function, [&] { return stack(column); }));
+  return {state, stacked};
+}
+
+std::pair<Values, Values> peel_row(std::string_view function, const Flat& rows, bool last) {
+  return composed(function, [&] {
+    std::pair<Values, Values> parts;
+    for (const Tensor& given : rows.tensors) {
+      const Tensor x =
+          checked(given, extents_of(given, 0, 1) > 0, "with no initial state, there must be a row");
+      parts.first.push_back(x(last ? -1 : 0));
+      parts.second.push_back(x(last ? Slice{.stop = -1} : Slice{1}));
+    }
+    return parts;
+  });
+}
+
+Values put_row_back(const Values& row, const Flat& others, bool last) {
+  Values whole;
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    whole.push_back(last ? concat({others.tensors[i], row[i](newaxis)})
+                         : concat({row[i](newaxis), others.tensors[i]}));
+  }
+  return whole;
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,158 @@
+// Making variables, and their twins in other graphs and stores.
+#include <algorithm>
+
+#include <reel/collection.hpp>
+
+#include "core/apply.hpp"
+#include "ops/state.hpp"
+#include "state/generator.hpp"
+#include "state/variable.hpp"
+
+namespace reel::detail {
+namespace {
+
+Tensor new_handle(const std::shared_ptr<VariableSlot>& slot) {
+  Recorder* graph = listeners.recorder;
+  Tensor handle = handle_for(slot, graph == nullptr || graph->is_live());
+  if (graph != nullptr)
+    graph->record({variable_handle_op, InputList(), {}, slot->name + '/'}, {&handle, 1});
+  return handle;
+}
+
+// Computes the initial value, and assigns it or records the nodes that will.
+Tensor initialized_handle(const std::shared_ptr<VariableSlot>& slot,
+                          const Initializer& initializer) {
+  Recorder* graph = listeners.recorder;
+  Tensor first;
+  {
+    const NameScope names(slot->name + "/Initializer/");
+    first = seeded_for(slot->name, initializer)(slot->spec.shape, slot->spec.dtype);
+    if (graph == nullptr && !first.has_value()) {
+      fail(
+          "the value is not known while tracing; use get_variable with an initializer, or make the "
+          "variable outside the traced function");
+    }
+    Specs checked;
+    assign_op.infer({handle_for(slot, false), first}, {}, checked);
+    if (graph != nullptr && graph->made(first) && !graph->is_live())
+      first = graph->with_reads_guarded(first);
+  }
+  Tensor handle = new_handle(slot);
+  const NameScope names(slot->name + '/');
+  slot->initializer = apply(assign_op, {handle, first}, {}, "Assign");
+  return handle;
+}
+
+void join_collections(const Variable& variable, const VariableRecipe& recipe) {
+  auto joined = recipe.collections.value_or(std::vector<std::string>{keys::global_variables});
+  if (variable.trainable() && std::ranges::count(joined, keys::trainable_variables) == 0) {
+    joined.emplace_back(keys::trainable_variables);
+  }
+  for (const std::string& key : joined) add_to_collection(key, variable);
+}
+
+// A partitioned variable is copied through its parts, and a computed one not at all.
+Variable copy_of(const Variable& original, const ItemCopier& copier) {
+  const VariableSlot& slot = state_of(original);
+  if (!slot.compute) return copier.variable(original);
+  std::vector<Variable> parts;
+  for (const Variable& part : slot.parts) parts.push_back(copier.variable(part));
+  return !parts.empty() && std::ranges::all_of(parts, &Variable::defined) ? join_parts(parts)
+                                                                          : Variable();
+}
+
+}  // namespace
+
+Initializer seeded_for(std::string_view name, const Initializer& initializer) {
+  const std::optional<std::uint64_t>& seed = current_context().registry->seed;
+  return seed ? init::seeded(initializer, seed_for_name(*seed, name)) : initializer;
+}
+
+Variable make_variable(const VariableRecipe& recipe) {
+  const InitScope lifted;
+  Registry& registry = *current_context().registry;
+  if (recipe.shared && !recipe.spec.shape.is_known()) {
+    fail("variable \"{}\" needs a fully known shape, got {}", recipe.name, recipe.spec.shape);
+  }
+  const std::lock_guard lock(registry.mutex);
+  registry.require_open();
+  const bool listed = registry.owner != Registry::Owner::thread;
+  auto slot = std::make_shared<VariableSlot>(
+      listed ? registry.reserve_name(recipe.name) : recipe.name, recipe.spec);
+  slot->trainable = recipe.trainable && is_floating(recipe.spec.dtype);
+
+  Variable variable;
+  try {
+    Access::handle(variable) = initialized_handle(slot, recipe.initializer);
+  } catch (Error& error) {
+    registry.names.release(slot->name);
+    error.surround(fmt::format("initializing \"{}\": ", slot->name));
+    throw;
+  }
+  if (listed || recipe.shared) {
+    join_collections(variable, recipe);
+  } else if (!recipe.collections ||
+             std::ranges::count(*recipe.collections, keys::global_variables) != 0) {
+    auto& unlisted = registry.unlisted;
+    if (unlisted.size() == unlisted.capacity()) {
+      std::erase_if(unlisted, [](const auto& weak) { return weak.expired(); });
+    }
+    unlisted.emplace_back(slot);
+  }
+  return variable;
+}
+
+std::vector<Variable> variables_to_save() {
+  std::vector<Variable> variables = global_variables();
+  const Registry& registry = *current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  for (const std::weak_ptr<Slot>& weak : registry.unlisted) {
+    if (auto slot = weak.lock()) {
+      Access::handle(variables.emplace_back()) = handle_for(std::move(slot), true);
+    }
+  }
+  return variables;
+}
+
+Variable blank_twin(const Variable& original, const std::string& name) {
+  const InitScope lifted;
+  const VariableSlot& from = state_of(original);
+  const auto slot =
+      std::make_shared<VariableSlot>(current_context().registry->reserve_name(name), from.spec);
+  slot->trainable = from.trainable;
+  slot->part_of = from.part_of;
+  if (slot->part_of) slot->part_of->name = name.substr(0, name.rfind('/'));
+  return variable_of(new_handle(slot));
+}
+
+void copy_collections(const Registry& source, const std::string& prefix, const ItemCopier& copier) {
+  Registry& registry = *current_context().registry;
+  const auto add = [](std::string_view key, const auto& copy) {
+    if (copy.defined()) add_to_collection(key, copy);
+  };
+  for (const auto& [key, items] : source.collections) {
+    for (const std::any& item : items) {
+      if (const auto* variable = std::any_cast<Variable>(&item)) {
+        add(key, copy_of(*variable, copier));
+      } else if (const auto* tensor = std::any_cast<Tensor>(&item)) {
+        add(key, tensor->defined() ? copier.tensor(*tensor) : *tensor);
+      } else if (const auto* operation = std::any_cast<Operation>(&item)) {
+        add(key, copier.operation(*operation));
+      } else {
+        add_item(key, item);
+      }
+    }
+  }
+  const std::lock_guard lock(registry.mutex);
+  for (const auto& [name, shared] : source.shared_variables) {
+    const Variable copy = copy_of(shared.variable, copier);
+    if (copy.defined())
+      registry.shared_variables.emplace(prefix + name, Registry::Shared{copy, shared.made_at});
+  }
+  for (const auto& [output, update] : source.owed_updates) {
+    const std::pair copy(copier.tensor(output), copier.operation(update));
+    if (copy.first.defined() && copy.second.defined()) registry.owed_updates.push_back(copy);
+  }
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,48 @@
+#include "state/repeats.hpp"
+
+#include <algorithm>
+
+#include <reel/template.hpp>
+
+namespace reel::detail {
+
+std::shared_ptr<Registry> FirstRuns::home() {
+  const std::shared_ptr<Registry>& current = current_context().registry;
+  if (current->is_graph()) return current;
+  const std::lock_guard lock(mutex_);
+  if (!store_) store_ = current;
+  return store_;
+}
+
+Scope FirstRuns::scope_of_run() {
+  Context context = derived_context();
+  context.registry = home();
+  const std::lock_guard registry_lock(context.registry->mutex);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(firsts_, [](const First& run) { return run.registry.expired(); });
+  const auto first = std::ranges::find(firsts_, context.registry,
+                                       [](const First& run) { return run.registry.lock(); });
+  if (first == firsts_.end()) {
+    if (!scope_.empty()) enter_variable_scope(context, scope_, {.unique = true});
+    firsts_.push_back(
+        {context.registry, context.variable_scope, context.defaults, *context.opened});
+    return open_scope(std::move(context));
+  }
+  if (!scope_.empty()) enter_name_scope(context, scope_);
+  context.variable_scope = first->variable_scope;
+  context.defaults = first->defaults;
+  context.defaults.reuse = Reuse::automatic;
+  context.opened = std::make_shared<OpenScope>(first->opened);
+  context.repeats =
+      std::max(context.repeats, scope_.empty() ? Repeats::trace_or_loop : Repeats::template_call);
+  return open_scope(std::move(context));
+}
+
+std::shared_ptr<FirstRuns> runs_of_template(std::string_view name) {
+  check_name(name, true);
+  return std::make_shared<FirstRuns>(std::string(name));
+}
+
+Scope scope_of_call(FirstRuns& runs) { return runs.scope_of_run(); }
+
+}  // namespace reel::detail

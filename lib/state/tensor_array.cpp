@@ -1,0 +1,77 @@
+#include <reel/tensor_array.hpp>
+
+#include <reel/control_flow.hpp>
+
+#include "ops/all.hpp"
+#include "ops/lists.hpp"
+
+namespace reel {
+
+using namespace detail;
+
+const Tensor& detail::list_of(const TensorArray& array) { return Access::tensor(array); }
+
+TensorArray detail::with_list(TensorArray like, const Tensor& list) {
+  Access::tensor(like) = list;
+  return like;
+}
+
+TensorArray::TensorArray(DType dtype, Operand size, const TensorArrayOptions& options)
+    : TensorArray(reserve_list(count_of(size)), dtype, unknown, options) {
+  if (Access::number(size) && !options.grows) known_size_ = count_of(size).item<std::int64_t>();
+}
+
+TensorArray TensorArray::unstack(const Tensor& x) {
+  const Tensor list = list_of_rows(x);
+  return {list, x.dtype(), x.shape()[0], {without_first(x.shape())}};
+}
+
+Tensor TensorArray::size() const { return list_length(tensor_); }
+
+Tensor TensorArray::read(Operand index) const {
+  return list_item(tensor_, count_of(index), {dtype_, options_.item_shape});
+}
+
+TensorArray TensorArray::write(Operand index, const Tensor& item) const {
+  return composed("TensorArray::write", [&] {
+    if (item.dtype() != dtype_ || !item.shape().compatible_with(options_.item_shape)) {
+      fail("the array holds {}, not {}", describe(dtype_, options_.item_shape), describe(item));
+    }
+    TensorArray longer = with_list(
+        *this,
+        list_with(tensor_, count_of(index), item, options_.grows ? Growth::grows : Growth::fixed));
+    if (!options_.ragged) longer.options_.item_shape = merged(options_.item_shape, item.shape());
+    return longer;
+  });
+}
+
+Tensor TensorArray::stack() const {
+  return stack_list(tensor_, {dtype_, with_first(known_size_, options_.item_shape)});
+}
+
+Tensor TensorArray::concat() const {
+  Shape longer = options_.item_shape;
+  longer.set(0, unknown);
+  const Tensor count = size();
+  const auto [done, whole] =
+      while_loop([&](const Tensor& i, const Tensor&) { return i < count; },
+                 [&](const Tensor& i, const Tensor& so_far) {
+                   return std::pair(i + 1, reel::concat({so_far, read(i)}));
+                 },
+                 std::pair(tensor(1, int64), read(0)), {.shapes = {{}, longer}});
+  return whole;
+}
+
+Tensor TensorArray::gather(const Tensor& indices) const {
+  return map_fn([&](const Tensor& index) { return read(index); }, indices);
+}
+
+TensorArray TensorArray::scatter(const Tensor& indices, const Tensor& x) const {
+  return foldl(
+      [](const TensorArray& array, const std::pair<Tensor, Tensor>& next) {
+        return array.write(next.first, next.second);
+      },
+      std::pair(indices, x), *this);
+}
+
+}  // namespace reel

@@ -1,0 +1,126 @@
+// Which nodes a run needs, and in what order.
+#include <algorithm>
+#include <queue>
+
+#include "trace/graph/graph_state.hpp"
+
+namespace reel::detail {
+
+Needs GraphState::needed_by(const std::vector<Endpoint>& roots) const {
+  return needed_by(roots, [](Endpoint) { return false; });
+}
+
+// Going backward through the running order, all the uses of a node are known when it is reached.
+Needs GraphState::needed_by(const std::vector<Endpoint>& roots,
+                            FunctionRef<bool(Endpoint)> is_given) const {
+  std::priority_queue<std::pair<int, Endpoint>> pending;
+  const auto need = [&](Endpoint at) {
+    if (at.output == Endpoint::whole_node || !is_given(at)) pending.emplace(position(at.node), at);
+  };
+  std::ranges::for_each(roots, need);
+
+  Needs needs;
+  while (!pending.empty()) {
+    const int index = needs.nodes.emplace_back(pending.top().second.node);
+    const Node& next = nodes_[index];
+    const Flow* flow = flow_in(next.attributes);
+    std::vector<bool> used(flow == nullptr ? 0 : next.outputs.size());
+    for (; !pending.empty() && pending.top().second.node == index; pending.pop()) {
+      if (flow != nullptr && pending.top().second.output >= 0)
+        used[pending.top().second.output] = true;
+    }
+    const Needs::OfFlow* inside =
+        flow == nullptr ? nullptr : &(needs.flows[index] = needs_of(*flow, std::move(used)));
+    for (std::size_t i = 0; i < next.inputs.size(); ++i) {
+      if (inside == nullptr || inside->inputs[i]) need(endpoint_of(next.inputs[i]));
+    }
+    for (const int earlier : next.after) need({earlier});
+  }
+  std::ranges::reverse(needs.nodes);
+  return needs;
+}
+
+std::vector<Endpoint> roots_of(const Flow::Block& block, const std::vector<bool>& outputs) {
+  std::vector<Endpoint> roots;
+  for (std::size_t i = 0; i < block.results.size(); ++i) {
+    if (outputs[i]) roots.push_back(endpoint_of(block.results[i]));
+  }
+  for (std::size_t i = 0; i < block.collected.size(); ++i) {
+    if (outputs[block.first_list + i]) roots.push_back(endpoint_of(block.collected[i]));
+  }
+  std::ranges::copy(graph_of(block).effects(), std::back_inserter(roots));
+  return roots;
+}
+
+Needs::OfFlow needs_of(const Flow& flow, std::vector<bool> outputs) {
+  Needs::OfFlow needs{std::vector<bool>(flow.by_element.size()), std::move(outputs)};
+  needs.inputs[0] = true;
+  if (flow.stops_early) needs.outputs[0] = true;
+  for (bool grew = true; std::exchange(grew, false);) {
+    for (const Flow::Block& block : flow.blocks) {
+      const std::vector<int> nodes =
+          graph_of(block).needed_by(roots_of(block, needs.outputs)).nodes;
+      for (std::size_t i = 1; i < needs.inputs.size(); ++i) {
+        const Tensor& argument = block.arguments[i];
+        if (argument.defined() && std::ranges::binary_search(nodes, endpoint_of(argument).node))
+          needs.inputs[i] = true;
+      }
+    }
+    for (std::size_t i = 0; i < flow.carried(); ++i) {
+      if (needs.inputs[i + 1] && !needs.outputs[i]) grew = true;
+      needs.inputs[i + 1] = needs.outputs[i] = needs.inputs[i + 1] || needs.outputs[i];
+    }
+  }
+  return needs;
+}
+
+// Each node keeps its place, and what it needs from later on is brought forward.
+std::vector<int> GraphState::sorted_positions() const {
+  constexpr int unseen = -1;
+  constexpr int open = -2;
+  std::vector<int> places(size(), unseen);
+  std::vector<int> stack(size());
+  for (int index = 0; index < size(); ++index) stack[size() - 1 - position(index)] = index;
+  for (int next = 0; !stack.empty();) {
+    const int index = stack.back();
+    if (places[index] != unseen) {
+      if (places[index] == open) places[index] = next++;
+      stack.pop_back();
+      continue;
+    }
+    places[index] = open;
+    std::vector<int> earlier = nodes_[index].after;
+    for (const Tensor& input : nodes_[index].inputs) earlier.push_back(endpoint_of(input).node);
+    std::ranges::sort(earlier, std::greater(), [&](int other) { return position(other); });
+    for (const int other : earlier) {
+      if (places[other] == open)
+        fail("this edit would make \"{}\" depend on itself; to repeat work, use while_loop",
+             nodes_[other].name);
+      if (places[other] == unseen) stack.push_back(other);
+    }
+  }
+  return places;
+}
+
+void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change) {
+  const auto guard = lock();
+  if (closed_)
+    fail<FailedPrecondition>(
+        "the nodes inside a branch, a loop or a traced function cannot be edited");
+  registry_->require_open();
+  std::vector<std::pair<Tensors, std::vector<int>>> before;
+  try {
+    for (const int index : nodes) {
+      before.emplace_back(nodes_[index].inputs, nodes_[index].after);
+      change(nodes_[index]);
+    }
+    positions_ = sorted_positions();
+  } catch (...) {
+    for (std::size_t i = 0; i < before.size(); ++i)
+      std::tie(nodes_[nodes[i]].inputs, nodes_[nodes[i]].after) = before[i];
+    throw;
+  }
+  ++registry_->version;
+}
+
+}  // namespace reel::detail
