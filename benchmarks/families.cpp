@@ -56,8 +56,9 @@ void copy_on_all_threads(std::span<const float> from, std::span<float> to) {
   const int threads = thread_count();
   const std::size_t share = from.size() / threads;
 #pragma omp parallel for num_threads(threads)
-  for (int i = 0; i < threads; ++i)
+  for (int i = 0; i < threads; ++i) {
     std::memcpy(&to[i * share], &from[i * share], share * sizeof(float));
+  }
 }
 
 }  // namespace

@@ -13,8 +13,9 @@ using namespace reel;
 template <class Work>
 double time_per_item(double seconds, int count, const Work& work) {
   std::vector<double> samples;
-  for (double spent = 0; samples.empty() || spent < seconds; spent += samples.back())
+  for (double spent = 0; samples.empty() || spent < seconds; spent += samples.back()) {
     samples.push_back(seconds_for(work));
+  }
   return median(samples) / count;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -46,19 +47,27 @@ auto cond(const Tensor& condition, IfTrue if_true, IfFalse if_false) {
   if constexpr (std::is_void_v<Result> || std::is_same_v<Result, Operation>) {
     const auto for_effect = [](auto& branch) {
       return [&branch] {
-        branch();
+        if constexpr (std::is_void_v<decltype(branch())>) {
+          branch();
+        } else {
+          group({branch()});
+        }
         return detail::Flat();
       };
     };
     return detail::choose(condition, for_effect(if_true), for_effect(if_false)).operation;
   } else {
-    std::optional<detail::Passed<Result>> shaped;
+    using Passed = detail::Passed<Result>;
+    std::unique_ptr<Passed> shaped;
     const auto flattened = [&](auto& branch) {
-      return [&] { return detail::flatten_values(shaped.emplace(detail::passed(branch()))); };
+      return [&] {
+        shaped = std::make_unique<Passed>(detail::passed(branch()));
+        return detail::flatten_values(*shaped);
+      };
     };
     const detail::Chosen chosen =
         detail::choose(condition, flattened(if_true), flattened(if_false));
-    return detail::with_values(*shaped, chosen.values.tensors);
+    return detail::with_values(*shaped, chosen.values.tensors, chosen.values.arrays);
   }
 }
 
@@ -216,13 +225,16 @@ auto foldr(Function function, const Rows& rows) {
   return detail::accumulate_from_first("foldr", function, rows, true, false);
 }
 
-/// `function(row)` for each row, stacked. It may take a tuple or pair as separate arguments.
+/// `function(row)` for each row, stacked. With no rows, extents that a graph does not know are 0.
+/// It may take a tuple or pair as separate arguments.
 template <class Function, class Rows>
 auto map_fn(Function function, const Rows& rows) {
   const auto like = detail::passed(rows);
-  std::optional<detail::Passed<decltype(detail::call_with(function, like))>> shaped;
+  using Passed = detail::Passed<decltype(detail::call_with(function, like))>;
+  std::unique_ptr<Passed> shaped;
   const auto step = [&](const std::vector<Tensor>&, const std::vector<Tensor>& row) {
-    shaped.emplace(detail::passed(detail::call_with(function, detail::with_values(like, row))));
+    shaped = std::make_unique<Passed>(
+        detail::passed(detail::call_with(function, detail::with_values(like, row))));
     return std::pair(detail::Flat(), detail::flatten_values(*shaped));
   };
   const auto stacked =

@@ -11,7 +11,8 @@ namespace reel {
 
 /// The gradient for each input of an op, given its inputs, its output and the gradient arriving
 /// there. An undefined tensor means none. A rule that is written in ops can be traced and
-/// differentiated again.
+/// differentiated again. Tensors that it captures are not followed when a graph is copied, so pass
+/// them as inputs.
 using GradientRule = std::function<std::vector<Tensor>(
     const std::vector<Tensor>& inputs, const Tensor& output, const Tensor& upstream)>;
 

@@ -56,8 +56,9 @@ inline Tensor from_dlpack(DLManagedTensor* managed) {
     if (self->deleter != nullptr) self->deleter(self);
   });
   const DLTensor& given = managed->dl_tensor;
-  if (given.device.device_type != kDLCPU)
+  if (given.device.device_type != kDLCPU) {
     throw InvalidArgument("from_dlpack: the tensor is not in host memory");
+  }
   if (given.ndim < 0) throw InvalidArgument("from_dlpack: the rank is negative");
   const detail::Elements elements{static_cast<const char*>(given.data) + given.byte_offset,
                                   given.strides == nullptr
@@ -66,8 +67,10 @@ inline Tensor from_dlpack(DLManagedTensor* managed) {
   for (const DType dtype : {boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
                             float16, bfloat16, float32, float64}) {
     const DLDataType known = detail::dlpack_type(dtype);
-    if (known.code != given.dtype.code || known.bits != given.dtype.bits || given.dtype.lanes != 1)
+    if (known.code != given.dtype.code || known.bits != given.dtype.bits ||
+        given.dtype.lanes != 1) {
       continue;
+    }
     return detail::borrow_strided(elements, dtype, Shape(std::span(given.shape, given.ndim)),
                                   owner);
   }

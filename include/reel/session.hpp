@@ -190,13 +190,14 @@ class InteractiveSession : public Session {
   explicit InteractiveSession(const Graph& graph = Graph(), const SessionOptions& options = {});
   InteractiveSession(const InteractiveSession&) = delete;
   InteractiveSession& operator=(const InteractiveSession&) = delete;
-  ~InteractiveSession() { close(); }
+  ~InteractiveSession();
 
   /// Closes it, and brings back the defaults from before.
   void close();
 
  private:
-  std::unique_ptr<Scope> defaults_;
+  struct Defaults;
+  std::unique_ptr<Defaults> defaults_;
 };
 
 /// This thread's default session.

@@ -6,6 +6,10 @@
 #pragma GCC visibility push(default)
 namespace reel {
 
+namespace detail {
+struct ArrayRules;
+}
+
 /// Options of a TensorArray.
 struct TensorArrayOptions {
   Shape item_shape = Shape::any();  ///< What is known of every item's shape.
@@ -42,6 +46,7 @@ class TensorArray {
 
  private:
   friend struct detail::Access;
+  friend struct detail::ArrayRules;
 
   TensorArray(Tensor list, DType dtype, std::int64_t known_size, TensorArrayOptions options)
       : tensor_(std::move(list)),

@@ -9,8 +9,8 @@
 namespace reel {
 
 /// While it lives, this thread's ops run at once and are recorded too, so that they can be replayed
-/// on other inputs. Replay follows the path that was recorded, whatever values chose it. The tracer
-/// keeps every recorded value.
+/// on other inputs. Replay follows the path that was recorded, whatever values chose it, and each
+/// result keeps its recorded shape. The tracer keeps every recorded value.
 ///
 ///     Tracer tracer;
 ///     Tensor x = tracer.input("x", tensor({1.f, 2.f}));

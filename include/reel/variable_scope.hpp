@@ -39,6 +39,7 @@ struct GetVariableOptions {
   /// Its result joins `keys::regularization_losses` when the variable is made.
   Regularizer regularizer{};
   /// Makes "NAME/part_0" and so on, which read as one variable and are saved as one tensor.
+  /// Gradients, feeds and partial updates take its `parts()`.
   std::optional<Partitioner> partitioner{};
   /// Gives the shape and type too, so leave those and the initializer out.
   Tensor initial_value{};

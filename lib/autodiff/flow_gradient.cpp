@@ -21,8 +21,9 @@ class BlockGradient {
     for (std::size_t i = 0; i < block.collected.size(); ++i) {
       const std::size_t output = block.first_list + i;
       list_of_.emplace(body(block.collected[i]).id, output);
-      if (b.grad(output).defined())
+      if (b.grad(output).defined()) {
         seeds_.emplace_back(block.collected[i], with_zeros_filled(b.grad(output), b.out(output)));
+      }
     }
     while (spread()) {
     }
@@ -42,8 +43,9 @@ class BlockGradient {
         block_.graph.get(), [this](Subgraph& graph, const Tensor& tensor) {
           const Spec spec{tensor.dtype(), tensor.shape()};
           for (std::size_t i = flow_.carried() + 1; i < block_.arguments.size(); ++i) {
-            if (!block_.arguments[i].defined() || body(block_.arguments[i]).id != body(tensor).id)
+            if (!block_.arguments[i].defined() || body(block_.arguments[i]).id != body(tensor).id) {
               continue;
+            }
             return flow_.by_element[i] ? graph.element_of(b_.in(i), spec) : graph.capture(b_.in(i));
           }
           return graph.element_of(b_.out(list_of_.at(body(tensor).id)), spec);
@@ -53,8 +55,9 @@ class BlockGradient {
   // Records the walk in `graph`, from the gradients of the results. Gives one for each input of the
   // node, which is undefined where none arrives.
   std::vector<Tensor> walk(Subgraph& graph, std::vector<Tensor> upstream) const {
-    for (const auto& [item, gradients] : seeds_)
+    for (const auto& [item, gradients] : seeds_) {
       upstream.push_back(graph.element_of(gradients, {item.dtype(), item.shape()}));
+    }
     History history({.watch_variables = false});
     std::vector<Tensor> sources;
     std::vector<std::size_t> inputs;
@@ -76,9 +79,10 @@ class BlockGradient {
   std::vector<Tensor> element_gradients(const std::vector<Tensor>& gradients) const {
     std::vector<Tensor> collected;
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (gives(i, true))
+      if (gives(i, true)) {
         collected.push_back(gradients[i].defined() ? gradients[i]
                                                    : zero_gradient_for(block_.arguments[i]));
+      }
     }
     return collected;
   }
@@ -119,9 +123,11 @@ class BlockGradient {
           for (const Input& input : call.inputs) inputs.push_back(*input.tensor);
         });
     std::ranges::for_each(targets(), reach);
-    for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-      if (std::ranges::any_of(call->second, [&](const Tensor& output) { return reaches(output); }))
-        std::ranges::for_each(call->first, reach);
+    std::ranges::reverse(calls);
+    for (const auto& [inputs, outputs] : calls) {
+      if (std::ranges::any_of(outputs, [&](const Tensor& output) { return reaches(output); })) {
+        std::ranges::for_each(inputs, reach);
+      }
     }
     bool grew = false;
     for (std::size_t i = 0; i < flow_.carried(); ++i) {
@@ -153,8 +159,9 @@ void branches_gradient(Backward& b, const Flow& flow) {
     const auto fill = [&](Subgraph& graph, std::span<const Tensor>) {
       const std::vector<Tensor> gradients = block.walk(graph, upstream);
       BlockResults made{{}, block.element_gradients(gradients)};
-      for (const std::size_t i : inputs)
+      for (const std::size_t i : inputs) {
         made.results.push_back(gradients[i].defined() ? gradients[i] : zero_gradient_for(b.in(i)));
+      }
       return made;
     };
     return BlockRecipe{fill, block.forward()};

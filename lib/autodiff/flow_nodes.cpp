@@ -38,15 +38,6 @@ REEL_PRIMITIVE(stateless_while_op) = control_flow("StatelessWhile", Effect::none
 
 namespace {
 
-// The most that is known of both shapes.
-Shape common_shape(const Shape& a, const Shape& b) {
-  if (a.rank() != b.rank()) return Shape::any();
-  Shape shape = a;
-  for (int axis = 0; axis < a.rank(); ++axis)
-    shape.set(axis, a[axis] == b[axis] ? a[axis] : unknown);
-  return shape;
-}
-
 class FlowBuilder {
  public:
   explicit FlowBuilder(const Tensor& selector) : inputs_{selector} {}
@@ -62,8 +53,9 @@ class FlowBuilder {
     Flow::Block block;
     block.arguments.emplace_back();
     block.graph = listeners.recorder->record_subgraph(recipe.forward, [&](Subgraph& graph) {
-      for (std::size_t i = 0; i < flow_->carried(); ++i)
+      for (std::size_t i = 0; i < flow_->carried(); ++i) {
         block.arguments.push_back(graph.add_argument(flow_->results[i]));
+      }
       const BlockResults given = recipe.fill(graph, std::span(block.arguments).subspan(1));
       for (const Tensor& result : given.results) block.results.push_back(graph.capture(result));
       for (const Tensor& item : given.collected) block.collected.push_back(graph.capture(item));
@@ -147,8 +139,9 @@ FlowResults record_loop(const LoopRecipe& loop, const BlockRecipe& body, const N
   builder.flow().is_loop = true;
   builder.flow().stops_early = loop.stops_early;
   builder.flow().reverse = loop.reverse;
-  for (std::size_t i = 0; i < loop.initial.size(); ++i)
+  for (std::size_t i = 0; i < loop.initial.size(); ++i) {
     builder.carry(loop.initial[i], loop.shapes[i]);
+  }
   builder.add_block(body);
   return builder.record(stateless_while_op, while_op, label);
 }

@@ -17,8 +17,9 @@ void follow_rule(const Primitive& primitive, Backward& b) try {
   if (primitive.gradient != nullptr) return primitive.gradient(b);
   History::differentiate(b, [&](Inputs in) { return primitive.decompose(in, b.attributes); });
 } catch (Error& error) {
-  if (!primitive.function.empty())
+  if (!primitive.function.empty()) {
     error.surround("", fmt::format(" (in the gradient of {})", primitive.function));
+  }
   throw;
 }
 
@@ -47,8 +48,9 @@ void History::Stream::add(Tensor part) {
 }
 
 Tensor& History::Stream::total() {
-  if (!sparse_parts.empty())
+  if (!sparse_parts.empty()) {
     gradient = add_sparse(std::move(gradient), std::exchange(sparse_parts, {}));
+  }
   return gradient;
 }
 
@@ -212,8 +214,9 @@ std::vector<Tensor> History::gradients(std::span<const Tensor> targets, const So
   for (const Tensor& target : targets) upstream.push_back(first_gradient(target, options.upstream));
   std::vector<Tensor> results = backward(targets, upstream, tensors, options.constants);
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].defined() && options.zeros_if_unconnected)
+    if (!results[i].defined() && options.zeros_if_unconnected) {
       results[i] = contiguous(zero_gradient_for(tensors[i]));
+    }
   }
   return results;
 }

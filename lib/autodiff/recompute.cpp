@@ -33,9 +33,9 @@ struct Stretch {
     const auto is_needed = [&](const Step& step) {
       return std::ranges::any_of(step.outputs, [&](int output) { return bool{needed[output]}; });
     };
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-      if (!is_needed(*step)) continue;
-      for (const int input : step->inputs) needed[input] = true;
+    for (std::size_t i = steps.size(); i-- > 0;) {
+      if (!is_needed(steps[i])) continue;
+      for (const int input : steps[i].inputs) needed[input] = true;
     }
 
     std::vector<Tensor> values(tensors);
@@ -88,8 +88,9 @@ class StretchWriter final : public Observer {
       for (const Input& input : call.inputs) kept.inputs.push_back(*input.tensor);
       repeatable &= !call.primitive.deferred || call.primitive.effect == Effect::none;
     }
-    if (call.primitive.effect == Effect::reads)
+    if (call.primitive.effect == Effect::reads) {
       reads.push_back({&call.primitive, call.inputs[0], outputs[0]});
+    }
     if (call.primitive.effect > Effect::checks) return;
     Stretch::Step step{&call.primitive, KeptAttributes(call.attributes), {}, {}};
     for (const Input& input : call.inputs) step.inputs.push_back(number_of(*input.tensor));

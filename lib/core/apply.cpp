@@ -133,8 +133,9 @@ template <class Work>
   try {
     work();
   } catch (Error& error) {
-    if (!primitive.function.empty() && listeners.composing.empty())
+    if (!primitive.function.empty() && listeners.composing.empty()) {
       error.surround(fmt::format("{}: ", primitive.function));
+    }
     throw;
   }
 }

@@ -28,8 +28,9 @@ List::List(std::span<const Tensor> items) : root_(built(items, 0, 1)), size_(std
 
 List List::in(const Tensor& holder) {
   const Buffer& buffer = body(holder).buffer;
-  if (!buffer || buffer->destroy != ListStorage::free)
+  if (!buffer || buffer->destroy != ListStorage::free) {
     fail("{} does not hold a list", describe(holder));
+  }
   return static_cast<const ListStorage*>(buffer.operator->())->list;
 }
 
@@ -45,8 +46,9 @@ Tensor List::as_tensor() const {
 
 Tensor List::at(std::int64_t index) const {
   const Node* node = root_.get();
-  for (; node != nullptr && index > 0; index = (index - 1) / 2)
+  for (; node != nullptr && index > 0; index = (index - 1) / 2) {
     node = node->children[(index - 1) % 2].get();
+  }
   return node == nullptr || index < 0 ? Tensor() : node->item;
 }
 

@@ -50,8 +50,9 @@ void suppress_as(const KernelCall& call) {
     if (std::ssize(kept) == limit) break;
     const Box<T> box(corners.as<T>() + int64_t{4} * i);
     if (std::ranges::any_of(
-            kept, [&](const Box<T>& better) { return box.overlap(better) > most_overlap; }))
+            kept, [&](const Box<T>& better) { return box.overlap(better) > most_overlap; })) {
       continue;
+    }
     chosen[kept.size()] = i;
     kept.push_back(box);
   }

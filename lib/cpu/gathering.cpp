@@ -163,8 +163,9 @@ void scatter_as(const KernelCall& call) {
     for (int64_t row = begin; long_sums.any() && row < end; ++row) {
       const double* sums = long_sums.of(row);
       float* target = out.as<float>() + row * inner;
-      for (int64_t k = 0; sums != nullptr && k < inner; ++k)
+      for (int64_t k = 0; sums != nullptr && k < inner; ++k) {
         target[k] = static_cast<float>(target[k] + sums[k]);
+      }
     }
   });
 }

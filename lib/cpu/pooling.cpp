@@ -50,8 +50,9 @@ void add_over_windows(const KernelCall& call, const Array& dy, int64_t spread, c
   for_each_window(call, dx.shape, Writes::cells,
                   [&](const Windows& windows, int64_t image, int64_t result) {
                     // Cleared just before its first use, while it can still stay in the cache.
-                    if (result % per_image == 0)
+                    if (result % per_image == 0) {
                       std::fill_n(dx.as<T>() + image, dx.size / dx.shape[0], T{0});
+                    }
                     visit(windows, image, dense.as<T>() + result * spread);
                   });
 }

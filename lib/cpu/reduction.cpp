@@ -208,8 +208,9 @@ void find_in_rows(const T* x, int64_t rows, int64_t length, bool largest, int64_
   constexpr int64_t block = 2048;
   if (length <= block) {
     return parallel_for(rows, grain_for(length + 16), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row)
+      for (int64_t row = begin; row < end; ++row) {
         positions[row] = position_of_extreme(x + row * length, length, largest);
+      }
     });
   }
   const int64_t blocks = ceil_div(length, block);
@@ -235,8 +236,9 @@ void find_extremes(const KernelCall& call) {
   const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, in.rank());
   Dims extents(in.shape.begin(), in.shape.end());
   Dims strides = in.strides;
-  for (Dims* list : {&extents, &strides})
+  for (Dims* list : {&extents, &strides}) {
     std::rotate(list->begin() + axis, list->begin() + axis + 1, list->end());
+  }
   const Dense rows(view_of(in, Shape(extents), {strides}));
   with_element_type(in.dtype, [&]<class T>() {
     if constexpr (!is_half<T>) {

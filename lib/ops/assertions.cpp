@@ -26,8 +26,9 @@ REEL_PRIMITIVE(assert_op){
     .run = [](Inputs in, Attributes attributes) -> Tensors {
       if (in[1].item<bool>()) return {alias(in[0])};
       auto [text, labels] = attributes.as<AssertAttributes>();
-      for (std::size_t i = 0; i < labels.size(); ++i)
+      for (std::size_t i = 0; i < labels.size(); ++i) {
         text += fmt::format("; {} is {}", labels[i], in[i + 2]);
+      }
       throw InvalidArgument(text);
     },
     .effect = Effect::checks,
@@ -47,8 +48,9 @@ Operation asserted(const Tensor& condition, const AssertAttributes& text,
                    const std::vector<Tensor>& shown) {
   if (condition.dtype() != boolean) fail("the condition must be bool, got {}", describe(condition));
   const Tensor holds = all(condition);
-  if (holds.has_value() && !body(holds).recorded() && holds.item<bool>())
+  if (holds.has_value() && !body(holds).recorded() && holds.item<bool>()) {
     return group({}, "Assert");
+  }
   InputList inputs{holds, holds};
   for (const Tensor& value : shown) inputs.emplace_back(value);
   return apply(assert_op, inputs, text);
@@ -94,8 +96,9 @@ Operation ranked(std::string_view function, const Tensor& x, const Operand& rank
 Operation assert_that(const Tensor& condition, std::string_view message,
                       const std::vector<Tensor>& shown) {
   AssertAttributes text{std::string(message), {}};
-  for (const Tensor& value : shown)
+  for (const Tensor& value : shown) {
     text.labels.push_back(label_of(value, fmt::format("value {}", text.labels.size())));
+  }
   return composed("assert_that", [&] { return asserted(condition, text, shown); });
 }
 

@@ -30,12 +30,14 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
     if (options.bias.defined()) scores = std::move(scores) + widened(options.bias);
     if (options.causal) scores = where(earlier_keys(query, key), std::move(scores), -INFINITY);
     if (options.mask.defined()) {
-      if (options.mask.dtype() != boolean)
+      if (options.mask.dtype() != boolean) {
         fail("the mask must be bool, got {}", describe(options.mask));
+      }
       scores = where(options.mask, std::move(scores), -INFINITY);
     }
-    if (!options.mask.defined() && !options.bias.defined())
+    if (!options.mask.defined() && !options.bias.defined()) {
       return matmul(softmax(scores), widened(value));
+    }
     // A row of only -inf would make NaN, in the gradient too.
     const Tensor sees_any = max(stop_gradient(scores), -1, true) != -INFINITY;
     return where(sees_any, matmul(softmax(where(sees_any, std::move(scores), 0)), widened(value)),

@@ -28,8 +28,9 @@ Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const S
 Tensor borrow_strided(const Elements& elements, DType dtype, const Shape& shape,
                       std::shared_ptr<const void> owner) {
   if (!shape.is_known()) fail("shape {} has a negative extent", as_written(shape));
-  if (elements.strides.empty() || shape.size() == 0)
+  if (elements.strides.empty() || shape.size() == 0) {
     return borrow_elements(elements.data, shape.size(), dtype, shape, std::move(owner));
+  }
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
   for (int axis = 0; axis < shape.rank(); ++axis) {

@@ -60,8 +60,9 @@ Labels parse_labels(std::string_view text, int unnamed) {
 
 std::vector<Term> parse_terms(std::string_view text, const std::vector<Tensor>& operands) {
   const std::int64_t count = std::ranges::count(text, ',') + 1;
-  if (count != std::ssize(operands))
+  if (count != std::ssize(operands)) {
     fail("the equation has {} operands, but {} were given", count, operands.size());
+  }
   std::vector<Term> terms;
   for (const Tensor& operand : operands) {
     require_same_type(operands[0], operand);
@@ -70,8 +71,9 @@ std::vector<Term> parse_terms(std::string_view text, const std::vector<Tensor>& 
     text.remove_prefix(std::min(own.size() + 1, text.size()));
     const Labels labels =
         parse_labels(own, known_rank(operand) - static_cast<int>(parse_labels(own, 0).size()));
-    if (std::ssize(labels) != operand.rank())
+    if (std::ssize(labels) != operand.rank()) {
       fail("\"{}\" does not name the axes of {}", own, describe(operand));
+    }
     terms.push_back({cast(operand, computed_as(operand.dtype())), labels});
   }
   return terms;
@@ -90,8 +92,9 @@ Labels parse_result(std::optional<std::string_view> text, const std::vector<Term
   }
   for (const int label : result) {
     if (!has_label(given, label)) fail("'{}' is in no operand", static_cast<char>(label));
-    if (std::ranges::count(result, label) > 1)
+    if (std::ranges::count(result, label) > 1) {
       fail("'{}' is in the result twice", static_cast<char>(label));
+    }
   }
   return result;
 }
@@ -185,8 +188,9 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     Term result;
     for (std::size_t i = 0; i < terms.size(); ++i) {
       Labels kept = wanted;
-      for (std::size_t later = i + 1; later < terms.size(); ++later)
+      for (std::size_t later = i + 1; later < terms.size(); ++later) {
         kept = kept + terms[later].labels;
+      }
       const Term next = summed_to(without_repeats(terms[i]), kept + result.labels);
       result = i == 0 ? next : contracted(result, next, kept);
     }

@@ -58,8 +58,9 @@ void qr_gradient(Backward& b) {
 void eigh_gradient(Backward& b) {
   const Tensor& vectors = b.out(1);
   Tensor middle = diag(upstream_or_zeros(b, 0));
-  if (b.grad(1).defined())
+  if (b.grad(1).defined()) {
     middle += over_gaps(matmul(vectors, b.grad(1), first_transposed), b.out(0));
+  }
   b.results[0] = symmetric_part(matmul(matmul(vectors, middle), vectors, second_transposed));
 }
 

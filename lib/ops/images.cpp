@@ -76,10 +76,12 @@ Tensor image::convert(const Tensor& images, DType dtype) {
     if (dtype == boolean) fail("cannot convert to bool");
     const auto levels = [](DType integer) { return std::ldexp(1.0, brightness_bits(integer)); };
     if (is_floating(from) && is_floating(dtype)) return cast(images, dtype);
-    if (is_floating(from))
+    if (is_floating(from)) {
       return cast(cast(images, computed_as(from)) * (levels(dtype) - 0.5), dtype);
-    if (is_floating(dtype))
+    }
+    if (is_floating(dtype)) {
       return cast(cast(images, computed_as(dtype)) / (levels(from) - 1), dtype);
+    }
     const Tensor kept = dtype >= uint8 ? maximum(images, 0) : images;
     const int shift = brightness_bits(dtype) - brightness_bits(from);
     return shift >= 0 ? left_shift(cast(kept, dtype), shift)

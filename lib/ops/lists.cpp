@@ -35,8 +35,9 @@ Tensor zero_item(DType dtype, const Shape& shape) {
 
 std::int64_t checked_index(const Tensor& index, std::int64_t size) {
   const auto position = index.item<std::int64_t>();
-  if (position < 0 || position >= size)
+  if (position < 0 || position >= size) {
     fail("index {} is out of range for an array of size {}", position, size);
+  }
   return position;
 }
 
@@ -84,8 +85,9 @@ Tensors run_stack(Inputs in, Attributes attributes) {
   }
   if (!rows.empty()) return {alias(stack(rows))};
   if (!shape.has_rank()) shape = {0};
-  for (int axis = 0; axis < shape.rank(); ++axis)
+  for (int axis = 0; axis < shape.rank(); ++axis) {
     shape.set(axis, std::max<std::int64_t>(shape[axis], 0));
+  }
   return {zeros(shape, dtype)};
 }
 

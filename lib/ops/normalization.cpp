@@ -142,8 +142,9 @@ Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& scale, con
 Tensor local_response_norm(const Tensor& x, const LocalResponseOptions& options) {
   using namespace detail;
   return in_floats("local_response_norm", x, [&](const Tensor& wide) {
-    if (options.radius < 0 || options.radius > INT32_MAX / 2)
+    if (options.radius < 0 || options.radius > INT32_MAX / 2) {
       fail("the radius cannot be {}", options.radius);
+    }
     const Tensor lines = expand_dims(merge_axes(square(wide), 0, known_rank(x, 1) - 1), -1);
     const Tensor sums =
         conv(lines, ones({2 * options.radius + 1, 1, 1}, wide.dtype()), {.padding = Padding::same});

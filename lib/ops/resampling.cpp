@@ -89,8 +89,9 @@ Tensor resize(const Tensor& images, const Sizes& size, const ResizeOptions& opti
     known_rank(images, axes + 1);
     const bool blends = options.method != Method::nearest;
     Tensor result = blends ? cast(images, blended_type(images)) : images;
-    for (int axis = -2; axis >= -axes - 1; --axis)
+    for (int axis = -2; axis >= -axes - 1; --axis) {
       result = resized_axis(result, axis, counts[axes + axis + 1], options);
+    }
     return blends ? blended_result(result, images) : result;
   });
 }

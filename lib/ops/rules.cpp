@@ -40,6 +40,15 @@ Shape merged(const Shape& a, const Shape& b) {
   return result;
 }
 
+Shape common_shape(const Shape& a, const Shape& b) {
+  if (a.rank() != b.rank()) return Shape::any();
+  Shape shape = a;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    shape.set(axis, a[axis] == b[axis] ? a[axis] : unknown);
+  }
+  return shape;
+}
+
 Shape leading(const Shape& shape, int count) {
   if (!shape.has_rank()) return shape;
   return Shape(std::span(shape.begin(), count < 0 ? shape.rank() + count : count));

@@ -24,6 +24,9 @@ void require_shape(const Tensor& x, const Shape& shape, std::string_view what);
 // Every extent that either shape knows. The two must be compatible.
 Shape merged(const Shape& a, const Shape& b);
 
+// The most that is true of both shapes.
+Shape common_shape(const Shape& a, const Shape& b);
+
 // The first `count` extents; a negative count drops that many from the end.
 Shape leading(const Shape& shape, int count);
 

@@ -29,8 +29,9 @@ const Tensor* tensor_in(const Index& index) {
 }
 
 int axes_taken_by(const Index& index) {
-  if (const Tensor* given = tensor_in(index))
+  if (const Tensor* given = tensor_in(index)) {
     return given->dtype() == boolean ? known_rank(*given, 1) : 1;
+  }
   return std::holds_alternative<Slice>(index) || std::holds_alternative<std::int64_t>(index) ? 1
                                                                                              : 0;
 }
@@ -164,8 +165,9 @@ Tensor scatter_nd(const Tensor& x, const Tensor& indices, const Tensor& updates,
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
   return composed("take_along_axis", [&] {
     const int rank = known_rank(x, 1);
-    if (indices.rank() != rank)
+    if (indices.rank() != rank) {
       fail("{} and its indices, {}, differ in rank", describe(x), describe(indices));
+    }
     std::vector<Tensor> coordinates(rank, indices);
     for (int other = 0; other < rank; ++other) {
       if (other == checked_axis(axis, rank)) continue;

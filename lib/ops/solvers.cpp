@@ -68,8 +68,9 @@ REEL_PRIMITIVE(log_determinant_op){
         },
     .gradient =
         [](Backward& b) {
-          if (b.grad(1).defined())
+          if (b.grad(1).defined()) {
             b.results[0] = with_trailing_axes(b.grad(1), 2) * matrix_transpose(inv(b.in()));
+          }
         },
     .keeps = Keeps::inputs,
 };

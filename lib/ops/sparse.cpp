@@ -31,7 +31,7 @@ Tensor sparse_like(const Tensor& like, SparseRows rows) {
       const std::shared_ptr<Recorder> graph =
           body(sparse).recorded() ? recorder_of(body(sparse).node) : nullptr;
       const RecordingTo same_graph(graph.get());
-      *part = feedable(*part, any_count);
+      *part = composed("sparse_rows", [&] { return feedable(*part, any_count); });
     }
     body(sparse).rows = std::move(held);
     return sparse;

@@ -27,8 +27,9 @@ std::vector<Gradient> paired(const std::vector<Tensor>& gradients,
 // A weight that two layers share is listed by both, and must be stepped once.
 std::vector<Variable> distinct(const std::vector<Variable>& listed) {
   std::vector<Variable> variables;
-  for (const Variable& whole : listed)
+  for (const Variable& whole : listed) {
     std::ranges::move(whole.parts(), std::back_inserter(variables));
+  }
   std::unordered_set<std::uint64_t> seen;
   std::erase_if(variables, [&](const Variable& variable) {
     return !seen.insert(body(handle_of(variable)).id).second;
@@ -102,8 +103,9 @@ Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options
     return paired(gradients(loss, stepped), stepped);
   }();
   Operation train = step(pairs, options.global_step, updates_owed_by(loss));
-  if (current_context().registry->is_graph() && !is_recording_nested())
+  if (current_context().registry->is_graph() && !is_recording_nested()) {
     add_to_collection(keys::train_op, train);
+  }
   return train;
 }
 
@@ -133,8 +135,9 @@ const Variable& Optimizer::slot(const Variable& variable, int index) {
   if (index > 0 && context.registry->owner == Registry::Owner::thread) {
     name += fmt::format("_{}", index);
   }
-  if (!variable.shape().is_known())
+  if (!variable.shape().is_known()) {
     fail("{}: variable \"{}\" needs a fixed shape", name_, key_of(variable));
+  }
   variables_.push_back(make_variable({.name = name,
                                       .spec = {variable.dtype(), variable.shape()},
                                       .initializer = init::zeros(),

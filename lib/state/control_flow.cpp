@@ -6,6 +6,7 @@
 #include "autodiff/flow_nodes.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
+#include "state/array_rules.hpp"
 #include "state/repeats.hpp"
 
 namespace reel::detail {
@@ -28,7 +29,7 @@ class JoinedGraph {
   std::optional<RecordingTo> recording_;
 };
 
-const Tensor& checked_condition(std::string_view function, const Tensor& condition) {
+Tensor checked_condition(std::string_view function, const Tensor& condition) {
   if (condition.dtype() != boolean || !condition.shape().compatible_with({})) {
     fail("{}: the condition must be a bool scalar, got {}", function, describe(condition));
   }
@@ -41,20 +42,41 @@ void require_same_structure(std::string_view what, const Flat& a, const Flat& b)
        b.outline);
 }
 
+std::vector<Operation> outside_updates(const Subgraph& branch) {
+  std::vector<Operation> updates = branch.outer_dependencies;
+  for (const Subgraph::Capture& capture : branch.captures) {
+    if (capture.is_update) updates.emplace_back(capture.outer);
+  }
+  return updates;
+}
+
+// Only in a Graph might an update that was made before not run.
 void warn_of_outside_updates(const Flow& flow) {
-  for (const Flow::Block& block : flow.blocks) {
-    const auto& others = flow.blocks[&block == flow.blocks.data() ? 1 : 0].graph->captures;
-    for (const Subgraph::Capture& capture : block.graph->captures) {
-      const auto is_same = [&](const Subgraph::Capture& other) {
-        return body(other.outer).id == body(capture.outer).id;
-      };
-      if (!capture.is_update || std::ranges::any_of(others, is_same)) continue;
+  const Context& context = current_context();
+  if (!context.registry->is_graph() || context.graph->is_live()) return;
+  for (const std::size_t k : {0, 1}) {
+    const std::vector<Operation> others = outside_updates(*flow.blocks[1 - k].graph);
+    for (const Operation& update : outside_updates(*flow.blocks[k].graph)) {
+      if (std::ranges::count(others, update.name(), &Operation::name) != 0) continue;
       warn(
-          fmt::format("cond: only one branch uses the update \"{}\", but it was made outside, so "
-                      "it runs either way; make it inside the branch",
-                      capture.outer.name()));
+          fmt::format("cond: only one branch uses \"{}\", but it was made outside, so it runs "
+                      "either way; make it inside the branch",
+                      update.name()));
     }
   }
+}
+
+// A result for the branch that is never taken, which adds nothing to what is unknown of `like`.
+Tensor stand_in_for(const Tensor& like) {
+  if (like.dtype() == DType::variant) return List().as_tensor();
+  return filled(maximum(Sizes(like.rank() == unknown ? Shape() : like.shape()).tensor(), 0), 0,
+                like.dtype());
+}
+
+// So that a tape in the body can tell a carried value from the tensor that it started as.
+Values with_new_identities(Values values) {
+  for (Tensor& value : values) value = is_floating(value.dtype()) ? identity(value) : value;
+  return values;
 }
 
 // The types, shapes and structure that a loop's state keeps.
@@ -69,8 +91,9 @@ class Invariant {
     const bool given = !shapes_.empty();
     shapes_.resize(initial.tensors.size());
     for (std::size_t i = 0; i < shapes_.size(); ++i) {
-      if (!given || initial.tensors[i].dtype() == DType::variant)
+      if (!given || initial.tensors[i].dtype() == DType::variant) {
         shapes_[i] = initial.tensors[i].shape();
+      }
     }
     kept_by(initial);
   }
@@ -79,8 +102,12 @@ class Invariant {
 
   Values kept_by(Flat next) const {
     require_same_structure("a loop's states", initial_, next);
-    for (std::size_t i = 0; i < shapes_.size(); ++i)
+    for (std::size_t i = 0; i < shapes_.size(); ++i) {
       require_carried(next.tensors[i], {initial_.tensors[i].dtype(), shapes_[i]}, i);
+    }
+    for (std::size_t i = 0; i < next.arrays.size(); ++i) {
+      ArrayRules::require_kept(initial_.arrays[i], next.arrays[i]);
+    }
     return std::move(next.tensors);
   }
 
@@ -116,8 +143,9 @@ std::pair<Values, Values> record_sweep(const Sweep& step, const Values& rows, co
   Values items;
   const auto fill = [&](Subgraph& graph, std::span<const Tensor> carried) {
     Values row;
-    for (std::size_t i = 0; i < rows.size(); ++i)
+    for (std::size_t i = 0; i < rows.size(); ++i) {
       row.push_back(graph.element_of(lists[i], row_spec(rows[i])));
+    }
     auto [next, outputs] = step({carried.begin(), carried.end()}, row);
     items = outputs.tensors;
     return BlockResults{invariant.kept_by(std::move(next)), items};
@@ -159,18 +187,25 @@ Chosen choose(const Tensor& condition, const std::function<Flat()>& if_true,
               const std::function<Flat()>& if_false) {
   const JoinedGraph joined({checked_condition("cond", condition)});
   if (listeners.recorder == nullptr) return {condition.item<bool>() ? if_true() : if_false(), {}};
-  Flat first;
+  // A branch that host data rules out is not recorded, as it is not run in eager code.
+  const bool is_known = !listeners.recorder->made(condition);
+  Flat values;
   const auto first_branch = [&](Subgraph&, std::span<const Tensor>) {
-    return BlockResults{(first = if_true()).tensors};
+    values = is_known && !condition.item<bool>() ? if_false() : if_true();
+    return BlockResults{values.tensors};
   };
   const auto second_branch = [&](Subgraph&, std::span<const Tensor>) {
-    const Flat second = if_false();
-    require_same_structure("cond: the results of the branches", first, second);
+    Flat second = is_known ? values : if_false();
+    if (is_known) std::ranges::transform(values.tensors, second.tensors.begin(), stand_in_for);
+    require_same_structure("cond: the results of the branches", values, second);
+    std::ranges::transform(values.arrays, second.arrays, values.arrays.begin(), ArrayRules::either);
     return BlockResults{second.tensors};
   };
-  const FlowResults node = record_branches(condition, {first_branch}, {second_branch}, {"cond"});
-  warn_of_outside_updates(*node.flow);
-  return {{node.results, first.outline}, node.taken};
+  const FlowResults node = record_branches(is_known ? tensor(true) : condition, {first_branch},
+                                           {second_branch}, {"cond"});
+  if (!is_known) warn_of_outside_updates(*node.flow);
+  values.tensors = node.results;
+  return {values, node.taken};
 }
 
 std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Tensor>&)>& condition,
@@ -179,7 +214,9 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
   const Invariant invariant(initial, options.shapes);
   const std::int64_t limit = options.max_iterations.value_or(INT64_MAX);
   if (limit < 0) fail("while_loop: max_iterations cannot be {}", limit);
+  FirstRuns tests;
   const auto with_verdict = [&](Values state) {
+    const Scope scope = tests.scope_of_run();
     state.insert(state.begin(), checked_condition("while_loop", condition(state)));
     return state;
   };
@@ -193,7 +230,7 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
     FirstRuns runs;
     for (std::int64_t done = 0; done < limit && carried[0].item<bool>(); ++done) {
       const Scope scope = runs.scope_of_run();
-      carried = pass(carried);
+      carried = pass(with_new_identities(carried));
     }
   } else {
     std::vector<Shape> shapes = invariant.shapes();
@@ -214,12 +251,14 @@ std::pair<Values, Values> sweep_rows(std::string_view function, const Sweep& ste
   const JoinedGraph joined_by_state(initial.tensors);
   const Invariant invariant(initial, {});
   const Tensor count = count_rows(function, rows.tensors);
-  if (listeners.recorder != nullptr)
+  if (listeners.recorder != nullptr) {
     return record_sweep(step, rows.tensors, initial.tensors, invariant, count, reverse);
+  }
 
   const auto passes = count.item<std::int64_t>();
-  if (passes == 0)
+  if (passes == 0) {
     return {initial.tensors, stacks_of_nothing(step, rows.tensors, initial.tensors, invariant)};
+  }
   // Through lists, the gradient of each row does not cost by all of them.
   Values lists;
   for (const Tensor& x : rows.tensors) lists.push_back(list_of_rows(x));
@@ -230,18 +269,20 @@ std::pair<Values, Values> sweep_rows(std::string_view function, const Sweep& ste
   for (std::int64_t done = 0; done < passes; ++done) {
     const std::int64_t position = reverse ? passes - 1 - done : done;
     Values row;
-    for (std::size_t i = 0; i < lists.size(); ++i)
+    for (std::size_t i = 0; i < lists.size(); ++i) {
       row.push_back(list_item(lists[i], tensor(position), row_spec(rows.tensors[i])));
+    }
     const Scope scope = runs.scope_of_run();
-    auto [next, outputs] = step(state, row);
+    auto [next, outputs] = step(with_new_identities(state), row);
     state = invariant.kept_by(std::move(next));
     if (done == 0) columns.assign((first = outputs).tensors.size(), Values(passes));
     require_same_structure("the results for all rows", first, outputs);
     for (std::size_t i = 0; i < columns.size(); ++i) columns[i][position] = outputs.tensors[i];
   }
   Values stacked;
-  for (const Values& column : columns)
+  for (const Values& column : columns) {
     stacked.push_back(composed(function, [&] { return stack(column); }));
+  }
   return {state, stacked};
 }
 
@@ -261,8 +302,10 @@ std::pair<Values, Values> peel_row(std::string_view function, const Flat& rows, 
 Values put_row_back(const Values& row, const Flat& others, bool last) {
   Values whole;
   for (std::size_t i = 0; i < row.size(); ++i) {
-    whole.push_back(last ? concat({others.tensors[i], row[i](newaxis)})
-                         : concat({row[i](newaxis), others.tensors[i]}));
+    // If there are no others, a graph may not have known their shape.
+    const Tensor rest =
+        reshape(others.tensors[i], joined({extents_of(others.tensors[i], 0, 1), shape_of(row[i])}));
+    whole.push_back(last ? concat({rest, row[i](newaxis)}) : concat({row[i](newaxis), rest}));
   }
   return whole;
 }

@@ -59,8 +59,9 @@ std::string DeviceName::text() const {
   std::string name = job.empty() ? "" : "/job:" + job;
   if (replica) name += fmt::format("/replica:{}", *replica);
   if (task) name += fmt::format("/task:{}", *task);
-  if (!type.empty())
+  if (!type.empty()) {
     name += fmt::format("/device:{}:{}", type, index ? std::to_string(*index) : "*");
+  }
   return name;
 }
 

@@ -35,8 +35,9 @@ void regularize(const Variable& variable, const Regularizer& regularizer) {
   const InitScope lifted;
   const NameScope names(key_of(variable) + "/Regularizer/");
   const auto penalty = [=] { return identity(regularizer(variable), "loss"); };
-  if (listeners.recorder != nullptr && !listeners.recorder->is_live())
+  if (listeners.recorder != nullptr && !listeners.recorder->is_live()) {
     return add_to_collection(keys::regularization_losses, penalty());
+  }
   add_to_collection(keys::regularization_losses,
                     Variable::computed(penalty, names.name() + "loss"));
 }
@@ -46,8 +47,9 @@ Variable new_shared_variable(const VariableRequest& request) {
   const DType dtype = options.dtype.value_or(float32);
   VariableRecipe recipe{request.name,      {dtype, request.shape}, options.initializer,
                         options.trainable, options.collections,    true};
-  if (!recipe.initializer)
+  if (!recipe.initializer) {
     recipe.initializer = is_floating(dtype) ? init::glorot_uniform() : init::zeros();
+  }
   Variable made = make_partitioned(recipe, options.partitioner.value_or(Partitioner()));
   if (options.regularizer && is_floating(dtype)) regularize(made, options.regularizer);
   return made;
@@ -71,7 +73,7 @@ Variable find_or_make(const VariableRequest& request, Reuse reuse,
 
 VariableRequest with_defaults(VariableRequest request, const VariableScopeOptions& scope) {
   GetVariableOptions& options = request.options;
-  if (const Tensor value = options.initial_value; value.defined()) {
+  if (Tensor value = options.initial_value; value.defined()) {
     if (request.shape.has_rank() || options.initializer ||
         options.dtype.value_or(value.dtype()) != value.dtype()) {
       fail("variable \"{}\" has an initial value, so leave out its shape, type and initializer",
@@ -110,15 +112,17 @@ Variable get_variable(std::string_view name, const Shape& shape, const GetVariab
 
 Tensor regularization_loss(std::string_view scope) {
   Tensor total;
-  for (const Tensor& loss : get_collection<Tensor>(keys::regularization_losses, scope))
+  for (const Tensor& loss : get_collection<Tensor>(keys::regularization_losses, scope)) {
     total = add_present(total, loss);
+  }
   return total.defined() ? total : zeros({});
 }
 
 Variable create_global_step() {
   const std::lock_guard lock(current_context().registry->mutex);
-  if (!get_collection<Variable>(keys::global_step).empty())
+  if (!get_collection<Variable>(keys::global_step).empty()) {
     fail("there is a global step already; get_or_create_global_step() finds it");
+  }
   const std::vector<std::string> collections{keys::global_variables, keys::global_step};
   return find_or_make({"global_step", {}, {.dtype = int64, .collections = collections}},
                       Reuse::inherit, std::source_location::current());

@@ -14,8 +14,9 @@ namespace {
 Tensor new_handle(const std::shared_ptr<VariableSlot>& slot) {
   Recorder* graph = listeners.recorder;
   Tensor handle = handle_for(slot, graph == nullptr || graph->is_live());
-  if (graph != nullptr)
+  if (graph != nullptr) {
     graph->record({variable_handle_op, InputList(), {}, slot->name + '/'}, {&handle, 1});
+  }
   return handle;
 }
 
@@ -34,8 +35,9 @@ Tensor initialized_handle(const std::shared_ptr<VariableSlot>& slot,
     }
     Specs checked;
     assign_op.infer({handle_for(slot, false), first}, {}, checked);
-    if (graph != nullptr && graph->made(first) && !graph->is_live())
+    if (graph != nullptr && graph->made(first) && !graph->is_live()) {
       first = graph->with_reads_guarded(first);
+    }
   }
   Tensor handle = new_handle(slot);
   const NameScope names(slot->name + '/');
@@ -55,8 +57,8 @@ void join_collections(const Variable& variable, const VariableRecipe& recipe) {
 Variable copy_of(const Variable& original, const ItemCopier& copier) {
   const VariableSlot& slot = state_of(original);
   if (!slot.compute) return copier.variable(original);
-  std::vector<Variable> parts;
-  for (const Variable& part : slot.parts) parts.push_back(copier.variable(part));
+  std::vector<Variable> parts(slot.parts.size());
+  std::ranges::transform(slot.parts, parts.begin(), copier.variable);
   return !parts.empty() && std::ranges::all_of(parts, &Variable::defined) ? join_parts(parts)
                                                                           : Variable();
 }
@@ -120,8 +122,10 @@ Variable blank_twin(const Variable& original, const std::string& name) {
   const auto slot =
       std::make_shared<VariableSlot>(current_context().registry->reserve_name(name), from.spec);
   slot->trainable = from.trainable;
-  slot->part_of = from.part_of;
-  if (slot->part_of) slot->part_of->name = name.substr(0, name.rfind('/'));
+  if (const PartOf* place = from.part_of.get()) {
+    slot->part_of = std::make_shared<PartOf>(
+        PartOf{name.substr(0, name.rfind('/')), place->shape, place->axis, place->first});
+  }
   return variable_of(new_handle(slot));
 }
 
@@ -146,8 +150,9 @@ void copy_collections(const Registry& source, const std::string& prefix, const I
   const std::lock_guard lock(registry.mutex);
   for (const auto& [name, shared] : source.shared_variables) {
     const Variable copy = copy_of(shared.variable, copier);
-    if (copy.defined())
+    if (copy.defined()) {
       registry.shared_variables.emplace(prefix + name, Registry::Shared{copy, shared.made_at});
+    }
   }
   for (const auto& [output, update] : source.owed_updates) {
     const std::pair copy(copier.tensor(output), copier.operation(update));

@@ -14,10 +14,10 @@ bool can_start(char c) {
 }
 bool can_follow(char c) { return can_start(c) || c == '_' || c == '-' || c == '/' || c == '>'; }
 
-std::string lowered(std::string_view name) {
+std::uint64_t caseless_hash(std::string_view name) {
   std::string key(name);
   for (char& c : key) c = is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c;
-  return key;
+  return std::hash<std::string>()(key);
 }
 
 }  // namespace
@@ -38,19 +38,29 @@ bool is_under(std::string_view name, std::string_view scope) {
   return name.size() == scope.size() || name[scope.size()] == '/' || name[scope.size()] == ':';
 }
 
-void NameTable::release(std::string_view name) { uses_.erase(lowered(name)); }
+int& NameTable::uses_of(std::string_view name) {
+  const int number = hashes_.find_or_add(caseless_hash(name));
+  uses_.resize(hashes_.size());
+  return uses_[number];
+}
 
-bool NameTable::contains(std::string_view name) const { return uses_.contains(lowered(name)); }
+void NameTable::release(std::string_view name) { uses_of(name) = 0; }
+
+bool NameTable::contains(std::string_view name) const {
+  const int number = hashes_.find(caseless_hash(name));
+  return number != IdTable::absent && uses_[number] > 0;
+}
 
 std::string NameTable::reserve(std::string_view name) {
-  const std::string key = lowered(name);
-  int& uses = uses_[key];
-  std::string suffix;
-  if (uses++ > 0) {
-    suffix = fmt::format("_{}", uses - 1);
-    while (!uses_.try_emplace(key + suffix, 1).second) suffix = fmt::format("_{}", uses++);
+  for (;;) {
+    const int earlier = uses_of(name)++;
+    if (earlier == 0) return std::string(name);
+    std::string numbered = fmt::format("{}_{}", name, earlier);
+    if (int& uses = uses_of(numbered); uses == 0) {
+      uses = 1;
+      return numbered;
+    }
   }
-  return std::string(name) + suffix;
 }
 
 }  // namespace reel::detail

@@ -3,7 +3,9 @@
 
 #include <string>
 #include <string_view>
-#include <unordered_map>
+#include <vector>
+
+#include "core/id_table.hpp"
 
 namespace reel::detail {
 
@@ -22,7 +24,11 @@ class NameTable {
   bool contains(std::string_view name) const;
 
  private:
-  std::unordered_map<std::string, int> uses_;
+  int& uses_of(std::string_view name);
+
+  // Only hashes are kept. If two names ever had the same one, the second would just be numbered.
+  IdTable hashes_;
+  std::vector<int> uses_;
 };
 
 }  // namespace reel::detail

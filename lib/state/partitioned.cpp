@@ -8,7 +8,7 @@
 namespace reel::detail {
 namespace {
 
-const PartOf& place_of(const Variable& part) { return state_of(part).part_of.value(); }
+const PartOf& place_of(const Variable& part) { return *state_of(part).part_of; }
 
 Tensor share_of(const Tensor& whole, int axis, std::int64_t first, std::int64_t count) {
   std::vector<Index> indices(axis, Slice{});
@@ -32,11 +32,13 @@ std::int64_t count_parts(const Spec& spec, int axis, const Partitioner& partitio
 
 Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& partitioner) {
   const Shape& shape = recipe.spec.shape;
-  if (partitioner.parts < 0 || partitioner.max_bytes < 0)
+  if (partitioner.parts < 0 || partitioner.max_bytes < 0) {
     fail("the partitioner of \"{}\" has a negative number", recipe.name);
+  }
   if ((partitioner.parts == 0 && partitioner.max_bytes == 0) || shape.rank() == 0 ||
-      !shape.is_known())
+      !shape.is_known()) {
     return make_variable(recipe);
+  }
   const int axis = checked_axis(partitioner.axis, shape.rank());
   const std::int64_t count = count_parts(recipe.spec, axis, partitioner);
 
@@ -49,12 +51,14 @@ Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& parti
     part.name = fmt::format("{}/part_{}", recipe.name, i);
     part.spec.shape.set(axis, extent);
     part.initializer = [&](const Shape&, DType dtype) {
-      if (!whole.defined())
+      if (!whole.defined()) {
         whole = with_shape(seeded_for(recipe.name, recipe.initializer)(shape, dtype), shape,
                            "the initial value");
+      }
       return share_of(whole, axis, first, extent);
     };
-    state_of(parts.emplace_back(make_variable(part))).part_of = {recipe.name, shape, axis, first};
+    state_of(parts.emplace_back(make_variable(part))).part_of =
+        std::make_shared<PartOf>(PartOf{recipe.name, shape, axis, first});
     first += extent;
   }
   return join_parts(std::move(parts));
@@ -64,10 +68,12 @@ Variable join_parts(std::vector<Variable> parts) {
   std::ranges::sort(parts, {}, [](const Variable& part) { return place_of(part).first; });
   const PartOf place = place_of(parts[0]);
   std::int64_t covered = 0;
-  for (const Variable& part : parts)
+  for (const Variable& part : parts) {
     covered += place_of(part).first == covered ? part.shape()[place.axis] : 0;
-  if (covered != place.shape[place.axis])
+  }
+  if (covered != place.shape[place.axis]) {
     fail("some parts of \"{}\" are missing; give all of them, or the whole variable", place.name);
+  }
 
   const auto slot = std::make_shared<VariableSlot>(place.name, Spec{parts[0].dtype(), place.shape});
   slot->trainable = parts[0].trainable();
@@ -83,9 +89,11 @@ Tensor update_parts(const Variable& whole, const Tensor& value,
   const Tensor fitting =
       with_shape(value, slot.spec.shape, fmt::format("a value for \"{}\"", slot.name));
   std::vector<Tensor> updated;
-  for (const Variable& part : slot.parts)
+  updated.reserve(slot.parts.size());
+  for (const Variable& part : slot.parts) {
     updated.push_back(
         update(part, share_of(fitting, axis, place_of(part).first, part.shape()[axis])));
+  }
   return concat(updated, axis);
 }
 

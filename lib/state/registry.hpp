@@ -39,10 +39,11 @@ class Registry {
 
   // The mutex must be held.
   void require_open() const {
-    if (finalized)
+    if (finalized) {
       fail<FailedPrecondition>(
           "the graph is finalized, so nothing can be added to it; build everything before "
           "finalize()");
+    }
   }
 
   const Owner owner;

@@ -130,8 +130,9 @@ DeviceScope::DeviceScope(std::string_view name)
     : Scope(changed_context([&](Context& changed) {
         changed.device.merge(name);
         const bool checked_later = changed.registry->is_graph() && !changed.graph->is_live();
-        if (!checked_later && !changed.device.is_among(1))
+        if (!checked_later && !changed.device.is_among(1)) {
           fail("there is no device {}: only /device:CPU:0 is available", changed.device.text());
+        }
       })) {}
 
 DeviceScope::DeviceScope(std::nullopt_t /*none*/)

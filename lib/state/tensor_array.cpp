@@ -4,6 +4,7 @@
 
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
+#include "state/array_rules.hpp"
 
 namespace reel {
 
@@ -14,6 +15,31 @@ const Tensor& detail::list_of(const TensorArray& array) { return Access::tensor(
 TensorArray detail::with_list(TensorArray like, const Tensor& list) {
   Access::tensor(like) = list;
   return like;
+}
+
+TensorArray ArrayRules::either(TensorArray a, const TensorArray& b) {
+  if (a.dtype_ != b.dtype_) {
+    fail("cond: an array holds {} in one branch and {} in the other", a.dtype_, b.dtype_);
+  }
+  if (a.known_size_ != b.known_size_) a.known_size_ = unknown;
+  a.options_ = {common_shape(a.options_.item_shape, b.options_.item_shape),
+                a.options_.grows || b.options_.grows, a.options_.ragged || b.options_.ragged};
+  if (a.options_.grows) a.known_size_ = unknown;
+  return a;
+}
+
+void ArrayRules::require_kept(const TensorArray& initial, const TensorArray& next) {
+  const auto whole = [](const TensorArray& array) {
+    return with_first(array.known_size_, array.options_.item_shape);
+  };
+  if (initial.dtype_ == next.dtype_ && initial.known_size_ == next.known_size_ &&
+      whole(initial).compatible_with(whole(next))) {
+    return;
+  }
+  fail(
+      "a loop's array must keep its type, size and item shape, but {} became {}; write to it, or "
+      "start with one that grows",
+      describe(initial.dtype_, whole(initial)), describe(next.dtype_, whole(next)));
 }
 
 TensorArray::TensorArray(DType dtype, Operand size, const TensorArrayOptions& options)

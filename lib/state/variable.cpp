@@ -44,8 +44,9 @@ const Tensor& detail::handle_of(const Variable& variable) {
 
 Variable detail::variable_of(const Tensor& handle) {
   Variable variable;
-  if (dynamic_cast<const VariableSlot*>(body(handle).slot.get()) != nullptr)
+  if (dynamic_cast<const VariableSlot*>(body(handle).slot.get()) != nullptr) {
     Access::handle(variable) = handle;
+  }
   return variable;
 }
 
@@ -139,8 +140,9 @@ Tensor Variable::scatter(const Tensor& indices, const Tensor& updates, Combine c
 Operation variables_initializer(const std::vector<Variable>& variables, std::string_view name) {
   std::vector<Operation> initializers;
   for (const Variable& variable : variables) {
-    for (const Variable& part : variable.parts())
+    for (const Variable& part : variable.parts()) {
       initializers.push_back(state_of(part).initializer);
+    }
   }
   return group(initializers, name);
 }

@@ -25,7 +25,7 @@ struct VariableSlot : Slot {
   using Slot::Slot;
 
   Operation initializer;
-  std::optional<PartOf> part_of;
+  std::shared_ptr<const PartOf> part_of;  // null for a whole variable
 
   // Set for a computed or partitioned variable, whose slot never has a value.
   std::function<Tensor()> compute;

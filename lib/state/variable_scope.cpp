@@ -42,8 +42,9 @@ Context scope_again(const CapturedScope& scope, const VariableScopeOptions& opti
   context.variable_scope = scope.name.empty() ? "" : scope.name + '/';
   context.defaults = scope.options;
   // Code that runs again finds what it made, wherever it made it.
-  if (context.repeats != Repeats::no && context.defaults.reuse == Reuse::inherit)
+  if (context.repeats != Repeats::no && context.defaults.reuse == Reuse::inherit) {
     context.defaults.reuse = Reuse::automatic;
+  }
   apply_options(context, options);
   return context;
 }

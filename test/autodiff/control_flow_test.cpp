@@ -57,7 +57,7 @@ TEST_CASE_METHOD(InGraph, "an update runs with its branch, and one from outside 
   CHECK(refuses([&] { return inner + 1; }, "cannot be used outside"));
   CHECK(warnings.all.empty());
 
-  const Tensor outside = count.assign_add(10);
+  Tensor outside = count.assign_add(10);
   session.run(
       cond(flag, [&] { return outside; }, [] { return tensor(0); }), {{flag, tensor(false)}});
   CHECK(number(session.run(count)) == 11);
@@ -107,7 +107,7 @@ TEST_CASE("a branch's gradient is that of the branch taken") {
       grad([](const Tensor& x) { return cond(x > 0, [&] { return log(x); }, [&] { return x; }); }),
       tensor(0.F), tensor(1));
   const auto of_host_data = [](const Tensor& flag) {
-    const Tensor host = tensor(4.F);
+    Tensor host = tensor(4.F);
     Tape tape;
     tape.watch(host);
     return tape.gradient(cond(flag, [&] { return square(host); }, [&] { return host; }), host);
@@ -305,6 +305,60 @@ TEST_CASE("recompute works around and inside a loop, with or without variables")
         recompute([&] { return cubed(read); }) + recompute([&] { return cubed({}); }), w);
   };
   in_every_mode(program, tensor(1.F), tensor(54));
+}
+
+TEST_CASE("carried values are new tensors, conditions share variables, and known guards protect") {
+  const auto inner_slope = [](const Tensor& x) {
+    const auto slope = [&](const Tensor& p) {
+      Tape tape;
+      tape.watch(p);
+      return tape.gradient(p * x, p);
+    };
+    return repeated(tensor(1), x, slope) +
+           foldl([&](const Tensor& p, const Tensor&) { return slope(p); }, zeros({1}), x);
+  };
+  in_every_mode(inner_slope, tensor(3.F), tensor(6));
+  const auto up_to_limit = [](const Tensor& x) {
+    return while_loop(
+        [](const Tensor& p) {
+          return p < get_variable("limit", {}, {.initializer = init::constant(4)});
+        },
+        [](const Tensor& p) { return p + 1; }, x);
+  };
+  in_every_mode(up_to_limit, tensor(1.F), tensor(4));
+  in_every_mode(
+      [](const Tensor& x) {
+        return cond(size_of(x) > 0, [&] { return x(0); }, [] { return tensor(7.F); });
+      },
+      zeros({0}), tensor(7));
+}
+
+TEST_CASE_METHOD(InGraph, "what leaves a branch or a scan is known only as far as it is true") {
+  const Warnings warnings;
+  const Tensor flag = placeholder(boolean, {});
+  const auto either = [&](const Tensor& a, const Tensor& b) {
+    return cond(
+        flag, [&] { return TensorArray::unstack(a); }, [&] { return TensorArray::unstack(b); });
+  };
+  CHECK(same(session.run(either(ones({2, 1}), ones({3, 4})).stack(), {{flag, tensor(true)}}),
+             ones({2, 1})));
+  CHECK(refuses([&] { either(tensor({7}), ones({1})); }, "holds int32 in one branch and float32"));
+  CHECK(refuses(
+      [] {
+        foldl([](const TensorArray&, const Tensor&) { return TensorArray(float32, 3); }, ones({1}),
+              TensorArray(float32, 2));
+      },
+      "must keep its type, size"));
+  const Tensor rows = placeholder(float32, {unknown, unknown});
+  CHECK(same(session.run(scan(std::plus(), rows), {{rows, ones({1, 2})}}), ones({1, 2})));
+
+  const Variable v(tensor(0));
+  Operation outside = v.assign_add(1);
+  session.initialize({v});
+  session.run(
+      cond(flag, [&] { return outside; }, [] { return Operation(); }), {{flag, tensor(true)}});
+  CHECK(number(session.run(v)) == 1);
+  CHECK(warnings.all.size() == 1);
 }
 
 }  // namespace reel::test

@@ -107,8 +107,9 @@ TEST_CASE_METHOD(InStore, "recompute repeats the draws of its function, and not 
   const auto noisy = value_and_grad([&](const Tensor& x) {
     return recompute([&] { return x * random::normal({5}) * count.assign_add(1); });
   });
-  for (const auto& [value, slope] : {noisy(ones({5})), trace(noisy)(ones({5}))})
+  for (const auto& [value, slope] : {noisy(ones({5})), trace(noisy)(ones({5}))}) {
     CHECK(near(value, slope));
+  }
   CHECK(near(count, 2));
 }
 

@@ -103,8 +103,9 @@ TEST_CASE("idle workers go to sleep") {
           return read_file(task.path() / "status").find("State:\tR") != std::string::npos;
         });
   };
-  for (int tries = 0; tries < 200 && running() > 1; ++tries)
+  for (int tries = 0; tries < 200 && running() > 1; ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
   CHECK(running() == 1);
 }
 

@@ -181,8 +181,9 @@ TEST_CASE("powers and higher derivatives of lgamma keep float32's digits", "[ker
 TEST_CASE("a few slices are gathered from a large view") {
   const Tensor view = transpose(noise({30, 40, 50}))(Slice{.step = -1});
   const Tensor indices = tensor({{3, 29}, {0, 3}});
-  for (const int axis : {0, 1, 2})
+  for (const int axis : {0, 1, 2}) {
     CHECK(same(gather(view, indices, axis), gather(contiguous(view), indices, axis)));
+  }
 }
 
 TEST_CASE("values on edges, flat inputs and hidden rows have the documented results") {

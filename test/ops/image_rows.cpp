@@ -14,8 +14,9 @@ double real(std::size_t number) { return static_cast<double>(number); }
 // The value at row y and column x of the image and channel that `at` gives, or `outside`.
 double sampled(const XArray& images, const Extents& at, double y, double x, Method method,
                double outside = 0) {
-  if (y < 0 || x < 0 || y > real(images.shape()[1] - 1) || x > real(images.shape()[2] - 1))
+  if (y < 0 || x < 0 || y > real(images.shape()[1] - 1) || x > real(images.shape()[2] - 1)) {
     return outside;
+  }
   if (method == Method::nearest) return images(at[0], std::lround(y), std::lround(x), at[3]);
   double total = 0;
   for_each_index({images.shape()[1], images.shape()[2]}, [&](const Extents& i) {
@@ -162,8 +163,9 @@ Rows image_rows() {
   };
   for (const Method method : {Method::bilinear, Method::nearest}) {
     rows.push_back(crop_row(method));
-    for (const Grid grid : {Grid::origin, Grid::corners, Grid::half_pixel})
+    for (const Grid grid : {Grid::origin, Grid::corners, Grid::half_pixel}) {
       rows.push_back(resize_row(method, grid));
+    }
   }
   return rows;
 }

@@ -110,8 +110,9 @@ Matrices svd_by_jacobi(const Matrices& in) {
 Tensor dominant(const Shape& shape, bool symmetric = false) {
   const XArray small = to_xarray(noise(shape, -0.4, 0.4));
   return tabulate(extents_of(small), [&](const Extents& i) {
-    if (i[1] == i[2])
+    if (i[1] == i[2]) {
       return small[i] + (2 + static_cast<double>(i[1])) * (symmetric || i[1] % 2 == 0 ? 1 : -1);
+    }
     return symmetric && i[2] > i[1] ? small(i[0], i[2], i[1]) : small[i];
   });
 }
@@ -126,12 +127,14 @@ Row batched(const std::string& name, const std::function<Tensors(const Tensors&)
       Matrices given;
       for (const Tensor& input : in) given.push_back(to_xarray(input(item % input.shape()[0])));
       const Matrices results = each(given);
-      for (std::size_t k = 0; k < results.size(); ++k)
+      for (std::size_t k = 0; k < results.size(); ++k) {
         outputs[k].insert(outputs[k].end(), results[k].begin(), results[k].end());
+      }
     }
     std::vector<double> joined;
-    for (const auto& [k, values] : outputs)
+    for (const auto& [k, values] : outputs) {
       joined.insert(joined.end(), values.begin(), values.end());
+    }
     return tensor(joined);
   };
   return {.name = name,
@@ -171,8 +174,9 @@ Row einsum_row(const std::string& equation, const std::vector<Shape>& shapes,
     Matrices operands;
     for (std::size_t k = 0; k < in.size(); ++k) {
       operands.push_back(to_xarray(in[k]));
-      for (std::size_t axis = 0; axis < terms[k].size(); ++axis)
+      for (std::size_t axis = 0; axis < terms[k].size(); ++axis) {
         ranges[terms[k][axis] - 'a'] = operands[k].shape()[axis];
+      }
     }
     const auto by_letters = [](const std::string& letters, const Extents& values) {
       Extents chosen;

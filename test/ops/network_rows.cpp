@@ -196,8 +196,9 @@ Rows network_rows() {
              const XArray x = to_xarray(in[0]);
              return tabulate(extents_of(x), [&](const Extents& i) {
                double squares = 0;
-               for (const std::size_t c : {i[2] - 1, i[2], i[2] + 1})
+               for (const std::size_t c : {i[2] - 1, i[2], i[2] + 1}) {
                  squares += c < x.shape()[2] ? std::pow(x(i[0], i[1], c), 2) : 0;
+               }
                return x[i] / std::pow(2 + 0.5 * squares, 0.75);
              });
            },

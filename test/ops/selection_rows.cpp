@@ -49,8 +49,9 @@ std::vector<double> distinct_values(const std::vector<double>& x) {
   for (const auto& [value, found] : places) result.push_back(value);
   for (const auto& [value, found] : places) result.push_back(found[0]);
   for (const auto& [value, found] : places) result.push_back(static_cast<double>(found.size()));
-  for (const double value : x)
+  for (const double value : x) {
     result.push_back(static_cast<double>(std::distance(places.begin(), places.find(value))));
+  }
   return result;
 }
 
@@ -193,8 +194,9 @@ Rows selection_rows() {
           "histogram", [](const Tensor& x) { return histogram(x, 2, 2, 6); },
           [](const std::vector<double>& x) {
             std::vector<double> bins(2);
-            for (const double value : x)
+            for (const double value : x) {
               bins[value < 4 ? 0 : 1] += value >= 2 && value <= 6 ? 1 : 0;
+            }
             return bins;
           },
           {{{tensor({true})}, "histogram: needs a numeric tensor"}}),

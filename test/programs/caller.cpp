@@ -11,8 +11,9 @@ namespace {
 
 void print_bits(const Tensor& x) {
   const Tensor dense = contiguous(cast(x, float32));
-  for (const float value : dense.data<float>())
+  for (const float value : dense.data<float>()) {
     std::cout << std::bit_cast<std::uint32_t>(value) << ' ';
+  }
   std::cout << '\n';
 }
 

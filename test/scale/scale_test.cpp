@@ -120,8 +120,9 @@ TEST_CASE("memory stops growing over ten thousand input sizes", "[.slow]") {
   for (int i = 0; i < 10'000; ++i) {
     const int size = i * 7919 % 10'000;  // large and small ones all along
     const Tensor x = ones({1, 3 + size / 100, 3 + size % 100, 16});
-    for (const Tensor& result : {model(x), replayed(x), session.run(output, {{input, x}})})
+    for (const Tensor& result : {model(x), replayed(x), session.run(output, {{input, x}})}) {
       wrong += near(result, 144) ? 0 : 1;
+    }
     if (i == 5000) halfway = megabytes_in_use();
   }
   CHECK(wrong == 0);

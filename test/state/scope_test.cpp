@@ -20,8 +20,9 @@ TEST_CASE_METHOD(InGraph, "nodes are numbered, ignoring case, and bad names are 
   CHECK(Names{outputs.output.name(), outputs.mean.name()} ==
         Names{"FusedBatchNorm:0", "FusedBatchNorm:1"});
   CHECK(constant_name("a/b") == "a/b:0");
-  for (const char* bad : {"a b", "a:0", "", "_x"})
+  for (const char* bad : {"a b", "a:0", "", "_x"}) {
     CHECK(refuses([&] { constant_name(bad); }, "is not a valid name"));
+  }
 }
 
 TEST_CASE_METHOD(InGraph, "a name scope is numbered, entered again by its prefix, or left") {
@@ -226,8 +227,9 @@ TEST_CASE_METHOD(InGraph, "device scopes merge by field, and an absent device st
     const DeviceScope cleared(std::nullopt);
     CHECK(Operation(constant(unrelated)).device().empty());
   }
-  for (const char* bad : {"/foo", "/task:x", "/cpu:-1", "/job:"})
+  for (const char* bad : {"/foo", "/task:x", "/cpu:-1", "/job:"}) {
     CHECK(refuses([&] { const DeviceScope scope(bad); }, "is not a device"));
+  }
   const Tensor there = unrelated + 1;
   CHECK(refuses([&] { session.run(unrelated); }, "the devices are /device:CPU:0"));
   CHECK(number(Session(graph, {.soft_placement = true}).run(there)) == 2);

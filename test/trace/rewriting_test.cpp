@@ -142,8 +142,9 @@ TEST_CASE_METHOD(InGraph, "an imported graph trains on variables of its own, thr
     optim::SGD({.learning_rate = 0.1}).minimize(loss);
   }
   const InteractiveSession other;
-  for (const char* prefix : {"a", "b"})
+  for (const char* prefix : {"a", "b"}) {
     import_graph(graph, {.prefix = prefix, .clear_devices = true});
+  }
   CHECK(names_of(trainable_variables()) == Names{"a/w:0", "b/w:0"});
   other.initialize_remaining();
   eval(get_collection<Operation>(keys::train_op, "b").at(0));
@@ -185,6 +186,22 @@ TEST_CASE_METHOD(InGraph,
   CHECK(number(either.run("plain:0", {{"x:0", tensor({5})}, {"training:0", tensor(true)}})) == 0);
   CHECK(number(either.run("plain:0", {{"x:0", tensor({5})}, {"training:0", tensor(false)}})) == 4);
   CHECK(refuses([&] { freeze(session, {moving_mean.assign_add(1)}); }, "keep that variable"));
+}
+
+TEST_CASE_METHOD(InGraph,
+                 "a frozen branch or loop keeps its outputs' names, and a copy shares defaults") {
+  const Tensor x = placeholder_with_default(tensor(1.F), {}, "x");
+  const Tensor flag = placeholder(boolean, {});
+  using Pair = std::pair<Tensor, Tensor>;
+  const Tensor looped =
+      foldl([](const Pair& s, const Tensor&) { return Pair(s.first + 1, s.second * 2); },
+            zeros({3}), Pair(x, x))
+          .second;
+  const Tensor chosen =
+      cond(flag, [&] { return Pair(x, x * 5); }, [&] { return Pair(x, x); }).second;
+  const Session frozen(freeze(session, {looped, chosen}, {.fixed = {{flag, tensor(true)}}}));
+  CHECK(near(stack(frozen.run({looped.name(), chosen.name()})), tensor({8, 5})));
+  CHECK(number(session.run(copy_with_swaps({looped})[0], {{x, tensor(2)}})) == 16);
 }
 
 }  // namespace reel::test

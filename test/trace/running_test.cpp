@@ -126,9 +126,10 @@ TEST_CASE_METHOD(InGraph, "feeds cut off what is behind them, and are checked ev
   session.initialize({v});
   CHECK(near(session.run(y + 1, {{y, ones({1, 2})}}), tensor({{2, 2}})));
   CHECK(number(session.run(2 * v, {{v, tensor(10)}})) == 20);
-  CHECK(number(session.run(cond(
-                               constant(tensor(true)), [&] { return 2 * v; }, [&] { return v; }),
-                           {{v, tensor(10)}})) == 20);
+  CHECK(number(session.run(
+            cond(
+                constant(tensor(true)), [&] { return 2 * v; }, [&] { return v.read(); }),
+            {{v, tensor(10)}})) == 20);
   CHECK(number(session.run(2 * v)) == 2);
   CHECK(number(session.run(mean(optional))) == 3);
   CHECK(number(session.run(mean(optional), {{optional, tensor({4, 8})}})) == 6);

@@ -7,6 +7,7 @@
 #include <reel/control_flow.hpp>
 
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "trace/graph/fetches.hpp"
 
@@ -20,8 +21,9 @@ void add_swaps(Transcriber& transcriber, const GraphState& source, const std::ve
     const Tensor& replaced = source.tensor(at);
     const auto* variable = std::get_if<Variable>(&replacement);
     const auto* tensor = std::get_if<Tensor>(&replacement);
-    if (variable == nullptr && tensor == nullptr)
+    if (variable == nullptr && tensor == nullptr) {
       fail("the replacement for \"{}\" must be a tensor or a variable", replaced.name());
+    }
     const bool by_handle =
         variable != nullptr && body(replaced).slot && !state_of(*variable).compute;
     Tensor given = tensor != nullptr ? *tensor : Tensor();
@@ -88,7 +90,7 @@ Tensor GraphState::with_reads_guarded(const Tensor& value) {
     const Variable read =
         next.primitive == &read_variable_op ? variable_of(next.inputs[0]) : Variable();
     if (read.defined() && owns(Access::node(state_of(read).initializer))) {
-      const Tensor initial = nodes_[find(read.initializer()).node].inputs[1];
+      Tensor initial = nodes_[find(read.initializer()).node].inputs[1];
       transcriber.swap(
           {index, 0},
           cond(read.is_initialized(), [&] { return read.read(); }, [&] { return initial; }));
@@ -113,21 +115,27 @@ std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
                                     const std::vector<Swap>& swaps, const CopyOptions& options) {
   if (targets.empty()) return {};
   const std::shared_ptr<GraphState> graph = graph_of(targets[0]);
-  if (graph->is_nested())
+  if (graph->is_nested()) {
     fail("copy_with_swaps: \"{}\" is inside a branch or a loop body; copy its result",
          targets[0].name());
+  }
   const auto guard = graph->lock();
   const Scope recording =
       open_scope(current_context().graph == graph ? derived_context() : graph->root_context());
   const NameScope names(options.prefix);
   const Transcriber::Rules rules{[](const Node& shared) { return shared.outputs[0]; }};
   Transcriber transcriber(*graph, rules);
+  for (int index = 0; index < graph->size(); ++index) {
+    const Node& node = graph->node(index);
+    if (node.function == with_default_op.function) transcriber.swap({index, 0}, node.outputs[0]);
+  }
   add_swaps(transcriber, *graph, swaps);
 
   std::vector<Endpoint> roots;
   roots.reserve(targets.size());
-  for (const Tensor& target : targets)
+  for (const Tensor& target : targets) {
     roots.push_back({graph->find(Operation(target)).node, body(target).output});
+  }
   const int first_copy = graph->size();
   transcriber.run(roots);
   std::vector<Tensor> copies(roots.size());
@@ -137,11 +145,13 @@ std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
   for (auto& [key, items] : graph->registry().collections) {
     for (std::size_t i = 0, count = items.size(); i < count; ++i) {
       const auto* original = std::any_cast<Tensor>(&items[i]);
-      if (original == nullptr || !original->defined() || !graph->owns(body(*original).node))
+      if (original == nullptr || !original->defined() || !graph->owns(body(*original).node)) {
         continue;
+      }
       const Tensor copy = transcriber.tensor(endpoint_of(*original));
-      if (copy.defined() && graph->owns(body(copy).node) && endpoint_of(copy).node >= first_copy)
+      if (copy.defined() && graph->owns(body(copy).node) && endpoint_of(copy).node >= first_copy) {
         items.emplace_back(copy);
+      }
     }
   }
   return copies;
@@ -164,8 +174,9 @@ std::string import_graph(const Graph& source, const ImportOptions& options) {
   std::vector<Endpoint> everything;
   for (int index = 0; index < graph.size(); ++index) {
     everything.push_back({index});
-    for (const Tensor& output : graph.node(index).outputs)
+    for (const Tensor& output : graph.node(index).outputs) {
       everything.push_back(endpoint_of(output));
+    }
   }
   transcriber.run(everything);
   const ItemCopier copier = items_through(transcriber, graph);

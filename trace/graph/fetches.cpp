@@ -13,8 +13,9 @@ std::optional<Endpoint> locate(const GraphState& graph, const Fetch& fetch) {
     return slot.first_read.defined() && !graph.is_live() ? graph.find(slot.first_read)
                                                          : std::nullopt;
   }
-  if (const auto* operation = std::get_if<Operation>(&fetch))
+  if (const auto* operation = std::get_if<Operation>(&fetch)) {
     return operation->defined() ? std::optional(graph.find(*operation)) : std::nullopt;
+  }
   try {
     return graph.find(std::get<std::string>(fetch));
   } catch (const NotFound& error) {
@@ -27,12 +28,14 @@ Endpoint locate_tensor(const GraphState& graph, const Fetch& target, std::string
   const auto* tensor = std::get_if<Tensor>(&target);
   const std::optional<Endpoint> found =
       tensor != nullptr ? graph.find(graph.as_source(*tensor)) : locate(graph, target);
-  if (!found)
+  if (!found) {
     fail("cannot {} something that is not in the graph; make it with placeholder() or constant()",
          verb);
-  if (found->output == Endpoint::whole_node)
+  }
+  if (found->output == Endpoint::whole_node) {
     fail(R"(cannot {0} the node "{1}"; its first tensor is "{1}:0")", verb,
          graph.node_name(found->node));
+  }
   return *found;
 }
 

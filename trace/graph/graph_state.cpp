@@ -44,8 +44,9 @@ std::shared_ptr<Recorder> make_recorder() {
 }
 
 std::shared_ptr<GraphState> graph_of(const Operation& operation) {
-  if (!operation.defined())
+  if (!operation.defined()) {
     fail("this is not a node of a graph: it is empty, or comes from eager code");
+  }
   return std::static_pointer_cast<GraphState>(recorder_of(Access::node(operation)));
 }
 
@@ -58,8 +59,9 @@ Tensor without_value(const Tensor& handle) {
 
 void require_replacement(const Tensor& replacement, const Tensor& replaced) {
   if (replacement.dtype() == replaced.dtype() &&
-      replacement.shape().compatible_with(replaced.shape()))
+      replacement.shape().compatible_with(replaced.shape())) {
     return;
+  }
   fail("\"{}\" is {}, so {} cannot replace it", replaced.name(), describe(replaced),
        describe(replacement));
 }
@@ -112,11 +114,16 @@ Endpoint GraphState::find(const Operation& operation) const {
   return {Access::node(operation).index};
 }
 
+const std::unordered_map<std::string_view, int>& GraphState::by_name() const {
+  for (; indexed_ < size(); ++indexed_) by_name_.emplace(nodes_[indexed_].name, indexed_);
+  return by_name_;
+}
+
 Endpoint GraphState::find(std::string_view name) const {
   const auto guard = lock();
   const std::size_t colon = name.find(':');
-  const auto found = by_name_.find(name.substr(0, colon));
-  if (found == by_name_.end()) {
+  const auto found = by_name().find(name.substr(0, colon));
+  if (found == by_name().end()) {
     fail<NotFound>("the graph has no node \"{}\"", name.substr(0, colon));
   }
   if (colon == std::string_view::npos) return {found->second};
@@ -161,12 +168,14 @@ NodeRef GraphState::record(const Call& call, std::span<const Tensor> outputs) {
             .function = listeners.composing.empty() ? primitive.function : listeners.composing,
             .device = {}};
   const auto run_after = [&](const Operation& earlier) {
-    if (earlier.defined() && admit_dependency(earlier))
+    if (earlier.defined() && admit_dependency(earlier)) {
       node.after.push_back(Access::node(earlier).index);
+    }
   };
   std::ranges::for_each(call.after, run_after);
-  if (context.recorder == this && &primitive != &variable_handle_op)
+  if (context.recorder == this && &primitive != &variable_handle_op) {
     std::ranges::for_each(context.control_inputs, run_after);
+  }
 
   const bool takes_handles =
       primitive.effect > Effect::checks || flow_in(call.attributes) != nullptr;
@@ -196,7 +205,7 @@ NodeRef GraphState::add_node(Node node, std::string_view name) {
   registry_->require_open();
   const bool reserved = name.ends_with('/');
   node.name = reserved ? name.substr(0, name.size() - 1) : scoped_name(name);
-  if (!reserved || by_name_.contains(node.name)) node.name = registry_->reserve_name(node.name);
+  if (!reserved || by_name().contains(node.name)) node.name = registry_->reserve_name(node.name);
   if (std::string device = current_context().device.text(); !device.empty()) {
     const auto [entry, is_new] = registry_->devices.try_emplace(std::move(device), node.name);
     node.device = entry->first;
@@ -205,7 +214,6 @@ NodeRef GraphState::add_node(Node node, std::string_view name) {
 
   NodeRef made_node{weak_from_this(), size()};
   const Node& added = nodes_.emplace_back(std::move(node));
-  by_name_.emplace(added.name, made_node.index);
   if (always_runs(added.primitive->effect)) effects_.push_back({made_node.index});
   for (std::size_t i = 0; i < added.outputs.size(); ++i) {
     body(added.outputs[i]).node = made_node;
@@ -241,8 +249,9 @@ std::string GraphState::node_name(int node) const {
 void GraphState::visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const {
   const auto guard = lock();
   std::vector<Endpoint> roots;
-  for (const Tensor& target : targets)
+  for (const Tensor& target : targets) {
     roots.push_back({find(Operation(target)).node, body(target).output});
+  }
   for (const int index : needed_by(roots).nodes) {
     const Node& ancestor = nodes_[index];
     const InputList inputs(ancestor.inputs.begin(), ancestor.inputs.end());

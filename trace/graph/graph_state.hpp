@@ -128,6 +128,8 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
 
  private:
   NodeRef add_node(Node node, std::string_view name);
+  // Brought up to date only when it is needed, since most graphs are never searched.
+  const std::unordered_map<std::string_view, int>& by_name() const;
   int position(int node) const { return node < std::ssize(positions_) ? positions_[node] : node; }
   // The nodes' places in a running order. Throws if there is none.
   std::vector<int> sorted_positions() const;
@@ -139,7 +141,8 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   std::vector<int> positions_;  // of the nodes that there were at the last edit
   std::vector<Endpoint> effects_;
   std::unordered_set<int> reads_by_name_;
-  std::unordered_map<std::string_view, int> by_name_;
+  mutable std::unordered_map<std::string_view, int> by_name_;
+  mutable int indexed_ = 0;                          // the nodes that are in it
   std::unordered_map<std::uint64_t, int> captured_;  // by the id of the host tensor
 };
 

@@ -43,8 +43,9 @@ class SizeFollower {
     const bool joins = primitive.name == "ConcatV2";
     const bool moves = is_one_of(primitive, {"Identity", "Reshape", "ExpandDims", "Squeeze",
                                              "StridedSlice", "GatherV2", "Prod"});
-    if (!(combines || joins || moves) || !std::ranges::all_of(node.inputs, is_short))
+    if (!(combines || joins || moves) || !std::ranges::all_of(node.inputs, is_short)) {
       return std::nullopt;
+    }
 
     // What moves elements takes them from its first input, and the others say how.
     Tensors values;

@@ -22,8 +22,9 @@ auto look_at(const Operation& operation, const Look& look) {
 
 std::vector<Tensor> shown_tensors(const Tensors& tensors) {
   std::vector<Tensor> shown;
-  for (const Tensor& tensor : tensors)
+  for (const Tensor& tensor : tensors) {
     shown.push_back(body(tensor).slot ? without_value(tensor) : tensor);
+  }
   return shown;
 }
 
@@ -37,8 +38,9 @@ std::vector<int> consumers_in(const GraphState& graph, Endpoint at) {
 
 Tensor captured_for(GraphState& graph, const Tensor& replacement, const Tensor& replaced) {
   require_replacement(replacement, replaced);
-  if (body(replaced).slot || body(replacement).slot)
+  if (body(replaced).slot || body(replacement).slot) {
     fail("a variable's handle cannot be edited; replace the result of a read");
+  }
   return graph.capture(replacement);
 }
 
@@ -55,19 +57,24 @@ std::map<std::string, Attribute> listed_attributes(Attributes all) {
   if (const auto* a = all.get_if<TypeAttributes>()) return {{"dtype", a->dtype}};
   if (const auto* a = all.get_if<AxisAttributes>()) return {{"axis", Int{a->axis}}};
   if (const auto* a = all.get_if<ReduceAttributes>()) return {{"keepdims", a->keepdims}};
-  if (const auto* a = all.get_if<ScanAttributes>())
+  if (const auto* a = all.get_if<ScanAttributes>()) {
     return {{"axis", Int{a->axis}}, {"exclusive", a->exclusive}, {"reverse", a->reverse}};
-  if (const auto* a = all.get_if<RankingAttributes>())
+  }
+  if (const auto* a = all.get_if<RankingAttributes>()) {
     return {{"count", a->count.value_or(unknown)}, {"descending", a->descending}};
+  }
   if (const auto* a = all.get_if<SearchAttributes>()) return {{"right", a->past_equals}};
   if (const auto* a = all.get_if<TriangleAttributes>()) return {{"lower", a->lower}};
-  if (const auto* a = all.get_if<MatmulAttributes>())
+  if (const auto* a = all.get_if<MatmulAttributes>()) {
     return {{"transpose_a", a->transpose_a}, {"transpose_b", a->transpose_b}};
+  }
   if (const auto* a = all.get_if<NormAttributes>()) return {{"epsilon", a->epsilon}};
-  if (const auto* a = all.get_if<AdamAttributes>())
+  if (const auto* a = all.get_if<AdamAttributes>()) {
     return {{"beta1", a->beta1}, {"beta2", a->beta2}};
-  if (const Flow* flow = flow_in(all); flow != nullptr && flow->is_loop)
+  }
+  if (const Flow* flow = flow_in(all); flow != nullptr && flow->is_loop) {
     return {{"reverse", flow->reverse}};
+  }
   return {};
 }
 
@@ -126,17 +133,19 @@ std::vector<std::vector<Operation>> Operation::bodies() const {
 void Operation::replace_input(std::size_t index, const Tensor& replacement) const {
   const std::shared_ptr<GraphState> graph = graph_of(*this);
   graph->edit({node_.index}, [&](Node& node) {
-    if (index >= node.inputs.size())
+    if (index >= node.inputs.size()) {
       fail("\"{}\" has {} inputs, so none is number {}", node.name, node.inputs.size(), index);
+    }
     node.inputs[index] = captured_for(*graph, replacement, node.inputs[index]);
   });
 }
 
 void Operation::add_control_input(const Operation& earlier) const {
   const std::shared_ptr<GraphState> graph = graph_of(*this);
-  if (earlier.defined())
+  if (earlier.defined()) {
     graph->edit({node_.index},
                 [&](Node& node) { node.after.push_back(graph->find(earlier).node); });
+  }
 }
 
 bool Operation::operator==(const Operation& other) const {
@@ -159,8 +168,9 @@ void reroute(const Tensor& original, const Tensor& replacement) {
   std::vector<int> changed = consumers_in(*graph, endpoint_of(original));
   std::erase_if(changed, [&](int index) { return spared.contains(index); });
   graph->edit(changed, [&](Node& node) {
-    for (Tensor& input : node.inputs)
+    for (Tensor& input : node.inputs) {
       input = endpoint_of(input) == endpoint_of(original) ? given : input;
+    }
   });
 }
 

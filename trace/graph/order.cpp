@@ -26,8 +26,9 @@ Needs GraphState::needed_by(const std::vector<Endpoint>& roots,
     const Flow* flow = flow_in(next.attributes);
     std::vector<bool> used(flow == nullptr ? 0 : next.outputs.size());
     for (; !pending.empty() && pending.top().second.node == index; pending.pop()) {
-      if (flow != nullptr && pending.top().second.output >= 0)
+      if (flow != nullptr && pending.top().second.output >= 0) {
         used[pending.top().second.output] = true;
+      }
     }
     const Needs::OfFlow* inside =
         flow == nullptr ? nullptr : &(needs.flows[index] = needs_of(*flow, std::move(used)));
@@ -62,8 +63,9 @@ Needs::OfFlow needs_of(const Flow& flow, std::vector<bool> outputs) {
           graph_of(block).needed_by(roots_of(block, needs.outputs)).nodes;
       for (std::size_t i = 1; i < needs.inputs.size(); ++i) {
         const Tensor& argument = block.arguments[i];
-        if (argument.defined() && std::ranges::binary_search(nodes, endpoint_of(argument).node))
+        if (argument.defined() && std::ranges::binary_search(nodes, endpoint_of(argument).node)) {
           needs.inputs[i] = true;
+        }
       }
     }
     for (std::size_t i = 0; i < flow.carried(); ++i) {
@@ -93,9 +95,10 @@ std::vector<int> GraphState::sorted_positions() const {
     for (const Tensor& input : nodes_[index].inputs) earlier.push_back(endpoint_of(input).node);
     std::ranges::sort(earlier, std::greater(), [&](int other) { return position(other); });
     for (const int other : earlier) {
-      if (places[other] == open)
+      if (places[other] == open) {
         fail("this edit would make \"{}\" depend on itself; to repeat work, use while_loop",
              nodes_[other].name);
+      }
       if (places[other] == unseen) stack.push_back(other);
     }
   }
@@ -104,9 +107,10 @@ std::vector<int> GraphState::sorted_positions() const {
 
 void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change) {
   const auto guard = lock();
-  if (closed_)
+  if (closed_) {
     fail<FailedPrecondition>(
         "the nodes inside a branch, a loop or a traced function cannot be edited");
+  }
   registry_->require_open();
   std::vector<std::pair<Tensors, std::vector<int>>> before;
   try {
@@ -116,8 +120,9 @@ void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> ch
     }
     positions_ = sorted_positions();
   } catch (...) {
-    for (std::size_t i = 0; i < before.size(); ++i)
+    for (std::size_t i = 0; i < before.size(); ++i) {
       std::tie(nodes_[nodes[i]].inputs, nodes_[nodes[i]].after) = before[i];
+    }
     throw;
   }
   ++registry_->version;

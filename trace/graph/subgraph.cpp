@@ -71,8 +71,9 @@ class SubgraphState final : public GraphState, public Subgraph {
 
   bool has_effects() const override {
     bool any = false;
-    for (int index = 0; index < size(); ++index)
+    for (int index = 0; index < size(); ++index) {
       any |= node(index).primitive->effect != Effect::none;
+    }
     return any;
   }
 
@@ -96,8 +97,9 @@ class SubgraphState final : public GraphState, public Subgraph {
     if (outer_ != nullptr) {
       std::vector<Tensor> outside;
       for (const Capture& each : captures) {
-        if (!each.by_element && body(each.outer).recorded() && outer_->made(each.outer))
+        if (!each.by_element && body(each.outer).recorded() && outer_->made(each.outer)) {
           outside.push_back(each.outer);
+        }
       }
       for (Tensor& tensor : outside) tensor = outer_->capture(tensor);
       outer_->visit_ancestors(outside, visit);
@@ -107,8 +109,9 @@ class SubgraphState final : public GraphState, public Subgraph {
 
  private:
   bool admit_dependency(const Operation& earlier) override {
-    if (outer_ == nullptr || owns(Access::node(earlier)))
+    if (outer_ == nullptr || owns(Access::node(earlier))) {
       return GraphState::admit_dependency(earlier);
+    }
     outer_dependencies.push_back(earlier);
     return false;
   }
@@ -127,8 +130,9 @@ class SubgraphState final : public GraphState, public Subgraph {
 
   bool is_update(const Tensor& tensor) const {
     if (outer_->is_live() || outer_->is_nested() || !current_context().registry->is_graph() ||
-        !outer_->owns(body(tensor).node))
+        !outer_->owns(body(tensor).node)) {
       return false;
+    }
     const Primitive& maker = *outer_->node(endpoint_of(tensor).node).primitive;
     return maker.effect == Effect::writes && !maker.deferred;
   }

@@ -30,6 +30,29 @@ Tensor named(const Tensor& value, const Node& node, std::span<const Operation> a
   return apply_all({identity_op, {value}, {}, node.name, after})[0];
 }
 
+// The results of a branch that was taken, under the numbers that they had.
+constinit const Primitive identity_n_op{
+    .name = "IdentityN",
+    .function = "",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          for (const Input& input : in) {
+            out.push_back({input.tensor->dtype(), input.tensor->shape()});
+          }
+        },
+    .gradient = [](Backward& b) { b.results = b.upstream; },
+    .keeps = Keeps::shapes,
+    .run =
+        [](Inputs in, Attributes) {
+          Tensors outputs;
+          for (const Input& input : in) outputs.push_back(retained(*input.tensor));
+          return outputs;
+        },
+};
+
+// A result that is not needed keeps its place, so that the others keep their names.
+Tensor no_result() { return List().as_tensor(); }
+
 // Calls `visit(output, tensor)` for each of a block's results or collected tensors that is needed.
 template <class Visit>
 void for_each_needed(std::span<const Tensor> tensors, std::size_t first_output,
@@ -67,11 +90,12 @@ Operation Transcriber::operation(int node) const {
 
 Tensor Transcriber::required(Endpoint at) const {
   Tensor found = tensor(at);
-  if (!found.defined())
+  if (!found.defined()) {
     fail(
         "\"{}\" comes from an update of a variable that is replaced by a tensor; keep that "
         "variable",
         source_.tensor(at).name());
+  }
   return found;
 }
 
@@ -119,11 +143,10 @@ Transcriber Transcriber::through_block(const Node& node, const Flow::Block& bloc
                                        std::span<const Tensor> carried) const {
   const Flow& flow = *flow_in(node.attributes);
   Transcriber inside(graph_of(block), rules_);
-  auto next = carried.begin();
   for (std::size_t i = 1; i < node.inputs.size(); ++i) {
     const Tensor& argument = block.arguments[i];
     if (!needs.inputs[i] || !argument.defined()) continue;
-    Tensor given = flow.is_carried(i) ? *next++ : tensor(endpoint_of(node.inputs[i]));
+    Tensor given = flow.is_carried(i) ? carried[i - 1] : tensor(endpoint_of(node.inputs[i]));
     if (given.defined() && flow.by_element[i]) {
       const Spec spec{argument.dtype(), argument.shape()};
       given = graph != nullptr ? graph->element_of(given, spec)
@@ -138,16 +161,30 @@ Transcriber Transcriber::through_block(const Node& node, const Flow::Block& bloc
   return inside;
 }
 
+std::vector<Tensor> Transcriber::results_of(const Flow::Block& block,
+                                            const Needs::OfFlow& needs) const {
+  std::vector<Tensor> results(block.results.size(), no_result());
+  for_each_needed(block.results, 0, needs,
+                  [&](std::size_t output, Endpoint at) { results[output] = required(at); });
+  return results;
+}
+
 Transcriber::Copy Transcriber::take_branch(const Node& node, bool first, const Needs::OfFlow& needs,
                                            std::vector<Operation> after) const {
   const Flow::Block& block = flow_in(node.attributes)->blocks[first ? 0 : 1];
   const Transcriber inside = through_block(node, block, needs, nullptr, {});
-  for (const Endpoint effect : graph_of(block).effects())
+  for (const Endpoint effect : graph_of(block).effects()) {
     after.push_back(inside.operation(effect.node));
-  Copy taken{{}, Tensors(node.outputs.size(), List().as_tensor())};
-  for_each_needed(block.results, 0, needs, [&](std::size_t output, Endpoint at) {
-    taken.outputs[output] = named(inside.required(at), node, after);
-  });
+  }
+  const std::vector<Tensor> results = inside.results_of(block, needs);
+  Copy taken{{}, {}};
+  if (results.size() == 1) {
+    taken.outputs = {named(results[0], node, after)};
+  } else if (!results.empty()) {
+    taken.outputs =
+        apply_all({identity_n_op, InputList(results.begin(), results.end()), {}, node.name, after});
+  }
+  taken.outputs.resize(node.outputs.size(), no_result());
   for_each_needed(block.collected, block.first_list, needs, [&](std::size_t output, Endpoint at) {
     taken.outputs[output] =
         list_with(List().as_tensor(), reel::tensor(0), inside.required(at), Growth::grows);
@@ -161,16 +198,15 @@ Transcriber::Copy Transcriber::copy_flow(const Node& node, const Needs::OfFlow& 
                                          const std::vector<Operation>& after) const {
   const Flow& flow = *flow_in(node.attributes);
   const Tensor selector = required(endpoint_of(node.inputs[0]));
-  if (!flow.is_loop && rules_.takes_known_branches && selector.has_value())
+  if (!flow.is_loop && rules_.takes_known_branches && selector.has_value()) {
     return take_branch(node, selector.item<bool>(), needs, after);
+  }
 
   const auto recipe = [&](const Flow::Block& block) {
     return BlockRecipe{[&](Subgraph& graph, std::span<const Tensor> carried) {
       const Transcriber inside = through_block(node, block, needs, &graph, carried);
       BlockResults made;
-      for_each_needed(block.results, 0, needs, [&](std::size_t, Endpoint at) {
-        made.results.push_back(inside.required(at));
-      });
+      made.results = inside.results_of(block, needs);
       for_each_needed(block.collected, block.first_list, needs, [&](std::size_t, Endpoint at) {
         made.collected.push_back(inside.required(at));
       });
@@ -179,9 +215,9 @@ Transcriber::Copy Transcriber::copy_flow(const Node& node, const Needs::OfFlow& 
   };
   LoopRecipe loop{selector, {}, {}, flow.stops_early, flow.reverse};
   for (std::size_t i = 0; i < flow.carried(); ++i) {
-    if (!needs.outputs[i]) continue;
-    loop.initial.push_back(required(endpoint_of(node.inputs[i + 1])));
-    loop.shapes.push_back(flow.results[i].shape);
+    loop.initial.push_back(needs.outputs[i] ? required(endpoint_of(node.inputs[i + 1]))
+                                            : no_result());
+    loop.shapes.push_back(needs.outputs[i] ? flow.results[i].shape : list_spec().shape);
   }
   const FlowResults recorded = flow.is_loop
                                    ? record_loop(loop, recipe(flow.blocks[0]), {node.name, after})
@@ -190,15 +226,12 @@ Transcriber::Copy Transcriber::copy_flow(const Node& node, const Needs::OfFlow& 
 
   Copy made{recorded.taken, Tensors(node.outputs.size())};
   made.outputs[flow.results.size()] = recorded.taken;
-  const auto place = [&](std::span<const Tensor> originals, std::size_t first_output,
-                         const std::vector<Tensor>& copies) {
-    auto next = copies.begin();
-    for_each_needed(originals, first_output, needs,
+  std::ranges::copy(recorded.results, made.outputs.begin());
+  for (std::size_t k = 0; k < flow.blocks.size(); ++k) {
+    auto next = recorded.lists[k].begin();
+    for_each_needed(flow.blocks[k].collected, flow.blocks[k].first_list, needs,
                     [&](std::size_t output, Endpoint) { made.outputs[output] = *next++; });
-  };
-  place(flow.blocks[0].results, 0, recorded.results);
-  for (std::size_t k = 0; k < flow.blocks.size(); ++k)
-    place(flow.blocks[k].collected, flow.blocks[k].first_list, recorded.lists[k]);
+  }
   return made;
 }
 

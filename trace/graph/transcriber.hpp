@@ -47,6 +47,7 @@ class Transcriber {
                  const std::vector<Operation>& after) const;
   Copy take_branch(const Node& node, bool first, const Needs::OfFlow& needs,
                    std::vector<Operation> after) const;
+  std::vector<Tensor> results_of(const Flow::Block& block, const Needs::OfFlow& needs) const;
   // `graph` is where the block is going, if that is a subgraph of its own.
   Transcriber through_block(const Node& node, const Flow::Block& block, const Needs::OfFlow& needs,
                             Subgraph* graph, std::span<const Tensor> carried) const;

@@ -45,8 +45,9 @@ class FlowRunner::Passes {
       if (flow_.by_element[input]) lists_.emplace_back(feeds_.size() - 1, List::in(feeds_.back()));
     }
     // The carried values are the first feeds.
-    if (flow_.is_loop)
+    if (flow_.is_loop) {
       results_.assign(feeds_.begin(), feeds_.begin() + static_cast<std::ptrdiff_t>(plans_.results));
+    }
   }
 
   const std::vector<Tensor>& results() const { return results_; }
@@ -54,8 +55,9 @@ class FlowRunner::Passes {
   void make(std::int64_t position) {
     for (const auto& [feed, list] : lists_) feeds_[feed] = list.at(position);
     results_ = plan().run(feeds_);
-    for (std::size_t i = 0; i < collected_.size(); ++i)
+    for (std::size_t i = 0; i < collected_.size(); ++i) {
       collected_[i].push_back(std::move(results_[plans_.results + i]));
+    }
     results_.resize(plans_.results);
     if (flow_.is_loop) std::ranges::copy(results_, feeds_.begin());
   }
@@ -76,17 +78,19 @@ class FlowRunner::Passes {
     }
     if (plan_ && key == key_) return *plan_;
     key_ = key;
-    for (std::size_t i = 0; flow_.is_loop && i < plans_.results; ++i)
+    for (std::size_t i = 0; flow_.is_loop && i < plans_.results; ++i) {
       require_carried(feeds_[i], flow_.results[plans_.fed[i] - 1],
                       plans_.fed[i] - (flow_.stops_early ? 2 : 1));
+    }
 
     // Shapes that keep changing are better served by one plan for any of them.
     constexpr int most_changes = 4;
     const bool exact = ++changes_ <= most_changes;
     plan_ = plans_.by_shapes.find_or_make(exact ? key : ShapeKey{unknown}, [&] {
       Request request = plans_.request;
-      for (std::size_t i = 0; exact && i < feeds_.size(); ++i)
+      for (std::size_t i = 0; exact && i < feeds_.size(); ++i) {
         request.feeds[i].shape = feeds_[i].shape();
+      }
       return std::make_shared<Plan>(graph_of(block_), request);
     });
     return *plan_;
@@ -130,8 +134,9 @@ FlowRunner::FlowRunner(const Flow& flow, std::vector<bool> outputs, std::vector<
 
 Tensors FlowRunner::run(Inputs inputs) {
   const Tensor& selector = inputs[0];
-  if (selector.rank() != 0)
+  if (selector.rank() != 0) {
     fail("cond: the condition must be a bool scalar, got {}", describe(selector));
+  }
   const std::size_t block = flow_.is_loop || selector.item<bool>() ? 0 : 1;
   const std::int64_t limit = flow_.is_loop ? selector.item<std::int64_t>() : 1;
   Passes passes(*this, block, inputs);
@@ -142,12 +147,14 @@ Tensors FlowRunner::run(Inputs inputs) {
   }
 
   Tensors outputs(passes.results().begin(), passes.results().end());
-  if (outputs_[flow_.results.size()])
+  if (outputs_[flow_.results.size()]) {
     outputs.push_back(tensor(flow_.is_loop ? done : static_cast<std::int64_t>(block)));
+  }
   for (std::size_t k = 0; k < flow_.blocks.size(); ++k) {
     if (k == block) passes.add_lists_to(outputs);
-    for (std::size_t i = 0; k != block && i < blocks_[k].collected; ++i)
+    for (std::size_t i = 0; k != block && i < blocks_[k].collected; ++i) {
       outputs.push_back(List().as_tensor());
+    }
   }
   return outputs;
 }

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
 #include <reel/creation.hpp>
 
+#include "core/id_table.hpp"
 #include "core/rows.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
@@ -26,6 +26,8 @@ class Lowering {
     }
     for (const auto& [target, value] : request_.bound) fed_[target] = add_value(value);
     needs_ = graph_.needed_by(request_.fetches, [&](Endpoint at) { return fed_.contains(at); });
+    outputs_.reserve(needs_.nodes.size());
+    program_.instructions.reserve(needs_.nodes.size());
     for (const int node : needs_.nodes) lower_node(node);
     for (const Endpoint fetch : request_.fetches) program_.fetches.push_back(fetched_value(fetch));
     return std::move(program_);
@@ -42,9 +44,15 @@ class Lowering {
     fed_.emplace(endpoint_of(rows.indices), add_value(arange(count)));
   }
 
+  ValueList& outputs_of(int node) {
+    const int number = lowered_.find_or_add(node);
+    outputs_.resize(lowered_.size());
+    return outputs_[number];
+  }
+
   int value_at(Endpoint at) const {
     const auto fed = fed_.find(at);
-    return fed != fed_.end() ? fed->second : outputs_.at(at.node)[at.output];
+    return fed != fed_.end() ? fed->second : outputs_.at(lowered_.find(at.node))[at.output];
   }
 
   int fetched_value(Endpoint at) {
@@ -61,23 +69,23 @@ class Lowering {
     const Node& node = graph_.node(index);
     if (node.outputs.empty()) return;
     if (node.inputs.empty()) {
-      if (!fed_.contains({index, 0})) outputs_[index] = {add_value(source_value(node))};
+      if (!fed_.contains({index, 0})) outputs_of(index) = {add_value(source_value(node))};
       return;
     }
     if (node.primitive == &read_variable_op) {
-      outputs_[index] = {read(endpoint_of(node.inputs[0]), &node)};
+      outputs_of(index) = {read(endpoint_of(node.inputs[0]), &node)};
       return;
     }
     if (flow_in(node.attributes) != nullptr) return lower_flow(index);
     if (node.primitive == &with_default_op) {
-      outputs_[index] = {value_at(endpoint_of(node.inputs[0]))};
+      outputs_of(index) = {value_at(endpoint_of(node.inputs[0]))};
       return;
     }
     Instruction instruction{node.primitive, node.attributes, {}, {}, &node};
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
     }
-    const ValueList& outputs = outputs_[index] = emit(std::move(instruction));
+    const ValueList& outputs = outputs_of(index) = emit(std::move(instruction));
     // Later nodes, gradients above all, were built for the recorded shape.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Shape& shape = program_.values[outputs[i]].shape();
@@ -103,14 +111,16 @@ class Lowering {
       const int value = value_at(at);
       bindings[i].position = pass(value);
       if (program_.is_constant(value)) bindings[i].constant = program_.values[value];
-      if (body(node.inputs[i]).slot)
+      if (body(node.inputs[i]).slot) {
         bindings[i].position = fed_reads_.contains(at) ? pass(fed_reads_.at(at)) : -1;
+      }
     }
-    ValueList& outputs = outputs_[index] = ValueList(node.outputs.size(), Program::no_value);
+    ValueList& outputs = outputs_of(index) = ValueList(node.outputs.size(), Program::no_value);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (needs.outputs[i])
+      if (needs.outputs[i]) {
         instruction.outputs.push_back(
             outputs[i] = add_value(symbol({node.outputs[i].dtype(), node.outputs[i].shape()})));
+      }
     }
     instruction.attributes = KeptAttributes(RunnerAttributes{std::make_shared<FlowRunner>(
         *flow_in(node.attributes), needs.outputs, std::move(bindings), request_.optimize)});
@@ -172,7 +182,8 @@ class Lowering {
   Needs needs_;
   std::map<Endpoint, int> fed_;
   std::map<Endpoint, int> fed_reads_;  // by the variable's handle
-  std::unordered_map<int, ValueList> outputs_;
+  IdTable lowered_;                    // numbers the nodes that have outputs
+  std::vector<ValueList> outputs_;
 };
 
 }  // namespace

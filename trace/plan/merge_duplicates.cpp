@@ -1,18 +1,53 @@
-#include <algorithm>
+#include <bit>
 #include <numeric>
 #include <string>
 #include <unordered_map>
 
+#include "core/id_table.hpp"
 #include "core/slot.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {
 namespace {
 
-template <class T>
-void append(std::string& key, T value) {
-  key.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
+// The instructions that are kept, searchable by what they compute.
+class Kept {
+ public:
+  // `writes` counts those so far to the slots that it uses: two reads are the same only if none
+  // comes between them. Gives an earlier instruction that computes the same, or else keeps this
+  // one.
+  const Instruction* twin_or_keep(Instruction& instruction, int writes) {
+    std::uint64_t hash = reinterpret_cast<std::uintptr_t>(instruction.primitive) + writes;
+    for (const int input : instruction.inputs) {
+      hash = std::rotl(hash * 0x9E3779B97F4A7C15, 29) + input;
+    }
+    const int number = hashes_.find_or_add(hash);
+    latest_.resize(hashes_.size(), -1);
+    for (int at = latest_[number]; at >= 0; at = links_[at].earlier) {
+      const Instruction& other = instructions[at];
+      if (other.primitive == instruction.primitive && other.inputs == instruction.inputs &&
+          links_[at].writes == writes && other.attributes == instruction.attributes) {
+        return &other;
+      }
+    }
+    links_.push_back(
+        {std::exchange(latest_[number], static_cast<int>(instructions.size())), writes});
+    instructions.push_back(std::move(instruction));
+    return nullptr;
+  }
+
+  std::vector<Instruction> instructions;
+
+ private:
+  struct Link {
+    int earlier;  // with the same hash
+    int writes;
+  };
+
+  IdTable hashes_;
+  std::vector<int> latest_;
+  std::vector<Link> links_;
+};
 
 // Maps each value to itself, or a small constant to the first with the same bits.
 std::vector<int> first_equal_constants(const Program& program) {
@@ -37,35 +72,25 @@ std::vector<int> first_equal_constants(const Program& program) {
 
 void merge_duplicates(Program& program) {
   std::vector<int> same_as = first_equal_constants(program);
-  // Two reads are the same only if no write comes between them.
   std::unordered_map<const Slot*, int> writes;
-  std::unordered_multimap<std::string, std::size_t> seen;
-  std::vector<Instruction> kept;
+  Kept kept;
+  kept.instructions.reserve(program.instructions.size());
   for (Instruction& instruction : program.instructions) {
-    const bool is_write = instruction.primitive->effect == Effect::writes;
-    std::string key;
-    append<const void*>(key, instruction.primitive);
+    const int written = instruction.primitive->effect == Effect::writes ? 1 : 0;
+    int writes_so_far = 0;
     for (int& input : instruction.inputs) {
       input = same_as[input];
-      append(key, input);
       if (const Slot* slot = body(program.values[input]).slot.get()) {
-        append(key, writes[slot] += is_write ? 1 : 0);
+        writes_so_far += writes[slot] += written;
       }
     }
-    const auto [begin, end] = seen.equal_range(key);
-    const auto twin = std::find_if(begin, end, [&](const auto& candidate) {
-      return kept[candidate.second].attributes == instruction.attributes;
-    });
-    if (twin == end) {
-      if (!is_write) seen.emplace(std::move(key), kept.size());
-      kept.push_back(std::move(instruction));
-      continue;
-    }
-    for (std::size_t i = 0; i < instruction.outputs.size(); ++i) {
-      same_as[instruction.outputs[i]] = kept[twin->second].outputs[i];
+    const ValueList outputs = instruction.outputs;
+    const Instruction* twin = kept.twin_or_keep(instruction, writes_so_far);
+    for (std::size_t i = 0; twin != nullptr && i < outputs.size(); ++i) {
+      same_as[outputs[i]] = twin->outputs[i];
     }
   }
-  program.instructions = std::move(kept);
+  program.instructions = std::move(kept.instructions);
   for (int& fetch : program.fetches) {
     if (fetch != Program::no_value) fetch = same_as[fetch];
   }

@@ -10,6 +10,7 @@ void remove_unused(Program& program) {
     if (fetch != Program::no_value) used[fetch] = true;
   }
   std::vector<Instruction> kept;
+  kept.reserve(program.instructions.size());
   std::ranges::reverse(program.instructions);
   for (Instruction& instruction : program.instructions) {
     if (!always_runs(instruction.primitive->effect) &&

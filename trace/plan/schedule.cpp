@@ -15,6 +15,8 @@ class Scheduler {
   explicit Scheduler(Program program) {
     schedule_.feeds = std::move(program.feeds);
     schedule_.fetches = std::move(program.fetches);
+    schedule_.values.reserve(program.values.size());
+    schedule_.steps.reserve(program.instructions.size());
     for (Tensor& value : program.values) {
       const Home home = value.has_value() ? Home::constant : Home::held;
       schedule_.values.push_back(

@@ -61,8 +61,9 @@ Graph freeze(const Session& session, const std::vector<Fetch>& outputs,
     const Variable variable = variable_of(node.outputs[0]);
     if (!variable.defined()) return state_like(node);
     const Tensor value = Access::state(session)->value_of(variable);
-    if (!options.variables || listed.contains(&state_of(variable)))
+    if (!options.variables || listed.contains(&state_of(variable))) {
       return constant(value, node.name);
+    }
     kept_values.emplace(node.name, value);
     return state_like(node);
   };

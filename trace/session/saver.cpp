@@ -30,11 +30,12 @@ std::vector<Variable> with_parts_joined(const std::vector<Variable>& listed) {
   for (const Variable& whole : listed) {
     for (const Variable& variable : whole.parts()) {
       handle_of(variable);
-      const std::optional<PartOf>& place = state_of(variable).part_of;
-      std::vector<Variable>& group = place ? parts[place->name] : variables;
-      if (!place ||
-          std::ranges::none_of(group, [&](const Variable& other) { return other.is(variable); }))
+      const PartOf* place = state_of(variable).part_of.get();
+      std::vector<Variable>& group = place != nullptr ? parts[place->name] : variables;
+      if (place == nullptr ||
+          std::ranges::none_of(group, [&](const Variable& other) { return other.is(variable); })) {
         group.push_back(variable);
+      }
     }
   }
   for (auto& [name, group] : parts) variables.push_back(join_parts(std::move(group)));

@@ -96,12 +96,20 @@ Scope Session::as_default() const {
 
 void Session::close() const { state_->close(); }
 
+struct InteractiveSession::Defaults {
+  explicit Defaults(Context context) : scope(open_scope(std::move(context))) {}
+
+  Scope scope;
+};
+
 InteractiveSession::InteractiveSession(const Graph& graph, const SessionOptions& options)
     : Session(graph, options) {
   Context context = Access::state(graph)->root_context();
   context.session = Access::state(*this);
-  defaults_.reset(new Scope(open_scope(std::move(context))));
+  defaults_ = std::make_unique<Defaults>(std::move(context));
 }
+
+InteractiveSession::~InteractiveSession() { close(); }
 
 void InteractiveSession::close() {
   defaults_.reset();
@@ -114,16 +122,18 @@ std::optional<Session> default_session() {
 }
 
 Tensor eval(const Fetch& fetch, const Feeds& feeds) {
-  if (const std::optional<Session> session = default_session())
+  if (const std::optional<Session> session = default_session()) {
     return session->run({fetch}, feeds)[0];
+  }
   if (feeds.empty()) {
     const auto* tensor = std::get_if<Tensor>(&fetch);
     const auto* variable = std::get_if<Variable>(&fetch);
     const auto* operation = std::get_if<Operation>(&fetch);
     if (tensor != nullptr && !body(*tensor).recorded()) return *tensor;
     if (variable != nullptr && listeners.recorder == nullptr &&
-        !variable->parts()[0].initializer().defined())
+        !variable->parts()[0].initializer().defined()) {
       return variable->read();
+    }
     if (operation != nullptr && !operation->defined()) return {};
   }
   fail(

@@ -13,8 +13,9 @@ namespace reel::detail {
 SessionState::SessionState(std::shared_ptr<GraphState> graph, const SessionOptions& options)
     : graph_(std::move(graph)), options_(options) {
   constexpr int most_cpus = 1024;
-  if (options.cpus < 1 || options.cpus > most_cpus)
+  if (options.cpus < 1 || options.cpus > most_cpus) {
     fail("Session: cpus must be from 1 to {}, got {}", most_cpus, options.cpus);
+  }
   if (options.max_gpus.value_or(0) < 0) fail("Session: max_gpus cannot be negative");
 }
 
@@ -40,9 +41,10 @@ void SessionState::require_devices() const {
 }
 
 void SessionState::require_not_closed() const {
-  if (closed_)
+  if (closed_) {
     fail<FailedPrecondition>(
         "the session is closed; make a new one, and initialize or restore its variables");
+  }
 }
 
 void SessionState::close() {
@@ -55,9 +57,10 @@ void SessionState::close() {
 void SessionState::watch_growth() {
   constexpr int steady = 50;
   auto guard = graph_->lock();
-  const bool grew = graph_->size() > std::exchange(last_size_, graph_->size());
-  if (growing_runs_ < steady && !grew) growing_runs_ = 0;
-  if (!grew || graph_->is_live() || growing_runs_ > steady || ++growing_runs_ != steady) return;
+  const int size_before = std::exchange(last_size_, graph_->size());
+  if (graph_->is_live() || growing_runs_ == steady) return;
+  growing_runs_ = last_size_ > size_before ? growing_runs_ + 1 : 0;
+  if (growing_runs_ < steady) return;
   const std::string newest = graph_->node(last_size_ - 1).name;
   guard.unlock();
   warn(
@@ -87,10 +90,10 @@ Tensor SessionState::value_of(const Variable& variable) {
   const VariableSlot& slot = state_of(variable);
   if (slot.compute && slot.parts.empty()) return variable.read();
   std::vector<Tensor> values;
-  for (const Variable& part : variable.parts())
+  for (const Variable& part : variable.parts()) {
     values.push_back(apply(read_variable_op, {resolve(handle_of(part))}));
-  const std::optional<PartOf>& place = state_of(variable.parts()[0]).part_of;
-  return place && slot.compute ? concat(values, place->axis) : values[0];
+  }
+  return slot.compute ? concat(values, state_of(slot.parts[0]).part_of->axis) : values[0];
 }
 
 // Host data, a variable with no node of its own, or an empty operation.
@@ -122,8 +125,9 @@ PreparedRun SessionState::prepare(std::span<const Fetch> fetches, const RunOptio
 void SessionState::add_target(PreparedRun& prepared, const Fetch& target) const {
   const auto guard = graph_->lock();
   const Endpoint at = locate_tensor(*graph_, target, "feed");
-  if (std::ranges::count(prepared.targets, at, endpoint_of) != 0)
+  if (std::ranges::count(prepared.targets, at, endpoint_of) != 0) {
     fail("\"{}\" is fed twice", graph_->node_name(at.node));
+  }
   prepared.targets.push_back(graph_->tensor(at));
   prepared.key.push_back(at.node);
   prepared.key.push_back(at.output);
@@ -131,8 +135,9 @@ void SessionState::add_target(PreparedRun& prepared, const Fetch& target) const 
 
 std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<const Tensor> values) {
   require_not_closed();
-  if (values.size() != prepared.targets.size())
+  if (values.size() != prepared.targets.size()) {
     fail("the run was prepared for {} feeds, but got {}", prepared.targets.size(), values.size());
+  }
   const Unobserved unobserved;
   PlanKey key = prepared.key;
   key.push_back(-1 - graph_->registry().version);
@@ -147,15 +152,17 @@ std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<con
     Request request{prepared.fetches, {}, options_.optimize, [this](const Tensor& handle) {
                       return resolve(handle);
                     }};
-    for (std::size_t i = 0; i < feeds.size(); ++i)
+    for (std::size_t i = 0; i < feeds.size(); ++i) {
       request.feeds.push_back({endpoint_of(prepared.targets[i]), feeds[i].shape()});
+    }
     return std::make_shared<Plan>(*graph_, request);
   });
 
   const Interruption interruption(closed_, prepared.timeout);
   std::vector<Tensor> results = plan->run(feeds);
-  for (const auto& [place, fetch] : prepared.outside)
+  for (const auto& [place, fetch] : prepared.outside) {
     results.insert(results.begin() + static_cast<std::ptrdiff_t>(place), outside_value(fetch));
+  }
   return results;
 }
 

@@ -13,7 +13,8 @@ namespace reel::detail {
 // The tensors of a structure that a branch or loop passes.
 struct Flat {
   std::vector<Tensor> tensors;
-  std::string outline;  // its lengths and keys
+  std::vector<TensorArray> arrays;  // those whose lists are among them
+  std::string outline;              // its lengths and keys
 };
 
 // The structure with its variables read.
@@ -33,7 +34,7 @@ Flat flatten_values(const T& structure) {
   Flat flat;
   const auto leaf = [&]<class Leaf>(const Leaf& value) {
     if constexpr (std::is_same_v<Leaf, TensorArray>) {
-      flat.tensors.push_back(list_of(value));
+      flat.tensors.push_back(list_of(flat.arrays.emplace_back(value)));
     } else {
       flat.tensors.push_back(value);
     }
@@ -49,12 +50,15 @@ Flat flatten_values(const T& structure) {
   return flat;
 }
 
+// `arrays`, if given, tell more truly than those of `like` what the lists hold.
 template <class T>
-T with_values(const T& like, const std::vector<Tensor>& values) {
+T with_values(const T& like, const std::vector<Tensor>& values,
+              const std::vector<TensorArray>& arrays = {}) {
+  auto next_array = arrays.begin();
   auto next = values.begin();
   return map_leaves(like, [&]<class Leaf>(const Leaf& leaf) -> Leaf {
     if constexpr (std::is_same_v<Leaf, TensorArray>) {
-      return with_list(leaf, *next++);
+      return with_list(arrays.empty() ? leaf : *next_array++, *next++);
     } else {
       return *next++;
     }

@@ -5,8 +5,8 @@
 
 namespace reel::detail {
 
-// Numbers tensors, by their ids, in the order they are added. A tape looks up every input of every
-// op, so this is a flat table with linear probing.
+// Numbers 64-bit keys in the order they are added. A tape looks up every input of every op, and a
+// graph every name, so this is a flat table with linear probing.
 class IdTable {
  public:
   static constexpr int absent = -1;
