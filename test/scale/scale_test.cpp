@@ -131,6 +131,15 @@ TEST_CASE("memory stops growing over ten thousand input sizes", "[.slow]") {
   CHECK(megabytes_in_use() - at_start < 8);
 }
 
+TEST_CASE("a million steps with no tape open record nothing", "[.slow]") {
+  const Variable w(ones({4, 4}));
+  Tensor y = matmul(ones({1, 4}), w);
+  const double before = megabytes_in_use();
+  for (int i = 0; i < 1'000'000; ++i) y = matmul(y, w) / 4;
+  CHECK(megabytes_in_use() - before < 1);
+  CHECK(near(y, full({1, 4}, 4)));
+}
+
 TEST_CASE("a thousand short-lived threads leave memory flat", "[.slow]") {
   std::atomic<int> right = 0;
   const auto run_threads = [&](int count) {
