@@ -73,6 +73,8 @@ TEST_CASE_METHOD(InGraph, "rewrites keep floating-point meaning, and spare what 
   CHECK(same(signs[0], tensor(0.F)));
   CHECK(same(signs[1], tensor(-0.F)));
   CHECK(near(session.run(two * two + 2, {{two, tensor(3.F)}}), 11));
+  CHECK(same(session.run(cast(cast(x, float16), float32), {{x, tensor(2049.F)}}), tensor(2048.F)));
+  CHECK(same(session.run(x * ones({2}), {{x, tensor(3.F)}}), full({2}, 3.F)));
 }
 
 TEST_CASE_METHOD(InGraph, "a deep graph is differentiated and run without recursion") {
