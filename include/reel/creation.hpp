@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <memory>
 #include <optional>
-#include <ranges>
+#include <span>  // also the range concepts, in much less time than <ranges>
 #include <vector>
 
 #include <reel/arguments.hpp>

@@ -49,10 +49,13 @@ using Feeds = std::vector<Feed>;
 
 namespace detail {
 
+// Out of line, which spares each caller the code that grows the vector.
+void add_fetch(std::vector<Fetch>& list, Fetch fetch);
+
 template <class Fetches>
 std::vector<Fetch> listed_fetches(const Fetches& fetches) {
   std::vector<Fetch> flat;
-  visit_leaves(fetches, [&](const auto& fetch) { flat.emplace_back(fetch); });
+  visit_leaves(fetches, [&](const auto& fetch) { add_fetch(flat, fetch); });
   return flat;
 }
 

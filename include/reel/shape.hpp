@@ -3,8 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
-#include <ranges>
-#include <span>
+#include <span>  // also the range concepts, in much less time than <ranges>
 #include <string>
 #include <utility>
 

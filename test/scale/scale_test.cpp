@@ -68,21 +68,22 @@ TEST_CASE("ops and checkpoints reach past element 2^31", "[.slow]") {
 }
 
 TEST_CASE("tapes of a million ops are differentiated and freed on a small stack", "[.slow]") {
-  const std::vector<TensorFunction> links = {
-      [](const Tensor& y) { return -y; },
-      [](const Tensor& y) { return y * y; },
-      [](const Tensor& y) { return concat(split(y, 2)); },
-      [](const Tensor& y) { return with_slice(y, {0}, y(0)); },
+  // Each with the number of ops that it makes.
+  const std::vector<std::pair<TensorFunction, int>> links = {
+      {[](const Tensor& y) { return -y; }, 1},
+      {[](const Tensor& y) { return y * y; }, 1},
+      {[](const Tensor& y) { return concat(split(y, 2)); }, 2},
+      {[](const Tensor& y) { return with_slice(y, {0}, y(0)); }, 2},
   };
   const Tensor x = tensor({1.F, 0.F});
   Tensors slopes;
-  for (const TensorFunction& link : links) {
+  for (const auto& link : links) {
     for (const bool differentiated : {true, false}) {
       on_small_stack([&] {
         Tape tape;
         tape.watch(x);
         Tensor y = x;
-        for (int i = 0; i < 1'000'000; ++i) y = link(y);
+        for (int i = 0; i < 1'000'000; i += link.second) y = link.first(y);
         if (differentiated) slopes.push_back(tape.gradient(y, x));
       });
     }

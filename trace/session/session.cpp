@@ -15,6 +15,8 @@ std::vector<Tensor> detail::run_prepared(const PreparedRun& run, std::span<const
   return run.session->run(run, values);
 }
 
+void detail::add_fetch(std::vector<Fetch>& list, Fetch fetch) { list.push_back(std::move(fetch)); }
+
 Session::Session(const Graph& graph, const SessionOptions& options)
     : state_(std::make_shared<SessionState>(Access::state(graph), options)) {}
 
