@@ -11,11 +11,15 @@ dependencies:
   - dlpack
   - eigen
   - fmt
+  - libpng
   - libprotobuf
+  - libzip
   - meson
   - ninja
+  - nlohmann_json
   - onednn
   - pkg-config
+  - snappy
   - xsimd
   - xtensor
   - zlib

@@ -21,7 +21,12 @@ protobuf = dependency('protobuf', include_type: 'system')
 threads = dependency('threads')
 xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')
 zlib = dependency('zlib', include_type: 'system')
-dependencies = [onednn, fmt, openmp, protobuf, threads, zlib]
+json = dependency('nlohmann_json', include_type: 'system')
+png = dependency('libpng', include_type: 'system')
+# conda-forge's snappy has no pkg-config file.
+snappy = cpp.find_library('snappy', has_headers: 'snappy.h')
+zip = dependency('libzip', include_type: 'system')
+dependencies = [onednn, fmt, openmp, png, protobuf, snappy, threads, zip, zlib]
 
 public_headers = include_directories('include')
 internal_headers = [public_headers, include_directories('.', 'lib')]
@@ -29,14 +34,15 @@ internal_headers = [public_headers, include_directories('.', 'lib')]
 subdir('lib')
 subdir('trace')
 
-# Each part is compiled as one translation unit, which more than halves the build's time.
+# Each part is compiled as one translation unit, which more than halves the build's time. Generated
+# files cannot be, since they repeat their local names.
 parts = []
 foreach name, sources : lib_parts + trace_parts
-  parts += static_library(name, sources,
+  parts += static_library(name, sources, name in users_of_schemas ? schema_headers : [],
     include_directories: internal_headers,
-    dependencies: [dependencies, eigen],
+    dependencies: [dependencies, eigen, json],
     cpp_args: part_arguments.get(name, []),
-    override_options: ['unity=on', 'unity_size=100'],
+    override_options: [name == 'schemas' ? 'unity=off' : 'unity=on', 'unity_size=100'],
     gnu_symbol_visibility: 'inlineshidden',
     pic: true)
 endforeach
@@ -72,14 +78,24 @@ configure_file(input: 'lib/reelConfig.cmake.in', output: 'reelConfig.cmake',
   configuration: {
     'libdir_to_includedir': up_to_prefix + get_option('includedir'),
     'library': is_static ? 'libreel.a' : 'libreel.so',
-    'dependencies': is_static ? 'dnnl;fmt;protobuf;z;-fopenmp;-pthread' : '',
+    'dependencies': is_static ? 'dnnl;fmt;png;protobuf;snappy;zip;z;-fopenmp;-pthread' : '',
   },
   install_dir: get_option('libdir') / 'cmake' / 'reel')
+
+cli11 = dependency('CLI11', include_type: 'system', required: not meson.is_subproject())
+if cli11.found()
+  reel_command = executable('reel', cli_sources,
+    dependencies: [reel, fmt, cli11, json],
+    override_options: ['unity=on', 'unity_size=100'],
+    cpp_args: '-O1',
+    install_rpath: get_option('prefix') / get_option('libdir'),
+    install: true)
+endif
 
 if not meson.is_subproject()
   subdir('benchmarks')
   reel_bench = executable('reel-bench', bench_sources,
-    dependencies: [reel, fmt, openmp, dependency('CLI11', include_type: 'system')])
+    dependencies: [reel, fmt, openmp, cli11])
   subdir('docs/examples')
   subdir('test')
 endif

@@ -1,23 +1,24 @@
 subdir('cpu/simd')
-subdir('io')
+subdir('io/schema')
 
 lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
     'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
-    'core/print.cpp', 'core/shape.cpp', 'core/tensor.cpp', 'core/version.cpp', 'core/warning.cpp',
+    'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
+    'core/warning.cpp',
   ),
   'ops': files(
     'ops/activation.cpp', 'ops/assertions.cpp', 'ops/attention.cpp', 'ops/bitwise.cpp',
     'ops/blocks.cpp', 'ops/borrow.cpp', 'ops/checks.cpp', 'ops/convolution.cpp', 'ops/counting.cpp',
     'ops/creation.cpp', 'ops/custom.cpp', 'ops/draws.cpp', 'ops/einsum.cpp',
     'ops/factorizations.cpp', 'ops/gathering.cpp', 'ops/images.cpp', 'ops/joining.cpp',
-    'ops/linalg.cpp', 'ops/lists.cpp', 'ops/logic.cpp', 'ops/loss.cpp', 'ops/math.cpp',
-    'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/operands.cpp', 'ops/pooling.cpp',
-    'ops/powers.cpp', 'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp', 'ops/scan.cpp',
-    'ops/segments.cpp', 'ops/selection.cpp', 'ops/shaping.cpp', 'ops/sizes.cpp', 'ops/slicing.cpp',
-    'ops/solvers.cpp', 'ops/sorting.cpp', 'ops/sparse.cpp', 'ops/special.cpp', 'ops/state.cpp',
-    'ops/statistics.cpp', 'ops/steps.cpp', 'ops/window.cpp',
+    'ops/linalg.cpp', 'ops/list_batches.cpp', 'ops/lists.cpp', 'ops/logic.cpp', 'ops/loss.cpp',
+    'ops/math.cpp', 'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/operands.cpp',
+    'ops/pooling.cpp', 'ops/powers.cpp', 'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp',
+    'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp', 'ops/shaping.cpp', 'ops/sizes.cpp',
+    'ops/slicing.cpp', 'ops/solvers.cpp', 'ops/sorting.cpp', 'ops/sparse.cpp', 'ops/special.cpp',
+    'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/window.cpp',
   ),
   'cpu': files(
     'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/convolution.cpp', 'cpu/copy.cpp',
@@ -34,14 +35,20 @@ lib_parts = {
     'state/control_flow.cpp', 'state/device_name.cpp', 'state/generator.cpp',
     'state/get_variable.cpp', 'state/init.cpp', 'state/make_variable.cpp', 'state/names.cpp',
     'state/partitioned.cpp', 'state/random.cpp', 'state/repeats.cpp', 'state/scope.cpp',
-    'state/store.cpp', 'state/tensor_array.cpp', 'state/variable.cpp', 'state/variable_scope.cpp',
-    'nn/layers.cpp', 'optim/adam.cpp', 'optim/optimizer.cpp', 'optim/sgd.cpp',
+    'state/store.cpp', 'state/tensor_array.cpp', 'state/trackable.cpp', 'state/variable.cpp',
+    'state/variable_scope.cpp', 'nn/layers.cpp', 'optim/adam.cpp', 'optim/optimizer.cpp',
+    'optim/sgd.cpp',
   ),
   'io': files(
-    'io/bundle.cpp', 'io/checkpoint.cpp', 'io/crc32c.cpp', 'io/file.cpp', 'io/table.cpp',
-    'data/idx.cpp', 'data/progress_bar.cpp',
-  ) + schemas,
+    'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp', 'io/checkpoint_names.cpp',
+    'io/crc32c.cpp', 'io/file.cpp', 'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp',
+    'io/records.cpp', 'io/safetensors.cpp', 'io/summary.cpp', 'io/summary_ops.cpp', 'io/table.cpp',
+    'io/tensor_files.cpp', 'io/tensor_value.cpp', 'data/idx.cpp', 'data/progress_bar.cpp',
+  ),
+  'schemas': schemas,
 }
+
+users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export']
 
 part_arguments = {
   'core': '-DREEL_VERSION="@0@"'.format(meson.project_version()),
@@ -49,4 +56,10 @@ part_arguments = {
   'cpu': '-fwrapv',
   # Eigen gets a namespace of its own, so that a static link cannot mix it with a user's version.
   'factorizations': ['-O2', '-DEigen=ReelEigen', '-DEIGEN_DONT_PARALLELIZE', '-DEIGEN_NO_DEBUG'],
+  # These run once for a file, and build in half the time with less optimization.
+  'io': '-O1',
+  'schemas': '-O1',
+  'import': '-O1',
+  'import-rules': '-O1',
+  'export': '-O1',
 }

@@ -30,6 +30,10 @@ suites = {
     'autodiff/control_flow_test.cpp', 'state/initialization_test.cpp', 'state/scope_test.cpp',
     'trace/modes_test.cpp', 'trace/rewriting_test.cpp', 'trace/running_test.cpp',
   ),
+  'files': files(
+    'io/summary_test.cpp', 'io/tensor_files_test.cpp', 'tensorflow/fixtures.cpp',
+    'tensorflow/models_test.cpp', 'tensorflow/ops_test.cpp', 'trace/object_saver_test.cpp',
+  ),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -40,12 +44,14 @@ suites = {
   ),
 }
 
+fixtures = meson.current_source_dir() / 'tensorflow/fixtures'
+
 test_parts = []
 foreach name, sources : suites
-  test_parts += static_library('test-' + name, sources,
+  test_parts += static_library('test-' + name, sources, schema_headers,
     include_directories: internal_headers,
-    dependencies: [catch2, fmt, openmp, threads, zlib, xtensor],
-    cpp_args: xtensor_arguments,
+    dependencies: [catch2, fmt, openmp, protobuf, threads, zlib, xtensor],
+    cpp_args: [xtensor_arguments, '-DREEL_FIXTURES="@0@"'.format(fixtures)],
     override_options: ['optimization=0', 'unity=on', 'unity_size=100'],
     build_by_default: false)
 endforeach
@@ -56,7 +62,16 @@ tests = executable('reel-tests',
   dependencies: [catch2, dependencies],
   build_by_default: false)
 
-test('all', tests, suite: 'unit', timeout: 1800)
+# One test needs a C locale with a decimal comma, which few systems have compiled.
+localedef = find_program('localedef', required: false)
+locales = []
+with_locales = {}
+if localedef.found() and import('fs').exists('/usr/share/i18n/locales/de_DE')
+  locales = custom_target(output: 'de_DE.UTF-8', command: [localedef, '-i', 'de_DE', '-f', 'UTF-8', '@OUTPUT@'])
+  with_locales = {'LOCPATH': meson.current_build_dir()}
+endif
+
+test('all', tests, suite: 'unit', env: with_locales, depends: locales, timeout: 1800)
 
 # The run above takes the best instruction set, so each lesser one gets its own.
 if host_machine.cpu_family() == 'x86_64'
@@ -79,12 +94,13 @@ if get_option('default_library') == 'shared'
 endif
 
 test('tour', tour, suite: 'programs')
+test('command', find_program('programs/command.sh'), args: [reel_command, fixtures], suite: 'programs')
 test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist, suite: 'programs')
 test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)
 
 snippets = custom_target(
-  input: ['../README.md', '../docs/checkpoints.md', '../docs/guide.md', '../docs/ops.md',
-    '../docs/porting.md', '../docs/tracing.md'],
+  input: ['../README.md', '../docs/checkpoints.md', '../docs/graph-files.md', '../docs/guide.md',
+    '../docs/ops.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
   capture: true)

@@ -1,10 +1,38 @@
 trace_parts = {
   'trace': files(
-    'graph/copying.cpp', 'graph/fetches.cpp', 'graph/graph.cpp', 'graph/graph_state.cpp',
-    'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp', 'graph/subgraph.cpp',
-    'graph/transcriber.cpp', 'plan/arena.cpp', 'plan/flow_runner.cpp', 'plan/lower.cpp',
-    'plan/merge_duplicates.cpp', 'plan/plan.cpp', 'plan/remove_unused.cpp', 'plan/schedule.cpp',
-    'session/freeze.cpp', 'session/saver.cpp', 'session/session.cpp', 'session/session_state.cpp',
-    'session/trace.cpp', 'session/tracer.cpp',
+    'graph/copying.cpp', 'graph/fetches.cpp', 'graph/foreign.cpp', 'graph/graph.cpp',
+    'graph/graph_state.cpp', 'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp',
+    'graph/subgraph.cpp', 'graph/transcriber.cpp', 'plan/arena.cpp', 'plan/flow_runner.cpp',
+    'plan/lower.cpp', 'plan/merge_duplicates.cpp', 'plan/plan.cpp', 'plan/remove_unused.cpp',
+    'plan/schedule.cpp', 'session/freeze.cpp', 'session/object_restore.cpp',
+    'session/object_saver.cpp', 'session/restoring.cpp', 'session/saver.cpp', 'session/session.cpp',
+    'session/session_state.cpp', 'session/trace.cpp', 'session/tracer.cpp',
+    'session/warm_start.cpp',
+  ),
+  'import': files(
+    'tensorflow/attrs.cpp', 'tensorflow/graph_file.cpp', 'tensorflow/model.cpp',
+    'tensorflow/signatures.cpp', 'tensorflow/import/choices_and_loops.cpp',
+    'tensorflow/import/dataflow.cpp', 'tensorflow/import/fallbacks.cpp',
+    'tensorflow/import/file_saver.cpp', 'tensorflow/import/functions.cpp',
+    'tensorflow/import/importer.cpp', 'tensorflow/import/late.cpp', 'tensorflow/import/regions.cpp',
+    'tensorflow/import/rule.cpp', 'tensorflow/import/schedule.cpp',
+    'tensorflow/import/translator.cpp',
+  ),
+  'import-rules': files(
+    'tensorflow/import/rules/arithmetic.cpp', 'tensorflow/import/rules/arrays.cpp',
+    'tensorflow/import/rules/images.cpp', 'tensorflow/import/rules/indexing.cpp',
+    'tensorflow/import/rules/lists.cpp', 'tensorflow/import/rules/matrices.cpp',
+    'tensorflow/import/rules/networks.cpp', 'tensorflow/import/rules/optimizers.cpp',
+    'tensorflow/import/rules/random.cpp', 'tensorflow/import/rules/reductions.cpp',
+    'tensorflow/import/rules/updates.cpp', 'tensorflow/import/rules/utilities.cpp',
+  ),
+  'export': files(
+    'tensorflow/export/array_exports.cpp', 'tensorflow/export/builder.cpp',
+    'tensorflow/export/exporter.cpp', 'tensorflow/export/flow_export.cpp',
+    'tensorflow/export/graph_export.cpp', 'tensorflow/export/list_exports.cpp',
+    'tensorflow/export/list_types.cpp', 'tensorflow/export/math_exports.cpp',
+    'tensorflow/export/state_exports.cpp', 'tensorflow/export/window_exports.cpp',
   ),
 }
+
+cli_sources = files('cli/main.cpp', 'cli/inspect.cpp', 'cli/run.cpp', 'cli/convert.cpp')

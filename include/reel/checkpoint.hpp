@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -15,19 +16,27 @@
 namespace reel {
 
 namespace detail {
-class Bundle;
+class TensorSource;
 }
 
 // A checkpoint is TensorFlow's V2 pair of files, PREFIX.index and PREFIX.data-00000-of-00001. A
-// text file called "checkpoint" in the same folder lists the checkpoints there and names the
-// latest.
+// text file in the same folder, the state file, lists the checkpoints there and names the latest.
+
+/// Which checkpoints a save leaves in its folder.
+struct Retention {
+  /// How many of one prefix stay, counting those of earlier runs; 0 keeps all.
+  int max_to_keep = 5;
+  /// Of those that would go, one stays for good for each such stretch of time.
+  std::optional<std::chrono::seconds> keep_every{};
+  /// The name of the state file. Give each series in a folder its own, to find the latest of each.
+  std::string state_file = "checkpoint";
+};
 
 /// Options of `save_checkpoint`.
 struct CheckpointOptions {
-  /// Appended to the prefix, as in "model-100".
-  std::optional<std::int64_t> step{};
-  /// How many checkpoints of this prefix stay, counting those of earlier runs; 0 keeps all.
-  int max_to_keep = 5;
+  std::optional<std::int64_t> step{};  ///< Appended to the prefix, as in "model-100".
+  Retention retention{};               ///< Which earlier ones stay.
+  std::string meta_graph{};            ///< The bytes of PREFIX.meta, if there is to be one.
 };
 
 /// Writes named tensors as a checkpoint, makes it the folder's latest, and returns its prefix. The
@@ -38,31 +47,60 @@ std::filesystem::path save_checkpoint(const std::filesystem::path& prefix,
                                       const CheckpointOptions& options = {});
 
 /// The prefix of the latest checkpoint in `folder`, even if the folder was moved or copied; nothing
-/// if it has none.
-std::optional<std::filesystem::path> latest_checkpoint(const std::filesystem::path& folder);
+/// if its state file names none that exists.
+std::optional<std::filesystem::path> latest_checkpoint(const std::filesystem::path& folder,
+                                                       std::string_view state_file = "checkpoint");
 
-/// Reads tensors from a checkpoint, with no graph. Damage is reported as DataLoss.
+/// The prefixes of all that the state file lists and that exist, oldest first.
+std::vector<std::filesystem::path> all_checkpoints(const std::filesystem::path& folder,
+                                                   std::string_view state_file = "checkpoint");
+
+/// Whether there is a V1 or V2 checkpoint of exactly this prefix.
+bool checkpoint_exists(const std::filesystem::path& prefix);
+
+/// The step that a prefix ends in: 100 for "run/model-100".
+std::optional<std::int64_t> checkpoint_step(const std::filesystem::path& prefix);
+
+/// Reads named tensors from a V1 or V2 checkpoint, or a .npy, .npz or .safetensors file. Damage is
+/// reported as DataLoss. Any thread may use it.
 class CheckpointReader {
  public:
-  /// `path` is a prefix, one of a checkpoint's files, or a folder, for its latest.
+  /// `path` is a file, a checkpoint's prefix, a SavedModel, or a folder: for its latest checkpoint,
+  /// or else its only one.
   explicit CheckpointReader(const std::filesystem::path& path);
 
-  /// The checkpoint that was opened.
+  /// The checkpoint or file that was opened.
   const std::filesystem::path& prefix() const;
-  /// All keys, sorted. A variable's key is its name without ":0".
+
+  /// All keys, sorted. A variable's key is its name without ":0", and a .npy file's is its stem.
   std::vector<std::string> keys() const;
+
   /// Whether there is such a key.
   bool contains(std::string_view key) const;
-  /// The type stored under `key`.
+
+  /// The type stored under `key`. One that reel does not have is Unimplemented.
   DType dtype(std::string_view key) const;
+
   /// The shape stored under `key`.
   Shape shape(std::string_view key) const;
-  /// The value stored under `key`, checked against its checksum.
+
+  /// The value stored under `key`, checked against its checksum. Partitions form one tensor.
   Tensor read(std::string_view key) const;
 
  private:
-  std::shared_ptr<const detail::Bundle> bundle_;
+  friend struct detail::Access;
+  std::shared_ptr<const detail::TensorSource> state_;
 };
+
+/// All that a CheckpointReader finds at `path`. A tensor of a type that reel does not have is left
+/// out, with a warning.
+std::map<std::string, Tensor> load_tensors(const std::filesystem::path& path);
+
+/// Writes a .npy file of one tensor, a .npz or a .safetensors file, by the ending of `path`, or
+/// else a checkpoint of that prefix. It appears whole or not at all. Only checkpoints hold strings,
+/// and safetensors has no complex numbers; those are left out with a warning. NumPy's formats widen
+/// bfloat16 to float32.
+void save_tensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors);
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -25,7 +25,10 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
-  variant,  ///< An opaque value, such as the list behind a TensorArray. It has no elements.
+  variant,     ///< An opaque value, such as the list behind a TensorArray. It has no elements.
+  string,      ///< Bytes of any length, for files and summaries. See strings.hpp.
+  complex64,   ///< Pairs of float32. Variables and files hold them, but no op computes with them.
+  complex128,  ///< Pairs of float64, likewise.
 };
 
 /// The element types, for use without the `DType::` prefix.
@@ -43,8 +46,8 @@ constexpr bool is_integer(DType dtype) { return dtype >= int8 && dtype <= uint64
 
 /// The bytes that one element takes.
 constexpr std::size_t item_size(DType dtype) {
-  constexpr std::uint64_t a_digit_per_type = 0x8'4'2'2'8421'8421'1;
-  return (a_digit_per_type >> (4 * static_cast<int>(dtype))) & 0xF;
+  return static_cast<std::size_t>(
+      "\1\1\2\4\10\1\2\4\10\2\2\4\10\0\10\10\20"[static_cast<int>(dtype)]);
 }
 
 /// NumPy's name for the type, such as "float32" or "bool".

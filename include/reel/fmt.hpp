@@ -7,6 +7,15 @@
 
 #include <reel/tensor.hpp>
 
+FMT_BEGIN_NAMESPACE
+template <typename T, typename Char>
+struct is_range;
+
+/// Keeps fmt/ranges.h from formatting a shape as a plain list.
+template <>
+struct is_range<reel::Shape, char> : std::false_type {};
+FMT_END_NAMESPACE
+
 /// Formats as `reel::to_string` does.
 template <class T>
   requires(std::same_as<T, reel::Tensor> || std::same_as<T, reel::Shape> ||

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <reel/tape.hpp>
+#include <reel/trackable.hpp>
 #include <reel/variable.hpp>
 
 #pragma GCC visibility push(default)
@@ -47,7 +48,7 @@ struct MinimizeOptions {
 
 /// Steps variables along their gradients: at once in eager code, and when the returned operation
 /// runs in a graph. State is made on a variable's first step, under TensorFlow's names.
-class Optimizer {
+class Optimizer : public Trackable {
  public:
   virtual ~Optimizer() = default;
 
@@ -80,8 +81,9 @@ class Optimizer {
   /// Updates the variables, whose gradients are all defined, and returns what was recorded.
   virtual std::vector<Operation> update(const std::vector<Gradient>& gradients) = 0;
 
-  /// State number `index` of `variable`, made as zeros on first use: "w/Adam", "w/Adam_1".
-  const Variable& slot(const Variable& variable, int index);
+  /// The state called `name` of `variable`, made as zeros on first use. Its variables are numbered
+  /// in that order: "w/Adam", "w/Adam_1".
+  const Variable& slot(const Variable& variable, const std::string& name);
 
   /// Makes state that belongs to no one variable.
   Variable add_state(const std::string& name, const Tensor& initial_value);
@@ -92,7 +94,7 @@ class Optimizer {
 
   std::string name_;
   std::vector<Variable> variables_;
-  std::map<std::pair<std::uint64_t, int>, Variable> slots_;
+  std::map<std::pair<std::uint64_t, std::string>, Variable> slots_;
 };
 
 /// Options of SGD.

@@ -23,6 +23,7 @@
 #include <reel/error.hpp>
 #include <reel/gathering.hpp>
 #include <reel/graph.hpp>
+#include <reel/graph_file.hpp>
 #include <reel/image.hpp>
 #include <reel/index.hpp>
 #include <reel/init.hpp>
@@ -34,9 +35,11 @@
 #include <reel/math.hpp>
 #include <reel/matrices.hpp>
 #include <reel/normalization.hpp>
+#include <reel/object_saver.hpp>
 #include <reel/operation.hpp>
 #include <reel/optim.hpp>
 #include <reel/random.hpp>
+#include <reel/records.hpp>
 #include <reel/reduction.hpp>
 #include <reel/rewriting.hpp>
 #include <reel/runtime.hpp>
@@ -52,11 +55,14 @@
 #include <reel/special.hpp>
 #include <reel/statistics.hpp>
 #include <reel/store.hpp>
+#include <reel/strings.hpp>
+#include <reel/summary.hpp>
 #include <reel/tape.hpp>
 #include <reel/template.hpp>
 #include <reel/tensor.hpp>
 #include <reel/tensor_array.hpp>
 #include <reel/trace.hpp>
 #include <reel/tracer.hpp>
+#include <reel/trackable.hpp>
 #include <reel/variable.hpp>
 #include <reel/variable_scope.hpp>

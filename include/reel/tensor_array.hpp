@@ -37,7 +37,7 @@ class TensorArray {
   [[nodiscard]] TensorArray write(Operand index, const Tensor& item) const;
   /// All the items, as rows.
   Tensor stack() const;
-  /// All the items, joined along their first axis. There must be at least one.
+  /// All the items, joined along their first axis.
   Tensor concat() const;
   /// The items at a vector of `indices`, as rows.
   Tensor gather(const Tensor& indices) const;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <reel/detail/structure.hpp>
+#include <reel/graph.hpp>
 #include <reel/scope.hpp>
 #include <reel/variable.hpp>
 
@@ -58,6 +59,9 @@ class Recordings {
   Results replay(const Signature& call,
                  const std::function<Results(std::span<const Tensor> inputs)>& record) const;
 
+  Graph graph(const Signature& call,
+              const std::function<Results(std::span<const Tensor> inputs)>& record) const;
+
  private:
   struct State;
   std::shared_ptr<State> state_;
@@ -87,19 +91,47 @@ class Traced {
   /// Replays the recording for arguments like these, making it first if there is none.
   template <class... Arguments>
   auto operator()(const Arguments&... arguments) const {
-    using Result = std::decay_t<std::invoke_result_t<Function&, const Arguments&...>>;
+    using Result = ResultFor<Arguments...>;
+    const detail::Signature call = signature_of(arguments...);
+    if (detail::Recordings::must_run_inline(call)) {
+      const Scope scope = recordings_.scope_of_run();
+      return static_cast<Result>(function_(arguments...));
+    }
+    const auto record = recorder_for(arguments...);
+    const detail::Results results = recordings_.replay(call, std::ref(record));
+    if constexpr (!std::is_void_v<Result>) {
+      return detail::with_tensors(*static_cast<const Result*>(results.structure.get()),
+                                  results.tensors);
+    }
+  }
+
+  /// The recording for arguments like these as a graph of its own, to export or freeze. It has the
+  /// placeholders "input_0", ..., the tensors "output_0", ..., and the operation "effects"; each
+  /// output runs the effects. Its variables are copies, which start from the present values.
+  template <class... Arguments>
+  Graph graph(const Arguments&... arguments) const {
+    return recordings_.graph(signature_of(arguments...), recorder_for(arguments...));
+  }
+
+ private:
+  template <class... Arguments>
+  using ResultFor = std::decay_t<std::invoke_result_t<Function&, const Arguments&...>>;
+
+  template <class... Arguments>
+  static detail::Signature signature_of(const Arguments&... arguments) {
     // Other C++ types may give other results, in another structure.
     static char these_types;
     detail::Signature call;
     call.add(reinterpret_cast<std::uintptr_t>(&these_types));
     [[maybe_unused]] const auto add = [&](const auto& item) { call.add(item); };
     (detail::visit_leaves(arguments, add, add), ...);
-    if (detail::Recordings::must_run_inline(call)) {
-      const Scope scope = recordings_.scope_of_run();
-      return static_cast<Result>(function_(arguments...));
-    }
+    return call;
+  }
 
-    const auto record = [&](std::span<const Tensor> inputs) {
+  template <class... Arguments>
+  auto recorder_for(const Arguments&... arguments) const {
+    return [&](std::span<const Tensor> inputs) {
+      using Result = ResultFor<Arguments...>;
       const auto stand_ins = detail::with_tensors(std::tuple<Arguments...>(arguments...), inputs);
       detail::Results results;
       if constexpr (std::is_void_v<Result>) {
@@ -114,14 +146,8 @@ class Traced {
       }
       return results;
     };
-    const detail::Results results = recordings_.replay(call, std::ref(record));
-    if constexpr (!std::is_void_v<Result>) {
-      return detail::with_tensors(*static_cast<const Result*>(results.structure.get()),
-                                  results.tensors);
-    }
   }
 
- private:
   mutable Function function_;
   detail::Recordings recordings_;
 };

@@ -211,9 +211,7 @@ void loop_gradient(Backward& b, const Flow& flow) {
 }  // namespace
 
 void flow_gradient(Backward& b) {
-  const std::shared_ptr<Recorder> own =
-      listeners.recorder == nullptr ? recorder_of(body(b.out()).node) : nullptr;
-  const RecordingTo recording(own ? own.get() : listeners.recorder);
+  const JoinedGraph joined(body(b.out()).node);
   const Flow& flow = *flow_in(b.attributes);
   (flow.is_loop ? loop_gradient : branches_gradient)(b, flow);
 }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "core/element.hpp"
 #include "core/float_mode.hpp"
 #include "core/nan_check.hpp"
 #include "core/rows.hpp"
+#include "core/strings.hpp"
 
 namespace reel::detail {
 
@@ -31,8 +33,25 @@ Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwr
   return allocate(spec, device);
 }
 
+[[gnu::noinline]] Tensor moved_strings(const Kernel& kernel, const Call& call, const Shape& shape) {
+  std::vector<Array> inputs;
+  SmallVector<const Array*, 12> arrays;
+  for (const Input& input : call.inputs) inputs.push_back(as_numbers(body(*input.tensor)));
+  for (const Array& input : inputs) arrays.push_back(&input);
+  const Tensor pointers = allocate({uint64, shape});
+  const Array* output = &body(pointers);
+  if (output->size != 0) {
+    kernel.run({arrays, {&output, 1}, call.attributes, kernel.context, nullptr});
+  }
+  return own_strings(*output);
+}
+
 void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Overwrites overwrites,
                 const Device& device, Tensors& outputs) {
+  if (specs[0].dtype > DType::variant) [[unlikely]] {
+    if (specs[0].dtype != DType::string) fail_opaque(specs[0].dtype);
+    return outputs.push_back(moved_strings(kernel, call, specs[0].shape));
+  }
   SmallVector<const Array*, 12> arrays;
   for (const Input& input : call.inputs) arrays.push_back(Access::body(*input.tensor));
   bool any_elements = false;
@@ -169,9 +188,9 @@ void tell_tapes(const Call& call, std::span<const Tensor> outputs) {
   }
 }
 
-bool is_on_a_tape(const Tensor& tensor) {
+bool is_on_a_tape(const Tensor& tensor, std::int64_t newest) {
   const Observer* tape = listeners.newest_tape;
-  while (tape != nullptr && !tape->follows(tensor)) tape = tape->older;
+  while (tape != nullptr && (tape->serial > newest || !tape->follows(tensor))) tape = tape->older;
   return tape != nullptr;
 }
 
@@ -208,6 +227,7 @@ const Kernel* kernel_for(const Primitive& primitive, const Device& device) {
 
 Tensor dense_copy(const Tensor& source) {
   const Body& from = body(in_memory(source));
+  if (from.dtype == DType::string) return own_strings(from);
   Tensor copy = allocate({from.dtype, from.shape}, from.device);
   backend_for(from.device).copy(from, body(copy));
   return copy;

@@ -22,8 +22,9 @@ Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attribute
 // Shows a call to the open tapes, as `apply` does.
 void tell_tapes(const Call& call, std::span<const Tensor> outputs);
 
-// Whether a tape that is open on this thread, hidden or not, follows `tensor`.
-bool is_on_a_tape(const Tensor& tensor);
+// Whether an open tape of this thread, hidden or not, with a serial up to `newest` follows
+// `tensor`.
+bool is_on_a_tape(const Tensor& tensor, std::int64_t newest = INT64_MAX);
 
 // Null if the device's backend has no kernel for the primitive.
 const Kernel* kernel_for(const Primitive& primitive, const Device& device);

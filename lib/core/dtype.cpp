@@ -6,13 +6,14 @@
 namespace reel {
 
 std::string_view to_string(DType dtype) {
-  constexpr std::string_view names[] = {"bool",     "int8",    "int16",   "int32",  "int64",
-                                        "uint8",    "uint16",  "uint32",  "uint64", "float16",
-                                        "bfloat16", "float32", "float64", "variant"};
+  constexpr std::string_view names[] = {"bool",      "int8",      "int16",   "int32",   "int64",
+                                        "uint8",     "uint16",    "uint32",  "uint64",  "float16",
+                                        "bfloat16",  "float32",   "float64", "variant", "string",
+                                        "complex64", "complex128"};
   return names[static_cast<std::size_t>(dtype)];
 }
 
-void detail::fail_opaque() { fail("a variant tensor holds no numbers"); }
+void detail::fail_opaque(DType dtype) { fail("reel cannot compute with a {} tensor", dtype); }
 
 Float16::Float16(float value) : bits(detail::float16_bits(value)) {}
 

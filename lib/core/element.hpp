@@ -24,7 +24,10 @@ inline constexpr std::size_t dtype_count = static_cast<std::size_t>(float64) + 1
 // Floats, and the lists that may hold them.
 constexpr bool has_gradients(DType dtype) { return is_floating(dtype) || dtype == DType::variant; }
 
-[[noreturn]] void fail_opaque();
+constexpr bool is_opaque(DType dtype) { return dtype >= DType::variant; }
+constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
+
+[[noreturn]] void fail_opaque(DType dtype);
 
 // Calls `function.operator()<T>()` with the element type of `dtype`.
 template <class Function>
@@ -42,7 +45,10 @@ constexpr decltype(auto) with_element_type(DType dtype, Function&& function) {
     case float16: return function.template operator()<Float16>();
     case bfloat16: return function.template operator()<BFloat16>();
     case float32: return function.template operator()<float>();
-    case DType::variant: fail_opaque();
+    case DType::variant:
+    case DType::string:
+    case DType::complex64:
+    case DType::complex128: fail_opaque(dtype);
     case float64: break;
   }
   return function.template operator()<double>();

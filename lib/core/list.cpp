@@ -58,6 +58,22 @@ List List::with(std::int64_t index, const Tensor& item) const {
   return result;
 }
 
+List List::resized(std::int64_t size) const {
+  List result(size);
+  result.root_ = root_;
+  for (std::int64_t index = size; index < size_; ++index) {
+    if (at(index).defined()) result.root_ = changed(result.root_, index, {});
+  }
+  return result;
+}
+
+Tensor List::first_in(const Tree& tree) {
+  if (!tree) return {};
+  Tensor found = tree->item;
+  for (const Tree& child : tree->children) found = found.defined() ? found : first_in(child);
+  return found;
+}
+
 List List::merged(const List& other, FunctionRef<Tensor(const Tensor&, const Tensor&)> join) const {
   List result(std::max(size_, other.size_));
   result.root_ = joined(root_, other.root_, join);

@@ -22,6 +22,10 @@ class List {
   std::int64_t size() const { return size_; }
   // Undefined if it is missing, or past the end.
   Tensor at(std::int64_t index) const;
+  // Undefined if all are missing.
+  Tensor any_item() const { return first_in(root_); }
+  // Cut short, or with missing items added.
+  List resized(std::int64_t size) const;
   // It grows to hold `index`, which must not be negative.
   List with(std::int64_t index, const Tensor& item) const;
   // The items of both, joined where both have one.
@@ -31,6 +35,7 @@ class List {
   struct Node;
   using Tree = std::shared_ptr<const Node>;
 
+  static Tensor first_in(const Tree& tree);
   static Tree built(std::span<const Tensor> items, std::size_t first, std::size_t stride);
   static Tree changed(const Tree& tree, std::int64_t index, const Tensor& item);
   static Tree joined(const Tree& a, const Tree& b,

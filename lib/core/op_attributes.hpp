@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "core/array.hpp"
 
@@ -16,6 +18,23 @@ struct TypeAttributes {
 struct AxisAttributes {
   int axis;
   bool operator==(const AxisAttributes&) const = default;
+};
+
+struct SplitAttributes {
+  int axis;
+  int count;
+  bool operator==(const SplitAttributes&) const = default;
+};
+
+struct ShapeAttributes {
+  Shape shape;
+  bool operator==(const ShapeAttributes&) const = default;
+};
+
+struct MessageAttributes {
+  std::string text;
+  std::vector<std::string> labels{};  // for the inputs that are shown, which come last
+  bool operator==(const MessageAttributes&) const = default;
 };
 
 struct ReduceAttributes {

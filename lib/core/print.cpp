@@ -156,6 +156,15 @@ std::vector<std::string> element_texts(const Array& array) {
   return texts;
 }
 
+std::vector<std::string> string_texts(const Array& array) {
+  std::vector<const std::string*> values;
+  collect_shown(array, 0, 0, values);
+  std::vector<std::string> texts(values.size());
+  std::ranges::transform(values, texts.begin(),
+                         [](const std::string* each) { return fmt::format("{:?}", *each); });
+  return texts;
+}
+
 class Page {
  public:
   Page(const Array& array, std::vector<std::string> texts)
@@ -206,13 +215,16 @@ class Page {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "Tensor(undefined)";
-  if (!tensor.has_value() || tensor.dtype() == DType::variant) {
+  if (!tensor.has_value() || tensor.dtype() == DType::variant ||
+      detail::is_complex(tensor.dtype())) {
     return fmt::format("Tensor(\"{}\", {})", tensor.name(), detail::describe(tensor));
   }
   const detail::Array& array = detail::body(detail::in_memory(tensor));
   if (array.size == 0) return "[]";
-  auto texts = detail::with_element_type(
-      array.dtype, [&]<class T>() { return detail::element_texts<T>(array); });
+  auto texts = array.dtype == DType::string
+                   ? detail::string_texts(array)
+                   : detail::with_element_type(
+                         array.dtype, [&]<class T>() { return detail::element_texts<T>(array); });
   return detail::Page(array, std::move(texts)).write();
 }
 

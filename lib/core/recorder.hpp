@@ -126,6 +126,18 @@ class RecordingTo {
   Recorder* before_;
 };
 
+// If no recorder is open, this makes the graph of `node` the thread's while it lives.
+class JoinedGraph {
+ public:
+  explicit JoinedGraph(const NodeRef& node)
+      : graph_(listeners.recorder == nullptr && node.index >= 0 ? recorder_of(node) : nullptr),
+        recording_(graph_ ? graph_.get() : listeners.recorder) {}
+
+ private:
+  std::shared_ptr<Recorder> graph_;
+  RecordingTo recording_;
+};
+
 // While it lives, this thread's ops are plain eager ones that nothing open so far sees.
 class Unobserved {
  public:

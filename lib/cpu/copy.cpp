@@ -60,6 +60,19 @@ void concat(const KernelCall& call) {
   }
 }
 
+// A complex array as one of 32-bit words, with one more axis.
+Array as_words(const Array& array) {
+  const auto words = static_cast<int64_t>(item_size(array.dtype) / sizeof(std::uint32_t));
+  Shape shape = array.shape;
+  shape.push_back(words);
+  Dims strides = array.strides;
+  for (int64_t& stride : strides) stride *= words;
+  strides.push_back(1);
+  Array view = view_of(array, shape, {strides});
+  view.dtype = uint32;
+  return view;
+}
+
 constexpr Kernel copy_table[] = {
     {"Cast", copy_into_shape},
     {"ConcatV2", concat},
@@ -71,6 +84,7 @@ constexpr Kernel copy_table[] = {
 }  // namespace
 
 void copy(const Array& from, const Array& to) {
+  if (is_complex(from.dtype) && from.dtype == to.dtype) return copy(as_words(from), as_words(to));
   const CopyLoop loop = copy_loop(from.dtype, to.dtype);
   const auto from_size = static_cast<int64_t>(item_size(from.dtype));
   const auto to_size = static_cast<int64_t>(item_size(to.dtype));

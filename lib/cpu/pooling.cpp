@@ -7,54 +7,92 @@
 namespace reel::detail::host {
 namespace {
 
-// Whether a kernel writes to its windows' results, or adds to their cells, where they may overlap.
-enum class Writes : bool { results, cells };
+// With fewer images than this, threads share each one.
+constexpr int64_t few_images = 16;
 
-// Calls `visit(windows, start of their image, start of their results)` for all windows on images
-// of shape `images`, for results with as many channels.
-template <class Visit>
-void for_each_window(const KernelCall& call, const Shape& images, Writes writes,
-                     const Visit& visit) {
-  const auto& attributes = call.attributes.as<WindowAttributes>();
-  const WindowGrid grid(attributes, images, attributes.window);
-  const int64_t batch = images[0];
-  const int64_t channels = images[-1];
-  const int64_t tile = ceil_div(4096, grid.cells());
-  const auto visit_part = [&](int64_t first_image, int64_t last_image, int64_t begin, int64_t end) {
-    grid.for_each_tile(begin, end, tile, channels, channels,
-                       [&](const Windows& windows, int64_t first) {
-                         for (int64_t image = first_image; image < last_image; ++image) {
-                           visit(windows, image * grid.pixels() * channels,
-                                 (image * grid.windows() + first) * channels);
-                         }
-                       });
-  };
-  constexpr int64_t few_images = 16;
-  if (writes == Writes::results && batch < std::min(few_images, grid.windows())) {
-    parallel_for(grid.windows(), grain_for(batch * grid.cells() * channels),
-                 [&](int64_t begin, int64_t end) { visit_part(0, batch, begin, end); });
-  } else {
-    parallel_for(batch, grain_for(grid.windows() * grid.cells() * channels),
-                 [&](int64_t begin, int64_t end) { visit_part(begin, end, 0, grid.windows()); });
+// The windows of a call on images of one shape, for results with as many channels.
+class WindowWalk {
+ public:
+  WindowWalk(const KernelCall& call, const Shape& images)
+      : grid_(call.attributes.as<WindowAttributes>(), images,
+              call.attributes.as<WindowAttributes>().window),
+        batch_(images[0]),
+        channels_(images[-1]) {}
+
+  // Calls `visit(windows, start of their image, start of their results)` for all windows.
+  template <class Visit>
+  void in_any_order(const Visit& visit) const {
+    if (batch_ >= std::min(few_images, grid_.windows())) return by_images(visit);
+    parallel_for(grid_.windows(), grain_for(batch_ * work()),
+                 [&](int64_t begin, int64_t end) { part(0, batch_, begin, end, visit); });
   }
-}
 
-// The same over the images of output 0, which start as zeros. `dy` has `spread` results for each
-// window and channel.
+  // The same, with each image's windows in order on one thread.
+  template <class Visit>
+  void by_images(const Visit& visit) const {
+    parallel_for(batch_, grain_for(grid_.windows() * work()),
+                 [&](int64_t begin, int64_t end) { part(begin, end, 0, grid_.windows(), visit); });
+  }
+
+  // The same, never visiting two windows at once that share a cell. Bands of windows are so tall
+  // that only neighbours overlap, and the even ones go first, on any number of threads.
+  template <class Visit>
+  void in_bands(const Visit& visit) const {
+    const WindowAxis& outer = grid_.axes[3 - grid_.rank];
+    const int64_t per_row = grid_.windows() / outer.output;
+    const int64_t band = per_row * std::max(ceil_div(outer.window * outer.dilation, outer.stride),
+                                            grain_for(batch_ * per_row * work()));
+    const int64_t bands = ceil_div(grid_.windows(), band);
+    for (const int64_t parity : {0, 1}) {
+      parallel_for((bands + 1 - parity) / 2, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t i = 2 * begin + parity; i < 2 * end + parity; i += 2) {
+          part(0, batch_, i * band, std::min((i + 1) * band, grid_.windows()), visit);
+        }
+      });
+    }
+  }
+
+ private:
+  int64_t work() const { return grid_.cells() * channels_; }
+
+  template <class Visit>
+  void part(int64_t first_image, int64_t last_image, int64_t begin, int64_t end,
+            const Visit& visit) const {
+    grid_.for_each_tile(begin, end, ceil_div(4096, grid_.cells()), channels_, channels_,
+                        [&](const Windows& windows, int64_t first) {
+                          for (int64_t image = first_image; image < last_image; ++image) {
+                            visit(windows, image * grid_.pixels() * channels_,
+                                  (image * grid_.windows() + first) * channels_);
+                          }
+                        });
+  }
+
+  WindowGrid grid_;
+  int64_t batch_;
+  int64_t channels_;
+};
+
+// Visits the windows on the images of output 0, which start as zeros. `dy` has `spread` results for
+// each window and channel.
 template <class T, class Visit>
 void add_over_windows(const KernelCall& call, const Array& dy, int64_t spread, const Visit& visit) {
   const Array& dx = call.out();
   if (dy.size == 0) return clear(dx);
   const Dense dense(dy);
+  const WindowWalk walk(call, dx.shape);
+  const auto add = [&](const Windows& windows, int64_t image, int64_t result) {
+    visit(windows, image, dense.as<T>() + result * spread);
+  };
+  if (dx.shape[0] < few_images) {
+    clear(dx);
+    return walk.in_bands(add);
+  }
   const int64_t per_image = dy.size / spread / dx.shape[0];
-  for_each_window(call, dx.shape, Writes::cells,
-                  [&](const Windows& windows, int64_t image, int64_t result) {
-                    // Cleared just before its first use, while it can still stay in the cache.
-                    if (result % per_image == 0) {
-                      std::fill_n(dx.as<T>() + image, dx.size / dx.shape[0], T{0});
-                    }
-                    visit(windows, image, dense.as<T>() + result * spread);
-                  });
+  walk.by_images([&](const Windows& windows, int64_t image, int64_t result) {
+    // Cleared just before its first use, while it can still stay in the cache.
+    if (result % per_image == 0) std::fill_n(dx.as<T>() + image, dx.size / dx.shape[0], T{0});
+    add(windows, image, result);
+  });
 }
 
 template <class T>
@@ -69,11 +107,10 @@ template <class T, WindowLoop<T> loop, bool per_cell = false>
 void from_windows(const KernelCall& call) {
   const Dense x(call.in(0));
   const int64_t spread = results_per_window(call, per_cell);
-  for_each_window(call, call.in(0).shape, Writes::results,
-                  [&](const Windows& windows, int64_t image, int64_t result) {
-                    (loops<T>().*loop)(windows, x.as<T>() + image,
-                                       call.out().as<T>() + result * spread);
-                  });
+  WindowWalk(call, call.in(0).shape)
+      .in_any_order([&](const Windows& windows, int64_t image, int64_t result) {
+        (loops<T>().*loop)(windows, x.as<T>() + image, call.out().as<T>() + result * spread);
+      });
 }
 
 template <class T, WindowLoop<T> loop, bool per_cell = false>
@@ -96,11 +133,11 @@ template <class T>
 void max_pool_pick(const KernelCall& call) {
   const Dense x(call.in(0));
   const Dense source(call.in(1));
-  for_each_window(call, call.in(0).shape, Writes::results,
-                  [&](const Windows& windows, int64_t image, int64_t pooled) {
-                    loops<T>().take_at_maxima(windows, x.as<T>() + image, source.as<T>() + image,
-                                              call.out().as<T>() + pooled);
-                  });
+  WindowWalk(call, call.in(0).shape)
+      .in_any_order([&](const Windows& windows, int64_t image, int64_t pooled) {
+        loops<T>().take_at_maxima(windows, x.as<T>() + image, source.as<T>() + image,
+                                  call.out().as<T>() + pooled);
+      });
 }
 
 template <class T>

@@ -1,6 +1,8 @@
 // Each block of 128 random bits gives four floats or two doubles, at a place fixed by its number.
+// Bits become numbers as in TensorFlow, so that imported and exported graphs keep their streams.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -19,22 +21,29 @@ constexpr std::uint64_t next_attempt = std::uint64_t{1} << 48;
 
 struct DrawKey {
   explicit DrawKey(const Array& words)
-      : seed(words.as<std::uint64_t>()[0]), draw(words.as<std::uint64_t>()[words.strides[0]]) {}
+      : seed(word(words, 0)), draw(word(words, 1)), first(words.size > 2 ? word(words, 2) : 0) {}
+
+  static std::uint64_t word(const Array& words, int i) {
+    return words.as<std::uint64_t>()[i * words.strides[0]];
+  }
+
+  PhiloxBlock bits(std::uint64_t block) const { return philox(seed, draw, first + block); }
 
   std::uint64_t seed;
   std::uint64_t draw;
+  std::uint64_t first;
 };
 
 template <class T>
 Values<T> uniform(DrawKey key, std::uint64_t block) {
-  const PhiloxBlock bits = philox(key.seed, key.draw, block);
+  const PhiloxBlock bits = key.bits(block);
   Values<T> values;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if constexpr (sizeof(T) == 4) {
-      values[i] = static_cast<T>(bits[i] >> 8) * 0x1p-24F;
+      values[i] = static_cast<T>(bits[i] & 0x7FFFFF) * 0x1p-23F;
     } else {
       values[i] =
-          static_cast<T>(((std::uint64_t{bits[2 * i]} << 32) | bits[2 * i + 1]) >> 11) * 0x1p-53;
+          static_cast<T>(std::uint64_t{bits[2 * i] & 0xFFFFF} << 32 | bits[2 * i + 1]) * 0x1p-52;
     }
   }
   return values;
@@ -45,19 +54,20 @@ template <class T>
 Values<T> normal(DrawKey key, std::uint64_t block) {
   Values<T> values = uniform<T>(key, block);
   for (std::size_t i = 0; i < values.size(); i += 2) {
-    const T radius = std::sqrt(-2 * std::log(1 - values[i]));
-    const T angle = 2 * std::numbers::pi_v<T> * values[i + 1];
-    values[i] = radius * std::cos(angle);
-    values[i + 1] = radius * std::sin(angle);
+    const T radius = std::sqrt(-2 * std::log(std::max(values[i], static_cast<T>(1e-7))));
+    const auto angle = static_cast<T>(2 * std::numbers::pi * values[i + 1]);
+    values[i] = radius * std::sin(angle);
+    values[i + 1] = radius * std::cos(angle);
   }
   return values;
 }
 
 template <class T>
-Values<T> truncated_normal(DrawKey key, std::uint64_t block) {
+Values<T> truncated_normal(DrawKey key, std::uint64_t group) {
+  constexpr std::uint64_t blocks_per_value = 64;
   Values<T> values;
   std::size_t accepted = 0;
-  for (; accepted < values.size(); block += next_attempt) {
+  for (auto block = group * values.size() * blocks_per_value; accepted < values.size(); ++block) {
     for (const T candidate : normal<T>(key, block)) {
       if (std::abs(candidate) < 2 && accepted < values.size()) values[accepted++] = candidate;
     }
@@ -81,7 +91,7 @@ void fill(const KernelCall& call) {
 // Values from the last, partial run of `range` numbers would favour the low results.
 std::uint64_t integer_below(DrawKey key, std::uint64_t block, std::uint64_t range) {
   for (;; block += next_attempt) {
-    const PhiloxBlock bits = philox(key.seed, key.draw, block);
+    const PhiloxBlock bits = key.bits(block);
     const std::uint64_t word = std::uint64_t{bits[0]} << 32 | bits[1];
     if (range == 0) return word;
     const std::uint64_t value = word % range;
@@ -121,6 +131,18 @@ void fill_integers(const KernelCall& call) {
                            [&](DrawKey key, int64_t i) { return integer_below(key, i, range); });
 }
 
+template <class T>
+void fill_remainders(const KernelCall& call) {
+  using Word = std::make_unsigned_t<T>;
+  const auto low = static_cast<Word>(*call.in(2).as<T>());
+  const auto high = static_cast<Word>(*call.in(3).as<T>());
+  if (static_cast<T>(low) >= static_cast<T>(high)) fail("the low bound must be below the high one");
+  constexpr int64_t per_block = sizeof(PhiloxBlock) / sizeof(T);
+  fill_each<Word>(call, [&](DrawKey key, int64_t i) {
+    return low + std::bit_cast<Values<Word>>(key.bits(i / per_block))[i % per_block] % (high - low);
+  });
+}
+
 void fill_gamma(const KernelCall& call) {
   const Dense concentrations(call.in(1));
   fill_each<double>(call, [&](DrawKey key, int64_t i) {
@@ -130,6 +152,11 @@ void fill_gamma(const KernelCall& call) {
 
 constexpr Kernel random_table[] = {
     {"StatelessRandomUniformInt", fill_integers},
+    {"StatelessRandomUniformIntV2",
+     [](const KernelCall& call) {
+       call.out().dtype == int32 ? fill_remainders<std::int32_t>(call)
+                                 : fill_remainders<int64_t>(call);
+     }},
     {"StatelessRandomGammaV2", fill_gamma},
     {"StatelessRandomUniform", by_float_type<fill<float, uniform>, fill<double, uniform>>},
     {"StatelessRandomNormal", by_float_type<fill<float, normal>, fill<double, normal>>},

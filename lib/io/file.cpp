@@ -18,25 +18,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Makes `path` through a temporary beside it, which `write` fills.
-template <class Write>
-void through_temporary(const fs::path& path, const Write& write) {
-  const fs::path temporary = path.string() + ".tmp";
-  try {
-    remove_file(temporary);
-    write(temporary);
-    rename_file(temporary, path);
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
+// Empty unless the file is one of the things that a download leaves in place of the real one.
+std::string_view failed_download(const fs::path& path) try {
+  constexpr std::uint64_t enough = 256;
+  const File file = File::open(path);
+  if (file.size() == 0) return "it is empty";
+  std::string start = as_utf8(file.read(0, std::min(file.size(), enough)));
+  start.erase(0, start.find_first_not_of(" \t\r\n"));
+  for (char& c : start) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  if (start.starts_with("version https://git-lfs")) {
+    return "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
   }
-}
-
-void append_utf8(std::string& text, char32_t point) {
-  const int extra = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  constexpr char32_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(leads[extra] | point >> (6 * extra));
-  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3F));
+  if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
+    return "it is an HTML page, not the file itself; download the raw file";
+  }
+  return {};
+} catch (const Error&) {
+  return {};
 }
 
 std::string from_utf16(std::string_view bytes, bool big_endian) {
@@ -86,6 +84,13 @@ File File::create(const fs::path& path) {
   return {path, O_WRONLY | O_CREAT | O_EXCL, "create"};
 }
 
+std::optional<File> File::create_new(const fs::path& path) try {
+  return File(path, O_WRONLY | O_CREAT | O_EXCL, "create");
+} catch (const FailedPrecondition&) {
+  if (!path_exists(path)) throw;
+  return std::nullopt;
+}
+
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
@@ -111,10 +116,25 @@ void File::read(std::uint64_t offset, void* destination, std::size_t bytes) cons
   }
 }
 
-std::string File::read_all() const {
-  std::string bytes(size(), '\0');
-  read(0, bytes.data(), bytes.size());
-  return bytes;
+std::string File::read(std::uint64_t offset, std::uint64_t bytes) const {
+  if (offset > size() || bytes > size() - offset) fail<DataLoss>("{} is cut short", path_.string());
+  std::string contents(bytes, '\0');
+  read(offset, contents.data(), bytes);
+  return contents;
+}
+
+void File::reserve(std::uint64_t offset, std::uint64_t bytes) const {
+  fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(bytes));
+}
+
+void File::start_syncing() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+void File::cut(std::uint64_t size) {
+  const auto end = static_cast<off_t>(size);
+  if (ftruncate(descriptor_, end) != 0 || lseek(descriptor_, end, SEEK_SET) < 0) {
+    fail_with_errno("write", path_);
+  }
 }
 
 void File::append(std::string_view bytes) {
@@ -131,8 +151,23 @@ void File::finish() {
   if (close(std::exchange(descriptor_, -1)) != 0) fail_with_errno("write", path_);
 }
 
-std::string read_text(const fs::path& path) {
-  std::string bytes = File::open(path).read_all();
+void blame_file(const fs::path& path, Error& error) {
+  if (const std::string_view cause = failed_download(path); !cause.empty()) {
+    fail<DataLoss>("cannot read {}: {}", path.string(), cause);
+  }
+  if (std::string_view(error.what()).find(path.string()) == std::string_view::npos) {
+    error.surround(fmt::format("cannot read {}: ", path.string()));
+  }
+}
+
+void append_utf8(std::string& text, char32_t point) {
+  const int extra = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+  constexpr char32_t leads[] = {0, 0xC0, 0xE0, 0xF0};
+  text += static_cast<char>(leads[extra] | point >> (6 * extra));
+  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3F));
+}
+
+std::string as_utf8(std::string bytes) {
   if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
   const bool big_endian = bytes.starts_with("\xFE\xFF");
   if (big_endian || bytes.starts_with("\xFF\xFE")) {
@@ -154,6 +189,28 @@ void rename_file(const fs::path& from, const fs::path& to) {
 
 void remove_file(const fs::path& path) {
   if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_with_errno("remove", path);
+}
+
+fs::path temporary_for(const fs::path& path) {
+  std::error_code ignored;
+  if (path_exists(path) && !fs::is_regular_file(path, ignored)) {
+    fail<FailedPrecondition>("cannot write {}: it is a folder or a device", path.string());
+  }
+  make_folders(path.parent_path());
+  return path.string() + ".tmp";
+}
+
+void through_temporary(const fs::path& path, FunctionRef<void(const fs::path&)> write) {
+  const fs::path temporary = temporary_for(path);
+  try {
+    remove_file(temporary);
+    write(temporary);
+    rename_file(temporary, path);
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+  sync_folder_of(path);
 }
 
 void duplicate_file(const fs::path& from, const fs::path& to) {
@@ -178,7 +235,6 @@ void replace_file(const fs::path& path, std::string_view contents) {
     file.append(contents);
     file.finish();
   });
-  sync_folder_of(path);
 }
 
 void sync_folder_of(const fs::path& path) {

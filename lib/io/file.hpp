@@ -3,9 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include <reel/error.hpp>
+
+#include "core/function_ref.hpp"
 
 namespace reel::detail {
 
@@ -19,6 +24,8 @@ class File {
   static File open(const std::filesystem::path& path);
   // Replaces any file of that name, without touching other links to it.
   static File create(const std::filesystem::path& path);
+  // Nothing if there is a file of that name already.
+  static std::optional<File> create_new(const std::filesystem::path& path);
 
   File(File&& other) noexcept
       : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -33,9 +40,16 @@ class File {
 
   // DataLoss if the file ends first.
   void read(std::uint64_t offset, void* destination, std::size_t bytes) const;
-  std::string read_all() const;
+  std::string read(std::uint64_t offset, std::uint64_t bytes) const;
+  std::string read_all() const { return read(0, size()); }
 
+  // Finds room on the disk ahead of the appends, which makes them faster. It is only a hint.
+  void reserve(std::uint64_t offset, std::uint64_t bytes) const;
   void append(std::string_view bytes);
+  // Has the disk start on what was appended, so that `finish` waits less.
+  void start_syncing() const;
+  // Drops all from `size` on.
+  void cut(std::uint64_t size);
   // Puts what was written on the disk, and closes the file.
   void finish();
 
@@ -46,13 +60,35 @@ class File {
   int descriptor_;
 };
 
-// A text file as UTF-8, whichever byte-order mark an editor gave it.
-std::string read_text(const std::filesystem::path& path);
+void blame_file(const std::filesystem::path& path, Error& error);
+
+// The text of a file as UTF-8, whichever byte-order mark an editor gave it.
+std::string as_utf8(std::string bytes);
+void append_utf8(std::string& text, char32_t point);
+
+// Runs `read`, and puts the path in its errors. If the file is a failed download, they say that.
+template <class Read>
+auto reading(const std::filesystem::path& path, const Read& read) {
+  try {
+    return read();
+  } catch (Error& error) {
+    blame_file(path, error);
+    throw;
+  }
+}
 
 void make_folders(const std::filesystem::path& folder);
 void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
 // Does nothing if there is no such file.
 void remove_file(const std::filesystem::path& path);
+// The name under which `path` is written until it is whole. Its folder is made if need be.
+std::filesystem::path temporary_for(const std::filesystem::path& path);
+
+// Makes `path` appear at once and durably, from a file that `write` makes and syncs at the path
+// that it is given.
+void through_temporary(const std::filesystem::path& path,
+                       FunctionRef<void(const std::filesystem::path&)> write);
+
 // Makes `to` appear at once with the contents of `from`, which stays.
 void duplicate_file(const std::filesystem::path& from, const std::filesystem::path& to);
 // Makes `path` appear at once with these contents, durably.

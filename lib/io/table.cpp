@@ -1,25 +1,22 @@
 #include "io/table.hpp"
 
-#include "core/fail.hpp"
+#include <snappy.h>
+
+#include <utility>
+
+#include "io/bytes.hpp"
 #include "io/crc32c.hpp"
+#include "io/limits.hpp"
 
 namespace reel::detail {
 namespace {
 
-constexpr std::uint64_t magic = 0xDB4775248B80FB57;
+constexpr std::uint64_t table_magic = 0xDB4775248B80FB57;
 constexpr std::size_t footer_size = 48;
 constexpr std::size_t block_size = 256 << 10;
+constexpr std::size_t trailer_size = 5;  // the compression and the checksum
 constexpr char uncompressed = 0;
-
-template <class T>
-void put_fixed(std::string& out, T value) {
-  out.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
-void put_varint(std::string& out, std::uint64_t value) {
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
-}
+constexpr char by_snappy = 1;
 
 // Each key is written whole, so each entry is a point from which a reader can restart.
 class BlockWriter {
@@ -53,72 +50,15 @@ class BlockWriter {
   std::string restarts_;
 };
 
-class Cursor {
- public:
-  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
-
-  bool done() const { return rest_.empty(); }
-
-  std::string_view take(std::uint64_t count) {
-    if (count > rest_.size()) fail<DataLoss>("a length points past the end");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
+std::string expanded(std::string_view block, char compression) {
+  if (compression == uncompressed) return std::string(block);
+  std::string whole;
+  // The first test allocates nothing, whatever length the block claims.
+  if (compression != by_snappy || !snappy::IsValidCompressedBuffer(block.data(), block.size()) ||
+      !snappy::Uncompress(block.data(), block.size(), &whole)) {
+    fail<DataLoss>("a block cannot be expanded");
   }
-
-  std::string_view take_last(std::uint64_t count) {
-    const std::string_view all = rest_;
-    take(count);
-    rest_ = all.substr(0, all.size() - count);
-    return all.substr(rest_.size());
-  }
-
-  template <class T>
-  T fixed() {
-    T value;
-    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
-    return value;
-  }
-
-  std::uint64_t varint() {
-    std::uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = fixed<std::uint8_t>();
-      value |= std::uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) return value;
-    }
-    fail<DataLoss>("a number does not end");
-  }
-
- private:
-  std::string_view rest_;
-};
-
-// Adds to `table` the entries of the block whose place comes next in `place`.
-void read_block(std::string_view file, Cursor place, Table& table) {
-  Cursor stored(file);
-  stored.take(place.varint());
-  const std::uint64_t size = place.varint();
-  Cursor same_place = stored;
-  const std::string_view contents = stored.take(size);
-  const char compression = stored.fixed<char>();
-  if (stored.fixed<std::uint32_t>() != masked_crc32c(same_place.take(size + 1))) {
-    fail<DataLoss>("a block does not match its checksum");
-  }
-  if (compression != uncompressed) fail<Unimplemented>("it has compressed blocks");
-
-  Cursor block(contents);
-  block.take_last(4 * std::uint64_t{Cursor(block.take_last(4)).fixed<std::uint32_t>()});
-  std::string key;
-  while (!block.done()) {
-    const std::uint64_t shared = block.varint();
-    const std::uint64_t unshared = block.varint();
-    const std::uint64_t value_size = block.varint();
-    if (shared > key.size()) fail<DataLoss>("a key shares more than the one before it has");
-    key.resize(shared);
-    key += block.take(unshared);
-    if (!table.emplace(key, block.take(value_size)).second) fail<DataLoss>("a key is repeated");
-  }
+  return whole;
 }
 
 }  // namespace
@@ -134,24 +74,70 @@ std::string encode_table(const Table& table) {
   }
   std::string footer = BlockWriter().finish(file);  // the list of filters, which is empty
   footer += index.finish(file);
-  footer.resize(footer_size - sizeof magic);
-  put_fixed(footer, magic);
+  footer.resize(footer_size - sizeof table_magic);
+  put_fixed(footer, table_magic);
   return file + footer;
 }
 
-Table decode_table(std::string_view file) {
-  if (file.size() < footer_size ||
-      Cursor(file.substr(file.size() - sizeof magic)).fixed<std::uint64_t>() != magic) {
-    fail<DataLoss>("it is cut short, or is not an index");
-  }
-  Cursor footer(file.substr(file.size() - footer_size));
-  footer.varint();
-  footer.varint();
-  Table index;
-  read_block(file, footer, index);
+bool is_table(const File& file) {
+  const std::uint64_t size = file.size();
+  return size >= footer_size &&
+         Cursor(file.read(size - sizeof table_magic, sizeof table_magic)).fixed<std::uint64_t>() ==
+             table_magic;
+}
+
+TableReader::TableReader(File file) : file_(std::move(file)) {
+  if (!is_table(file_)) fail<DataLoss>("it is cut short, or is not a checkpoint's file");
+  const std::string footer = file_.read(file_.size() - footer_size, footer_size);
+  Cursor places(footer);
+  places.varint();
+  places.varint();
+  read_block(places.rest(), blocks_);
+}
+
+Table TableReader::all() const {
   Table table;
-  for (const auto& [last_key, place] : index) read_block(file, Cursor(place), table);
+  for (const auto& [last_key, place] : blocks_) read_block(place, table);
   return table;
+}
+
+std::string TableReader::at(std::string_view key) const {
+  Table table;
+  if (const auto block = blocks_.lower_bound(key); block != blocks_.end()) {
+    read_block(block->second, table);
+  }
+  const auto found = table.find(key);
+  if (found == table.end()) fail<DataLoss>("an entry is missing");
+  return std::move(found->second);
+}
+
+void TableReader::read_block(std::string_view place, Table& table) const {
+  Cursor numbers(place);
+  const std::uint64_t offset = numbers.varint();
+  const std::uint64_t size = std::min(numbers.varint(), file_.size());
+  const std::string stored = file_.read(offset, size + trailer_size);
+  Cursor trailer(std::string_view(stored).substr(size));
+  const char compression = trailer.fixed<char>();
+  if (trailer.fixed<std::uint32_t>() != masked_crc32c({stored.data(), size + 1})) {
+    fail<DataLoss>("a block does not match its checksum");
+  }
+
+  const std::string contents = expanded({stored.data(), size}, compression);
+  Cursor block(contents);
+  block.take_last(4 * std::uint64_t{Cursor(block.take_last(4)).fixed<std::uint32_t>()});
+  std::string key;
+  while (!block.rest().empty()) {
+    const std::uint64_t shared = block.varint();
+    const std::uint64_t unshared = block.varint();
+    const std::uint64_t value_size = block.varint();
+    if (shared > key.size()) fail<DataLoss>("a key shares more than the one before it has");
+    if (shared + unshared > most_key_bytes) {
+      fail<DataLoss>("a key is longer than the limit of {} bytes", most_key_bytes);
+    }
+    key.resize(shared);
+    key += block.take(unshared);
+    if (!table.emplace(key, block.take(value_size)).second) fail<DataLoss>("a key is repeated");
+  }
 }
 
 }  // namespace reel::detail

@@ -1,10 +1,11 @@
-// The sorted table of a checkpoint's index, in LevelDB's format: checksummed blocks of keys and
-// values, a block that lists them, and a footer that points to it.
+// The sorted table of an index or a V1 checkpoint, in LevelDB's format: checksummed blocks of keys
+// and values, a block that lists them, and a footer that points to it.
 #pragma once
 
 #include <map>
 #include <string>
-#include <string_view>
+
+#include "io/file.hpp"
 
 namespace reel::detail {
 
@@ -12,7 +13,23 @@ using Table = std::map<std::string, std::string, std::less<>>;
 
 std::string encode_table(const Table& table);
 
-// Throws DataLoss with the reason.
-Table decode_table(std::string_view file);
+// Whether it ends as a table does.
+bool is_table(const File& file);
+
+// Reads a block at a time. Throws DataLoss with the reason.
+class TableReader {
+ public:
+  explicit TableReader(File file);
+
+  const File& file() const { return file_; }
+  Table all() const;
+  std::string at(std::string_view key) const;
+
+ private:
+  void read_block(std::string_view place, Table& table) const;
+
+  File file_;
+  Table blocks_;  // the place of each, by a key that none of its own is above
+};
 
 }  // namespace reel::detail

@@ -9,27 +9,48 @@
 #include <string>
 
 #include "core/fail.hpp"
-#include "io/file.hpp"
+#include "io/limits.hpp"
 
 namespace reel::detail {
 
-// Throws DataLoss with the line. Left alone, protobuf would write to standard error.
-inline void parse_text_file(const std::filesystem::path& path, google::protobuf::Message& message) {
+// Throws DataLoss with the line. Left alone, protobuf would write to standard error. Fields that
+// reel has no use for are skipped.
+inline void parse_text(const std::string& text, google::protobuf::Message& message) {
   struct FirstError : google::protobuf::io::ErrorCollector {
 #if GOOGLE_PROTOBUF_VERSION >= 4022000
     void RecordError(int line, int /*column*/, absl::string_view reason) override {
 #else
     void AddError(int line, int /*column*/, const std::string& reason) override {
 #endif
-      if (text.empty()) text = fmt::format("line {}: {}", line + 1, std::string(reason));
+      if (first.empty()) first = fmt::format("line {}: {}", line + 1, std::string(reason));
     }
-    std::string text;
+    std::string first;
   } error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  if (!parser.ParseFromString(read_text(path), &message)) {
-    fail<DataLoss>("cannot read {}, {}", path.string(), error.text);
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(most_nesting);
+  if (!parser.ParseFromString(text, &message)) fail<DataLoss>("{}", error.first);
+}
+
+inline std::string text_of(const google::protobuf::Message& message) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetHideUnknownFields(true);
+  std::string text;
+  if (!printer.PrintToString(message, &text)) {
+    fail<ResourceExhausted>("the text is too long to write");
   }
+  return text;
+}
+
+inline std::string serialized_message(const google::protobuf::Message& message) {
+  if (message.ByteSizeLong() > most_message_bytes) {
+    fail<ResourceExhausted>(
+        "the graph takes {} bytes, past protobuf's limit of 2 GB; keep its large values in "
+        "variables and a checkpoint",
+        message.ByteSizeLong());
+  }
+  return message.SerializeAsString();
 }
 
 }  // namespace reel::detail

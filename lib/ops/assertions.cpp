@@ -3,39 +3,9 @@
 #include <reel/debugging.hpp>
 
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 
 namespace reel {
-namespace detail {
-namespace {
-
-struct AssertAttributes {
-  std::string message;
-  std::vector<std::string> labels;  // for the inputs that are shown, which come last
-  bool operator==(const AssertAttributes&) const = default;
-};
-
-}  // namespace
-
-// (x, a bool scalar, values to show...) -> x
-REEL_PRIMITIVE(assert_op){
-    .name = "Assert",
-    .function = "",
-    .infer = like_input<Accepts::anything>,
-    .gradient = pass_gradient,
-    .keeps = Keeps::shapes,
-    .run = [](Inputs in, Attributes attributes) -> Tensors {
-      if (in[1].item<bool>()) return {alias(in[0])};
-      auto [text, labels] = attributes.as<AssertAttributes>();
-      for (std::size_t i = 0; i < labels.size(); ++i) {
-        text += fmt::format("; {} is {}", labels[i], in[i + 2]);
-      }
-      throw InvalidArgument(text);
-    },
-    .effect = Effect::checks,
-};
-
-}  // namespace detail
-
 using namespace detail;
 
 namespace {
@@ -44,7 +14,7 @@ std::string label_of(const Tensor& x, std::string_view otherwise) {
   return x.name().empty() ? std::string(otherwise) : '"' + x.name() + '"';
 }
 
-Operation asserted(const Tensor& condition, const AssertAttributes& text,
+Operation asserted(const Tensor& condition, const MessageAttributes& text,
                    const std::vector<Tensor>& shown) {
   if (condition.dtype() != boolean) fail("the condition must be bool, got {}", describe(condition));
   const Tensor holds = all(condition);
@@ -64,10 +34,7 @@ Operation compared(std::string_view function, Tensor (*compare)(Operand, Operand
                    std::string_view sign, const Operand& a, const Operand& b,
                    std::string_view message) {
   return composed(function, [&] {
-    const auto as_tensor = [](const Operand& x) {
-      return Access::number(x) ? tensor(*Access::number(x)) : *Access::tensor(x);
-    };
-    const std::vector<Tensor> sides{as_tensor(a), as_tensor(b)};
+    const std::vector<Tensor> sides{tensor_of(a), tensor_of(b)};
     const std::vector labels{label_of(sides[0], "a"), label_of(sides[1], "b")};
     return asserted(
         compare(a, b),
@@ -95,7 +62,7 @@ Operation ranked(std::string_view function, const Tensor& x, const Operand& rank
 
 Operation assert_that(const Tensor& condition, std::string_view message,
                       const std::vector<Tensor>& shown) {
-  AssertAttributes text{std::string(message), {}};
+  MessageAttributes text{std::string(message), {}};
   for (const Tensor& value : shown) {
     text.labels.push_back(label_of(value, fmt::format("value {}", text.labels.size())));
   }
@@ -130,9 +97,9 @@ Operation assert_rank_at_least(const Tensor& x, Operand rank, std::string_view m
 }
 
 Tensor check_finite(const Tensor& x, std::string_view message) {
-  return apply(
-      assert_op, {x, all(isfinite(x))},
-      AssertAttributes{fmt::format("{}: {} holds a NaN or an infinity", message, describe(x)), {}});
+  return apply(assert_op, {x, all(isfinite(x))},
+               MessageAttributes{
+                   fmt::format("{}: {} holds a NaN or an infinity", message, describe(x)), {}});
 }
 
 }  // namespace reel

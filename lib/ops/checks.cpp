@@ -5,30 +5,30 @@
 namespace reel::detail {
 namespace {
 
-struct MessageAttributes {
-  std::string text;
-  bool operator==(const MessageAttributes&) const = default;
-};
-
-struct ShapeAttributes {
-  Shape shape;
-  bool operator==(const ShapeAttributes&) const = default;
-};
+// (x, a bool scalar, values to show...) -> x
+constexpr Primitive checking(std::string_view name, Effect effect) {
+  return {.name = name,
+          .function = "",
+          .infer = like_input<Accepts::anything>,
+          .gradient = pass_gradient,
+          .keeps = Keeps::shapes,
+          .run = [](Inputs in, Attributes attributes) -> Tensors {
+            if (in[1].item<bool>()) return {alias(in[0])};
+            auto [text, labels] = attributes.as<MessageAttributes>();
+            for (std::size_t i = 0; i < labels.size(); ++i) {
+              text += labels[i].empty() ? fmt::format(" {}", in[i + 2])
+                                        : fmt::format("; {} is {}", labels[i], in[i + 2]);
+            }
+            throw InvalidArgument(text);
+          },
+          .effect = effect};
+}
 
 }  // namespace
 
-// (x, a bool scalar) -> x
-REEL_PRIMITIVE(check_op){
-    .name = "Check",
-    .function = "",
-    .infer = like_input<Accepts::anything>,
-    .gradient = pass_gradient,
-    .keeps = Keeps::shapes,
-    .run = [](Inputs in, Attributes attributes) -> Tensors {
-      if (!in[1].item<bool>()) fail("{}", attributes.as<MessageAttributes>().text);
-      return {alias(in[0])};
-    },
-};
+REEL_PRIMITIVE(assert_op) = checking("Assert", Effect::checks);
+// It runs only if its result is used.
+REEL_PRIMITIVE(check_op) = checking("Check", Effect::none);
 
 // (x, sizes) -> x
 REEL_PRIMITIVE(ensure_shape_op){

@@ -45,8 +45,6 @@ Tensor transposed_conv_shape(const Tensor& x, const Tensor& filter,
 
 }  // namespace
 
-extern const Primitive conv_filter_grad_op;
-
 // (x, filter) -> y
 REEL_PRIMITIVE(conv_op){
     .name = "Conv",

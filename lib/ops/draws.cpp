@@ -1,7 +1,9 @@
 #include "ops/draws.hpp"
 
 #include <array>
+#include <bit>
 
+#include "core/philox.hpp"
 #include "ops/all.hpp"
 
 namespace reel::detail {
@@ -11,7 +13,9 @@ constexpr Primitive sampler(std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
           .infer = [](Inputs in, Attributes attributes, Specs& out) {
-            require_key(in[0]);
+            if (in[0].size() != 3 || in[0].dtype() != uint64 || in[0].rank() != 1) {
+              require_key(in[0]);
+            }
             out.push_back({attributes.as<TypeAttributes>().dtype, shape_from(in[1])});
           }};
 }
@@ -45,6 +49,26 @@ void require_key(const Tensor& key) {
 // (key, sizes, range)
 REEL_PRIMITIVE(uniform_int_op) = sampler("StatelessRandomUniformInt", "");
 
+// (key, sizes, low, high)
+REEL_PRIMITIVE(remainders_op) = sampler("StatelessRandomUniformIntV2", "");
+
+REEL_PRIMITIVE(scramble_op){
+    .name = "StatelessRandomGetKeyCounter",
+    .function = "",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          require(in[0], Accepts::integers);
+          require_shape(in[0], {2}, "the seed");
+          out.push_back({uint64, {2}});
+        },
+    .run = [](Inputs in, Attributes) -> Tensors {
+      constexpr std::uint64_t fixed_key = 0x02461E293EC8F720;
+      const auto seed = in[0].to_vector<std::uint64_t>();
+      return {
+          tensor(std::bit_cast<std::array<std::uint64_t, 2>>(philox(fixed_key, seed[1], seed[0])))};
+    },
+};
+
 // (key, concentration)
 REEL_PRIMITIVE(gamma_op){
     .name = "StatelessRandomGammaV2",
@@ -72,6 +96,16 @@ Tensor draw(Distribution distribution, const Tensor& key, const Sizes& shape, DT
 Tensor draw_below(const Tensor& key, const Sizes& shape, const Tensor& range) {
   return apply(uniform_int_op, {key, shape.tensor(), range}, TypeAttributes{uint64});
 }
+
+Tensor draw_remainders(const Tensor& key, const Sizes& shape, const Tensor& low,
+                       const Tensor& high) {
+  require_same_type(low, high);
+  known_integers(low);
+  for (const Tensor& bound : {low, high}) require_shape(bound, {}, "a bound");
+  return apply(remainders_op, {key, shape.tensor(), low, high}, TypeAttributes{low.dtype()});
+}
+
+Tensor scrambled_key(const Tensor& seed) { return apply(scramble_op, {seed}); }
 
 Tensor draw_gamma(const Tensor& key, const Tensor& concentration) {
   return apply(gamma_op, {key, concentration});

@@ -9,12 +9,6 @@ namespace reel {
 namespace detail {
 namespace {
 
-struct SplitAttributes {
-  int axis;
-  int count;
-  bool operator==(const SplitAttributes&) const = default;
-};
-
 void infer_concat(Inputs in, Attributes attributes, Specs& out) {
   const int axis = attributes.as<AxisAttributes>().axis;
   Shape common = Shape::any();

@@ -1,25 +1,11 @@
 #include "ops/lists.hpp"
 
 #include "ops/all.hpp"
+#include "ops/list_items.hpp"
 #include "ops/state.hpp"
 
 namespace reel::detail {
 namespace {
-
-struct ItemAttributes {
-  DType dtype;
-  Shape shape;
-  bool operator==(const ItemAttributes&) const = default;
-};
-
-struct GrowthAttributes {
-  Growth growth;
-  bool operator==(const GrowthAttributes&) const = default;
-};
-
-void gives_list(Inputs /*in*/, Attributes /*attributes*/, Specs& out) {
-  out.push_back(list_spec());
-}
 
 // The result's shape is in the attributes, or in an input at `sizes`, which also asks for zeros in
 // place of missing items.
@@ -29,37 +15,19 @@ void gives_items(Inputs in, Attributes attributes, Specs& out) {
   out.push_back({dtype, in.size() > sizes ? shape_from(in[sizes]) : shape});
 }
 
-Tensor zero_item(DType dtype, const Shape& shape) {
-  return dtype == DType::variant ? List().as_tensor() : filled(shape, 0, dtype);
-}
-
-std::int64_t checked_index(const Tensor& index, std::int64_t size) {
-  const auto position = index.item<std::int64_t>();
-  if (position < 0 || position >= size) {
-    fail("index {} is out of range for an array of size {}", position, size);
-  }
-  return position;
-}
-
-Tensor written_item(const List& list, std::int64_t index) {
-  Tensor item = list.at(index);
-  if (!item.defined()) fail("item {} of the array was never written", index);
-  return item;
-}
-
 Tensors run_set(Inputs in, Attributes attributes) {
-  const List list = List::in(in[0]);
-  const bool grows = attributes.as<GrowthAttributes>().growth == Growth::grows;
-  const std::int64_t index = checked_index(in[1], grows ? INT64_MAX : list.size());
-  if (list.at(index).defined()) fail("item {} of the array was already written", index);
-  return {list.with(index, retained(in[2])).as_tensor()};
+  return {with_item(List::in(in[0]), in[1].item<std::int64_t>(), retained(in[2]),
+                    attributes.as<Writing>())
+              .as_tensor()};
 }
 
 Tensors run_get(Inputs in, Attributes attributes) {
   const Unobserved unobserved;
   const List list = List::in(in[0]);
   const auto& [dtype, shape] = attributes.as<ItemAttributes>();
-  if (in.size() == 2) return {alias(written_item(list, checked_index(in[1], list.size())))};
+  if (in.size() == 2) {
+    return {alias(written_item(list, checked_index(in[1].item<std::int64_t>(), list.size())))};
+  }
   const Tensor item = list.at(in[1].item<std::int64_t>());
   return {item.defined() ? alias(item) : zero_item(dtype, shape_from(in[2]))};
 }
@@ -83,25 +51,27 @@ Tensors run_stack(Inputs in, Attributes attributes) {
     const bool is_zero = sized && !list.at(i).defined();
     rows.push_back(is_zero ? zero_item(dtype, without_first(shape)) : written_item(list, i));
   }
-  if (!rows.empty()) return {alias(stack(rows))};
-  if (!shape.has_rank()) shape = {0};
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    shape.set(axis, std::max<std::int64_t>(shape[axis], 0));
-  }
-  return {zeros(shape, dtype)};
+  return {rows.empty() ? no_rows(dtype, shape) : alias(stack(rows))};
 }
 
-Tensors run_fill(Inputs in, Attributes /*attributes*/) {
-  const Unobserved unobserved;
-  const List gradient = List::in(in[0]);
-  const List list = List::in(in[1]);
+// Items may be lists in turn, as the optionals that a loop collects are.
+Tensor zeros_filled(const List& gradient, const List& list, int depth) {
+  constexpr int deepest = 100;
+  if (depth > deepest) fail("lists nest deeper than the limit of {}", deepest);
   std::vector<Tensor> items(list.size());
   for (std::int64_t i = 0; i < list.size(); ++i) {
     const Tensor like = list.at(i);
     items[i] = gradient.at(i);
-    if (like.defined() && !items[i].defined()) items[i] = zero_item(like.dtype(), like.shape());
+    if (!like.defined() || items[i].defined()) continue;
+    items[i] = like.dtype() == DType::variant ? zeros_filled(List(), List::in(like), depth + 1)
+                                              : zero_item(like.dtype(), like.shape());
   }
-  return {List(items).as_tensor()};
+  return List(items).as_tensor();
+}
+
+Tensors run_fill(Inputs in, Attributes /*attributes*/) {
+  const Unobserved unobserved;
+  return {zeros_filled(List::in(in[0]), List::in(in[1]), 0)};
 }
 
 }  // namespace
@@ -127,14 +97,18 @@ REEL_PRIMITIVE(list_length_op){
     .run = [](Inputs in, Attributes) -> Tensors { return {tensor(List::in(in[0]).size())}; },
 };
 
-// (list, index, item) -> list. The list before lacks the item, so its gradient may keep it.
+// (list, index, item) -> list. If the list before lacks the item, its gradient may keep it.
 REEL_PRIMITIVE(list_set_op){
     .name = "TensorListSetItem",
     .function = "TensorArray::write",
     .infer = gives_list,
     .gradient =
         [](Backward& b) {
-          b.results[0] = b.grad();
+          b.give(0, [&] {
+            if (b.attributes.as<Writing>().repeat != Repeat::replaces) return b.grad();
+            return list_with(b.grad(), b.in(1), zero_gradient_for(b.in(2)),
+                             {Growth::grows, Repeat::replaces});
+          });
           b.give(2, [&] {
             return apply(list_get_op, {b.grad(), b.in(1), shape_of(b.in(2))},
                          ItemAttributes{b.in(2).dtype(), {}});
@@ -149,10 +123,7 @@ REEL_PRIMITIVE(list_get_op){
     .name = "TensorListGetItem",
     .function = "TensorArray::read",
     .infer = gives_items<2>,
-    .gradient =
-        [](Backward& b) {
-          b.results[0] = list_with(List().as_tensor(), b.in(1), b.grad(), Growth::grows);
-        },
+    .gradient = item_gradient,
     .keeps = Keeps::shapes,
     .run = run_get,
 };
@@ -213,8 +184,8 @@ Tensor reserve_list(const Tensor& size) { return apply(list_reserve_op, {size});
 
 Tensor list_length(const Tensor& list) { return apply(list_length_op, {list}); }
 
-Tensor list_with(const Tensor& list, const Tensor& index, const Tensor& item, Growth growth) {
-  return apply(list_set_op, {list, index, item}, GrowthAttributes{growth});
+Tensor list_with(const Tensor& list, const Tensor& index, const Tensor& item, Writing writing) {
+  return apply(list_set_op, {list, index, item}, writing);
 }
 
 Tensor list_item(const Tensor& list, const Tensor& index, const Spec& spec) {

@@ -18,8 +18,8 @@ constexpr Primitive comparison(std::string_view name, std::string_view function)
 
 }  // namespace
 
-REEL_PRIMITIVE(equal_op) = comparison<Accepts::anything>("Equal", "equal");
-REEL_PRIMITIVE(not_equal_op) = comparison<Accepts::anything>("NotEqual", "not_equal");
+REEL_PRIMITIVE(equal_op) = comparison<Accepts::numbers_or_bools>("Equal", "equal");
+REEL_PRIMITIVE(not_equal_op) = comparison<Accepts::numbers_or_bools>("NotEqual", "not_equal");
 REEL_PRIMITIVE(less_op) = comparison<Accepts::numbers>("Less", "less");
 REEL_PRIMITIVE(less_equal_op) = comparison<Accepts::numbers>("LessEqual", "less_equal");
 REEL_PRIMITIVE(greater_op) = comparison<Accepts::numbers>("Greater", "greater");

@@ -109,7 +109,9 @@ REEL_PRIMITIVE(cast_op){
     .function = "cast",
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
+          require(in[0], Accepts::numbers_or_bools);
           out.push_back({attributes.as<TypeAttributes>().dtype, in[0].shape()});
+          if (is_opaque(out[0].dtype)) fail_opaque(out[0].dtype);
         },
     .gradient = [](Backward& b) { b.results[0] = cast(b.grad(), b.in().dtype()); },
     .keeps = Keeps::shapes,

@@ -17,5 +17,23 @@ extern const Primitive scatter_replace_op;
 extern const Primitive scatter_max_op;
 extern const Primitive scatter_min_op;
 extern const Primitive conv_input_grad_op;
+extern const Primitive conv_op;
+extern const Primitive avg_pool_op;
+extern const Primitive max_pool_op;
+extern const Primitive patches_op;
+extern const Primitive conv_filter_grad_op;
+extern const Primitive avg_pool_grad_op;
+extern const Primitive max_pool_grad_op;
+extern const Primitive max_pool_pick_op;
+extern const Primitive batch_norm_grad_op;
+extern const Primitive slice_op;
+extern const Primitive sparse_cross_entropy_op;
+extern const Primitive suppress_op;
+extern const Primitive assert_op;
+extern const Primitive relu_grad_op;
+extern const Primitive sigmoid_grad_op;
+extern const Primitive sqrt_grad_op;
+extern const Primitive tanh_grad_op;
+extern const Primitive polygamma_op;
 
 }  // namespace reel::detail

@@ -39,6 +39,11 @@ void settle_number(const Operand& number, const Operand& partner, const Primitiv
   Access::tensor(number) = &Access::owned(number);
 }
 
+Tensor tensor_of(const Operand& x, std::optional<DType> dtype) {
+  const auto& number = Access::number(x);
+  return number ? tensor(*number, dtype) : *Access::tensor(x);
+}
+
 Tensor apply_unary(const Primitive& primitive, const Operand& x) {
   return apply(primitive, {input_of(x, x, primitive)});
 }

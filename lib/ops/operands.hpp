@@ -19,4 +19,7 @@ Tensor apply_unary(const Primitive& primitive, const Operand& x);
 
 Tensor apply_binary(const Primitive& primitive, const Operand& a, const Operand& b);
 
+// Its tensor, or its number as one of type `dtype`, or else of its own type.
+Tensor tensor_of(const Operand& x, std::optional<DType> dtype = {});
+
 }  // namespace reel::detail

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/window.hpp"
 
 namespace reel {
@@ -68,8 +69,6 @@ Tensor pool(const Primitive& primitive, const Tensor& x, const PerAxis& window,
 
 }  // namespace
 
-extern const Primitive max_pool_pick_op;
-extern const Primitive avg_pool_grad_op;
 extern const Primitive patches_grad_op;
 
 REEL_PRIMITIVE(avg_pool_op) = over_windows<pooled_spec, avg_pool_grad_op>("AvgPool", "avg_pool");

@@ -8,14 +8,18 @@ void require(const Tensor& x, Accepts accepted) {
   const DType dtype = body(x).dtype;
   switch (accepted) {
     case Accepts::anything: return;
+    case Accepts::numbers_or_bools:
+      if (is_opaque(dtype)) fail("needs a tensor of numbers, got {}", describe(x));
+      return;
     case Accepts::numbers:
       if (dtype == boolean) fail("needs a numeric tensor, got {}; cast it first", describe(x));
+      if (is_opaque(dtype)) fail("needs a numeric tensor, got {}", describe(x));
       return;
     case Accepts::floats:
       if (!is_floating(dtype)) fail("needs a floating-point tensor, got {}", describe(x));
       return;
     case Accepts::bits:
-      if (is_floating(dtype)) fail("needs an integer or bool tensor, got {}", describe(x));
+      if (dtype > uint64) fail("needs an integer or bool tensor, got {}", describe(x));
       return;
     case Accepts::integers:
       if (!is_integer(dtype)) fail("needs an integer tensor, got {}", describe(x));

@@ -11,7 +11,7 @@
 namespace reel::detail {
 
 // The element types that an op accepts.
-enum class Accepts : std::uint8_t { anything, numbers, floats, integers, bits };
+enum class Accepts : std::uint8_t { anything, numbers_or_bools, numbers, floats, integers, bits };
 
 void require(const Tensor& x, Accepts accepted);
 

@@ -22,8 +22,7 @@ Tensor extents_of(const Tensor& x, int first, std::optional<std::int64_t> last) 
 }
 
 Tensor count_of(const Operand& count) {
-  if (const auto& number = Access::number(count)) return tensor(*number, int64);
-  const Tensor& given = *Access::tensor(count);
+  const Tensor given = tensor_of(count, int64);
   require(given, Accepts::integers);
   require_shape(given, {}, "a count");
   return cast(given, int64);

@@ -170,16 +170,11 @@ constinit const Primitive no_op{.name = "NoOp", .function = "group"};
 
 Operation group(const std::vector<Operation>& operations, std::string_view name) {
   using namespace detail;
-  std::shared_ptr<Recorder> joined;
-  Recorder* recorder = listeners.recorder;
   const auto recorded = std::ranges::find_if(operations, &Operation::defined);
-  if (recorder == nullptr && recorded != operations.end()) {
-    joined = recorder_of(Access::node(*recorded));
-    recorder = joined.get();
-  }
+  const JoinedGraph joined(recorded == operations.end() ? NodeRef() : Access::node(*recorded));
   Operation all;
-  if (recorder != nullptr) {
-    Access::node(all) = recorder->record({no_op, InputList(), {}, name, operations}, {});
+  if (listeners.recorder != nullptr) {
+    Access::node(all) = listeners.recorder->record({no_op, InputList(), {}, name, operations}, {});
   }
   return all;
 }

@@ -25,8 +25,8 @@ void Adam::build(const std::vector<Variable>& variables) {
     beta2_power_ = add_state("beta2_power", tensor(options_.beta2));
   }
   for (const Variable& variable : variables) {
-    slot(variable, 0);
-    slot(variable, 1);
+    slot(variable, "m");
+    slot(variable, "v");
   }
 }
 
@@ -42,7 +42,7 @@ std::vector<Operation> Adam::update(const std::vector<Gradient>& gradients) {
     const DType wide = computed_as(gradient.dtype());
     updates.emplace_back(
         apply(apply_adam_op,
-              {handle_of(variable), handle_of(slot(variable, 0)), handle_of(slot(variable, 1)),
+              {handle_of(variable), handle_of(slot(variable, "m")), handle_of(slot(variable, "v")),
                gradient, cast(rate, wide), cast(epsilon, wide)},
               AdamAttributes{options_.beta1, options_.beta2}));
   }

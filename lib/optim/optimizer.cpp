@@ -126,31 +126,34 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   return group(also, name_);
 }
 
-const Variable& Optimizer::slot(const Variable& variable, int index) {
-  const std::pair key(body(handle_of(variable)).id, index);
+const Variable& Optimizer::slot(const Variable& variable, const std::string& name) {
+  const std::pair key(body(handle_of(variable)).id, name);
   if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
   const Context& context = current_context();
-  std::string name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
+  std::string full_name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
+  const auto earlier =
+      std::distance(slots_.lower_bound({key.first, ""}), slots_.lower_bound({key.first + 1, ""}));
   // Stores and graphs number repeated names themselves.
-  if (index > 0 && context.registry->owner == Registry::Owner::thread) {
-    name += fmt::format("_{}", index);
+  if (earlier > 0 && context.registry->owner == Registry::Owner::thread) {
+    full_name += fmt::format("_{}", earlier);
   }
   if (!variable.shape().is_known()) {
     fail("{}: variable \"{}\" needs a fixed shape", name_, key_of(variable));
   }
-  variables_.push_back(make_variable({.name = name,
+  variables_.push_back(make_variable({.name = full_name,
                                       .spec = {variable.dtype(), variable.shape()},
                                       .initializer = init::zeros(),
                                       .trainable = false}));
+  track_slot(variable, name, variables_.back());
   return slots_.emplace(key, variables_.back()).first->second;
 }
 
 Variable Optimizer::add_state(const std::string& name, const Tensor& initial_value) {
-  return variables_.emplace_back(
-      make_variable({.name = scoped_name(name),
-                     .spec = {initial_value.dtype(), initial_value.shape()},
-                     .initializer = init::constant(initial_value),
-                     .trainable = false}));
+  return track(name, variables_.emplace_back(
+                         make_variable({.name = scoped_name(name),
+                                        .spec = {initial_value.dtype(), initial_value.shape()},
+                                        .initializer = init::constant(initial_value),
+                                        .trainable = false})));
 }
 
 }  // namespace reel::optim

@@ -15,19 +15,10 @@ namespace {
 using Values = std::vector<Tensor>;
 
 // With no graph open, a value that is not known sends the node to its own.
-class JoinedGraph {
- public:
-  explicit JoinedGraph(const Values& values) {
-    const auto lacking = std::ranges::find(values, false, &Tensor::has_value);
-    if (listeners.recorder != nullptr || lacking == values.end()) return;
-    graph_ = recorder_of(body(*lacking).node);
-    recording_.emplace(graph_.get());
-  }
-
- private:
-  std::shared_ptr<Recorder> graph_;
-  std::optional<RecordingTo> recording_;
-};
+NodeRef first_unknown(const Values& values) {
+  const auto lacking = std::ranges::find(values, false, &Tensor::has_value);
+  return lacking == values.end() ? NodeRef() : body(*lacking).node;
+}
 
 Tensor checked_condition(std::string_view function, const Tensor& condition) {
   if (condition.dtype() != boolean || !condition.shape().compatible_with({})) {
@@ -185,7 +176,7 @@ Tensor exclusive_among(const Tensor& condition, const std::vector<Tensor>& all) 
 
 Chosen choose(const Tensor& condition, const std::function<Flat()>& if_true,
               const std::function<Flat()>& if_false) {
-  const JoinedGraph joined({checked_condition("cond", condition)});
+  const JoinedGraph joined(first_unknown({checked_condition("cond", condition)}));
   if (listeners.recorder == nullptr) return {condition.item<bool>() ? if_true() : if_false(), {}};
   // A branch that host data rules out is not recorded, as it is not run in eager code.
   const bool is_known = !listeners.recorder->made(condition);
@@ -225,7 +216,7 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
   };
 
   Values carried = with_verdict(initial.tensors);
-  const JoinedGraph joined(carried);
+  const JoinedGraph joined(first_unknown(carried));
   if (listeners.recorder == nullptr) {
     FirstRuns runs;
     for (std::int64_t done = 0; done < limit && carried[0].item<bool>(); ++done) {
@@ -247,8 +238,8 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
 
 std::pair<Values, Values> sweep_rows(std::string_view function, const Sweep& step, const Flat& rows,
                                      const Flat& initial, bool reverse) {
-  const JoinedGraph joined_by_rows(rows.tensors);
-  const JoinedGraph joined_by_state(initial.tensors);
+  const JoinedGraph joined_by_rows(first_unknown(rows.tensors));
+  const JoinedGraph joined_by_state(first_unknown(initial.tensors));
   const Invariant invariant(initial, {});
   const Tensor count = count_rows(function, rows.tensors);
   if (listeners.recorder != nullptr) {

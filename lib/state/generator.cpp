@@ -8,7 +8,6 @@
 
 namespace reel {
 namespace detail {
-namespace {
 
 Tensor first_state(std::optional<std::uint64_t> seed) {
   if (!seed) {
@@ -18,10 +17,10 @@ Tensor first_state(std::optional<std::uint64_t> seed) {
   return tensor({*seed, std::uint64_t{0}});
 }
 
-Tensor make_generator(std::optional<std::uint64_t> seed) {
+Tensor make_generator(std::int64_t words, std::function<Tensor()> first) {
   const Context& context = current_context();
-  auto slot = std::make_shared<Slot>("random_state", Spec{uint64, {2}});
-  slot->fresh_value = [seed] { return first_state(seed); };
+  auto slot = std::make_shared<Slot>("random_state", Spec{uint64, {words}});
+  slot->fresh_value = std::move(first);
   const bool in_graph = context.registry->is_graph();
   const bool has_value = !in_graph || context.graph->is_live();
   if (has_value) slot->value = slot->fresh_value();
@@ -32,27 +31,33 @@ Tensor make_generator(std::optional<std::uint64_t> seed) {
   return handle;
 }
 
+namespace {
+
+Tensor generator_from(std::optional<std::uint64_t> seed) {
+  return make_generator(2, [seed] { return first_state(seed); });
+}
+
+}  // namespace
+
 Tensor current_generator() {
   const Context& context = current_context();
   if (context.generator.defined()) return context.generator;
   Registry& registry = *context.registry;
   const std::lock_guard lock(registry.mutex);
-  if (!registry.generator.defined()) registry.generator = make_generator(registry.seed);
+  if (!registry.generator.defined()) registry.generator = generator_from(registry.seed);
   return registry.generator;
 }
-
-}  // namespace
 
 Tensor next_key(const random::Seed& seed) {
   if (Access::tensor(seed).defined()) return Access::tensor(seed);
   const std::optional<std::uint64_t>& number = Access::number(seed);
   return apply(assign_add_op,
-               {number ? make_generator(number) : current_generator(), tensor({0, 1}, uint64)});
+               {number ? generator_from(number) : current_generator(), tensor({0, 1}, uint64)});
 }
 
 Scope private_generator(std::uint64_t seed) {
   Context context = derived_context();
-  context.generator = make_generator(seed);
+  context.generator = generator_from(seed);
   return open_scope(std::move(context));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include <reel/random.hpp>
@@ -9,6 +10,14 @@
 #include "state/context.hpp"
 
 namespace reel::detail {
+
+// A handle on a new generator, of the current graph or store, whose state starts as `first()`.
+Tensor make_generator(std::int64_t words, std::function<Tensor()> first);
+
+Tensor current_generator();
+
+// The state of a generator that has made no draw. Without a seed it differs each time.
+Tensor first_state(std::optional<std::uint64_t> seed);
 
 // The key for one draw, which advances the generator that `seed` chooses, if it is not a key
 // itself.

@@ -32,6 +32,14 @@ void check_name(std::string_view name, bool top_level) {
   }
 }
 
+std::string legal_name(std::string_view name) {
+  name.remove_prefix(std::min(name.find_first_not_of('/'), name.size()));
+  std::string legal(name.substr(0, name.find_last_not_of('/') + 1));
+  std::ranges::replace_if(legal, [](char c) { return !can_follow(c); }, '_');
+  if (legal.empty()) fail("\"{}\" is not a valid name", name);
+  return can_start(legal[0]) ? legal : '.' + legal;
+}
+
 bool is_under(std::string_view name, std::string_view scope) {
   if (scope.ends_with('/')) scope.remove_suffix(1);
   if (!name.starts_with(scope)) return false;

@@ -12,6 +12,9 @@ namespace reel::detail {
 // Throws unless TensorFlow would accept `name`, at the top level or inside a scope.
 void check_name(std::string_view name, bool top_level);
 
+// `name` with `_` for each character that it cannot have, and no slash at either end.
+std::string legal_name(std::string_view name);
+
 // Whether `name` is `scope` or lies under it, by whole path components.
 bool is_under(std::string_view name, std::string_view scope);
 

@@ -43,8 +43,7 @@ Tensor random_words(const Sizes& shape, const random::Seed& seed) {
 
 // A floating-point parameter, for each element of `shape`.
 Tensor parameter_over(const Sizes& shape, const Operand& parameter) {
-  const auto& number = Access::number(parameter);
-  const Tensor given = number ? tensor(*number, float32) : *Access::tensor(parameter);
+  const Tensor given = tensor_of(parameter, float32);
   require(given, Accepts::floats);
   return broadcast_to(given, shape);
 }

@@ -115,8 +115,7 @@ std::vector<Tensor> with_dependencies(const std::vector<Operation>& operations,
   all.insert(all.end(), tensors.begin(), tensors.end());
   const Operation gate = group(all);
   if (!gate.defined()) return tensors;
-  const std::shared_ptr<Recorder> graph = recorder_of(Access::node(gate));
-  const RecordingTo its_graph(graph.get());
+  const JoinedGraph joined(Access::node(gate));
   const ControlDependencies after({gate});
   std::vector<Tensor> gated;
   gated.reserve(tensors.size());

@@ -63,9 +63,9 @@ TensorArray TensorArray::write(Operand index, const Tensor& item) const {
     if (item.dtype() != dtype_ || !item.shape().compatible_with(options_.item_shape)) {
       fail("the array holds {}, not {}", describe(dtype_, options_.item_shape), describe(item));
     }
-    TensorArray longer = with_list(
-        *this,
-        list_with(tensor_, count_of(index), item, options_.grows ? Growth::grows : Growth::fixed));
+    TensorArray longer =
+        with_list(*this, list_with(tensor_, count_of(index), item,
+                                   {options_.grows ? Growth::grows : Growth::fixed}));
     if (!options_.ragged) longer.options_.item_shape = merged(options_.item_shape, item.shape());
     return longer;
   });
@@ -76,16 +76,7 @@ Tensor TensorArray::stack() const {
 }
 
 Tensor TensorArray::concat() const {
-  Shape longer = options_.item_shape;
-  longer.set(0, unknown);
-  const Tensor count = size();
-  const auto [done, whole] =
-      while_loop([&](const Tensor& i, const Tensor&) { return i < count; },
-                 [&](const Tensor& i, const Tensor& so_far) {
-                   return std::pair(i + 1, reel::concat({so_far, read(i)}));
-                 },
-                 std::pair(tensor(1, int64), read(0)), {.shapes = {{}, longer}});
-  return whole;
+  return concat_items(tensor_, {dtype_, options_.item_shape}).first;
 }
 
 Tensor TensorArray::gather(const Tensor& indices) const {

@@ -139,4 +139,16 @@ TEST_CASE("a container's quota limits the default thread count") {
   CHECK(refuses([] { set_thread_count(0); }, "from 1 to 1024"));
 }
 
+TEST_CASE("pooling's gradient of one large image is the same on any number of threads",
+          "[threads]") {
+  const Tensor x = noise({1, 97, 64, 16}, -1, 1, float32);
+  const auto slopes = [&](int count) {
+    const Threads threads(count);
+    return grad([](const Tensor& in) {
+      return square(max_pool(in, 3, {.strides = 2}) + avg_pool(in, 3, {.strides = 2}));
+    })(x);
+  };
+  CHECK(same(slopes(4), slopes(1)));
+}
+
 }  // namespace reel::test

@@ -12,6 +12,8 @@ pc_file=$(find "$stage" -name reel.pc)
 prefix=$stage$(pkg-config --variable prefix "$pc_file")
 read -ra flags <<<"$(pkg-config --define-variable "prefix=$prefix" --cflags --libs "$pc_file")"
 
+LD_LIBRARY_PATH=${pc_file%/pkgconfig/*} "$prefix/bin/reel" --version >/dev/null
+
 for compiler in "${@:2}"; do
   "$compiler" -std=c++20 -O2 -Wall -Wextra -Werror "$tour" "${flags[@]}" -o "$stage/tour"
   "$stage/tour" >/dev/null

@@ -66,19 +66,61 @@ TEST_CASE("the checksum is CRC-32C, masked") {
   CHECK(detail::masked_crc32c("123456789") == std::rotr(0xE3069283U, 15) + 0xA282EAD8);
 }
 
+TEST_CASE("the checksum is the same however the bytes are divided") {
+  const Tensor values = noise({25'001});
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data<double>().data()),
+                               200'003);
+  std::uint32_t bytewise = 0;
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    bytewise = detail::crc32c(bytes.substr(at, 1), bytewise);
+  }
+  for (const std::size_t cut : {0, 5, 49'152, 200'003}) {
+    const std::uint32_t first = detail::crc32c(bytes.substr(0, cut));
+    CHECK(detail::crc32c(bytes.substr(cut), first) == bytewise);
+    CHECK(detail::joined_crc32c(first, detail::crc32c(bytes.substr(cut)), bytes.size() - cut) ==
+          bytewise);
+  }
+}
+
+TEST_CASE("a restore too large to hold twice is still all or nothing", "[threads]") {
+  const Folder folder;
+  const InStore opened;
+  const Threads threads(3);
+  const Tensor values = arange(5'000'001);
+  const Variable first(values + 0, {.name = "first"});
+  const Variable second(values + 1, {.name = "second"});
+  Saver().save(folder / "m");
+  first.assign(values * 0);
+  Saver().restore(folder.path());
+  CHECK(all(first == values).item<bool>());
+
+  first.assign(values * 0);
+  std::string data = read_file(folder / "m.data-00000-of-00001");
+  data[data.size() - 9'000'000] ^= 1;
+  write_file(folder / "m.data-00000-of-00001", data);
+  CHECK(refuses<DataLoss>([&] { Saver().restore(folder.path()); }, "\"second\""));
+  CHECK(near(max(first), 0));
+}
+
 TEST_CASE("a table of many blocks reads back") {
   detail::Table table;
-  CHECK(detail::decode_table(detail::encode_table(table)).empty());
+  const Folder folder;
+  const auto read_back = [&] {
+    write_file(folder / "table", detail::encode_table(table));
+    return detail::TableReader(detail::File::open(folder / "table"));
+  };
+  CHECK(read_back().all().empty());
   for (int i = 0; i < 3000; ++i) {
     table.emplace("key" + std::to_string(i), std::string(i % 500, 'v'));
   }
-  CHECK((detail::decode_table(detail::encode_table(table)) == table));
+  CHECK((read_back().all() == table));
+  CHECK(read_back().at("key2999") == table["key2999"]);
 }
 
 TEST_CASE("every type and layout survives a checkpoint") {
   const Folder folder;
   std::map<std::string, Tensor> tensors = {{"scalar", tensor(-0.F)},
-                                           {"empty", zeros({2, 0})},
+                                           {"empty", zeros({2, {0}})},
                                            {"a view", transpose(noise({3, 4}))},
                                            {"odd", tensor({nan, inf, 1e-39F})}};
   for (int type = 0; type <= static_cast<int>(float64); ++type) {
@@ -127,15 +169,15 @@ TEST_CASE("only the latest steps of the same prefix are kept") {
   const Folder folder;
   save_number(folder / "other", 0, {.step = 1});
   save_number(folder / "model-best", 0);
-  for (const int step : {100, 9, 10, 10}) save_number(folder / "model", step, {step, 2});
+  for (const int step : {100, 9, 10, 10}) save_number(folder / "model", step, {step, {2}});
   CHECK(checkpoints_in(folder) == Names{"model-10", "model-9", "model-best", "other-1"});
   write_file(folder / "model-9.meta", "");
   write_file(folder / "model-9.notes", "");
-  save_number(folder / "model", 11, {11, 2});
+  save_number(folder / "model", 11, {11, {2}});
   CHECK(checkpoints_in(folder) == Names{"model-10", "model-11", "model-best", "other-1"});
   CHECK(folder.files().size() == 10);
   CHECK(fs::exists(folder / "model-9.notes"));
-  save_number(folder / "model", 12, {12, 0});
+  save_number(folder / "model", 12, {12, {0}});
   CHECK(checkpoints_in(folder).size() == 5);
 }
 
@@ -149,7 +191,7 @@ TEST_CASE("a copied folder restores from, and prunes, only the copy") {
   fs::create_directories(copy);
   fs::copy(original.path(), copy);
   CHECK(latest_checkpoint(copy) == copy / "m-1");
-  save_number(copy / "m", 2, {2, 1});
+  save_number(copy / "m", 2, {2, {1}});
   CHECK_FALSE(fs::exists(copy / "m-1.index"));
   CHECK(saved_number(copy) == 2);
   CHECK(saved_number(original.path()) == 1);
@@ -170,7 +212,7 @@ TEST_CASE("the list of checkpoints reads however an editor saved it") {
     CHECK(latest_checkpoint(folder.path()) == folder / "mé");
   }
   write_file(folder / "checkpoint", "\nmodel_checkpoint_path: 3");
-  CHECK(refuses<DataLoss>([&] { latest_checkpoint(folder.path()); }, "checkpoint, line 2"));
+  CHECK(refuses<DataLoss>([&] { latest_checkpoint(folder.path()); }, "checkpoint: line 2"));
 }
 
 TEST_CASE("a save that is killed at any system call leaves a whole checkpoint") {
@@ -180,7 +222,7 @@ TEST_CASE("a save that is killed at any system call leaves a whole checkpoint") 
       INFO("stopped at " << stops);
       const Folder folder;
       const auto save = [&](int number) {
-        save_number(folder / "m", number, {same_prefix ? 0 : number, 1});
+        save_number(folder / "m", number, {same_prefix ? 0 : number, {1}});
       };
       save(1);
       killed = killed_after(stops, [&] { save(2); }) ? 1 : 0;
@@ -219,7 +261,7 @@ TEST_CASE("threads that save to one folder take turns", "[threads]") {
   const Folder folder;
   const auto saving = [&](const char* name) {
     return std::jthread([&folder, name] {
-      for (int step = 0; step < 10; ++step) save_number(folder / name, step, {step, 1});
+      for (int step = 0; step < 10; ++step) save_number(folder / name, step, {step, {1}});
     });
   };
   std::ignore = std::array{saving("a"), saving("b")};

@@ -1,6 +1,7 @@
 // Branches, loops and tensor arrays.
 #include <cmath>
 
+#include "ops/lists.hpp"
 #include "ops/reference.hpp"
 
 namespace reel::test {
@@ -53,6 +54,49 @@ Rows flow_rows() {
        .refuses = {{{zeros({})}, "has no rows"}},
        .takes_integers = true,
        .same_bits = false},
+      {.name = "a tensor array's scatter, gather and concat",
+       .call =
+           [](const Tensors& in) {
+             const TensorArray rows = TensorArray(in[0].dtype(), 2).scatter(tensor({1, 0}), in[0]);
+             return TensorArray::unstack(rows.gather(tensor({0, 0, 1}))).concat();
+           },
+       .reference =
+           [](const Tensors& in) {
+             const XArray x = to_xarray(in[0]);
+             return tabulate({9}, [&](const Extents& i) { return x(i[0] < 6 ? 1 : 0, i[0] % 3); });
+           },
+       .samples = {{noise({2, 3})}},
+       .refuses = {{{zeros({3, 1})}, "differ in their number of rows"}},
+       .takes_integers = true},
+      {.name = "a list's items, written and read many at once",
+       .call =
+           [](const Tensors& in) {
+             const Tensor list =
+                 detail::scatter_items(detail::reserve_list(tensor(3, int64)),
+                                       tensor({2, 0}, int64), in[0], {detail::Growth::fixed});
+             return detail::gather_items(list, tensor({0, 1, 2, 2}, int64), tensor(-1),
+                                         {in[0].dtype(), {}});
+           },
+       .reference =
+           [](const Tensors& in) {
+             const XArray x = to_xarray(in[0]);
+             return tensor({x(1), 0., x(0), x(0)}, float64);
+           },
+       .samples = {{noise({2})}},
+       .refuses = {{{zeros({3})}, "does not have a row for each"}}},
+      {.name = "a list that is made longer, and read past what was written",
+       .call =
+           [](const Tensors& in) {
+             const Tensor list =
+                 detail::resized_list(detail::list_of_rows(in[0]), tensor(3, int64));
+             const auto item = [&](int index) {
+               return detail::item_or_zeros(list, tensor(index, int64), tensor(-1),
+                                            {in[0].dtype(), {}});
+             };
+             return stack({item(1), item(2)});
+           },
+       .reference = [](const Tensors& in) { return tensor({to_xarray(in[0])(1), 0.}, float64); },
+       .samples = {{noise({2})}}},
       {.name = "a variable's slice, set in a loop",
        .call =
            [](const Tensors& in) {

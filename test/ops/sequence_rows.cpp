@@ -232,7 +232,8 @@ Rows sequence_rows() {
              return squaring({in[0]}) + custom_gradient(square(in[0]), {in[0]}, twice_the_input);
            },
        .reference = [](const Tensors& in) { return to_tensor(2 * xt::square(to_xarray(in[0]))); },
-       .samples = {{noise({2, 3})}}},
+       .samples = {{noise({2, 3})}},
+       .exports = false},
       {.name = "recompute",
        .call = [](const Tensors& in) { return recompute([&] { return sin(in[0] * in[1]); }); },
        .reference =

@@ -2,6 +2,7 @@
 #include "core/apply.hpp"
 #include "core/element.hpp"
 #include "core/op_attributes.hpp"
+#include "ops/draws.hpp"
 #include "ops/reference.hpp"
 #include "ops/steps.hpp"
 
@@ -144,6 +145,49 @@ Rows state_rows() {
        .refuses = {{{zeros({2})}, "the key must be uint64"}},
        .differentiable = false,
        .tolerance = 0.015},
+      {.name = "the integers of an imported graph, by a seed",
+       .call =
+           [](const Tensors& in) {
+             return mean(cast(detail::draw_remainders(detail::scrambled_key(in[0]), {draws},
+                                                      tensor(-2), tensor(9)),
+                              float64));
+           },
+       .reference = always(tensor(3.)),
+       .samples = {{tensor({1, 2})}},
+       .refuses = {{{tensor({1})}, "the seed"}},
+       .differentiable = false,
+       .tolerance = 0.015},
+      {.name = "random::permutation",
+       .call = [](const Tensors& in) { return sort(random::permutation(in[0], 7)); },
+       .reference = [](const Tensors& in) { return to_tensor(xt::arange(in[0].item<double>())); },
+       .samples = {{tensor(6)}},
+       .edge_cases = {{tensor(0)}},
+       .differentiable = false},
+      {.name = "the assertions",
+       .call =
+           [](const Tensors& in) {
+             const Tensor& x = in[0];
+             const ControlDependencies after({assert_positive(x), assert_less(x, x + 1),
+                                              assert_less_equal(x, x), assert_equal(x, x),
+                                              assert_rank(x, 1), assert_rank_at_least(x, 1),
+                                              assert_that(x < 9, "too large")});
+             return identity(x);
+           },
+       .reference = [](const Tensors& in) { return in[0]; },
+       .samples = {{noise({3}, 1)}},
+       .edge_cases = {{noise({0})}},
+       .refuses = {{{full({1}, 9.F)}, "too large"}}},
+      {.name = "merge_repeats",
+       .call =
+           [](const Tensors& in) {
+             return merge_repeats({.indices = tensor({2, 0, 2}, int64), .values = in[0]}).values;
+           },
+       .reference =
+           [](const Tensors& in) {
+             const XArray x = to_xarray(in[0]);
+             return tensor({x(1), x(0) + x(2)}, float64);
+           },
+       .samples = {{noise({3})}}},
       {.name = "random::shuffle",
        .call = [](const Tensors& in) { return sort(random::shuffle(in[0], random::key(7))); },
        .reference =

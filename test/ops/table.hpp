@@ -32,6 +32,7 @@ struct Row {
   bool follows_shapes = true;
   double tolerance = 0;   // if rounding is not the only error
   bool same_bits = true;  // false if a recording adds up its gradients in another order
+  bool exports = true;    // false if TensorFlow has nothing like it
 };
 
 using Rows = std::vector<Row>;

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "core/recorder.hpp"
+#include "tensorflow/fixtures.hpp"
+#include "trace/in_graph.hpp"
 
 namespace reel::test {
 namespace {
@@ -243,6 +245,38 @@ TEST_CASE("a graph with unknown extents gives the eager results, with and withou
       for (const bool optimize : {true, false}) {
         CHECK(near(run_in_graph(function, inputs, {optimize}), function(inputs), 1e-10));
       }
+    }
+  });
+}
+
+TEST_CASE("an exported graph, imported again, gives what the original does", "[export]") {
+  for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
+    const Tensors inputs = as_type(sample, float32);
+    const std::vector<Function> functions = call_and_derivatives(row, inputs);
+    const InGraph original;
+    Case example;
+    example.tolerance = std::max(row.tolerance, example.tolerance);
+    Tensors placeholders;
+    for (const Tensor& input : inputs) {
+      const Tensor& fed = placeholders.emplace_back(
+          row.follows_shapes ? placeholder_like(input) : placeholder(input.dtype(), input.shape()));
+      example.feeds[Operation(fed).name()] = input;
+    }
+    for (const Function& function : functions) {
+      const Tensor result = identity(function(placeholders));
+      example.expected[Operation(result).name()] = result;
+    }
+    original.session.initialize_remaining(example.feed_list());
+    example.expected = original.session.run(example.expected, example.feed_list());
+    const auto check = [&] {
+      const Model model = exported_and_imported(original.graph, example);
+      model.session.initialize_remaining(example.feed_list());
+      example.check(model.session);
+    };
+    if (row.exports) {
+      CHECK_NOTHROW(check());
+    } else {
+      CHECK(refuses<Unimplemented>(check, "TensorFlow"));
     }
   });
 }

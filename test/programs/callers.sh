@@ -17,4 +17,4 @@ first_processor=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
 # Nothing of protobuf's, Eigen's or TensorFlow's is exported, where it could meet another copy.
 exported=$(nm --dynamic --defined-only --demangle "$library" | cut -c 20-)
 [[ $exported == *reel::matmul* ]]
-if grep -E 'protobuf|Eigen|tensorflow' <<<"$exported"; then exit 1; fi
+if grep -E 'protobuf|Eigen|tensorflow::|schema::|nlohmann' <<<"$exported"; then exit 1; fi

@@ -21,7 +21,8 @@ TEST_CASE("the generator is Philox4x32-10") {
   CHECK(philox(~0ULL, ~0ULL, ~0ULL) == Block{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
   CHECK(philox(0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88) ==
         Block{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
-  CHECK(random::uniform({8}, {.seed = 9})(5).item<double>() == (philox(9, 1, 1)[1] >> 8) * 0x1p-24);
+  CHECK(random::uniform({8}, {.seed = 9})(5).item<double>() ==
+        (philox(9, 1, 1)[1] & 0x7FFFFF) * 0x1p-23);
 }
 
 TEST_CASE_METHOD(InStore, "a seed repeats the sequence, in which each draw differs") {

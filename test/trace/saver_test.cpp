@@ -51,34 +51,121 @@ TEST_CASE("a saver needs variables, with distinct names") {
   CHECK(refuses([] { Saver(); }, "there are no variables"));
 }
 
-TEST_CASE("training resumes from a checkpoint bit for bit") {
+TEST_CASE("training resumes in a new process bit for bit, with dropout and shuffling") {
   const Folder folder;
-  const Tensor x = noise({8, 3}, -1, 1, float32);
-  const auto train = [&](int steps, bool resume) {
+  const Tensor data = noise({12, 3}, -1, 1, float32);
+  const auto train = [&](int steps, const char* from, const char* to) {
     const InStore opened;
-    random::seed(1);
+    random::seed(from == nullptr ? 1 : 2);
     optim::Adam adam;
     nn::Dense dense(2);
     nn::BatchNorm norm;
+    const Variable position(tensor(0, int64), {.name = "position"});
     const auto step = trace([&] {
+      const Tensor next = position.assign_add(1) - 1;
+      const Tensor order =
+          random::permutation(12, stack({cast(next / 3, uint64), tensor(7, uint64)}));
+      const Tensor x = gather(data, gather(reshape(order, {3, 4}), mod(next, 3)));
       Tape tape;
-      Tensor loss = mean(square(norm(dense(x), true) - 1));
-      adam.minimize(tape, loss);
-      return loss;
+      adam.minimize(
+          tape, mean(square(where(random::bernoulli({4, 2}, 0.5), norm(dense(x), true), 0) - 1)));
     });
-    if (resume) {
-      norm(dense(x), false);
-      adam.build(trainable_variables());
-      Saver().restore(folder.path());
-    }
-    Tensor loss;
-    for (int i = 0; i < steps; ++i) loss = step();
-    Saver().save(folder / "m");
-    return loss;
+    norm(dense(data), false);
+    adam.build(trainable_variables());
+    const Saver saver({.with_random_state = true});
+    if (from != nullptr) saver.restore(folder / from);
+    for (int i = 0; i < steps; ++i) step();
+    return checkpoint_exists(saver.save(folder / to));
   };
-  const Tensor straight = train(20, false);
-  train(10, false);
-  CHECK(same(train(10, true), straight));
+  CHECK(holds_in_child([&] { return train(20, nullptr, "straight"); }));
+  CHECK(holds_in_child([&] { return train(10, nullptr, "half"); }));
+  CHECK(holds_in_child([&] { return train(10, "half", "resumed"); }));
+  const auto resumed = load_tensors(folder / "resumed");
+  for (const auto& [key, value] : load_tensors(folder / "straight")) {
+    CHECK(same(resumed.at(key), value));
+  }
+}
+
+TEST_CASE_METHOD(InStore,
+                 "savers keep their latest, across restarts, under state files of their own") {
+  const Folder folder;
+  const Variable w(ones({}));
+  CHECK(all_checkpoints(folder.path()).empty());
+  for (const int step : {8, 9, 10, 11}) Saver({.max_to_keep = 2}).save(folder / "m", step);
+  CHECK(all_checkpoints(folder.path()) == std::vector{folder / "m-10", folder / "m-11"});
+  CHECK_FALSE(checkpoint_exists(folder / "m-9"));
+  CHECK_FALSE(checkpoint_exists(folder / "m"));
+  for (const int step : {1, 2, 3, 4, 5, 6, 3}) {
+    Saver({.state_file = "best"}).save(folder / "b", step);
+  }
+  std::vector<std::int64_t> steps;
+  for (const auto& prefix : all_checkpoints(folder.path(), "best")) {
+    steps.push_back(checkpoint_step(prefix).value());
+  }
+  CHECK(steps == std::vector<std::int64_t>{2, 4, 5, 6, 3});
+  CHECK(latest_checkpoint(folder.path()) == folder / "m-11");
+  CHECK(latest_checkpoint(folder.path(), "best") == folder / "b-3");
+}
+
+TEST_CASE_METHOD(InStore, "one checkpoint stays for each stretch of time") {
+  const Folder folder;
+  const Variable w(ones({}));
+  for (const int step : {1, 2}) {
+    Saver({.max_to_keep = 1, .keep_every = std::chrono::hours(1)}).save(folder / "m", step);
+  }
+  CHECK_FALSE(checkpoint_exists(folder / "m-1"));
+  Saver({.max_to_keep = 1, .keep_every = std::chrono::seconds(0)}).save(folder / "m", 3);
+  CHECK(checkpoint_exists(folder / "m-2"));
+  CHECK(all_checkpoints(folder.path()).size() == 1);
+}
+
+TEST_CASE_METHOD(InGraph, "a saver renames, touches only its own variables, and can skip") {
+  const Folder folder;
+  const auto saved = save_checkpoint(
+      folder / "m", {{"net/a", ones({2})}, {"net/b", tensor(2.F)}, {"net/c", ones({})}});
+  const Variable q = get_variable("q", {});
+  const Variable a = get_variable("net/a", {2});
+  get_variable("net/c", {4});
+  Saver({.renamed = {{"net/b", q}}}).restore(session, saved);
+  CHECK(near(session.run(q), 2));
+  CHECK(session.uninitialized_variables().size() == 2);
+  CHECK(refuses([&] { Saver({.renamed = {{"x", q}, {"y", q}}}); }, "is listed as both"));
+  CHECK(refuses<NotFound>([&] { Saver({.renamed = {{"old/net/b", q}}}).restore(session, saved); },
+                          "\"net/b\""));
+  CHECK(refuses<NotFound>([&] { Saver().restore(session, folder / "absent"); }, "absent"));
+
+  const RestoreReport report = Saver().restore_matching(session, saved);
+  CHECK(std::vector{report.restored, report.missing, report.mismatched, report.unused} ==
+        std::vector<Names>{{"net/a"}, {"q"}, {"net/c"}, {"net/b"}});
+  CHECK(same(session.run(a), ones({2})));
+}
+
+TEST_CASE_METHOD(InStore, "a restore does not change a value that was read before it") {
+  const Folder folder;
+  const Variable w(noise({100'000}));
+  const auto saved = Saver().save(folder / "m");
+  const Tensor first = w.read() + 0;
+  const Tensor second = w.assign_add(ones_like(first));
+  Saver().restore(saved);
+  CHECK(same(w, first));
+  CHECK(same(second, first + 1));
+}
+
+TEST_CASE_METHOD(InGraph, "init_from_checkpoint replaces initializers") {
+  const Folder folder;
+  const auto saved =
+      save_checkpoint(folder / "m", {{"net/a", full({2}, 3.F)}, {"net/b", tensor(2.F)}});
+  const Variable a = get_variable("new/a", {2});
+  const Variable b = get_variable("new/b", {});
+  const Variable other = get_variable("newer", {}, {.initializer = init::constant(7)});
+  CHECK(refuses<Error>([&] { init_from_checkpoint(saved, {{"net/z", "newer"}}); }, "net/z"));
+  CHECK(refuses([&] { init_from_checkpoint(saved, {{"net/a", "newer"}}); }, "float32[2]"));
+  init_from_checkpoint(saved, {{"net/", "new/"}});
+  CHECK(session.uninitialized_variables().size() == 3);
+  session.run(global_variables_initializer());
+  CHECK(same(session.run(a), full({2}, 3.F)));
+  CHECK(near(session.run(b), 2));
+  CHECK(near(session.run(other), 7));
 }
 
 TEST_CASE("outside a store, a saver finds the variables that still live") {

@@ -59,6 +59,60 @@ Tensor state_like(const Node& node) {
              : generator_like(node);
 }
 
+void initialize_with(const Variable& variable, const Tensor& value) {
+  const NameScope names(key_of(variable) + '/');
+  state_of(variable).initializer =
+      apply(assign_op, {handle_of(variable), constant(value, "initial_value")}, {}, "Assign");
+}
+
+Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& inputs,
+                       const std::vector<Endpoint>& roots) {
+  Graph result;
+  const Scope recording = result.as_default();
+  const auto own_state = [](const Node& node) {
+    if (!body(node.outputs[0]).slot) return Tensor();
+    const Variable original = variable_of(node.outputs[0]);
+    if (!original.defined()) return generator_like(node);
+    const Variable twin = blank_twin(original, key_of(original));
+    initialize_with(twin, [&] {
+      const Unobserved unobserved;
+      return original.read();
+    }());
+    add_to_collection(keys::global_variables, twin);
+    if (twin.trainable()) add_to_collection(keys::trainable_variables, twin);
+    return handle_of(twin);
+  };
+  const Transcriber::Rules rules{own_state};
+  Transcriber transcriber(source, rules);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& argument = source.tensor(inputs[i]);
+    transcriber.swap(inputs[i],
+                     placeholder(argument.dtype(), argument.shape(), fmt::format("input_{}", i)));
+  }
+  transcriber.run(roots);
+
+  // A file has no recorded order, so each op on state waits for the one before.
+  GraphState& graph = recording_graph();
+  std::vector<int> stateful;
+  for (const int index : source.needed_by(roots).nodes) {
+    if (source.node(index).primitive->effect == Effect::none) continue;
+    stateful.push_back(graph.find(transcriber.operation(index)).node);
+  }
+  int earlier = -1;
+  auto next = stateful.begin();
+  graph.edit(stateful, [&](Node& node) {
+    if (earlier >= 0) node.after.push_back(earlier);
+    earlier = *next++;
+  });
+
+  const ControlDependencies after(
+      {group({earlier < 0 ? Operation() : graph.operation(earlier)}, "effects")});
+  for (std::size_t i = 0; i < roots.size() && roots[i].output != Endpoint::whole_node; ++i) {
+    identity(transcriber.required(roots[i]), fmt::format("output_{}", i));
+  }
+  return result;
+}
+
 ItemCopier items_through(const Transcriber& transcriber, const GraphState& source) {
   return {.variable =
               [&](const Variable& original) {

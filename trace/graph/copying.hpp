@@ -1,6 +1,7 @@
 // What importing and freezing share.
 #pragma once
 
+#include <reel/graph.hpp>
 #include <reel/rewriting.hpp>
 
 #include "state/variable.hpp"
@@ -14,5 +15,13 @@ Tensor state_like(const Node& node);
 
 // Gives the copies that `transcriber` has made of the items of collections.
 ItemCopier items_through(const Transcriber& transcriber, const GraphState& source);
+
+// A traced function's graph as one that needs nothing outside it. `roots` are its results and
+// effects.
+Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& inputs,
+                       const std::vector<Endpoint>& roots);
+
+// Gives a variable of the current graph an initializer.
+void initialize_with(const Variable& variable, const Tensor& value);
 
 }  // namespace reel::detail

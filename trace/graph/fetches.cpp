@@ -36,7 +36,13 @@ Endpoint locate_tensor(const GraphState& graph, const Fetch& target, std::string
     fail(R"(cannot {0} the node "{1}"; its first tensor is "{1}:0")", verb,
          graph.node_name(found->node));
   }
-  return *found;
+  if (!graph.can_feed(found->node)) {
+    fail(
+        "cannot {} \"{}\": the imported ops that take it have it built in, as they do an axis or a "
+        "size",
+        verb, graph.node_name(found->node));
+  }
+  return endpoint_of(graph.as_source(graph.tensor(*found)));
 }
 
 Tensor fitted(const Tensor& value, const Tensor& replaced) {

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "core/apply.hpp"
+#include "core/list.hpp"
 #include "core/rows.hpp"
 #include "ops/state.hpp"
 
@@ -13,6 +14,25 @@ namespace reel::detail {
 
 constinit const Primitive constant_op{.name = "Const", .function = "constant"};
 constinit const Primitive placeholder_op{.name = "Placeholder", .function = "placeholder"};
+
+constinit const Primitive identity_n_op{
+    .name = "IdentityN",
+    .function = "",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          for (const Input& input : in) {
+            out.push_back({input.tensor->dtype(), input.tensor->shape()});
+          }
+        },
+    .gradient = [](Backward& b) { b.results = b.upstream; },
+    .keeps = Keeps::shapes,
+    .run =
+        [](Inputs in, Attributes) {
+          Tensors outputs;
+          for (const Input& input : in) outputs.push_back(retained(*input.tensor));
+          return outputs;
+        },
+};
 
 namespace {
 
@@ -214,7 +234,9 @@ NodeRef GraphState::add_node(Node node, std::string_view name) {
 
   NodeRef made_node{weak_from_this(), size()};
   const Node& added = nodes_.emplace_back(std::move(node));
-  if (always_runs(added.primitive->effect)) effects_.push_back({made_node.index});
+  if (always_runs(added.primitive->effect) && !effects_on_demand_) {
+    effects_.push_back({made_node.index});
+  }
   for (std::size_t i = 0; i < added.outputs.size(); ++i) {
     body(added.outputs[i]).node = made_node;
     body(added.outputs[i]).output = static_cast<int>(i);
@@ -226,8 +248,23 @@ Tensor GraphState::read_by_name(const Tensor& handle) {
   const auto guard = lock();
   const RecordingTo here(this);
   Tensor read = apply(read_variable_op, {handle});
-  reads_by_name_.insert(endpoint_of(read).node);
+  let_stand_for_variable(read);
   return read;
+}
+
+void GraphState::rename(int index, std::string name) {
+  if (index < indexed_) by_name_.erase(nodes_[index].name);
+  nodes_[index].name = std::move(name);
+  if (index < indexed_) by_name_.emplace(nodes_[index].name, index);
+}
+
+void GraphState::prevent_feeding(int index) {
+  for (std::vector<int> pending{index}; !pending.empty();) {
+    const int next = pending.back();
+    pending.pop_back();
+    if (!unfeedable_.insert(next).second) continue;
+    for (const Tensor& input : nodes_[next].inputs) pending.push_back(endpoint_of(input).node);
+  }
 }
 
 Tensor GraphState::as_source(const Tensor& tensor) const {

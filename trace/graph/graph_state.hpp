@@ -19,6 +19,9 @@ namespace reel::detail {
 extern const Primitive constant_op;
 extern const Primitive placeholder_op;
 
+// Gives its inputs back.
+extern const Primitive identity_n_op;
+
 struct Node {
   const Primitive* primitive;
   KeptAttributes attributes;
@@ -109,6 +112,16 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
 
   // A read that stands for the variable itself.
   Tensor read_by_name(const Tensor& handle);
+  void let_stand_for_variable(const Tensor& read) { reads_by_name_.insert(endpoint_of(read).node); }
+
+  // Gives a node a name that is already reserved.
+  void rename(int index, std::string name);
+
+  // Notes that the value of a node was built into others, so that feeding it, or anything that it
+  // is computed from, would be ignored.
+  void prevent_feeding(int index);
+  void prevent_feeding_only(int index) { unfeedable_.insert(index); }
+  bool can_feed(int index) const { return !unfeedable_.contains(index); }
 
   // The search does not pass tensors for which `is_given`.
   Needs needed_by(const std::vector<Endpoint>& roots, FunctionRef<bool(Endpoint)> is_given) const;
@@ -116,6 +129,9 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
 
   // The nodes that run with a function or a body, whether or not their results are used.
   const std::vector<Endpoint>& effects() const { return effects_; }
+  // From now on it has none, as in a body from a TensorFlow 1 file.
+  void run_effects_on_demand() { effects_on_demand_ = true; }
+  bool runs_effects_on_demand() const { return effects_on_demand_; }
 
   // Changes the edges into some nodes, and undoes that if it makes a cycle.
   void edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change);
@@ -136,11 +152,13 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
 
   bool live_;
   bool closed_ = false;
+  bool effects_on_demand_ = false;
   std::shared_ptr<Registry> registry_;
   std::deque<Node> nodes_;
   std::vector<int> positions_;  // of the nodes that there were at the last edit
   std::vector<Endpoint> effects_;
   std::unordered_set<int> reads_by_name_;
+  std::unordered_set<int> unfeedable_;
   mutable std::unordered_map<std::string_view, int> by_name_;
   mutable int indexed_ = 0;                          // the nodes that are in it
   std::unordered_map<std::uint64_t, int> captured_;  // by the id of the host tensor
@@ -148,6 +166,22 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
 
 // The graph of a recorded tensor or operation. Throws if there is none.
 std::shared_ptr<GraphState> graph_of(const Operation& operation);
+
+// While it lives, the errors of new nodes tell of `function`, which must be a literal.
+class InNameOf {
+ public:
+  explicit InNameOf(std::string_view function)
+      : before_(std::exchange(listeners.composing, function)) {}
+  InNameOf(const InNameOf&) = delete;
+  InNameOf& operator=(const InNameOf&) = delete;
+  ~InNameOf() { listeners.composing = before_; }
+
+ private:
+  std::string_view before_;
+};
+
+// The graph that this thread records to, which must be one.
+inline GraphState& recording_graph() { return static_cast<GraphState&>(*listeners.recorder); }
 
 // The same handle of the same node, in a form whose missing elements nothing will try to read.
 Tensor without_value(const Tensor& handle);

@@ -26,23 +26,28 @@ class SizeFollower {
   PartlyKnown follow(const Tensor& sizes) {
     if (sizes.has_value()) return {cast(sizes, int64), ones(sizes.shape(), int64)};
     std::optional<PartlyKnown> found;
-    if (--budget_ > 0) found = from_node(graph_.node(body(sizes).node.index));
+    if (--budget_ > 0) found = from_node(graph_.node(body(sizes).node.index), body(sizes).output);
     if (!found) return {ones(sizes.shape(), int64), zeros(sizes.shape(), int64)};
     return {where(found->known == 1, found->values, 1), found->known};
   }
 
  private:
-  std::optional<PartlyKnown> from_node(const Node& node) {
+  std::optional<PartlyKnown> from_node(const Node& node, int output) {
     const Primitive& primitive = *node.primitive;
     if (primitive.name == "Shape") {
       const Tensor extents = Sizes(node.inputs[0].shape()).tensor();
       return PartlyKnown{extents, cast(extents >= 0, int64)};
     }
+    if (is_one_of(primitive, {"Cast", "Check"}) && is_integer(node.inputs[0].dtype()) &&
+        item_size(node.outputs[0].dtype()) >= sizeof(std::int32_t) &&
+        has_fixed_shape(node.inputs[0])) {
+      return follow(node.inputs[0]);
+    }
     const bool combines =
         is_one_of(primitive, {"AddV2", "Sub", "Mul", "FloorDiv", "Minimum", "Maximum"});
     const bool joins = primitive.name == "ConcatV2";
     const bool moves = is_one_of(primitive, {"Identity", "Reshape", "ExpandDims", "Squeeze",
-                                             "StridedSlice", "GatherV2", "Prod"});
+                                             "StridedSlice", "GatherV2", "Prod", "SplitV"});
     if (!(combines || joins || moves) || !std::ranges::all_of(node.inputs, is_short)) {
       return std::nullopt;
     }
@@ -58,7 +63,7 @@ class SizeFollower {
       known.push_back(part.known);
     }
     const auto run = [&](const Tensors& inputs) {
-      return evaluate(primitive, InputList(inputs.begin(), inputs.end()), node.attributes)[0];
+      return evaluate(primitive, InputList(inputs.begin(), inputs.end()), node.attributes)[output];
     };
     return PartlyKnown{run(values), combines ? known[0] * known[1] : run(known)};
   }

@@ -5,6 +5,7 @@
 
 #include "core/op_attributes.hpp"
 #include "state/variable.hpp"
+#include "trace/graph/foreign.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel {
@@ -56,6 +57,9 @@ std::map<std::string, Attribute> listed_attributes(Attributes all) {
   if (const auto* a = all.get_if<WindowAttributes>()) return window_attributes_of(*a);
   if (const auto* a = all.get_if<TypeAttributes>()) return {{"dtype", a->dtype}};
   if (const auto* a = all.get_if<AxisAttributes>()) return {{"axis", Int{a->axis}}};
+  if (const auto* a = all.get_if<SplitAttributes>()) {
+    return {{"axis", Int{a->axis}}, {"count", Int{a->count}}};
+  }
   if (const auto* a = all.get_if<ReduceAttributes>()) return {{"keepdims", a->keepdims}};
   if (const auto* a = all.get_if<ScanAttributes>()) {
     return {{"axis", Int{a->axis}}, {"exclusive", a->exclusive}, {"reverse", a->reverse}};
@@ -81,8 +85,10 @@ std::map<std::string, Attribute> listed_attributes(Attributes all) {
 }  // namespace
 
 std::string Operation::type() const {
-  return look_at(
-      *this, [](const Node& node, const GraphState&) { return std::string(node.primitive->name); });
+  return look_at(*this, [](const Node& node, const GraphState&) {
+    const auto* foreign = node.attributes.get_if<ForeignAttributes>();
+    return foreign != nullptr ? foreign->type : std::string(node.primitive->name);
+  });
 }
 
 std::string Operation::device() const {

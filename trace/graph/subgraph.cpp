@@ -29,7 +29,7 @@ class SubgraphState final : public GraphState, public Subgraph {
     if (outer_ == nullptr || owns(body(tensor).node)) return false;
     if (is_forward(tensor)) return !tensor.has_value();
     // A tape outside would not see what is done here to a constant.
-    return outer_->made(tensor) || body(tensor).slot || is_on_outer_tape(tensor);
+    return outer_->made(tensor) || body(tensor).slot || is_on_a_tape(tensor, tapes_before_);
   }
 
   Tensor add_argument(const Spec& spec) override {
@@ -119,13 +119,6 @@ class SubgraphState final : public GraphState, public Subgraph {
   bool is_forward(const Tensor& tensor) const {
     return forward_.graph != nullptr &&
            static_cast<const SubgraphState*>(forward_.graph)->owns(body(tensor).node);
-  }
-
-  bool is_on_outer_tape(const Tensor& tensor) const {
-    for (const Observer* tape = listeners.newest_tape; tape != nullptr; tape = tape->older) {
-      if (tape->serial <= tapes_before_ && tape->follows(tensor)) return true;
-    }
-    return false;
   }
 
   bool is_update(const Tensor& tensor) const {

@@ -13,42 +13,9 @@
 namespace reel::detail {
 namespace {
 
-// While it lives, new nodes tell of the same function in their errors as `node` does.
-class InNameOf {
- public:
-  explicit InNameOf(const Node& node)
-      : before_(std::exchange(listeners.composing, node.function)) {}
-  InNameOf(const InNameOf&) = delete;
-  InNameOf& operator=(const InNameOf&) = delete;
-  ~InNameOf() { listeners.composing = before_; }
-
- private:
-  std::string_view before_;
-};
-
 Tensor named(const Tensor& value, const Node& node, std::span<const Operation> after) {
   return apply_all({identity_op, {value}, {}, node.name, after})[0];
 }
-
-// The results of a branch that was taken, under the numbers that they had.
-constinit const Primitive identity_n_op{
-    .name = "IdentityN",
-    .function = "",
-    .infer =
-        [](Inputs in, Attributes, Specs& out) {
-          for (const Input& input : in) {
-            out.push_back({input.tensor->dtype(), input.tensor->shape()});
-          }
-        },
-    .gradient = [](Backward& b) { b.results = b.upstream; },
-    .keeps = Keeps::shapes,
-    .run =
-        [](Inputs in, Attributes) {
-          Tensors outputs;
-          for (const Input& input : in) outputs.push_back(retained(*input.tensor));
-          return outputs;
-        },
-};
 
 // A result that is not needed keeps its place, so that the others keep their names.
 Tensor no_result() { return List().as_tensor(); }
@@ -112,8 +79,10 @@ Transcriber::Copy Transcriber::copy(const Node& node, const Needs::OfFlow* needs
     if (!inputs.emplace_back(tensor(endpoint_of(input))).defined()) return {};
     lost_handle |= body(input).slot && !body(inputs.back()).slot;
   }
-  if (lost_handle && node.primitive->effect == Effect::writes) return {};
-  const InNameOf errors(node);
+  if (lost_handle && node.primitive != &read_variable_op && node.primitive != &is_initialized_op) {
+    return {};
+  }
+  const InNameOf errors(node.function);
   Tensors outputs;
   if (lost_handle) {
     outputs = {
@@ -187,7 +156,7 @@ Transcriber::Copy Transcriber::take_branch(const Node& node, bool first, const N
   taken.outputs.resize(node.outputs.size(), no_result());
   for_each_needed(block.collected, block.first_list, needs, [&](std::size_t output, Endpoint at) {
     taken.outputs[output] =
-        list_with(List().as_tensor(), reel::tensor(0), inside.required(at), Growth::grows);
+        list_with(List().as_tensor(), reel::tensor(0), inside.required(at), {Growth::grows});
   });
   taken.operation = taken.outputs[block.results.size()] =
       named(reel::tensor(first ? 0 : 1, int64), node, after);
@@ -204,6 +173,7 @@ Transcriber::Copy Transcriber::copy_flow(const Node& node, const Needs::OfFlow& 
 
   const auto recipe = [&](const Flow::Block& block) {
     return BlockRecipe{[&](Subgraph& graph, std::span<const Tensor> carried) {
+      if (graph_of(block).runs_effects_on_demand()) recording_graph().run_effects_on_demand();
       const Transcriber inside = through_block(node, block, needs, &graph, carried);
       BlockResults made;
       made.results = inside.results_of(block, needs);

@@ -8,6 +8,7 @@
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/state.hpp"
+#include "trace/graph/foreign.hpp"
 #include "trace/plan/flow_runner.hpp"
 
 namespace reel::detail {
@@ -26,6 +27,7 @@ class Lowering {
     }
     for (const auto& [target, value] : request_.bound) fed_[target] = add_value(value);
     needs_ = graph_.needed_by(request_.fetches, [&](Endpoint at) { return fed_.contains(at); });
+    if (!graph_.is_nested()) require_runnable(graph_, needs_);
     outputs_.reserve(needs_.nodes.size());
     program_.instructions.reserve(needs_.nodes.size());
     for (const int node : needs_.nodes) lower_node(node);
@@ -77,15 +79,13 @@ class Lowering {
       return;
     }
     if (flow_in(node.attributes) != nullptr) return lower_flow(index);
-    if (node.primitive == &with_default_op) {
-      outputs_of(index) = {value_at(endpoint_of(node.inputs[0]))};
-      return;
-    }
     Instruction instruction{node.primitive, node.attributes, {}, {}, &node};
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
     }
-    const ValueList& outputs = outputs_of(index) = emit(std::move(instruction));
+    const bool passes_on = node.primitive == &with_default_op || node.primitive == &identity_n_op;
+    const ValueList& outputs = outputs_of(index) =
+        passes_on ? instruction.inputs : emit(std::move(instruction));
     // Later nodes, gradients above all, were built for the recorded shape.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Shape& shape = program_.values[outputs[i]].shape();

@@ -57,8 +57,8 @@ std::vector<int> first_equal_constants(const Program& program) {
   std::unordered_map<std::string, int> seen;
   for (int& value : first) {
     const Body& constant = body(program.values[value]);
-    if (!constant.has_value || constant.slot || constant.dtype == DType::variant ||
-        !constant.contiguous || constant.bytes() > largest_compared) {
+    if (!constant.has_value || constant.slot || is_opaque(constant.dtype) || !constant.contiguous ||
+        constant.bytes() > largest_compared) {
       continue;
     }
     std::string key = describe(constant.dtype, constant.shape);

@@ -41,7 +41,7 @@ class Scheduler {
   void add(Instruction instruction) {
     const Primitive& primitive = *instruction.primitive;
     const auto is_fixed = [&](int index) {
-      return has_fixed_shape(value(index).layout) && layout(index).dtype != DType::variant;
+      return has_fixed_shape(value(index).layout) && !is_opaque(layout(index).dtype);
     };
     const Kernel* kernel = nullptr;
     if (primitive.run == nullptr && std::ranges::all_of(instruction.inputs, is_fixed) &&

@@ -72,9 +72,7 @@ Graph freeze(const Session& session, const std::vector<Fetch>& outputs,
   const auto with_initializer = [&](const Node& node) {
     Tensor handle = state_like(node);
     if (handle.defined() && !handle.has_value() && variable_of(handle).defined()) {
-      const NameScope names(node.name + '/');
-      state_of(variable_of(handle)).initializer = apply(
-          assign_op, {handle, constant(kept_values.at(node.name), "initial_value")}, {}, "Assign");
+      initialize_with(variable_of(handle), kept_values.at(node.name));
     }
     return handle;
   };

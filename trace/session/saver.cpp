@@ -2,26 +2,18 @@
 
 #include <algorithm>
 
-#include <reel/checkpoint.hpp>
-#include <reel/collection.hpp>
+#include <reel/graph_file.hpp>
 
-#include "core/recorder.hpp"
+#include "ops/state.hpp"
+#include "state/generator.hpp"
 #include "state/variable.hpp"
+#include "trace/graph/graph_state.hpp"
+#include "trace/session/restoring.hpp"
 
 namespace reel {
 namespace {
 
 using namespace detail;
-using Variables = std::map<std::string, Variable>;
-
-void require_own_values(const Variables& variables) {
-  for (const auto& [key, variable] : variables) {
-    if (!handle_of(variable.parts()[0]).has_value()) {
-      fail<FailedPrecondition>("variable \"{}\" belongs to a graph, so the saver needs a session",
-                               key);
-    }
-  }
-}
 
 // A checkpoint holds a partitioned variable as one tensor.
 std::vector<Variable> with_parts_joined(const std::vector<Variable>& listed) {
@@ -42,76 +34,125 @@ std::vector<Variable> with_parts_joined(const std::vector<Variable>& listed) {
   return variables;
 }
 
-// Reads everything before anything is assigned.
-std::map<std::string, Tensor> values_for(const Variables& variables,
-                                         const std::filesystem::path& path) {
-  const CheckpointReader reader(path);
-  std::string problems;
-  bool any_missing = false;
-  for (const auto& [key, variable] : variables) {
-    if (!reader.contains(key)) {
-      any_missing = true;
-      problems += fmt::format("\n  \"{}\" is missing", key);
-    } else if (reader.dtype(key) != variable.dtype() ||
-               !reader.shape(key).compatible_with(variable.shape())) {
-      problems += fmt::format("\n  \"{}\" is {} there, but the variable is {}", key,
-                              describe(reader.dtype(key), reader.shape(key)),
-                              describe(variable.dtype(), variable.shape()));
+// In a graph, ops with a seed of their own have generators too.
+std::map<std::string, Tensor> all_generators() {
+  const Tensor shared = current_generator();
+  const Context& context = current_context();
+  if (!context.registry->is_graph()) return {{body(shared).slot->name, shared}};
+  const auto& graph = static_cast<const GraphState&>(*context.graph);
+  const auto guard = graph.lock();
+  std::map<std::string, Tensor> generators;
+  for (int index = 0; index < graph.size(); ++index) {
+    const Node& node = graph.node(index);
+    if (node.primitive == &variable_handle_op && !variable_of(node.outputs[0]).defined()) {
+      generators.emplace(node.name, node.outputs[0]);
     }
   }
-  if (!problems.empty()) {
-    const std::string message =
-        fmt::format("cannot restore from {}:{}", reader.prefix().string(), problems);
-    if (any_missing) throw NotFound(message);
-    throw InvalidArgument(message);
-  }
-  std::map<std::string, Tensor> values;
-  for (const auto& [key, variable] : variables) values.emplace(key, reader.read(key));
-  return values;
+  return generators;
 }
 
 }  // namespace
 
-Saver::Saver(const SaverOptions& options) : max_to_keep_(options.max_to_keep) {
-  if (max_to_keep_ < 0) fail("Saver: max_to_keep cannot be {}", max_to_keep_);
-  for (const Variable& variable :
-       with_parts_joined(options.variables ? *options.variables : variables_to_save())) {
-    const auto [entry, added] = variables_.emplace(key_of(variable), variable);
-    if (!added && !entry->second.is(variable)) {
-      fail("Saver: two variables are called \"{}\"; name them, or make them in a Store",
-           entry->first);
+Saver::Saver(const SaverOptions& options)
+    : retention_{options.max_to_keep, options.keep_every, options.state_file},
+      with_graph_(options.with_graph) {
+  if (retention_.max_to_keep < 0) fail("Saver: max_to_keep cannot be {}", retention_.max_to_keep);
+  std::unordered_map<const Slot*, std::string> key_by_slot;
+  const auto add = [&](const std::string& key, const Variable& variable) {
+    const auto [known, is_new] =
+        key_by_slot.emplace(body(handle_of(variable.parts()[0])).slot.get(), key);
+    if (known->second != key) {
+      fail(R"(Saver: "{}" is listed as both "{}" and "{}")", key_of(variable), known->second, key);
+    }
+    if (is_new && !variables_.emplace(key, variable).second) {
+      fail("Saver: two variables are called \"{}\"; name them, or make them in a Store", key);
+    }
+  };
+  for (const auto& [key, variable] : options.renamed) add(key, variable);
+  if (options.variables || options.renamed.empty()) {
+    for (const Variable& variable :
+         with_parts_joined(options.variables ? *options.variables : variables_to_save())) {
+      add(key_of(variable), variable);
     }
   }
   if (variables_.empty()) {
     fail(
         "Saver: there are no variables; make it after them, in their graph or Store, or list them");
   }
+  if (options.with_random_state) generators_ = all_generators();
+  for (const auto& [key, handle] : generators_) {
+    if (variables_.contains(key)) fail("Saver: the key \"{}\" is needed for the random state", key);
+  }
+}
+
+std::filesystem::path Saver::save_from(const Session* session, const std::filesystem::path& prefix,
+                                       std::optional<std::int64_t> step) const {
+  const Unobserved unobserved;
+  std::map<std::string, Tensor> values;
+  for (const auto& [key, variable] : variables_) {
+    values.emplace(key, present_value(session, variable));
+  }
+  for (const auto& [key, handle] : generators_) {
+    values.emplace(key, apply(read_variable_op, {live_handle(session, handle)}));
+  }
+  CheckpointOptions options{step, retention_};
+  if (with_graph_ && session != nullptr) {
+    options.meta_graph = export_graph(session->graph(), {.saver = *this}).bytes();
+  }
+  return save_checkpoint(prefix, values, options);
+}
+
+RestoreReport Saver::restore_into(const Session* session, const std::filesystem::path& path,
+                                  bool skips) const {
+  const CheckpointReader reader(path);
+  KeyCheck check(reader);
+  for (const auto& [key, variable] : variables_) {
+    check.fits(key, {variable.dtype(), variable.shape()});
+  }
+  for (const auto& [key, handle] : generators_) check.fits(key, body(handle).slot->spec);
+  if (!skips) check.require_all<NotFound>();
+
+  Restoration restoration(session, reader);
+  for (const std::string& key : check.report.restored) {
+    variables_.contains(key) ? restoration.add(key, variables_.at(key))
+                             : restoration.add(key, generators_.at(key));
+  }
+  restoration.commit();
+
+  RestoreReport& report = check.report;
+  report.unused = reader.keys();
+  std::erase_if(report.unused, [&](const std::string& key) {
+    return variables_.contains(key) || generators_.contains(key);
+  });
+  for (auto* keys : {&report.restored, &report.missing, &report.mismatched}) {
+    std::ranges::sort(*keys);
+  }
+  return report;
 }
 
 std::filesystem::path Saver::save(const Session& session, const std::filesystem::path& prefix,
                                   std::optional<std::int64_t> step) const {
-  return save_checkpoint(prefix, session.run(variables_), {step, max_to_keep_});
+  return save_from(&session, prefix, step);
 }
 
 std::filesystem::path Saver::save(const std::filesystem::path& prefix,
                                   std::optional<std::int64_t> step) const {
-  require_own_values(variables_);
-  const Unobserved unobserved;
-  return save_checkpoint(
-      prefix, map_leaves(variables_, [](const Variable& variable) { return variable.read(); }),
-      {step, max_to_keep_});
+  return save_from(nullptr, prefix, step);
 }
 
 void Saver::restore(const Session& session, const std::filesystem::path& path) const {
-  for (const auto& [key, value] : values_for(variables_, path)) {
-    session.assign(variables_.at(key), value);
-  }
+  restore_into(&session, path, false);
 }
 
-void Saver::restore(const std::filesystem::path& path) const {
-  require_own_values(variables_);
-  const Unobserved unobserved;
-  for (const auto& [key, value] : values_for(variables_, path)) variables_.at(key).assign(value);
+void Saver::restore(const std::filesystem::path& path) const { restore_into(nullptr, path, false); }
+
+RestoreReport Saver::restore_matching(const Session& session,
+                                      const std::filesystem::path& path) const {
+  return restore_into(&session, path, true);
+}
+
+RestoreReport Saver::restore_matching(const std::filesystem::path& path) const {
+  return restore_into(nullptr, path, true);
 }
 
 }  // namespace reel

@@ -6,6 +6,7 @@
 #include "core/recent.hpp"
 #include "state/repeats.hpp"
 #include "state/variable.hpp"
+#include "trace/graph/copying.hpp"
 #include "trace/plan/plan.hpp"
 
 namespace reel::detail {
@@ -13,6 +14,7 @@ namespace reel::detail {
 struct Recording {
   std::shared_ptr<GraphState> graph = std::make_shared<GraphState>(false);
   std::unique_ptr<Plan> plan;
+  Request request;
   Results results;
 };
 
@@ -39,7 +41,7 @@ std::shared_ptr<const Recording> make_recording(
   context.control_inputs.clear();
   const Scope scope = open_scope(std::move(context));
 
-  Request request;
+  Request& request = recording->request;
   std::vector<Tensor> arguments;
   for (const Tensor& value : call.tensors) arguments.push_back(argument_for(graph, value, request));
   recording->results = record(arguments);
@@ -75,6 +77,18 @@ void Signature::add(const std::string& text) {
 }
 
 struct Recordings::State {
+  std::shared_ptr<const Recording> recording_for(
+      const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) {
+    if (std::shared_ptr<const Recording> found = by_signature.find(call.key)) return found;
+    // One recording at a time, since it may make state. Making a variable takes this lock anyway.
+    const std::shared_ptr<Registry> home = runs.home();
+    const std::lock_guard lock(home->mutex);
+    return by_signature.find_or_make(call.key, [&] {
+      const Scope scope = runs.scope_of_run();
+      return make_recording(call, record);
+    });
+  }
+
   Recent<decltype(Signature::key), const Recording, 64> by_signature;
   FirstRuns runs;
 };
@@ -92,16 +106,7 @@ Scope Recordings::scope_of_run() const { return state_->runs.scope_of_run(); }
 
 Results Recordings::replay(const Signature& call,
                            const std::function<Results(std::span<const Tensor>)>& record) const {
-  std::shared_ptr<const Recording> recording = state_->by_signature.find(call.key);
-  if (!recording) {
-    // One recording at a time, since it may make state. Making a variable takes this lock anyway.
-    const std::shared_ptr<Registry> home = state_->runs.home();
-    const std::lock_guard lock(home->mutex);
-    recording = state_->by_signature.find_or_make(call.key, [&] {
-      const Scope scope = scope_of_run();
-      return make_recording(call, record);
-    });
-  }
+  const std::shared_ptr<const Recording> recording = state_->recording_for(call, record);
   SmallVector<Tensor, 8> feeds;
   for (const Tensor& tensor : call.tensors) {
     if (tensor.defined()) feeds.push_back(tensor);
@@ -115,6 +120,19 @@ Results Recordings::replay(const Signature& call,
     results.tensors.push_back(recorded.defined() ? std::move(*next++) : Tensor());
   }
   return results;
+}
+
+Graph Recordings::graph(const Signature& call,
+                        const std::function<Results(std::span<const Tensor>)>& record) const {
+  if (must_run_inline(call)) {
+    fail<FailedPrecondition>(
+        "a traced function gives its graph only in eager code, with no tape open");
+  }
+  const std::shared_ptr<const Recording> recording = state_->recording_for(call, record);
+  std::vector<Endpoint> inputs;
+  inputs.reserve(recording->request.feeds.size());
+  for (const Request::Fed& feed : recording->request.feeds) inputs.push_back(feed.target);
+  return standalone_graph(*recording->graph, inputs, recording->request.fetches);
 }
 
 }  // namespace reel::detail

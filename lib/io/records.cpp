@@ -1,0 +1,129 @@
+#include <reel/records.hpp>
+
+#include <unistd.h>
+#include <zlib.h>
+
+#include <exception>
+
+#include "io/file.hpp"
+#include "io/record_frame.hpp"
+
+namespace reel {
+
+using namespace detail;
+
+struct RecordWriter::State {
+  explicit State(const std::filesystem::path& its_path)
+      : path(its_path), file(File::create(temporary_for(its_path))) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { unlink(file.path().c_str()); }
+
+  std::filesystem::path path;
+  File file;
+  std::string pending;
+  int exceptions = std::uncaught_exceptions();
+};
+
+RecordWriter::RecordWriter(const std::filesystem::path& path)
+    : state_(std::make_unique<State>(path)) {}
+
+RecordWriter::~RecordWriter() {
+  try {
+    if (state_ && std::uncaught_exceptions() == state_->exceptions) close();
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+}
+
+void RecordWriter::write(std::string_view record) {
+  constexpr std::size_t batch_bytes = 1 << 16;
+  if (!state_) fail<FailedPrecondition>("RecordWriter: it is closed, or a write has failed");
+  state_->pending += framed(record);
+  if (state_->pending.size() < batch_bytes) return;
+  // After a failure there is a gap, so the file must never appear.
+  std::unique_ptr<State> state = std::move(state_);
+  state->file.append(std::exchange(state->pending, {}));
+  state_ = std::move(state);
+}
+
+void RecordWriter::close() {
+  const std::unique_ptr<State> state = std::move(state_);
+  if (!state) return;
+  state->file.append(state->pending);
+  state->file.finish();
+  rename_file(state->file.path(), state->path);
+  sync_folder_of(state->path);
+}
+
+struct RecordReader::State {
+  static constexpr std::size_t head_bytes = 12;
+
+  // A plain file can start as a gzipped one does, when its first length happens to.
+  explicit State(const std::filesystem::path& path) : file(File::open(path)) {
+    if (file.size() >= head_bytes && length_in(file.read(0, head_bytes))) return;
+    zipped.reset(gzopen(path.c_str(), "rbe"));
+    if (!zipped) fail_with_errno("open", path);
+  }
+
+  static std::optional<std::uint64_t> length_in(const std::string& head) {
+    Cursor cursor(head);
+    const auto length = cursor.fixed<std::uint64_t>();
+    if (cursor.fixed<std::uint32_t>() != masked_crc32c({head.data(), sizeof length})) {
+      return std::nullopt;
+    }
+    return length;
+  }
+
+  // Up to `count` bytes. They are taken in pieces, so a false length allocates nothing.
+  std::string take(std::uint64_t count) {
+    constexpr std::uint64_t piece = 1 << 20;
+    std::string bytes;
+    if (!zipped) bytes = file.read(offset, std::min(count, file.size() - offset));
+    for (int got = 1; zipped && got > 0 && bytes.size() < count;) {
+      const std::size_t before = bytes.size();
+      bytes.resize(before + std::min(piece, count - before));
+      got = gzread(zipped.get(), &bytes[before], static_cast<unsigned>(bytes.size() - before));
+      int code = Z_OK;
+      gzerror(zipped.get(), &code);
+      if (got < 0 || (got == 0 && code != Z_OK)) {
+        fail<DataLoss>("its compressed data is damaged or cut short");
+      }
+      bytes.resize(before + got);
+    }
+    offset += bytes.size();
+    return bytes;
+  }
+
+  File file;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> zipped{nullptr, gzclose};
+  std::uint64_t offset = 0;
+};
+
+RecordReader::RecordReader(const std::filesystem::path& path)
+    : state_(std::make_unique<State>(path)) {}
+
+RecordReader::~RecordReader() = default;
+
+std::optional<std::string> RecordReader::next() {
+  return reading(state_->file.path(), [&]() -> std::optional<std::string> {
+    const std::uint64_t start = state_->offset;
+    const auto refuse = [&](std::string_view cause) {
+      fail<DataLoss>("the record at byte {} {}", start, cause);
+    };
+    const std::string head = state_->take(State::head_bytes);
+    if (head.empty()) return std::nullopt;
+    if (head.size() < State::head_bytes) refuse("is cut short");
+    const std::optional<std::uint64_t> length = State::length_in(head);
+    if (!length) refuse("has a damaged length");
+    std::string record = state_->take(length.value_or(0));
+    const std::string checksum = state_->take(sizeof(std::uint32_t));
+    if (checksum.size() < sizeof(std::uint32_t)) refuse("is cut short");
+    if (Cursor(checksum).fixed<std::uint32_t>() != masked_crc32c(record)) {
+      refuse("does not match its checksum");
+    }
+    return record;
+  });
+}
+
+}  // namespace reel

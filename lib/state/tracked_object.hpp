@@ -1,0 +1,33 @@
+// The graph of Trackable objects.
+#pragma once
+
+#include <reel/trackable.hpp>
+
+#include <functional>
+#include <string>
+
+namespace reel::detail {
+
+struct TrackedObject {
+  // It has one of the two.
+  struct Child {
+    std::string name;
+    Variable variable;
+    std::shared_ptr<TrackedObject> object;
+  };
+
+  struct OptimizerSlot {
+    Variable variable;
+    std::string name;
+    Variable slot;
+  };
+
+  std::vector<Child> children;
+  std::vector<OptimizerSlot> slots;
+
+  // Set by a restore that reached this object. They are told of what is about to be added.
+  std::function<void(const Child&)> on_child;
+  std::function<void(const OptimizerSlot&)> on_slot;
+};
+
+}  // namespace reel::detail

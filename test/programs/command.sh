@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# command.sh REEL FIXTURES: the `reel` command, as it is typed.
+set -euo pipefail
+reel=$(realpath "$1")
+fixtures=$(realpath "$2")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+# expect STATUS TEXT ARGUMENT...
+expect() {
+  local output status=0
+  output=$("$reel" "${@:3}" 2>&1) || status=$?
+  if [[ $status != "$1" || $output != *"$2"* ]]; then
+    echo "reel ${*:3}: expected status $1 and '$2', got $status: $output" >&2
+    exit 1
+  fi
+}
+
+model=("$fixtures/ref/model.meta" --checkpoint "$fixtures/ref")
+feeds=(--feeds "$fixtures/ref/before.feeds.npz")
+loss=$("$reel" run "${model[@]}" "${feeds[@]}" --fetch loss)
+
+expect 0 freeze --help
+expect 2 MODEL run
+expect 2 --wrt run "${model[@]}" --grad loss
+expect 0 "$loss" run "${model[@]}" "${feeds[@]}" --fetch loss --no-optimize --threads 1
+expect 0 grad:net/w run "${model[@]}" "${feeds[@]}" --grad loss --wrt net/w
+expect 0 seconds_per_step run "${model[@]}" "${feeds[@]}" --target train --steps 3 --time --save out/m --export out/m.meta
+expect 0 $'\n3' run out/m.meta --checkpoint out --fetch global_step
+expect 0 $'\n0' run out/m.meta --setup init --fetch global_step
+
+expect 0 "" freeze "${model[@]}" --outputs loss --fix training=false --out frozen.pb
+expect 0 "" convert frozen.pb frozen.pbtxt
+expect 0 "$loss" run frozen.pbtxt "${feeds[@]}" --fetch loss
+expect 0 serving_default inspect "$fixtures/saved_model"
+
+expect 0 words convert "$fixtures/v1" all.safetensors
+expect 0 "" convert all.safetensors all.npz
+expect 0 "" convert all.npz again
+expect 0 '"float16"' inspect again.index --json
+
+# A refusal names its cause, and leaves no file.
+expect 1 "error: " run "${model[@]}" --fetch loss --out refused.npz
+expect 1 absent run "${model[@]}" "${feeds[@]}" --fetch absent --out refused.npz
+expect 1 net/w run "$fixtures/ref/model.meta" --checkpoint again --fetch net/w --save refused
+expect 1 "one tensor" convert all.npz refused.npy
+(ulimit -f 1 && expect 1 "cannot write" convert all.npz refused.safetensors)
+[[ $(find . -name '*refused*') == "" ]]

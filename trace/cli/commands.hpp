@@ -1,0 +1,68 @@
+// The subcommands of `reel`. Each throws for input that it refuses.
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <reel/reel.hpp>
+
+namespace cli {
+
+using Names = std::vector<std::string>;
+
+// The command line asks for something that makes no sense.
+struct Misuse : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct ModelArguments {
+  std::string path;
+  std::string checkpoint;
+  Names tags;
+};
+
+struct RunArguments {
+  ModelArguments model;
+  Names setup;
+  Names feeds;  // NAME=FILE
+  Names feed_files;
+  Names fetches;
+  Names targets;
+  std::string signature;
+  std::string gradient_of;
+  Names gradient_sources;
+  std::int64_t steps = 1;
+  std::string out;
+  std::string save;
+  std::string export_to;
+  bool no_optimize = false;
+  std::string device = "cpu";
+  int threads = 0;
+  bool time = false;
+};
+
+struct FreezeArguments {
+  ModelArguments model;
+  Names outputs;
+  Names fixed;  // NAME=VALUE
+  std::string out;
+};
+
+void run(const RunArguments& arguments);
+void inspect(const ModelArguments& arguments, bool as_json);
+void convert(const std::string& from, const std::string& to);
+void freeze(const FreezeArguments& arguments);
+
+// With the variables restored, if the arguments or the model say from where.
+reel::Model load(const ModelArguments& arguments, const reel::SessionOptions& options = {});
+
+// "x" stands for "x:0".
+std::string tensor_name(const std::string& typed);
+
+// The two sides of NAME=VALUE.
+std::pair<std::string, std::string> split_assignment(const std::string& typed,
+                                                     std::string_view flag);
+
+}  // namespace cli

@@ -1,0 +1,57 @@
+// The subcommands that make a file from a file.
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "commands.hpp"
+
+namespace cli {
+
+using namespace reel;
+
+namespace {
+
+Tensor typed_value(const std::string& text) {
+  if (text == "true" || text == "false") return tensor(text == "true");
+  const auto is_all = [&](auto& number) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return error == std::errc() && end == text.data() + text.size();
+  };
+  if (std::int64_t whole = 0; is_all(whole)) return tensor(whole);
+  if (double real = 0; is_all(real)) return tensor(real, float64);
+  const std::map<std::string, Tensor> held = load_tensors(text);
+  if (held.size() != 1) {
+    throw InvalidArgument(
+        fmt::format("{} holds {} tensors, and --fix takes one", text, held.size()));
+  }
+  return held.begin()->second;
+}
+
+}  // namespace
+
+void convert(const std::string& from, const std::string& to) {
+  const std::string ending = std::filesystem::path(to).extension();
+  if (ending == ".pb" || ending == ".pbtxt" || ending == ".meta") {
+    return GraphFile::read(from).write(to);
+  }
+  save_tensors(to, load_tensors(from));
+}
+
+void freeze(const FreezeArguments& arguments) {
+  FreezeOptions options;
+  for (const std::string& typed : arguments.fixed) {
+    const auto [name, value] = split_assignment(typed, "--fix");
+    options.fixed.push_back({tensor_name(name), typed_value(value)});
+  }
+  const Model model = load(arguments.model);
+  try {
+    const Graph frozen =
+        reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options);
+    export_graph(frozen, {.collections = Names(), .clear_devices = true}).write(arguments.out);
+  } catch (Error& error) {
+    error.surround(arguments.model.path + ": ");
+    throw;
+  }
+}
+
+}  // namespace cli

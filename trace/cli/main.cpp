@@ -1,0 +1,173 @@
+// The `reel` command: its arguments and exit status.
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "commands.hpp"
+
+namespace cli {
+namespace {
+
+constexpr int refused = 1;
+constexpr int misused = 2;
+
+// Each use of the flag takes one value.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, Names& values,
+                          const std::string& kind, const std::string& help) {
+  return command.add_option(flag, values, help)->type_name(kind)->allow_extra_args(false);
+}
+
+void add_tags(CLI::App& command, ModelArguments& model) {
+  add_repeated(command, "--tags", model.tags, "A,B",
+               "Which graph of a SavedModel; by default its only one, or serve")
+      ->delimiter(',');
+}
+
+void add_model(CLI::App& command, ModelArguments& model) {
+  command
+      .add_option("MODEL", model.path,
+                  "A GraphDef (binary or text), a MetaGraphDef, or a SavedModel's folder")
+      ->type_name("")
+      ->required();
+  command
+      .add_option("--checkpoint", model.checkpoint,
+                  "Restore the variables from a checkpoint: its prefix, file or folder")
+      ->type_name("PATH");
+  add_tags(command, model);
+}
+
+void add_run(CLI::App& app, RunArguments& given) {
+  CLI::App& command = *app.add_subcommand("run", "Compute tensors of a model, or train it");
+  command.footer(
+      "The set-up runs first, then the restore, the steps, and last the writing of files. For "
+      "example:\n"
+      "  reel run model.meta --checkpoint run --feed x=batch.npy --fetch logits --out logits.npz\n"
+      "  reel run model.meta --setup init --feeds data.npz --target train --steps 100 --save "
+      "run/model");
+  add_model(command, given.model);
+  add_repeated(command, "--setup", given.setup, "OP", "Run an op once, with the feeds");
+  add_repeated(command, "--feed", given.feeds, "NAME=FILE.npy", "A value for any tensor");
+  add_repeated(command, "--feeds", given.feed_files, "FILE.npz",
+               "Values whose keys are the tensors' names");
+  add_repeated(command, "--fetch", given.fetches, "NAME", "A tensor to compute");
+  add_repeated(command, "--target", given.targets, "OP", "An op to run for its effect");
+  command
+      .add_option("--signature", given.signature,
+                  "Feed by the keys of this signature, and fetch its outputs")
+      ->type_name("NAME");
+  CLI::Option* gradient =
+      command.add_option("--grad", given.gradient_of, "Compute the gradient of this tensor's sum")
+          ->type_name("Y");
+  gradient->needs(add_repeated(command, "--wrt", given.gradient_sources, "X",
+                               "... by this tensor or variable, under the key grad:X")
+                      ->needs(gradient));
+  command.add_option("--steps", given.steps, "Run this many times, and keep the last values")
+      ->type_name("N")
+      ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""));
+  command.add_option("--out", given.out, "Write the values, and do not print them")
+      ->type_name("FILE.npz");
+  command.add_option("--save", given.save, "Afterwards, write the variables as a checkpoint")
+      ->type_name("PREFIX");
+  command.add_option("--export", given.export_to, "Afterwards, write the graph as reel holds it")
+      ->type_name("FILE.meta");
+  command.add_flag("--no-optimize", given.no_optimize, "Run node by node, with no rewrite");
+  command.add_option("--device", given.device, "cpu, or cuda:0")->type_name("D");
+  command.add_option("--threads", given.threads, "The most threads that an op uses")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""));
+  command.add_flag("--time", given.time,
+                   "Print the median seconds of a step, leaving the first out");
+  command.callback([&given] { run(given); });
+}
+
+void add_freeze(CLI::App& app, FreezeArguments& given) {
+  CLI::App& command = *app.add_subcommand(
+      "freeze", "Make variables constants, and drop what the outputs do not need");
+  add_model(command, given.model);
+  add_repeated(command, "--outputs", given.outputs, "A,B", "The nodes to keep")
+      ->delimiter(',')
+      ->required();
+  add_repeated(command, "--fix", given.fixed, "NAME=VALUE",
+               "Make an input constant too: true, false, a number, or a .npy file");
+  command
+      .add_option("--out", given.out, "Where to write the GraphDef; as text if it ends in .pbtxt")
+      ->type_name("FILE.pb")
+      ->required();
+  command.callback([&given] { freeze(given); });
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Runs, lists, converts and freezes TensorFlow's models and files of tensors.",
+               "reel");
+  app.footer(
+      "`reel SUBCOMMAND --help` tells more. The exit status is 0 if done, 1 for refused input, and "
+      "2 for wrong usage.");
+  app.set_version_flag("--version", std::string(reel::version()));
+  app.require_subcommand(1);
+  RunArguments to_run;
+  add_run(app, to_run);
+
+  ModelArguments inspected;
+  bool as_json = false;
+  CLI::App& listing = *app.add_subcommand(
+      "inspect", "List what a file holds, and the ops in it that reel cannot run");
+  listing
+      .add_option("PATH", inspected.path,
+                  "A checkpoint, graph, SavedModel, .npy, .npz or .safetensors")
+      ->type_name("")
+      ->required();
+  listing.add_flag("--json", as_json, "Print JSON");
+  add_tags(listing, inspected);
+  listing.callback([&] { inspect(inspected, as_json); });
+
+  std::string from;
+  std::string to;
+  CLI::App& conversion =
+      *app.add_subcommand("convert", "Rewrite a file of tensors, or a graph, in another format");
+  conversion.add_option("IN", from, "A checkpoint, .npy, .npz or .safetensors; or a graph")
+      ->type_name("")
+      ->required();
+  conversion
+      .add_option("OUT", to,
+                  "Ends in .npy, .npz or .safetensors; .pb, .pbtxt or .meta for a graph; else it "
+                  "is a checkpoint's prefix")
+      ->type_name("")
+      ->required();
+  conversion.callback([&] { convert(from, to); });
+
+  FreezeArguments to_freeze;
+  add_freeze(app, to_freeze);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : misused;
+  }
+  if (std::fflush(stdout) != 0 && errno != EPIPE) {
+    throw std::system_error(errno, std::generic_category(), "cannot print");
+  }
+  return 0;
+}
+
+int report(const std::exception& error, int status) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace cli
+
+int main(int argc, char** argv) try {
+  // A file that grows past its limit is then an error like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+  reel::set_warning_handler(
+      [](std::string_view text) { fmt::print(stderr, "warning: {}\n", text); });
+  return cli::dispatch(argc, argv);
+} catch (const cli::Misuse& error) {
+  return cli::report(error, cli::misused);
+} catch (const std::system_error& error) {
+  return error.code() == std::errc::broken_pipe ? 0 : cli::report(error, cli::refused);
+} catch (const std::exception& error) {
+  return cli::report(error, cli::refused);
+}

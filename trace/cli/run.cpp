@@ -1,0 +1,182 @@
+#include <reel/fmt.hpp>
+
+#include <algorithm>
+#include <chrono>
+
+#include "commands.hpp"
+
+namespace cli {
+
+using namespace reel;
+
+namespace {
+
+void check_usage(const RunArguments& given) {
+  if (given.device.starts_with("cuda")) {
+    throw Unimplemented(
+        fmt::format("there is no device {}: this reel has no GPU backend", given.device));
+  }
+  if (given.device != "cpu" && given.device != "cpu:0") {
+    throw Misuse(fmt::format("--device takes cpu or cuda:0, not \"{}\"", given.device));
+  }
+  if (given.fetches.empty() && given.targets.empty() && given.setup.empty() &&
+      given.signature.empty() && given.gradient_of.empty() && given.save.empty() &&
+      given.export_to.empty()) {
+    throw Misuse(
+        "there is nothing to do: give --fetch, --target, --grad, --signature, --save or --export");
+  }
+}
+
+ModelSignature chosen_signature(const Model& model, const std::string& name) {
+  if (name.empty()) return {};
+  if (model.signatures.contains(name)) return model.signatures.at(name);
+  std::string offered;
+  for (const auto& [other, signature] : model.signatures) offered += fmt::format(" \"{}\"", other);
+  throw NotFound(fmt::format("there is no signature \"{}\"{}{}", name,
+                             offered.empty() ? "" : "; there is", offered));
+}
+
+Feeds read_feeds(const RunArguments& given, const ModelSignature& signature) {
+  Feeds feeds;
+  const auto add = [&](const std::string& name, const Tensor& value) {
+    feeds.push_back(
+        {signature.inputs.contains(name) ? signature.inputs.at(name) : tensor_name(name), value});
+  };
+  for (const std::string& typed : given.feeds) {
+    const auto [name, path] = split_assignment(typed, "--feed");
+    const std::map<std::string, Tensor> held = load_tensors(path);
+    if (held.size() != 1) {
+      throw InvalidArgument(
+          fmt::format("{} holds {} tensors, and --feed takes one; see --feeds", path, held.size()));
+    }
+    add(name, held.begin()->second);
+  }
+  for (const std::string& path : given.feed_files) {
+    for (const auto& [name, value] : load_tensors(path)) add(name, value);
+  }
+  return feeds;
+}
+
+// By their keys in the output.
+std::map<std::string, Fetch> wanted_values(const RunArguments& given, const Model& model,
+                                           const ModelSignature& signature) {
+  std::map<std::string, Fetch> wanted;
+  for (const std::string& name : given.fetches) wanted.emplace(name, tensor_name(name));
+  for (const auto& [key, name] : signature.outputs) wanted.emplace(key, name);
+  if (given.gradient_of.empty()) return wanted;
+
+  const Scope recording = model.graph.as_default();
+  const NameScope names("reel_gradients");
+  std::vector<Tensor> sources;
+  for (const std::string& name : given.gradient_sources) {
+    if (!is_floating(sources.emplace_back(model.graph.tensor(tensor_name(name))).dtype())) {
+      throw InvalidArgument(
+          fmt::format("\"{}\" is {}, which has no gradient", name, sources.back().dtype()));
+    }
+  }
+  const std::vector<Tensor> slopes = gradients(model.graph.tensor(tensor_name(given.gradient_of)),
+                                               sources, {.zeros_if_unconnected = true});
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    wanted.emplace("grad:" + given.gradient_sources[i], slopes[i]);
+  }
+  return wanted;
+}
+
+const Saver& saver_of(const Model& model) {
+  if (!model.saver) throw InvalidArgument("it has no variables to save");
+  return *model.saver;
+}
+
+// If one cannot be written, the new files before it go again.
+void write_outputs(const RunArguments& given, const Model& model,
+                   const std::map<std::string, Tensor>& values) {
+  std::vector<std::filesystem::path> made;
+  const auto write = [&](const std::string& path, const auto& action) {
+    if (path.empty()) return;
+    const bool is_new = !std::filesystem::exists(path);
+    action();
+    if (is_new) made.emplace_back(path);
+  };
+  try {
+    write(given.export_to, [&] {
+      export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
+          .write(given.export_to);
+    });
+    write(given.out, [&] { save_tensors(given.out, values); });
+    write(given.save, [&] { saver_of(model).save(model.session, given.save); });
+  } catch (...) {
+    for (std::error_code ignored; const std::filesystem::path& path : made) {
+      std::filesystem::remove(path, ignored);
+    }
+    throw;
+  }
+}
+
+void run_model(const RunArguments& given, const Model& model) {
+  const ModelSignature signature = chosen_signature(model, given.signature);
+  const Feeds feeds = read_feeds(given, signature);
+  const std::pair work(wanted_values(given, model, signature), given.targets);
+  if (!given.save.empty()) saver_of(model);
+  for (const std::string& name : given.setup) model.session.run(name, feeds);
+  // The set-up may have overwritten what was restored on loading.
+  if (!given.setup.empty() && !given.model.checkpoint.empty() && model.saver) {
+    model.saver->restore(model.session, given.model.checkpoint);
+  }
+
+  std::map<std::string, Tensor> values;
+  std::vector<double> seconds;
+  for (std::int64_t step = 0; step < given.steps; ++step) {
+    const auto start = std::chrono::steady_clock::now();
+    values = model.session.run(work, feeds).first;
+    if (given.time) {
+      seconds.push_back(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+  }
+
+  write_outputs(given, model, values);
+  for (const auto& [key, value] : values) {
+    if (given.out.empty()) fmt::print("{}: {}{}\n{}\n", key, value.dtype(), value.shape(), value);
+  }
+  if (!given.time) return;
+  if (seconds.size() > 1) seconds.erase(seconds.begin());
+  std::ranges::sort(seconds);
+  fmt::print("seconds_per_step {:.9f}\n", seconds[seconds.size() / 2]);
+}
+
+}  // namespace
+
+Model load(const ModelArguments& arguments, const SessionOptions& options) {
+  LoadOptions how{arguments.tags, options};
+  if (!arguments.checkpoint.empty()) how.checkpoint = arguments.checkpoint;
+  how.clear_devices = false;
+  how.session.soft_placement = true;
+  return load_model(arguments.path, how);
+}
+
+std::string tensor_name(const std::string& typed) {
+  return typed.find(':') == std::string::npos ? typed + ":0" : typed;
+}
+
+std::pair<std::string, std::string> split_assignment(const std::string& typed,
+                                                     std::string_view flag) {
+  const std::size_t mark = typed.find('=');
+  if (mark == 0 || mark == std::string::npos || mark + 1 == typed.size()) {
+    throw Misuse(fmt::format("{} takes NAME=VALUE, not \"{}\"", flag, typed));
+  }
+  return {typed.substr(0, mark), typed.substr(mark + 1)};
+}
+
+void run(const RunArguments& arguments) {
+  check_usage(arguments);
+  if (arguments.threads > 0) set_thread_count(arguments.threads);
+  const Model model = load(arguments.model, {.optimize = !arguments.no_optimize});
+  try {
+    run_model(arguments, model);
+  } catch (Error& error) {
+    error.surround(arguments.model.path + ": ");
+    throw;
+  }
+}
+
+}  // namespace cli

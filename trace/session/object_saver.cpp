@@ -1,0 +1,110 @@
+// Saving by objects.
+#include <reel/object_saver.hpp>
+
+#include <reel/creation.hpp>
+#include <reel/strings.hpp>
+
+#include "ops/state.hpp"
+#include "state/context.hpp"
+#include "state/variable.hpp"
+#include "trace/session/object_graph.hpp"
+#include "trace/session/restoring.hpp"
+
+namespace reel {
+namespace {
+
+using namespace detail;
+
+// A dot starts the parts of a key that are not names.
+std::string escaped_name(std::string_view name) {
+  std::string escaped;
+  for (const char c : name) escaped += c == '.' ? ".." : c == '/' ? ".S" : std::string(1, c);
+  return escaped;
+}
+
+}  // namespace
+
+// Breadth first, so that each thing is met by its shortest path.
+ObjectListing::ObjectListing(const TrackedObject& root) {
+  std::vector<std::pair<std::string, const TrackedObject*>> found;  // each path ends in a slash
+  std::unordered_map<const void*, int> numbers;
+  const auto number_of = [&](const std::string& path, const TrackedObject* object,
+                             const Variable& variable) {
+    const void* identity =
+        object != nullptr ? static_cast<const void*>(object) : &state_of(variable);
+    const auto [entry, is_new] = numbers.emplace(identity, found.size());
+    if (!is_new) return entry->second;
+    found.emplace_back(path, object);
+    schema::ObjectGraph::Object& stored = *graph.add_objects();
+    if (object == nullptr) {
+      schema::ObjectGraph::Value& value = *stored.add_values();
+      value.set_name(value_attribute);
+      value.set_variable_name(key_of(variable));
+      value.set_key(path + ".ATTRIBUTES/" + value_attribute);
+      variables.emplace(value.key(), variable);
+    }
+    return entry->second;
+  };
+  number_of("", &root, {});
+  for (int i = 0; i < std::ssize(found); ++i) {
+    const auto [path, object] = found[i];
+    if (object == nullptr) continue;
+    for (const TrackedObject::Child& child : object->children) {
+      const int number =
+          number_of(path + escaped_name(child.name) + '/', child.object.get(), child.variable);
+      schema::ObjectGraph::Child& stored = *graph.mutable_objects(i)->add_children();
+      stored.set_name(child.name);
+      stored.set_object(number);
+    }
+  }
+  for (int i = 0; i < std::ssize(found); ++i) {
+    const auto [path, object] = found[i];
+    if (object == nullptr) continue;
+    for (const auto& [variable, name, slot] : object->slots) {
+      const auto owner = numbers.find(&state_of(variable));
+      if (owner == numbers.end()) continue;
+      schema::ObjectGraph::OptimizerSlot stored;
+      stored.set_name(name);
+      stored.set_variable(owner->second);
+      stored.set_slot(number_of(fmt::format("{}.OPTIMIZER_SLOT/{}{}/", found[owner->second].first,
+                                            path, escaped_name(name)),
+                                nullptr, slot));
+      *graph.mutable_objects(i)->add_slots() = stored;
+    }
+  }
+}
+
+ObjectSaver::ObjectSaver(Retention retention) : retention_(std::move(retention)) {
+  counter_ = track("save_counter",
+                   Variable(tensor(0, int64),
+                            {.name = "save_counter", .collections = std::vector<std::string>()}));
+  // It is in no collection, so no initializer would reach it.
+  state_of(counter_).fresh_value = [] { return tensor(0, int64); };
+}
+
+std::filesystem::path ObjectSaver::save_from(const Session* session,
+                                             const std::filesystem::path& prefix) const {
+  const Unobserved unobserved;
+  const ObjectListing listing(*Access::state(static_cast<const Trackable&>(*this)));
+  const Tensor count = tensor(present_value(session, counter_).item<std::int64_t>() + 1);
+  std::map<std::string, Tensor> values{
+      {object_graph_key, string_tensor(listing.graph.SerializeAsString())}};
+  for (const auto& [key, variable] : listing.variables) {
+    values.emplace(key, variable.is(counter_) ? count : present_value(session, variable));
+  }
+  std::filesystem::path saved =
+      save_checkpoint(prefix, values, {count.item<std::int64_t>(), retention_});
+  apply(assign_op, {live_handle(session, handle_of(counter_)), count});
+  return saved;
+}
+
+std::filesystem::path ObjectSaver::save(const Session& session,
+                                        const std::filesystem::path& prefix) const {
+  return save_from(&session, prefix);
+}
+
+std::filesystem::path ObjectSaver::save(const std::filesystem::path& prefix) const {
+  return save_from(nullptr, prefix);
+}
+
+}  // namespace reel

@@ -1,0 +1,133 @@
+#include "trace/session/restoring.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "io/tensor_source.hpp"
+#include "ops/state.hpp"
+#include "state/variable.hpp"
+#include "trace/session/session_state.hpp"
+
+namespace reel::detail {
+namespace {
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      diagonal = std::exchange(
+          row[j + 1], std::min({row[j] + 1, row[j + 1] + 1, diagonal + (letter == b[j] ? 0 : 1)}));
+    }
+  }
+  return row.back();
+}
+
+// Of the keys that nothing took, one under another scope or with a few other letters.
+std::string near_miss(const std::string& key, const std::vector<std::string>& unused) {
+  std::string best;
+  std::size_t least = key.size() / 3 + 2;
+  for (const std::string& other : unused) {
+    const bool rescoped = other.ends_with('/' + key) || key.ends_with('/' + other);
+    const std::size_t distance = rescoped ? 0 : edit_distance(key, other);
+    if (distance < least) std::tie(least, best) = std::pair(distance, other);
+  }
+  return best;
+}
+
+bool can_fill(Slot& slot, const Shape& shape) {
+  return slot.value.defined() && owns_buffer(body(slot.value)) && slot.value.shape() == shape;
+}
+
+}  // namespace
+
+Tensor live_handle(const Session* session, const Tensor& handle) {
+  if (session != nullptr) return Access::state(*session)->resolve(handle);
+  if (!handle.has_value()) {
+    fail<FailedPrecondition>("variable \"{}\" belongs to a graph, so the saver needs a session",
+                             body(handle).slot->name);
+  }
+  return handle;
+}
+
+Tensor present_value(const Session* session, const Variable& variable) {
+  if (session != nullptr) return Access::state(*session)->value_of(variable);
+  for (const Variable& part : variable.parts()) live_handle(nullptr, handle_of(part));
+  const Unobserved unobserved;
+  return variable.read();
+}
+
+bool KeyCheck::fits(const std::string& key, const Spec& wanted) {
+  if (!reader_.contains(key)) {
+    report.missing.push_back(key);
+    return false;
+  }
+  std::string stored = "of a type that reel does not have";
+  try {
+    if (reader_.dtype(key) == wanted.dtype && reader_.shape(key).compatible_with(wanted.shape)) {
+      report.restored.push_back(key);
+      return true;
+    }
+    stored = describe(reader_.dtype(key), reader_.shape(key));
+  } catch (const Unimplemented&) {  // NOLINT(bugprone-empty-catch): `stored` says so
+  }
+  report.mismatched.push_back(key);
+  mismatches_ += fmt::format("\n  \"{}\" is {} there, but the variable is {}", key, stored,
+                             describe(wanted.dtype, wanted.shape));
+  return false;
+}
+
+std::string KeyCheck::problems() const {
+  constexpr std::size_t most_guesses = 20;
+  std::vector<std::string> unused = reader_.keys();
+  const std::unordered_set<std::string_view> taken(report.restored.begin(), report.restored.end());
+  std::erase_if(unused, [&](const std::string& key) { return taken.contains(key); });
+  std::string text = fmt::format("cannot restore from {}:", reader_.prefix().string());
+  for (std::size_t i = 0; i < report.missing.size(); ++i) {
+    const std::string guess = i < most_guesses ? near_miss(report.missing[i], unused) : "";
+    text += fmt::format("\n  \"{}\" is missing", report.missing[i]);
+    if (!guess.empty()) text += fmt::format("; there is \"{}\"", guess);
+  }
+  return text + mismatches_;
+}
+
+void Restoration::add(const std::string& key, const Variable& variable) {
+  if (state_of(variable).parts.empty()) return add(key, handle_of(variable));
+  const Unobserved unobserved;
+  update_parts(variable, reader_.read(key), [&](const Variable& part, const Tensor& share) {
+    changes_.push_back({key, live_handle(session_, handle_of(part)), dense_copy(share)});
+    return share;
+  });
+}
+
+void Restoration::add(const std::string& key, const Tensor& handle) {
+  // Past this, a value is checked now and read later, so that memory does not hold two.
+  constexpr std::size_t most_held_bytes = 16 << 20;
+  Change change{key, live_handle(session_, handle), {}};
+  Slot& slot = *body(change.handle).slot;
+  std::unique_lock lock(slot.mutex);
+  const std::size_t doubled = can_fill(slot, reader_.shape(key)) ? body(slot.value).bytes() : 0;
+  lock.unlock();
+  if (held_bytes_ + doubled <= most_held_bytes || !Access::state(reader_)->verify(key)) {
+    change.value = reader_.read(key);
+    held_bytes_ = std::min(held_bytes_ + doubled, most_held_bytes);
+  }
+  changes_.push_back(std::move(change));
+}
+
+void Restoration::commit() {
+  const Unobserved unobserved;
+  for (const auto& [key, handle, value] : changes_) {
+    Slot& slot = *body(handle).slot;
+    std::unique_lock lock(slot.mutex);
+    if (!value.defined() && can_fill(slot, reader_.shape(key))) {
+      Access::state(reader_)->fill(key, body(slot.value));
+      continue;
+    }
+    lock.unlock();
+    apply(assign_op, {handle, value.defined() ? value : reader_.read(key)});
+  }
+}
+
+}  // namespace reel::detail

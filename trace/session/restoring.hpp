@@ -1,0 +1,62 @@
+// Moving values between a checkpoint and the state of a session or of eager code.
+#pragma once
+
+#include <reel/saver.hpp>
+
+#include "core/body.hpp"
+
+namespace reel::detail {
+
+// The handle on the value that `handle` has in `session`, or with no session on its own.
+Tensor live_handle(const Session* session, const Tensor& handle);
+
+Tensor present_value(const Session* session, const Variable& variable);
+
+// Compares what is wanted with what a checkpoint has.
+class KeyCheck {
+ public:
+  explicit KeyCheck(const CheckpointReader& reader) : reader_(reader) {}
+
+  // Whether the key is there with this type and shape.
+  bool fits(const std::string& key, const Spec& wanted);
+
+  // Throws, listing all that did not: `Missing` if a key was not there.
+  template <class Missing>
+  void require_all() const {
+    if (!report.missing.empty()) throw Missing(problems());
+    if (!report.mismatched.empty()) throw InvalidArgument(problems());
+  }
+
+  RestoreReport report;
+
+ private:
+  std::string problems() const;
+
+  const CheckpointReader& reader_;
+  std::string mismatches_;
+};
+
+// Sets state from keys that fit it. Everything is read or checked before anything changes.
+class Restoration {
+ public:
+  Restoration(const Session* session, const CheckpointReader& reader)
+      : session_(session), reader_(reader) {}
+
+  void add(const std::string& key, const Variable& variable);
+  void add(const std::string& key, const Tensor& handle);
+  void commit();
+
+ private:
+  struct Change {
+    std::string key;
+    Tensor handle;
+    Tensor value;  // undefined if it is to be read in place
+  };
+
+  const Session* session_;
+  const CheckpointReader& reader_;
+  std::vector<Change> changes_;
+  std::size_t held_bytes_ = 0;
+};
+
+}  // namespace reel::detail
