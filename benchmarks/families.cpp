@@ -23,6 +23,9 @@ std::vector<Family> families(const Tensor& x) {
   return {
       {"add a number", x, [](const Tensor& v) { return v + 1; }},
       {"divide", x, [](const Tensor& v) { return 3 / v; }},
+      {"multiply", x, [](const Tensor& v) { return v * 0.75; }},
+      {"multiply subnormals", tensor(std::vector(x.size(), 1e-39F), x.shape()),
+       [](const Tensor& v) { return v * 0.75; }},
       {"compare", x, [](const Tensor& v) { return v > 0; }},
       {"relu", x, [](const Tensor& v) { return relu(v); }},
       {"round", x, [](const Tensor& v) { return round(v); }},
@@ -46,6 +49,10 @@ std::vector<Family> families(const Tensor& x) {
       {"softmax", x, [](const Tensor& v) { return softmax(v); }},
       {"max_pool", images, [](const Tensor& v) { return max_pool(v, 2); }},
       {"avg_pool", images, [](const Tensor& v) { return avg_pool(v, 2); }},
+      {"avg_pool and back", reshape(x, {1, 256, 256, -1}),
+       [](const Tensor& v) {
+         return grad([](const Tensor& image) { return avg_pool(image, 2); })(v);
+       }},
       {"transpose", x, [](const Tensor& v) { return contiguous(transpose(v)); }},
   };
 }

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <iostream>
 
+#include "checkpoints.hpp"
 #include "families.hpp"
 #include "graphs.hpp"
 #include "workload.hpp"
@@ -132,6 +133,7 @@ int main(int argc, char** argv) try {
   bool serving = false;
   bool families = false;
   bool graphs = false;
+  std::string checkpoint_folder;
   int threads = reel::thread_count();
   double seconds = 0.5;
 
@@ -142,12 +144,18 @@ int main(int argc, char** argv) try {
   app.add_option("--seconds", seconds, "How long to time each")->capture_default_str();
   app.add_flag("--families", families, "Time each family of ops, beside the memory's bandwidth");
   app.add_flag("--graphs", graphs, "Time the smallest runs, and building long graphs");
+  app.add_option("--checkpoint", checkpoint_folder,
+                 "Only time saving 1 GiB in this folder, and restoring it");
   app.add_flag("--serve", serving, "Answer lines of WORKLOAD MODE SECONDS with lines of JSON");
   CLI11_PARSE(app, argc, argv);
 
   reel::set_thread_count(threads);
   if (serving) {
     bench::serve(workloads);
+    return 0;
+  }
+  if (!checkpoint_folder.empty()) {
+    bench::print_checkpoint_costs(checkpoint_folder);
     return 0;
   }
   const bool everything = chosen.empty() && !families && !graphs;

@@ -1,1 +1,2 @@
-bench_sources = files('families.cpp', 'graphs.cpp', 'kernels.cpp', 'main.cpp', 'networks.cpp', 'workload.cpp')
+bench_sources = files('checkpoints.cpp', 'families.cpp', 'graphs.cpp', 'kernels.cpp', 'main.cpp',
+  'networks.cpp', 'workload.cpp')
