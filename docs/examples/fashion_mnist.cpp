@@ -1,5 +1,6 @@
 // Trains a small convolutional network on Fashion-MNIST: first eagerly, then with the same step
 // traced. It saves a checkpoint, and tests the model by restoring it into a session on a graph.
+// `tensorboard --logdir DIR` shows its loss, weights and graph.
 //
 //   fashion_mnist [--data DIR] [--checkpoints DIR]
 #include <reel/reel.hpp>
@@ -8,6 +9,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 using namespace reel;
 using std::filesystem::path;
@@ -54,6 +56,14 @@ Tensor logits(const Tensor& images, bool training) {
   return nn::dense(flatten(x), 10);
 }
 
+Tensor weight_histograms() {
+  std::vector<Tensor> histograms;
+  for (const Variable& variable : trainable_variables()) {
+    histograms.push_back(summary::histogram(variable.name(), variable));
+  }
+  return summary::merge(histograms);
+}
+
 void train(const Examples& set, const path& checkpoint) {
   const Store store;
   const Scope scope = store.as_default();
@@ -68,6 +78,8 @@ void train(const Examples& set, const path& checkpoint) {
     return loss;
   };
   const auto traced_step = trace(step);
+  const summary::Writer writer(checkpoint.parent_path());
+  std::int64_t steps = 0;
 
   const auto run = [&](const char* label, const auto& take_step, std::int64_t first,
                        std::int64_t end) {
@@ -77,6 +89,9 @@ void train(const Examples& set, const path& checkpoint) {
       const auto [images, labels] = set.batch(index);
       const Tensor loss = take_step(images, labels);
       total_loss += loss.item<double>();
+      if (steps % 10 == 0) writer.add(summary::scalar("loss", loss), steps);
+      if (steps % 200 == 0) writer.add(weight_histograms(), steps);
+      ++steps;
       bar.step("loss " + std::to_string(total_loss / static_cast<double>(index - first + 1)));
     }
   };
@@ -85,7 +100,8 @@ void train(const Examples& set, const path& checkpoint) {
   rate.assign(3e-4);  // replays read the variable anew
   run("epoch 2, traced", traced_step, 0, set.batches());
 
-  std::printf("saved %s\n", Saver().save(checkpoint, 2 * set.batches()).c_str());
+  writer.add_graph(traced_step.graph(set.batch(0).images, set.batch(0).labels));
+  std::printf("saved %s\n", Saver().save(checkpoint, steps).c_str());
 }
 
 double accuracy(const Examples& set, const path& checkpoints) {
