@@ -433,5 +433,6 @@ FAMILIES = (
     images,
     draws,
     lists,
- updates, flow,
+    updates,
+    flow,
 )

@@ -15,7 +15,9 @@ def check(path):
         feeds = {name + ":0": value for name, value in feeds.items()}
         session.run(tf.global_variables_initializer(), feeds)
         for name, got in session.run({name: name + ":0" for name in expected}, feeds).items():
-            tolerance = 2e-3 if got.dtype == np.float16 else np.load(path.with_suffix(".tolerance.npy"))
+            tolerance = (
+                2e-3 if got.dtype == np.float16 else np.load(path.with_suffix(".tolerance.npy"))
+            )
             np.testing.assert_allclose(got, expected[name], tolerance, tolerance, err_msg=name)
 
 
