@@ -148,7 +148,8 @@ struct LoadOptions {
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Writes the graph and the variables of `session` as a SavedModel for "serve". `folder` must be
-/// new or empty, and appears whole or not at all.
+/// new or empty, and appears whole or not at all. By default, if only some variables have values,
+/// the others are left out with a warning.
 void save_model(const std::filesystem::path& folder, const Session& session,
                 const ExportOptions& options = {});
 

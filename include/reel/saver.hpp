@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,10 @@
 
 #pragma GCC visibility push(default)
 namespace reel {
+
+namespace detail {
+struct CarriedOver;
+}
 
 /// Options of a Saver.
 struct SaverOptions {
@@ -40,7 +45,7 @@ struct RestoreReport {
 
 /// Saves variables to TensorFlow's checkpoints and restores them, by name. Give it a session for a
 /// graph's variables; eager ones hold their own values. Saves are atomic, as with
-/// `save_checkpoint`.
+/// `save_checkpoint`. After restoring an object-based checkpoint, it saves one.
 class Saver {
  public:
   /// Throws if there are no variables, if two have one key, or if one has two.
@@ -79,6 +84,7 @@ class Saver {
   std::map<std::string, Tensor> generators_;
   Retention retention_;
   bool with_graph_;
+  std::shared_ptr<detail::CarriedOver> carried_over_;
 };
 
 /// Makes variables of the current graph or store start from a checkpoint's values. Each entry of

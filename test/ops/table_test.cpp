@@ -250,7 +250,8 @@ TEST_CASE("a graph with unknown extents gives the eager results, with and withou
 }
 
 TEST_CASE("an exported graph, imported again, gives what the original does", "[export]") {
-  for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
+  const bool fixed_shapes = GENERATE(false, true);
+  for_each_case(Cases::samples, [&](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
     const std::vector<Function> functions = call_and_derivatives(row, inputs);
     const InGraph original;
@@ -259,7 +260,8 @@ TEST_CASE("an exported graph, imported again, gives what the original does", "[e
     Tensors placeholders;
     for (const Tensor& input : inputs) {
       const Tensor& fed = placeholders.emplace_back(
-          row.follows_shapes ? placeholder_like(input) : placeholder(input.dtype(), input.shape()));
+          row.follows_shapes && !fixed_shapes ? placeholder_like(input)
+                                              : placeholder(input.dtype(), input.shape()));
       example.feeds[Operation(fed).name()] = input;
     }
     for (const Function& function : functions) {

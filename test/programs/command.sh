@@ -26,6 +26,7 @@ expect 2 MODEL run
 expect 2 --wrt run "${model[@]}" --grad loss
 expect 0 "$loss" run "${model[@]}" "${feeds[@]}" --fetch loss --no-optimize --threads 1
 expect 0 grad:net/w run "${model[@]}" "${feeds[@]}" --grad loss --wrt net/w
+expect 0 "no gradient flows" run "${model[@]}" --grad beta1_power/read --wrt net/w
 expect 0 seconds_per_step run "${model[@]}" "${feeds[@]}" --target train --steps 3 --time --save out/m --export out/m.meta
 expect 0 $'\n3' run out/m.meta --checkpoint out --fetch global_step
 expect 0 $'\n0' run out/m.meta --setup init --fetch global_step

@@ -121,6 +121,17 @@ TEST_CASE("a model with an update in a branch freezes to one that loads", "[expo
   });
 }
 
+TEST_CASE("an exported loop can be differentiated", "[export]") {
+  for_each_encoding([](const std::string& folder, const Case& example) {
+    const Graph frozen = freeze(restored_model(folder).session, {"loss:0"});
+    const Case slope{example.feeds, {{"slope_of_loss", example.expected.at("slope")}}};
+    const Model model = exported_and_imported(frozen, slope);
+    identity(gradients(model.graph.tensor("loss:0"), {model.graph.tensor("x:0")})[0],
+             "slope_of_loss");
+    slope.check(model.session);
+  });
+}
+
 TEST_CASE("a SavedModel brings its variables, signatures and functions, and can be saved again") {
   const Folder folder;
   const auto call = [](const Model& model, int n) {
@@ -136,6 +147,27 @@ TEST_CASE("a SavedModel brings its variables, signatures and functions, and can 
   CHECK(refuses<FailedPrecondition>([&] { save_model(folder / "again", model.session); },
                                     "not an empty folder"));
   CHECK(refuses<Error>([&] { load_model(folder / "again", {.tags = {"train"}}); }, "only with"));
+}
+
+TEST_CASE("a SavedModel's variables are saved with its list of objects") {
+  const Folder folder;
+  const Model model = load_model(fixture("saved_model"));
+  const CheckpointReader saved(model.saver.value().save(model.session, folder / "m"));
+  CHECK(saved.keys() == CheckpointReader(fixture("saved_model")).keys());
+
+  const Scope recording = model.graph.as_default();
+  get_variable("unused", {});
+  const Warnings warnings;
+  save_model(folder / "again", model.session);
+  CHECK(warnings.all.at(0).find("unused") != std::string::npos);
+}
+
+TEST_CASE("a bare GraphDef's own saver tells which variables a checkpoint has") {
+  GraphFile file = GraphFile::read(fixture("ref/model.meta")).graph_def();
+  file.set_node({"metric", "VariableV2", {}, "", {{"dtype", float_type}, {"shape", "shape {}"}}});
+  const Model model = imported(file);
+  model.saver.value().restore(model.session, fixture("ref"));
+  Case::read("ref/before").check(model.session);
 }
 
 TEST_CASE_METHOD(InGraph, "a meta graph brings back collections and a saver, but no values") {

@@ -12,6 +12,9 @@ def check(path):
     feeds, expected = (np.load(path.with_suffix(f".{part}.npz")) for part in ("feeds", "expected"))
     with tf.Graph().as_default(), tf.Session() as session:
         tf.train.import_meta_graph(str(path))
+        if "slope_of_loss" in expected:  # which the file leaves to TensorFlow's own gradients
+            loss, x = map(session.graph.get_tensor_by_name, ("loss:0", "x:0"))
+            tf.identity(tf.gradients(loss, x)[0], "slope_of_loss")
         feeds = {name + ":0": value for name, value in feeds.items()}
         session.run(tf.global_variables_initializer(), feeds)
         for name, got in session.run({name: name + ":0" for name in expected}, feeds).items():

@@ -74,9 +74,15 @@ std::map<std::string, Fetch> wanted_values(const RunArguments& given, const Mode
           fmt::format("\"{}\" is {}, which has no gradient", name, sources.back().dtype()));
     }
   }
-  const std::vector<Tensor> slopes = gradients(model.graph.tensor(tensor_name(given.gradient_of)),
-                                               sources, {.zeros_if_unconnected = true});
+  std::vector<Tensor> slopes =
+      gradients(model.graph.tensor(tensor_name(given.gradient_of)), sources);
   for (std::size_t i = 0; i < slopes.size(); ++i) {
+    if (!slopes[i].defined()) {
+      fmt::print(stderr, "warning: no gradient flows from \"{}\" to \"{}\", so it is zeros\n",
+                 given.gradient_of, given.gradient_sources[i]);
+      slopes[i] = gradients(model.graph.tensor(tensor_name(given.gradient_of)), {sources[i]},
+                            {.zeros_if_unconnected = true})[0];
+    }
     wanted.emplace("grad:" + given.gradient_sources[i], slopes[i]);
   }
   return wanted;

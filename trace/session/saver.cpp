@@ -1,6 +1,7 @@
 #include <reel/saver.hpp>
 
 #include <algorithm>
+#include <mutex>
 
 #include <reel/graph_file.hpp>
 
@@ -8,6 +9,7 @@
 #include "state/generator.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/graph_state.hpp"
+#include "trace/session/object_graph.hpp"
 #include "trace/session/restoring.hpp"
 
 namespace reel {
@@ -53,9 +55,17 @@ std::map<std::string, Tensor> all_generators() {
 
 }  // namespace
 
+// The list of objects in the checkpoint that was last restored. Without it, TensorFlow 2 would
+// quietly match nothing.
+struct detail::CarriedOver {
+  std::mutex mutex;
+  Tensor object_graph;
+};
+
 Saver::Saver(const SaverOptions& options)
     : retention_{options.max_to_keep, options.keep_every, options.state_file},
-      with_graph_(options.with_graph) {
+      with_graph_(options.with_graph),
+      carried_over_(std::make_shared<CarriedOver>()) {
   if (retention_.max_to_keep < 0) fail("Saver: max_to_keep cannot be {}", retention_.max_to_keep);
   std::unordered_map<const Slot*, std::string> key_by_slot;
   const auto add = [&](const std::string& key, const Variable& variable) {
@@ -95,6 +105,9 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
   for (const auto& [key, handle] : generators_) {
     values.emplace(key, apply(read_variable_op, {live_handle(session, handle)}));
   }
+  if (const std::lock_guard lock(carried_over_->mutex); carried_over_->object_graph.defined()) {
+    values.emplace(object_graph_key, carried_over_->object_graph);
+  }
   CheckpointOptions options{step, retention_};
   if (with_graph_ && session != nullptr) {
     options.meta_graph = export_graph(session->graph(), {.saver = *this}).bytes();
@@ -117,7 +130,13 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
     variables_.contains(key) ? restoration.add(key, variables_.at(key))
                              : restoration.add(key, generators_.at(key));
   }
+  const Tensor objects =
+      reader.contains(object_graph_key) ? reader.read(object_graph_key) : Tensor();
   restoration.commit();
+  {
+    const std::lock_guard lock(carried_over_->mutex);
+    carried_over_->object_graph = objects;
+  }
 
   RestoreReport& report = check.report;
   report.unused = reader.keys();

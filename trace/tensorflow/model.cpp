@@ -2,6 +2,7 @@
 #include <reel/graph_file.hpp>
 
 #include <unistd.h>
+#include <algorithm>
 
 #include <reel/collection.hpp>
 #include <reel/summary.hpp>
@@ -31,9 +32,22 @@ void run_main_op(const Session& session) {
   }
 }
 
+// Keras writes twins of its weights into a model, which nothing restores or uses.
+Saver saver_of_values(const Session& session) {
+  std::vector<Variable> variables = global_variables();
+  const std::vector<Variable> empty = session.uninitialized_variables(variables);
+  if (empty.empty() || empty.size() == variables.size()) return Saver();
+  warn(fmt::format("save_model: {} variables are not initialized and are not saved, from \"{}\" on",
+                   empty.size(), empty[0].name()));
+  std::erase_if(variables, [&](const Variable& variable) {
+    return std::ranges::any_of(empty, [&](const Variable& each) { return each.is(variable); });
+  });
+  return Saver({.variables = variables});
+}
+
 void write_model(const fs::path& folder, const Session& session, ExportOptions options) {
   const Scope its_variables = session.graph().as_default();
-  if (!options.saver && !global_variables().empty()) options.saver = Saver();
+  if (!options.saver && !global_variables().empty()) options.saver = saver_of_values(session);
   schema::SavedModel model;
   model.set_saved_model_schema_version(1);
   schema::MetaGraphDef& meta = *model.add_meta_graphs();

@@ -78,7 +78,9 @@ class Builder {
   Ref cast(const Ref& x, DType dtype);
   Ref identity(const Ref& x) { return op("Identity T", x); }
   Ref shape_of(const Ref& x, DType dtype = int64) {
-    return op("Shape T", x, {{"out_type", dtype}});
+    Ref sizes = op("Shape T", x, {{"out_type", dtype}});
+    sizes.shape = {x.shape.rank()};
+    return sizes;
   }
   Ref reshape(const Ref& x, const Ref& sizes) { return op("Reshape T Tshape", {x, sizes}); }
 

@@ -112,6 +112,7 @@ class FlowExport {
   }
 
   // It carries its outputs, among which is the count of passes; then the limit and the captures.
+  // In front are an int32 count and limit, since TensorFlow's gradient looks for those there.
   Refs loop() const {
     const Ref limit = outer_.ref(node_.inputs[0]);
     Refs state;
@@ -129,25 +130,26 @@ class FlowExport {
     const auto count_at =
         static_cast<std::size_t>(std::ranges::find(outputs_, taken()) - outputs_.begin());
 
+    state.insert(state.begin(), {b_.integer(0), b_.integer(-1)});
     Function condition(outer_.state, "condition", state);
-    Ref goes_on = condition.b.op(
-        "Less T", {condition.arguments[count_at], condition.arguments[outputs_.size()]});
-    if (flow_.stops_early) {
-      goes_on = condition.b.op("LogicalAnd", {goes_on, condition.arguments[0]});
-    }
+    const Refs given = without_lead(condition.arguments);
+    Ref goes_on = condition.b.op("Less T", {given[count_at], given[outputs_.size()]});
+    if (flow_.stops_early) goes_on = condition.b.op("LogicalAnd", {goes_on, given[0]});
     condition.finish(goes_on, {}, false);
 
     constexpr int usual_overlap = 10;
-    return in_places(b_.add(is_stateful_ ? "While" : "StatelessWhile", state,
-                            {NamedValue::types_of("T", state),
-                             NamedValue::shapes_of("output_shapes", state),
-                             {"cond", condition.definition},
-                             {"body", loop_body(state, count_at)},
-                             {"parallel_iterations", is_stateful_ ? 1 : usual_overlap},
-                             {"_lower_using_switch_merge", true}}));
+    return in_places(without_lead(b_.add(is_stateful_ ? "While" : "StatelessWhile", state,
+                                         {NamedValue::types_of("T", state),
+                                          NamedValue::shapes_of("output_shapes", state),
+                                          {"cond", condition.definition},
+                                          {"body", loop_body(state, count_at)},
+                                          {"parallel_iterations", is_stateful_ ? 1 : usual_overlap},
+                                          {"_lower_using_switch_merge", true}})));
   }
 
  private:
+  static Refs without_lead(const Refs& carried) { return {carried.begin() + 2, carried.end()}; }
+
   std::size_t taken() const { return flow_.results.size(); }
 
   Refs captured() const {
@@ -183,10 +185,11 @@ class FlowExport {
     const Flow::Block& block = flow_.blocks[0];
     Function function(outer_.state, "body", state);
     Builder& b = function.b;
-    Refs next = function.arguments;
-    next[count_at] = b.op("AddV2 T", {function.arguments[count_at], b.integer(1, int64)});
-    const Ref position = flow_.reverse ? b.op("Sub T", {next[outputs_.size()], next[count_at]})
-                                       : function.arguments[count_at];
+    Refs next = without_lead(function.arguments);
+    const Ref passes = next[count_at];
+    next[count_at] = b.op("AddV2 T", {passes, b.integer(1, int64)});
+    const Ref position =
+        flow_.reverse ? b.op("Sub T", {next[outputs_.size()], next[count_at]}) : passes;
     for (std::size_t k = 0; k < count_at; ++k) {
       function.graph.bind(block.arguments[outputs_[k] + 1], next[k]);
     }
@@ -199,6 +202,8 @@ class FlowExport {
       next[k] = flow_.reverse ? with_item(b, next[k], position, item)
                               : b.op("TensorListPushBack _ element_dtype", {next[k], item});
     }
+    next.insert(next.begin(),
+                {b.op("AddV2 T", {function.arguments[0], b.integer(1)}), function.arguments[1]});
     function.finish(next, effects, is_stateful_);
     return function.definition;
   }

@@ -67,7 +67,10 @@ std::vector<RestoredKey> keys_assigned(const ImportState& state, const Dataflow&
 }  // namespace
 
 std::vector<RestoredKey> restored_keys(const ImportState& state, Dataflow& flow) {
-  const int restore = flow.find(node_in(state.file->meta.saver_def().restore_op_name()));
+  const schema::MetaGraphDef& meta = state.file->meta;
+  // A bare GraphDef does not name its saver, but often has one in the usual place.
+  const int restore = flow.find(meta.has_saver_def() ? node_in(meta.saver_def().restore_op_name())
+                                                     : "save/restore_all");
   return restore < 0 ? std::vector<RestoredKey>() : keys_assigned(state, flow, {restore}, false);
 }
 
