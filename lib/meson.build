@@ -36,8 +36,16 @@ lib_parts = {
     'state/get_variable.cpp', 'state/init.cpp', 'state/make_variable.cpp', 'state/names.cpp',
     'state/partitioned.cpp', 'state/random.cpp', 'state/repeats.cpp', 'state/scope.cpp',
     'state/store.cpp', 'state/tensor_array.cpp', 'state/trackable.cpp', 'state/variable.cpp',
-    'state/variable_scope.cpp', 'nn/layers.cpp', 'optim/adam.cpp', 'optim/optimizer.cpp',
-    'optim/sgd.cpp',
+    'state/variable_scope.cpp',
+  ),
+  'training': files(
+    'data/dataset.cpp', 'data/host_op.cpp', 'data/iterator.cpp', 'data/prefetch.cpp', 'data/queue.cpp',
+    'metrics/metrics.cpp', 'nn/attention_layers.cpp', 'nn/batch_norm.cpp', 'nn/cells.cpp',
+    'nn/item_norms.cpp', 'nn/layer.cpp', 'nn/layers.cpp', 'nn/objectives.cpp',
+    'nn/option_scope.cpp', 'nn/pruning.cpp', 'nn/recurrent.cpp', 'nn/slim.cpp', 'optim/adam.cpp',
+    'optim/formulas.cpp', 'optim/moving_average.cpp', 'optim/optimizer.cpp', 'optim/schedules.cpp',
+    'optim/sgd.cpp', 'optim/slots.cpp', 'optim/wrappers.cpp', 'prob/bijectors.cpp',
+    'prob/continuous.cpp', 'prob/discrete.cpp', 'prob/flows.cpp', 'prob/stochastic.cpp',
   ),
   'io': files(
     'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp', 'io/checkpoint_names.cpp',
@@ -56,6 +64,8 @@ part_arguments = {
   'cpu': '-fwrapv',
   # Eigen gets a namespace of its own, so that a static link cannot mix it with a user's version.
   'factorizations': ['-O2', '-DEigen=ReelEigen', '-DEIGEN_DONT_PARALLELIZE', '-DEIGEN_NO_DEBUG'],
+  # These only call ops, where the time goes.
+  'training': '-O1',
   # These run once for a file, and build in half the time with less optimization.
   'io': '-O1',
   'schemas': '-O1',

@@ -34,6 +34,11 @@ suites = {
     'io/summary_test.cpp', 'io/tensor_files_test.cpp', 'tensorflow/fixtures.cpp',
     'tensorflow/models_test.cpp', 'tensorflow/ops_test.cpp', 'trace/object_saver_test.cpp',
   ),
+  'training': files(
+    'data/input_test.cpp', 'metrics/metrics_test.cpp', 'nn/composition_test.cpp',
+    'nn/norm_layers_test.cpp', 'nn/recurrent_test.cpp', 'nn/slim_test.cpp',
+    'optim/moving_average_test.cpp', 'prob/prob_test.cpp',
+  ),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -93,14 +98,15 @@ if get_option('default_library') == 'shared'
   test('callers', find_program('programs/callers.sh'), args: [libreel, callers], suite: 'programs')
 endif
 
-test('tour', tour, suite: 'programs')
+test('tour', tour, suite: 'programs', depends: pretrained)
 test('command', find_program('programs/command.sh'), args: [reel_command, fixtures], suite: 'programs')
 test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist, suite: 'programs')
 test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)
 
 snippets = custom_target(
   input: ['../README.md', '../docs/checkpoints.md', '../docs/graph-files.md', '../docs/guide.md',
-    '../docs/ops.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md'],
+    '../docs/ops.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
+    '../docs/training.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
   capture: true)

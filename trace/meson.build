@@ -4,7 +4,7 @@ trace_parts = {
     'graph/graph_state.cpp', 'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp',
     'graph/subgraph.cpp', 'graph/transcriber.cpp', 'plan/arena.cpp', 'plan/flow_runner.cpp',
     'plan/lower.cpp', 'plan/merge_duplicates.cpp', 'plan/plan.cpp', 'plan/remove_unused.cpp',
-    'plan/schedule.cpp', 'session/freeze.cpp', 'session/object_restore.cpp',
+    'plan/schedule.cpp', 'session/freeze.cpp', 'session/coordinator.cpp', 'session/object_restore.cpp',
     'session/object_saver.cpp', 'session/restoring.cpp', 'session/saver.cpp', 'session/session.cpp',
     'session/session_state.cpp', 'session/trace.cpp', 'session/tracer.cpp',
     'session/warm_start.cpp',

@@ -1,101 +1,20 @@
 #pragma once
 
+#include <concepts>
+#include <cstdint>
 #include <functional>
-#include <map>
-#include <optional>
+#include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include <reel/tape.hpp>
-#include <reel/trackable.hpp>
-#include <reel/variable.hpp>
+#include <reel/optimizer.hpp>
 
 #pragma GCC visibility push(default)
 namespace reel::optim {
 
-/// A learning rate: a number, or a scalar that can change between steps, traced ones included.
-class Rate {
- public:
-  /// A fixed rate.
-  Rate(double rate);
-  /// The variable's value at each step.
-  Rate(Variable rate);
-  /// A tensor, such as a placeholder.
-  Rate(Tensor rate);
-
-  /// The rate now, as a scalar of type `dtype`.
-  Tensor operator()(DType dtype) const { return read_(dtype); }
-
- private:
-  std::function<Tensor(DType)> read_;
-};
-
-/// A variable with its gradient, which is undefined if there is none.
-struct Gradient {
-  Tensor gradient;    ///< Of the variable's type and shape.
-  Variable variable;  ///< The one to step.
-};
-
-/// Options of `minimize`.
-struct MinimizeOptions {
-  /// By default, the trainable variables that the tape watched or the graph lists.
-  std::optional<std::vector<Variable>> variables{};
-  /// If defined, each step adds 1 to it.
-  Variable global_step{};
-};
-
-/// Steps variables along their gradients: at once in eager code, and when the returned operation
-/// runs in a graph. State is made on a variable's first step, under TensorFlow's names.
-class Optimizer : public Trackable {
- public:
-  virtual ~Optimizer() = default;
-
-  /// One step on `loss`, with gradients from `tape`. A loss that is not a scalar is summed.
-  Operation minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options = {});
-
-  /// One step on a loss that was recorded in a graph. The step also runs the batch-norm updates of
-  /// the layers that the loss depends on, and joins `keys::train_op`.
-  Operation minimize(const Tensor& loss, const MinimizeOptions& options = {});
-
-  /// One step with the given gradients. At least one must be defined.
-  Operation apply_gradients(const std::vector<Gradient>& gradients,
-                            const Variable& global_step = {});
-
-  /// Makes the state for these variables now, not on their first step, so that a Saver can restore
-  /// it.
-  virtual void build(const std::vector<Variable>& /*variables*/) {}
-
-  /// All of the optimizer's own state, in the order it was made.
-  const std::vector<Variable>& variables() const { return variables_; }
-
- protected:
-  /// `name` is that of its slot variables and its operations.
-  explicit Optimizer(std::string name) : name_(std::move(name)) {}
-  Optimizer(const Optimizer&) = default;
-  Optimizer(Optimizer&&) = default;
-  Optimizer& operator=(const Optimizer&) = default;
-  Optimizer& operator=(Optimizer&&) = default;
-
-  /// Updates the variables, whose gradients are all defined, and returns what was recorded.
-  virtual std::vector<Operation> update(const std::vector<Gradient>& gradients) = 0;
-
-  /// The state called `name` of `variable`, made as zeros on first use. Its variables are numbered
-  /// in that order: "w/Adam", "w/Adam_1".
-  const Variable& slot(const Variable& variable, const std::string& name);
-
-  /// Makes state that belongs to no one variable.
-  Variable add_state(const std::string& name, const Tensor& initial_value);
-
- private:
-  Operation step(const std::vector<Gradient>& gradients, const Variable& global_step,
-                 std::vector<Operation> also);
-
-  std::string name_;
-  std::vector<Variable> variables_;
-  std::map<std::pair<std::uint64_t, std::string>, Variable> slots_;
-};
+// The formulas and the names of state are TensorFlow's. Given a sparse gradient, all but the kinds
+// of Adam change only the rows that it touches.
 
 /// Options of SGD.
 struct SGDOptions {
@@ -115,6 +34,93 @@ class SGD final : public Optimizer {
   SGDOptions options_;
 };
 
+/// Options of Momentum.
+struct MomentumOptions {
+  Rate learning_rate = 0.01;  ///< The size of a step.
+  double momentum = 0.9;      ///< The share of the last step that is kept.
+  bool nesterov = false;      ///< Step by g + momentum * a instead.
+};
+
+/// a = momentum * a + g; w -= rate * a. Its slot is "momentum".
+class Momentum final : public Optimizer {
+ public:
+  /// `Momentum({.learning_rate = 0.1})`.
+  explicit Momentum(MomentumOptions options = {});
+
+  void build(const std::vector<Variable>& variables) override;
+
+ private:
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  MomentumOptions options_;
+};
+
+/// Options of RMSProp.
+struct RMSPropOptions {
+  Rate learning_rate = 0.001;  ///< The size of a step.
+  double decay = 0.9;          ///< That of the averages.
+  double momentum = 0;         ///< The share of the last step that is kept.
+  double epsilon = 1e-10;      ///< Added under the root.
+  bool centered = false;       ///< Take the square of the average g, mg, from rms.
+};
+
+/// s = momentum * s + rate * g / sqrt(rms + epsilon); w -= s, where rms is the average of g^2, and
+/// starts at 1. Its slots are "rms", "mg" if it is centered, and "momentum".
+class RMSProp final : public Optimizer {
+ public:
+  /// `RMSProp({.learning_rate = 0.1})`.
+  explicit RMSProp(RMSPropOptions options = {});
+
+  void build(const std::vector<Variable>& variables) override;
+
+ private:
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  RMSPropOptions options_;
+};
+
+/// Options of Adagrad.
+struct AdagradOptions {
+  Rate learning_rate = 0.01;         ///< The size of a step.
+  double initial_accumulator = 0.1;  ///< Where a starts; it must be positive.
+};
+
+/// a += g^2; w -= rate * g / sqrt(a). Its slot is "accumulator".
+class Adagrad final : public Optimizer {
+ public:
+  /// `Adagrad({.learning_rate = 0.1})`.
+  explicit Adagrad(AdagradOptions options = {});
+
+  void build(const std::vector<Variable>& variables) override;
+
+ private:
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  AdagradOptions options_;
+};
+
+/// Options of Adadelta.
+struct AdadeltaOptions {
+  Rate learning_rate = 0.001;  ///< The size of a step.
+  double rho = 0.95;           ///< The decay of the averages.
+  double epsilon = 1e-8;       ///< Added under both roots.
+};
+
+/// Steps by g times the ratio of the root mean squares of earlier steps and of g. Its slots are
+/// "accum" and "accum_update".
+class Adadelta final : public Optimizer {
+ public:
+  /// `Adadelta({.learning_rate = 0.1})`.
+  explicit Adadelta(AdadeltaOptions options = {});
+
+  void build(const std::vector<Variable>& variables) override;
+
+ private:
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  AdadeltaOptions options_;
+};
+
 /// Options of Adam.
 struct AdamOptions {
   Rate learning_rate = 0.001;  ///< The size of a step.
@@ -128,19 +134,111 @@ struct AdamOptions {
 
 /// Adam: w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + epsilon). Its state is
 /// "beta1_power", "beta2_power", and "w/Adam" (m) and "w/Adam_1" (v) for each variable w.
-class Adam final : public Optimizer {
+class Adam : public Optimizer {
  public:
   /// `Adam({.learning_rate = 0.001})`. The decays must be in [0, 1).
   explicit Adam(AdamOptions options = {});
 
   void build(const std::vector<Variable>& variables) override;
 
- private:
+ protected:
+  /// For a variant, whose slots are called `name`.
+  Adam(std::string name, AdamOptions options);
+
   std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+ private:
+  friend class LAMB;
+
+  void advance_powers(std::vector<Operation>& updates) const;
 
   AdamOptions options_;
   Variable beta1_power_;
   Variable beta2_power_;
+};
+
+/// How weights are drawn toward zero, apart from their gradients.
+struct WeightDecay {
+  double factor = 0.01;  ///< The share of a weight that is added to its step, before the rate.
+  /// Which variables decay; by default, all.
+  std::function<bool(const Variable&)> applies_to{};
+};
+
+/// Adam, after w -= rate * factor * w, as in PyTorch. Its slots' variables are called "w/AdamW".
+class AdamW final : public Adam {
+ public:
+  /// `AdamW({.learning_rate = 0.001}, {.factor = 0.1})`.
+  explicit AdamW(const AdamOptions& options = {}, WeightDecay decay = {});
+
+ private:
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  Rate rate_;
+  WeightDecay decay_;
+};
+
+/// The step of Adam with weight decay, scaled for each variable to the norm of that variable.
+/// Epsilon is always added after the correction for bias.
+class LAMB final : public Adam {
+ public:
+  /// With no decay, unless one is given.
+  explicit LAMB(AdamOptions options = {}, WeightDecay decay = {.factor = 0});
+
+ private:
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  WeightDecay decay_;
+};
+
+/// Gives another optimizer the mean of each `count` gradients, as of one larger batch. A global
+/// step still counts each call. Its slot is "sum".
+class Accumulated final : public Optimizer {
+ public:
+  /// `Accumulated(Adam(), 4)`.
+  template <std::derived_from<Optimizer> Inner>
+  Accumulated(Inner inner, std::int64_t count)
+      : Accumulated(std::make_shared<Inner>(std::move(inner)), count) {}
+
+  void build(const std::vector<Variable>& variables) override;
+
+ private:
+  Accumulated(std::shared_ptr<Optimizer> inner, std::int64_t count);
+
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  std::int64_t count_;
+  Variable held_;
+  std::vector<Variable> summed_;
+};
+
+/// Options of LossScaled.
+struct LossScaleOptions {
+  double initial = 32768;            ///< The first scale.
+  std::int64_t growth_steps = 2000;  ///< It doubles after this many good steps in a row.
+};
+
+/// Scales the backward pass up, so that small gradients survive in float16, and its results down
+/// again. If any is not finite, it skips the step and halves the scale, though not below 1.
+class LossScaled final : public Optimizer {
+ public:
+  /// `LossScaled(Adam())`.
+  template <std::derived_from<Optimizer> Inner>
+  explicit LossScaled(Inner inner, const LossScaleOptions& options = {})
+      : LossScaled(std::make_shared<Inner>(std::move(inner)), options) {}
+
+  void build(const std::vector<Variable>& variables) override;
+
+  /// The present scale.
+  Tensor loss_scale() override;
+
+ private:
+  LossScaled(std::shared_ptr<Optimizer> inner, const LossScaleOptions& options);
+
+  std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+
+  LossScaleOptions options_;
+  Variable scale_;
+  Variable good_steps_;
 };
 
 }  // namespace reel::optim

@@ -9,7 +9,7 @@
 namespace reel {
 
 // The gradient of `gather(table, indices)` is an ordinary tensor that is held as the rows touched.
-// Any op makes it dense. The functions here and `optim::SGD` do not, so they cost by those rows.
+// Any op makes it dense. The functions here and most optimizers do not, so they cost by those rows.
 
 /// The parts of a sparse gradient: it is zeros, plus `values[i]` at row `indices[i]`.
 struct SparseRows {

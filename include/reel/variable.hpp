@@ -13,6 +13,10 @@
 #pragma GCC visibility push(default)
 namespace reel {
 
+/// Moves a value to the nearest that is allowed. Optimizers apply it after each step; `assign` does
+/// not.
+using Constraint = std::function<Tensor(const Tensor&)>;
+
 /// Options of a directly constructed Variable.
 struct VariableOptions {
   std::string name = "Variable";  ///< Placed under the current name scope.
@@ -21,6 +25,8 @@ struct VariableOptions {
   std::optional<std::vector<std::string>> collections{};
   /// If false, it has the shape of whatever was last assigned, and its own `shape()` is unknown.
   bool fixed_shape = true;
+  /// What optimizers keep it to.
+  Constraint constraint{};
 };
 
 /// The one thing in reel that changes: a named tensor of fixed type and shape. Copies of a Variable

@@ -43,6 +43,8 @@ struct GetVariableOptions {
   std::optional<Partitioner> partitioner{};
   /// Gives the shape and type too, so leave those and the initializer out.
   Tensor initial_value{};
+  /// What optimizers keep it to; each part of a partitioned one.
+  Constraint constraint{};
 };
 
 /// A call of `get_variable`.

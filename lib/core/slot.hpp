@@ -26,7 +26,8 @@ struct Slot {
   std::function<Tensor()> fresh_value;  // if set, sessions start from this with no initializer
 
   std::mutex mutex;
-  Tensor value;  // undefined until initialized
+  Tensor value;                  // undefined until initialized
+  std::shared_ptr<void> object;  // the queue or stream that it stands for, made on first use
 };
 
 Tensor handle_for(std::shared_ptr<Slot> slot, bool has_value);

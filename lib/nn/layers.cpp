@@ -1,141 +1,162 @@
 #include <reel/layers.hpp>
 
-#include <functional>
+#include <reel/control_flow.hpp>
+#include <reel/random.hpp>
 
-#include <reel/collection.hpp>
-#include <reel/normalization.hpp>
-#include <reel/tape.hpp>
-
-#include "ops/all.hpp"
-#include "state/context.hpp"
+#include "nn/channels.hpp"
 
 namespace reel::nn {
+
+using namespace detail;
+
 namespace {
 
-using detail::describe;
-using detail::fail;
-
-std::int64_t channels_of(const Tensor& x, std::string_view layer) {
-  if (x.rank() < 1 || x.shape()[-1] == unknown) {
-    fail("{}: the last extent of the input must be known, got {}", layer, describe(x));
-  }
-  return x.shape()[-1];
-}
-
 template <class Options>
-std::vector<Variable> kernel_and_bias(const Shape& kernel, DType dtype, const Options& options) {
-  std::vector variables{
-      get_variable("kernel", kernel, {dtype, options.kernel_initializer, options.trainable})};
-  if (options.use_bias) {
-    variables.push_back(
-        get_variable("bias", {kernel[-1]}, {dtype, options.bias_initializer, options.trainable}));
-  }
-  return variables;
+std::pair<Variable, Variable> kernel_and_bias(const Shape& kernel, std::int64_t outputs,
+                                              DType dtype, const Options& options,
+                                              std::string_view name = "kernel") {
+  return {get_variable(name, kernel,
+                       {.dtype = dtype,
+                        .initializer = options.kernel_initializer,
+                        .trainable = options.trainable,
+                        .regularizer = options.kernel_regularizer,
+                        .constraint = options.kernel_constraint}),
+          options.use_bias ? get_variable("bias", {outputs},
+                                          {dtype, options.bias_initializer, options.trainable})
+                           : Variable()};
 }
 
-// A convolution would quietly take a multiple of the channels as groups.
-void require_channels(const Tensor& x, const Variable& variable, int axis) {
-  if (x.shape()[-1] == variable.shape()[axis]) return;
-  fail("the layer of \"{}\" was built for {} channels, but the input is {}", variable.name(),
-       variable.shape()[axis], describe(x));
-}
-
-Tensor finish(Tensor product, const std::vector<Variable>& variables,
-              const Activation& activation) {
-  if (variables.size() > 1) product = std::move(product) + variables[1];
+Tensor finish(Tensor product, const Variable& bias, const Activation& activation) {
+  if (bias.defined()) product = std::move(product) + bias;
   return activation ? activation(std::move(product)) : product;
 }
 
-void update_average(const Variable& average, const Tensor& value, double momentum,
-                    const Tensor& output) {
-  Tensor change = (average - value) * (1 - momentum);
-  // An empty batch has no statistics.
-  if (output.size() <= 0) change = where(size_of(output) > 0, change, 0);
-  const Operation update = average.assign_sub(change);
-  detail::Registry& registry = *detail::current_context().registry;
-  // In a branch or a loop, the update runs with it.
-  if (!registry.is_graph() || detail::is_recording_nested()) return;
-  add_to_collection(keys::update_ops, update);
-  const std::lock_guard lock(registry.mutex);
-  registry.owed_updates.emplace_back(output, update);
+// Such as "conv2d".
+std::string conv_name(const Tensor& x, std::string_view start, std::string_view end = "") {
+  if (x.rank() < 3 || x.rank() > 5) {
+    fail("conv: needs an input of rank 3, 4 or 5, got {}", describe(x));
+  }
+  channels_of(x, "conv");
+  return std::string(start).append({static_cast<char>('0' + x.rank() - 2), 'd'}).append(end);
+}
+
+Shape kernel_shape(const Tensor& x, const PerAxis& window, std::int64_t rows,
+                   std::int64_t columns) {
+  Shape shape = window.expand(x.rank() - 2);
+  shape.push_back(rows);
+  shape.push_back(columns);
+  return shape;
+}
+
+double checked_rate(double rate) {
+  if (rate >= 0 && rate < 1) return rate;
+  fail("dropout: the rate must be in [0, 1), got {}", rate);
 }
 
 }  // namespace
 
-void Layer::build_once(const std::string& name, std::string_view default_name,
-                       const std::function<std::vector<Variable>()>& make) {
-  while (variables_.empty()) {
-    const VariableScope scope(name.empty() ? default_name : name, {.unique = name.empty()});
-    const detail::Context& context = detail::current_context();
-    const std::lock_guard lock(context.registry->mutex);
-    std::weak_ptr<void>& claim = context.registry->layer_scopes[scope.name()];
-    if (name.empty() && context.repeats != detail::Repeats::no && !claim.expired()) continue;
-    variables_ = make();
-    claim_on_scope_ = claim.lock();
-    if (!claim_on_scope_) claim = claim_on_scope_ = std::make_shared<char>();
-  }
-}
+Dense::Dense(std::int64_t units, DenseOptions options)
+    : units_(positive_count(units, "dense: the units")), options_(std::move(options)) {}
 
 Tensor Dense::operator()(const Tensor& x) {
   const std::int64_t channels = channels_of(x, "dense");
-  build_once(options_.name, "dense",
-             [&] { return kernel_and_bias({channels, units_}, x.dtype(), options_); });
-  require_channels(x, variables()[0], -2);
-  return finish(matmul(x, variables()[0]), variables(), options_.activation);
+  const Building building(*this, options_.name, "dense");
+  if (building) {
+    std::tie(kernel_, bias_) = kernel_and_bias({channels, units_}, units_, x.dtype(), options_);
+  }
+  require_channels(x, kernel_, kernel_.shape()[0]);
+  return finish(matmul(x, kernel_), bias_, options_.activation);
 }
+
+Conv::Conv(std::int64_t filters, PerAxis window, ConvOptions options)
+    : filters_(positive_count(filters, "conv: the filters")),
+      window_(std::move(window)),
+      options_(std::move(options)) {}
 
 Tensor Conv::operator()(const Tensor& x) {
-  if (x.rank() < 3 || x.rank() > 5) {
-    fail("conv: needs an input of rank 3, 4 or 5, got {}", describe(x));
+  const Building building(*this, options_.name, conv_name(x, "conv"));
+  if (building) {
+    std::tie(kernel_, bias_) = kernel_and_bias(kernel_shape(x, window_, x.shape()[-1], filters_),
+                                               filters_, x.dtype(), options_);
   }
-  const int axes = x.rank() - 2;
-  build_once(options_.name, fmt::format("conv{}d", axes), [&] {
-    Shape kernel = window_.expand(axes);
-    kernel.push_back(channels_of(x, "conv"));
-    kernel.push_back(filters_);
-    return kernel_and_bias(kernel, x.dtype(), options_);
-  });
-  require_channels(x, variables()[0], -2);
-  return finish(
-      reel::conv(x, variables()[0], {options_.strides, options_.padding, options_.dilations}),
-      variables(), options_.activation);
+  require_channels(x, kernel_, kernel_.shape()[-2]);
+  return finish(reel::conv(x, kernel_, {options_.strides, options_.padding, options_.dilations}),
+                bias_, options_.activation);
 }
 
-Tensor BatchNorm::operator()(const Tensor& x, bool training) {
-  const Shape channels{channels_of(x, "batch_norm")};
-  const DType dtype = x.dtype();
-  build_once(options_.name, "batch_normalization", [&] {
-    std::vector<Variable> made;
-    if (options_.scale) {
-      made.push_back(get_variable("gamma", channels, {dtype, init::ones(), options_.trainable}));
-    }
-    if (options_.center) {
-      made.push_back(get_variable("beta", channels, {dtype, init::zeros(), options_.trainable}));
-    }
-    made.push_back(get_variable("moving_mean", channels, {dtype, init::zeros(), false}));
-    made.push_back(get_variable("moving_variance", channels, {dtype, init::ones(), false}));
-    return made;
-  });
-  require_channels(x, variables().back(), 0);
-  auto next = variables().begin();
-  const Tensor gamma = options_.scale ? (next++)->read() : ones(channels, dtype);
-  const Tensor beta = options_.center ? (next++)->read() : zeros(channels, dtype);
-  const Variable& moving_mean = next[0];
-  const Variable& moving_variance = next[1];
-  if (!training) {
-    return reel::batch_norm(x, gamma, beta, moving_mean, moving_variance, options_.epsilon);
-  }
+ConvTranspose::ConvTranspose(std::int64_t filters, PerAxis window, ConvOptions options)
+    : filters_(positive_count(filters, "conv_transpose: the filters")),
+      window_(std::move(window)),
+      options_(std::move(options)) {}
 
-  auto [output, mean, variance] = reel::batch_norm(x, gamma, beta, options_.epsilon);
-  if (!options_.trainable) return output;
-  const NoGradient no_gradient;
-  if (x.rank() == 4) {
-    const Tensor count = size_of(x) / channels[0];
-    variance *= cast(count / maximum(count - 1, 1), dtype);
+Tensor ConvTranspose::operator()(const Tensor& x) {
+  const Building building(*this, options_.name, conv_name(x, "conv", "_transpose"));
+  if (building) {
+    std::tie(kernel_, bias_) = kernel_and_bias(kernel_shape(x, window_, filters_, x.shape()[-1]),
+                                               filters_, x.dtype(), options_);
   }
-  update_average(moving_mean, mean, options_.momentum, output);
-  update_average(moving_variance, variance, options_.momentum, output);
-  return output;
+  require_channels(x, kernel_, kernel_.shape()[-1]);
+  return finish(
+      reel::conv_transpose(x, kernel_, {options_.strides, options_.padding, options_.dilations}),
+      bias_, options_.activation);
+}
+
+DepthwiseConv::DepthwiseConv(std::int64_t multiplier, PerAxis window, ConvOptions options)
+    : multiplier_(positive_count(multiplier, "depthwise_conv: the multiplier")),
+      window_(std::move(window)),
+      options_(std::move(options)) {}
+
+Tensor DepthwiseConv::operator()(const Tensor& x) {
+  const Building building(*this, options_.name, conv_name(x, "depthwise_conv"));
+  if (building) {
+    const std::int64_t channels = x.shape()[-1];
+    std::tie(kernel_, bias_) =
+        kernel_and_bias(kernel_shape(x, window_, channels, multiplier_), channels * multiplier_,
+                        x.dtype(), options_, "depthwise_kernel");
+  }
+  require_channels(x, kernel_, kernel_.shape()[-2]);
+  return finish(
+      reel::depthwise_conv(x, kernel_, {options_.strides, options_.padding, options_.dilations}),
+      bias_, options_.activation);
+}
+
+Embedding::Embedding(std::int64_t count, std::int64_t width, EmbeddingOptions options)
+    : shape_{positive_count(count, "embedding: the count"),
+             positive_count(width, "embedding: the width")},
+      options_(std::move(options)) {}
+
+Tensor Embedding::operator()(const Tensor& ids) {
+  const Building building(*this, options_.name, "embedding");
+  if (building) {
+    table_ = get_variable("embeddings", shape_,
+                          {options_.dtype, options_.initializer, options_.trainable});
+  }
+  return gather(table_, ids);
+}
+
+Tensor dropout(const Tensor& x, double rate, const Training& training,
+               const std::optional<Sizes>& noise_shape) {
+  if (checked_rate(rate) == 0 || !training.may_be()) return x;
+  const auto dropped = [&] {
+    return composed("dropout", [&] {
+      require(x, Accepts::floats);
+      return where(random::uniform(noise_shape ? *noise_shape : shape_of(x)) >= rate,
+                   x * (1 / (1 - rate)), 0);
+    });
+  };
+  return training.flag().defined() ? cond(training.flag(), dropped, [&] { return x; }) : dropped();
+}
+
+Dropout::Dropout(double rate) : rate_(checked_rate(rate)) {}
+
+Tensor crelu(const Tensor& x) { return concat({relu(x), relu(-x)}, -1); }
+
+Tensor PReLU::operator()(const Tensor& x) {
+  const std::int64_t channels = channels_of(x, "PReLU");
+  const Building building(*this, name_, "p_re_lu");
+  if (building) alpha_ = get_variable("alpha", {channels}, {x.dtype(), init::zeros()});
+  require_channels(x, alpha_, alpha_.shape()[0]);
+  return where(x > 0, x, x * alpha_);
 }
 
 }  // namespace reel::nn

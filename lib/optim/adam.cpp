@@ -1,6 +1,9 @@
 #include <reel/optim.hpp>
 
+#include <algorithm>
 #include <cmath>
+
+#include <reel/statistics.hpp>
 
 #include "ops/all.hpp"
 #include "ops/state.hpp"
@@ -10,7 +13,18 @@ namespace reel::optim {
 
 using namespace detail;
 
-Adam::Adam(AdamOptions options) : Optimizer("Adam"), options_(std::move(options)) {
+namespace {
+
+double decay_of(const Variable& variable, const WeightDecay& decay) {
+  return !decay.applies_to || decay.applies_to(variable) ? decay.factor : 0;
+}
+
+}  // namespace
+
+Adam::Adam(AdamOptions options) : Adam("Adam", std::move(options)) {}
+
+Adam::Adam(std::string name, AdamOptions options)
+    : Optimizer(std::move(name)), options_(std::move(options)) {
   for (const double beta : {options_.beta1, options_.beta2}) {
     if (std::isnan(beta) || beta < 0 || beta >= 1) {
       fail("Adam: beta1 and beta2 must be in [0, 1), got {}", beta);
@@ -25,8 +39,8 @@ void Adam::build(const std::vector<Variable>& variables) {
     beta2_power_ = add_state("beta2_power", tensor(options_.beta2));
   }
   for (const Variable& variable : variables) {
-    slot(variable, "m");
-    slot(variable, "v");
+    make_slot(variable, "m");
+    make_slot(variable, "v");
   }
 }
 
@@ -40,14 +54,63 @@ std::vector<Operation> Adam::update(const std::vector<Gradient>& gradients) {
   updates.reserve(gradients.size() + 2);
   for (const auto& [gradient, variable] : gradients) {
     const DType wide = computed_as(gradient.dtype());
-    updates.emplace_back(
-        apply(apply_adam_op,
-              {handle_of(variable), handle_of(slot(variable, "m")), handle_of(slot(variable, "v")),
-               gradient, cast(rate, wide), cast(epsilon, wide)},
-              AdamAttributes{options_.beta1, options_.beta2}));
+    updates.emplace_back(apply(
+        apply_adam_op,
+        {handle_of(variable), handle_of(make_slot(variable, "m")),
+         handle_of(make_slot(variable, "v")), gradient, cast(rate, wide), cast(epsilon, wide)},
+        AdamAttributes{options_.beta1, options_.beta2}));
   }
+  advance_powers(updates);
+  return updates;
+}
+
+void Adam::advance_powers(std::vector<Operation>& updates) const {
   updates.emplace_back(beta1_power_.assign(beta1_power_ * options_.beta1));
   updates.emplace_back(beta2_power_.assign(beta2_power_ * options_.beta2));
+}
+
+AdamW::AdamW(const AdamOptions& options, WeightDecay decay)
+    : Adam("AdamW", options), rate_(options.learning_rate), decay_(std::move(decay)) {}
+
+std::vector<Operation> AdamW::update(const std::vector<Gradient>& gradients) {
+  std::vector<Operation> updates;
+  for (const auto& [gradient, variable] : gradients) {
+    if (decay_of(variable, decay_) == 0) continue;
+    const DType wide = computed_as(variable.dtype());
+    updates.emplace_back(variable.assign(
+        cast(cast(variable, wide) * (1 - rate_(wide) * decay_.factor), variable.dtype())));
+  }
+  const ControlDependencies after(updates);
+  std::ranges::move(Adam::update(gradients), std::back_inserter(updates));
+  return updates;
+}
+
+LAMB::LAMB(AdamOptions options, WeightDecay decay)
+    : Adam("LAMB", std::move(options)), decay_(std::move(decay)) {}
+
+std::vector<Operation> LAMB::update(const std::vector<Gradient>& gradients) {
+  std::vector<Operation> updates;
+  for (const auto& [gradient, variable] : gradients) {
+    const DType wide = computed_as(variable.dtype());
+    const auto averaged = [&, &weight = variable](const char* name, const Tensor& value,
+                                                  double beta, const Variable& power) {
+      const Variable& average = make_slot(weight, name);
+      const Tensor moved = cast(average, wide) * beta + value * (1 - beta);
+      updates.emplace_back(average.assign(cast(moved, average.dtype())));
+      return moved / cast(1 - power, wide);
+    };
+    const Tensor g = cast(gradient, wide);
+    const Tensor w = cast(variable, wide);
+    const Tensor m = averaged("m", g, options_.beta1, beta1_power_);
+    const Tensor v = averaged("v", square(g), options_.beta2, beta2_power_);
+    const Tensor step = m / (sqrt(v) + options_.epsilon) + w * decay_of(variable, decay_);
+    const Tensor size = norm(w);
+    const Tensor step_size = norm(step);
+    const Tensor trust = where((size > 0) & (step_size > 0), size / step_size, 1);
+    updates.emplace_back(
+        variable.assign(cast(w - options_.learning_rate(wide) * trust * step, variable.dtype())));
+  }
+  advance_powers(updates);
   return updates;
 }
 

@@ -1,5 +1,5 @@
-// What all optimizers share.
-#include <reel/optim.hpp>
+// The step that all optimizers share.
+#include <reel/optimizer.hpp>
 
 #include <algorithm>
 #include <unordered_set>
@@ -7,7 +7,10 @@
 #include <reel/collection.hpp>
 #include <reel/creation.hpp>
 #include <reel/math.hpp>
+#include <reel/sparse.hpp>
 
+#include "ops/all.hpp"
+#include "ops/sparse.hpp"
 #include "state/context.hpp"
 #include "state/variable.hpp"
 
@@ -16,12 +19,22 @@ namespace {
 
 using namespace detail;
 
-std::vector<Gradient> paired(const std::vector<Tensor>& gradients,
-                             const std::vector<Variable>& variables) {
-  std::vector<Gradient> pairs;
-  pairs.reserve(variables.size());
-  for (std::size_t i = 0; i < variables.size(); ++i) pairs.push_back({gradients[i], variables[i]});
-  return pairs;
+Tensor divided(const Tensor& gradient, const Tensor& scale) {
+  const auto shrunk = [&](const Tensor& x) {
+    const DType wide = computed_as(x.dtype());
+    return cast(cast(x, wide) / cast(scale, wide), x.dtype());
+  };
+  const std::optional<SparseRows> rows = sparse_rows(gradient);
+  return rows ? sparse_like(gradient, {rows->indices, shrunk(rows->values)}) : shrunk(gradient);
+}
+
+void add_constraints(const std::vector<Variable>& variables, std::vector<Operation>& updates) {
+  for (const Variable& variable : variables) {
+    if (const Constraint& constraint = state_of(variable).constraint) {
+      const ControlDependencies after(updates);
+      updates.emplace_back(variable.assign(constraint(variable)));
+    }
+  }
 }
 
 // A weight that two layers share is listed by both, and must be stepped once.
@@ -88,21 +101,56 @@ Rate::Rate(Variable rate)
 Rate::Rate(Tensor rate)
     : read_([rate = std::move(rate)](DType dtype) { return cast(rate, dtype); }) {}
 
-Operation Optimizer::minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options) {
+Rate Rate::computed(const std::function<Tensor()>& schedule) {
+  Rate rate(0.);
+  rate.read_ = [schedule](DType dtype) { return cast(schedule(), dtype); };
+  return rate;
+}
+
+std::vector<Gradient> Optimizer::gradients_by(
+    const std::function<std::vector<Tensor>(const GradientOptions&)>& backward, const Tensor& loss,
+    const std::vector<Variable>& variables, const MinimizeOptions& options) {
+  const Tensor scale = loss_scale();
+  std::vector<Tensor> found = backward(
+      {.upstream =
+           scale.defined() ? broadcast_to(cast(scale, loss.dtype()), shape_of(loss)) : Tensor()});
+  for (Tensor& gradient : found) {
+    if (scale.defined() && gradient.defined()) gradient = divided(gradient, scale);
+  }
+  if (options.clip_norm) found = clip_by_global_norm(found, *options.clip_norm).tensors;
+  std::vector<Gradient> pairs;
+  pairs.reserve(variables.size());
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    pairs.push_back({std::move(found[i]), variables[i]});
+  }
+  return pairs;
+}
+
+std::vector<Gradient> Optimizer::compute_gradients(Tape& tape, const Tensor& loss,
+                                                   const MinimizeOptions& options) {
   const std::vector<Variable> stepped =
       options.variables ? distinct(*options.variables) : tape.watched_variables();
-  return step(paired(tape.gradients(loss, stepped), stepped), options.global_step,
-              updates_owed_by(loss));
+  return gradients_by(
+      [&](const GradientOptions& how) { return tape.gradients(loss, stepped, how); }, loss, stepped,
+      options);
+}
+
+std::vector<Gradient> Optimizer::compute_gradients(const Tensor& loss,
+                                                   const MinimizeOptions& options) {
+  const std::vector<Variable> stepped =
+      distinct(options.variables ? *options.variables : trainable_variables());
+  const NameScope names("gradients");
+  return gradients_by([&](const GradientOptions& how) { return gradients(loss, stepped, how); },
+                      loss, stepped, options);
+}
+
+Operation Optimizer::minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options) {
+  return step(compute_gradients(tape, loss, options), options.global_step, updates_owed_by(loss));
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) {
-  const std::vector<Variable> stepped =
-      distinct(options.variables ? *options.variables : trainable_variables());
-  const std::vector<Gradient> pairs = [&] {
-    const NameScope names("gradients");
-    return paired(gradients(loss, stepped), stepped);
-  }();
-  Operation train = step(pairs, options.global_step, updates_owed_by(loss));
+  Operation train =
+      step(compute_gradients(loss, options), options.global_step, updates_owed_by(loss));
   if (current_context().registry->is_graph() && !is_recording_nested()) {
     add_to_collection(keys::train_op, train);
   }
@@ -122,38 +170,9 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   std::ranges::transform(present, stepped.begin(), &Gradient::variable);
   build(stepped);
   std::ranges::move(update(present), std::back_inserter(also));
+  if (!inner_) add_constraints(stepped, also);
   if (global_step.defined()) also.emplace_back(global_step.assign_add(1));
   return group(also, name_);
-}
-
-const Variable& Optimizer::slot(const Variable& variable, const std::string& name) {
-  const std::pair key(body(handle_of(variable)).id, name);
-  if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
-  const Context& context = current_context();
-  std::string full_name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
-  const auto earlier =
-      std::distance(slots_.lower_bound({key.first, ""}), slots_.lower_bound({key.first + 1, ""}));
-  // Stores and graphs number repeated names themselves.
-  if (earlier > 0 && context.registry->owner == Registry::Owner::thread) {
-    full_name += fmt::format("_{}", earlier);
-  }
-  if (!variable.shape().is_known()) {
-    fail("{}: variable \"{}\" needs a fixed shape", name_, key_of(variable));
-  }
-  variables_.push_back(make_variable({.name = full_name,
-                                      .spec = {variable.dtype(), variable.shape()},
-                                      .initializer = init::zeros(),
-                                      .trainable = false}));
-  track_slot(variable, name, variables_.back());
-  return slots_.emplace(key, variables_.back()).first->second;
-}
-
-Variable Optimizer::add_state(const std::string& name, const Tensor& initial_value) {
-  return track(name, variables_.emplace_back(
-                         make_variable({.name = scoped_name(name),
-                                        .spec = {initial_value.dtype(), initial_value.shape()},
-                                        .initializer = init::constant(initial_value),
-                                        .trainable = false})));
 }
 
 }  // namespace reel::optim

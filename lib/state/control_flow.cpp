@@ -7,6 +7,7 @@
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
 #include "state/array_rules.hpp"
+#include "state/context.hpp"
 #include "state/repeats.hpp"
 
 namespace reel::detail {
@@ -226,12 +227,15 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
   } else {
     std::vector<Shape> shapes = invariant.shapes();
     shapes.insert(shapes.begin(), Shape());
-    carried =
-        record_loop(
-            {tensor(limit), carried, shapes, true},
-            {[&](Subgraph&, std::span<const Tensor> given) { return BlockResults{pass(given)}; }},
-            {"while"})
-            .results;
+    // In a graph, the loop and what its body makes share a name, as in TensorFlow.
+    const bool is_graph = current_context().registry->is_graph();
+    const std::string name = is_graph ? NameScope("while").name() : "while";
+    const auto fill = [&](Subgraph&, std::span<const Tensor> given) {
+      std::optional<NameScope> names;
+      if (is_graph) names.emplace(name);
+      return BlockResults{pass(given)};
+    };
+    carried = record_loop({tensor(limit), carried, shapes, true}, {fill}, {name}).results;
   }
   return {carried.begin() + 1, carried.end()};
 }

@@ -46,7 +46,8 @@ Variable new_shared_variable(const VariableRequest& request) {
   const GetVariableOptions& options = request.options;
   const DType dtype = options.dtype.value_or(float32);
   VariableRecipe recipe{request.name,      {dtype, request.shape}, options.initializer,
-                        options.trainable, options.collections,    true};
+                        options.trainable, options.collections,    true,
+                        options.constraint};
   if (!recipe.initializer) {
     recipe.initializer = is_floating(dtype) ? init::glorot_uniform() : init::zeros();
   }
@@ -100,7 +101,7 @@ Variable get_variable(std::string_view name, const Shape& shape, const GetVariab
   const VariableRequest request =
       with_defaults({prefix + std::string(name), shape, options}, scope);
   const Getter plain = [&](const VariableRequest& passed) {
-    return find_or_make(passed, scope.reuse, caller);
+    return VariableListener::tell_all(find_or_make(passed, scope.reuse, caller));
   };
   if (!scope.custom_getter) return plain(request);
   // So that a getter can call get_variable itself.

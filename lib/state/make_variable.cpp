@@ -11,6 +11,8 @@
 namespace reel::detail {
 namespace {
 
+thread_local const VariableListener* innermost_listener = nullptr;
+
 Tensor new_handle(const std::shared_ptr<VariableSlot>& slot) {
   Recorder* graph = listeners.recorder;
   Tensor handle = handle_for(slot, graph == nullptr || graph->is_live());
@@ -65,6 +67,18 @@ Variable copy_of(const Variable& original, const ItemCopier& copier) {
 
 }  // namespace
 
+VariableListener::VariableListener(std::function<void(const Variable&)> hear)
+    : hear_(std::move(hear)), outer_(std::exchange(innermost_listener, this)) {}
+
+VariableListener::~VariableListener() { innermost_listener = outer_; }
+
+Variable VariableListener::tell_all(Variable variable) {
+  for (const auto* each = innermost_listener; each != nullptr; each = each->outer_) {
+    each->hear_(variable);
+  }
+  return variable;
+}
+
 Initializer seeded_for(std::string_view name, const Initializer& initializer) {
   const std::optional<std::uint64_t>& seed = current_context().registry->seed;
   return seed ? init::seeded(initializer, seed_for_name(*seed, name)) : initializer;
@@ -82,6 +96,7 @@ Variable make_variable(const VariableRecipe& recipe) {
   auto slot = std::make_shared<VariableSlot>(
       listed ? registry.reserve_name(recipe.name) : recipe.name, recipe.spec);
   slot->trainable = recipe.trainable && is_floating(recipe.spec.dtype);
+  slot->constraint = recipe.constraint;
 
   Variable variable;
   try {
@@ -122,6 +137,7 @@ Variable blank_twin(const Variable& original, const std::string& name) {
   const auto slot =
       std::make_shared<VariableSlot>(current_context().registry->reserve_name(name), from.spec);
   slot->trainable = from.trainable;
+  slot->constraint = from.constraint;
   if (const PartOf* place = from.part_of.get()) {
     slot->part_of = std::make_shared<PartOf>(
         PartOf{name.substr(0, name.rfind('/')), place->shape, place->axis, place->first});

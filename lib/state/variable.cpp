@@ -71,7 +71,8 @@ Variable::Variable(const Tensor& initial_value, const VariableOptions& options) 
        .spec = {initial_value.dtype(), options.fixed_shape ? initial_value.shape() : Shape::any()},
        .initializer = [&](const Shape&, DType) { return initial_value; },
        .trainable = options.trainable,
-       .collections = options.collections});
+       .collections = options.collections,
+       .constraint = options.constraint});
 }
 
 Variable Variable::computed(std::function<Tensor()> read, std::string_view name) {

@@ -25,6 +25,7 @@ struct VariableSlot : Slot {
   using Slot::Slot;
 
   Operation initializer;
+  Constraint constraint;
   std::shared_ptr<const PartOf> part_of;  // null for a whole variable
 
   // Set for a computed or partitioned variable, whose slot never has a value.
@@ -40,6 +41,23 @@ struct VariableRecipe {
   bool trainable = true;
   std::optional<std::vector<std::string>> collections{};
   bool shared = false;  // made by get_variable
+  Constraint constraint{};
+};
+
+// While it lives, it is told of each real variable that `get_variable` makes or finds on this
+// thread.
+class VariableListener {
+ public:
+  explicit VariableListener(std::function<void(const Variable&)> hear);
+  VariableListener(const VariableListener&) = delete;
+  VariableListener& operator=(const VariableListener&) = delete;
+  ~VariableListener();
+
+  static Variable tell_all(Variable variable);
+
+ private:
+  std::function<void(const Variable&)> hear_;
+  const VariableListener* outer_;
 };
 
 // Makes a variable in the current graph or store. Inside a traced function it is made at once,

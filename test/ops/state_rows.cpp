@@ -157,6 +157,19 @@ Rows state_rows() {
        .refuses = {{{tensor({1})}, "the seed"}},
        .differentiable = false,
        .tolerance = 0.015},
+      {.name = "a queue",
+       .call =
+           [](const Tensors& in) {
+             const data::Queue queue(3, {{in[0].dtype(), {}}});
+             const ControlDependencies after({queue.enqueue_many({in[0]})});
+             return queue.dequeue_many(3)[0];
+           },
+       .reference = [](const Tensors& in) { return in[0]; },
+       .samples = {{noise({3})}},
+       .refuses = {{{zeros({3, 1})}, "part 0 must be"}},
+       .takes_integers = true,
+       .differentiable = false,
+       .exports = false},
       {.name = "random::permutation",
        .call = [](const Tensors& in) { return sort(random::permutation(in[0], 7)); },
        .reference = [](const Tensors& in) { return to_tensor(xt::arange(in[0].item<double>())); },

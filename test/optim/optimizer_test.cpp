@@ -1,4 +1,5 @@
 #include "support/support.hpp"
+#include "trace/in_graph.hpp"
 
 namespace reel::test {
 
@@ -107,6 +108,180 @@ TEST_CASE("a graph's step must be made in its scope") {
   }();
   CHECK(refuses<FailedPrecondition>([&] { optim::Adam().minimize(w * w, {.variables = {{w}}}); },
                                     "must be the default"));
+}
+
+TEST_CASE("the other optimizers take TensorFlow's steps too") {
+  using namespace optim;
+  CHECK(near(trajectory(Momentum({0.1})), tensor({0.8, 0.46})));
+  CHECK(
+      near(trajectory(Momentum({.learning_rate = 0.1, .nesterov = true})), tensor({0.62, 0.2224})));
+  CHECK(near(trajectory(RMSProp({0.1})), tensor({0.824588, 0.687251})));
+  CHECK(near(trajectory(RMSProp({.learning_rate = 0.1, .momentum = 0.5, .epsilon = 1})),
+             tensor({0.868124, 0.691744})));
+  CHECK(near(trajectory(RMSProp({.learning_rate = 0.1, .centered = true})),
+             tensor({0.821826, 0.678849})));
+  CHECK(near(trajectory(Adagrad({0.1})), tensor({0.901227, 0.834737})));
+  CHECK(near(trajectory(Adadelta({1})), tensor({0.999553, 0.9991}), 1e-6));
+  CHECK(refuses([] { RMSProp({.decay = 2}); }, "decay must be in [0, 1]"));
+}
+
+TEST_CASE("AdamW decays apart from the gradient, and LAMB steps by the weight's norm") {
+  using namespace optim;
+  CHECK(near(trajectory(AdamW({0.1}, {0.5}))(0), 0.95 - 0.1));
+  CHECK(near(trajectory(AdamW({0.1}, {0.5, [](const Variable&) { return false; }})),
+             tensor({0.9, 0.800413})));
+  CHECK(near(trajectory(LAMB({0.1})), tensor({0.9, 0.81})));
+  // The step is (1, -1) + (3, 4) / 2, scaled from its norm to 5.
+  const Variable w(tensor({3.F, 4.F}));
+  LAMB({0.1}, {0.5}).apply_gradients({{tensor({7.F, -2.F}), w}});
+  CHECK(near(w, tensor({3 - 1.25 / std::sqrt(7.25), 4 - 0.5 / std::sqrt(7.25)})));
+}
+
+TEST_CASE_METHOD(InGraph, "slots have TensorFlow's names, and one call resets an optimizer") {
+  const Variable w = get_variable("w", {}, {.initializer = init::ones()});
+  optim::RMSProp centered({.centered = true});
+  optim::Adam adam({0.1});
+  optim::Momentum momentum;
+  optim::Adagrad adagrad;
+  optim::Adadelta adadelta;
+  std::vector<Operation> steps;
+  for (optim::Optimizer* each :
+       std::initializer_list<optim::Optimizer*>{&centered, &adam, &momentum, &adagrad, &adadelta}) {
+    steps.push_back(each->minimize(w * w));
+  }
+  CHECK(centered.slot_names() == Names{"mg", "momentum", "rms"});
+  CHECK(names_of({centered.slot(w, "rms"), centered.slot(w, "mg"), centered.slot(w, "momentum"),
+                  momentum.slot(w, "momentum"), adagrad.slot(w, "accumulator"),
+                  adadelta.slot(w, "accum"), adadelta.slot(w, "accum_update")}) ==
+        Names{"w/RMSProp:0", "w/RMSProp_1:0", "w/RMSProp_2:0", "w/Momentum:0", "w/Adagrad:0",
+              "w/Adadelta:0", "w/Adadelta_1:0"});
+  CHECK_FALSE(adam.slot(w, "beta1_power").defined());
+  session.initialize_remaining();
+  session.run(steps[1]);
+  session.run(adam.reset());
+  CHECK(near(stack(session.run(adam.variables())), tensor({0.9, 0.999, 0., 0.})));
+  CHECK(near(session.run(w), 0.9));
+}
+
+TEST_CASE_METHOD(InGraph, "gradients can be computed, fed back, clipped and constrained") {
+  const Variable w(tensor(1.F), {.constraint = [](const Tensor& x) { return clip(x, 0, 2); }});
+  const Variable unused(tensor(1.F));
+  optim::SGD sgd({1});
+  const std::vector<optim::Gradient> pairs = sgd.compute_gradients(w * tensor({1.F, 2.F}));
+  const Tensor fed = placeholder(float32, {});
+  const Operation step = sgd.apply_gradients({{fed, w}});
+  session.initialize_remaining();
+  CHECK(near(session.run(pairs.at(0).gradient), 3));
+  CHECK_FALSE(pairs.at(1).gradient.defined());
+  session.run(step, {{fed, tensor(5.F)}});
+  CHECK(near(session.run(w), 0));
+  CHECK(near(session.run(w.assign(7)), 7));
+  session.run(sgd.minimize(unused * 100, {.clip_norm = 0.5}));
+  CHECK(near(session.run(unused), 0.5));
+  CHECK(refuses([&] { sgd.minimize(cast(w, int32)); }, "int32"));
+  CHECK(refuses([&] { sgd.apply_gradients({}); }, "no variable has a gradient"));
+}
+
+TEST_CASE_METHOD(InGraph, "the loss that is fetched with a step is that from before it") {
+  const Variable w(tensor(42.F));
+  const Tensor loss = w * 1 - 1;
+  const Operation step = optim::SGD({0.5}).minimize(loss);
+  session.initialize_remaining();
+  CHECK(near(session.run({step, loss})[1], 41));
+  CHECK(near(session.run(w), 41.5));
+}
+
+TEST_CASE("a sparse gradient sums repeats, and only Adam moves the other rows") {
+  const bool traced = GENERATE(false, true);
+  const auto after_two_steps = [&](optim::Optimizer&& optimizer) {
+    const Variable w(ones({3}));
+    const auto step = [&](const Tensor& rows) {
+      Tape tape;
+      optimizer.minimize(tape, sum(gather(w, rows)));
+    };
+    for (const Tensor& rows : {tensor({0, 0}), tensor({1})}) {
+      traced ? trace(step)(rows) : step(rows);
+    }
+    return w.read();
+  };
+  CHECK(near(after_two_steps(optim::Adam({0.1})), tensor({0.832994, 0.925587, 1.})));
+  CHECK(near(after_two_steps(optim::Momentum({0.1})), tensor({0.8, 0.9, 1.})));
+  CHECK(near(after_two_steps(optim::Adagrad({0.1})), tensor({0.901227, 0.904654, 1.})));
+  CHECK(near(after_two_steps(optim::Accumulated(optim::SGD({0.1}), 2)), tensor({0.9, 0.95, 1.})));
+}
+
+TEST_CASE("every optimizer takes the same steps eagerly, traced and in a graph") {
+  using namespace optim;
+  const Tensor target = tensor({1.F, -2.F});
+  const auto check = [&](const auto& make) {
+    Tensors ends;
+    for (const bool traced : {false, true}) {
+      const Variable w(ones({2}) * 3);
+      auto optimizer = make();
+      const auto step = [&] {
+        Tape tape;
+        optimizer.minimize(tape, square(w - target));
+      };
+      const auto replay = trace(step);
+      for (int i = 0; i < 5; ++i) traced ? replay() : step();
+      ends.push_back(w);
+    }
+    const InGraph opened;
+    const Variable w(ones({2}) * 3);
+    const Operation step = make().minimize(square(w - target));
+    opened.session.initialize_remaining();
+    for (int i = 0; i < 5; ++i) opened.session.run(step);
+    CHECK(same(ends[1], ends[0]));
+    CHECK(same(opened.session.run(w), ends[0]));
+    CHECK(all(ends[0] < 3).item<bool>());
+  };
+  check([] { return Momentum(); });
+  check([] { return RMSProp({.centered = true}); });
+  check([] { return Adagrad(); });
+  check([] { return Adadelta({1}); });
+  check([] { return AdamW(); });
+  check([] { return LAMB(); });
+  check([] { return LossScaled(Accumulated(Adam(), 2), {.growth_steps = 2}); });
+}
+
+TEST_CASE("accumulated gradients make one step on their mean") {
+  CHECK(near(trajectory(optim::Accumulated(optim::Momentum({0.1}), 2)), tensor({1., 0.8})));
+}
+
+TEST_CASE("loss scaling saves a gradient that float16 would lose, and skips an overflow") {
+  const Variable w(tensor(1.F));
+  optim::LossScaled scaled(optim::SGD({1e7}), {.initial = 1024, .growth_steps = 2});
+  const auto step = [&](double slope) {
+    Tape tape;
+    scaled.minimize(tape, cast(cast(w, float16), float32) * slope);
+  };
+  step(1e-8);
+  CHECK(near(w, 0.9, 1e-3));
+  step(1e3);
+  CHECK(near(w, 0.9, 1e-3));
+  CHECK(near(scaled.loss_scale(), 512));
+  for (int i = 0; i < 2; ++i) step(0);
+  CHECK(near(scaled.loss_scale(), 1024));
+}
+
+TEST_CASE("schedules follow their step") {
+  using namespace optim;
+  const Variable step(tensor(0, int64));
+  const auto at = [&](int count, const Rate& rate) {
+    step.assign(count);
+    return rate(float32);
+  };
+  CHECK(near(at(15, exponential_decay(step, {1, 10, 0.5})), 0.353553));
+  CHECK(near(at(15, exponential_decay(step, {1, 10, 0.5, true})), 0.5));
+  CHECK(near(at(15, polynomial_decay(step, {1, 20})), 0.25));
+  CHECK(near(at(15, cosine_decay(step, {1, 20})), 0.146447));
+  CHECK(near(at(30, polynomial_decay(step, {1, 20})), 0));
+  CHECK(near(at(30, cosine_decay(step, {1, 20})), 0));
+  CHECK(near(at(10, piecewise_constant(step, {10}, {1, 0.1})), 1));
+  CHECK(near(at(11, piecewise_constant(step, {10}, {1, 0.1})), 0.1));
+  CHECK(near(at(0, warm_up(step, 4, 2)), 0.5));
+  CHECK(near(at(9, warm_up(step, 4, 2)), 2));
+  CHECK(refuses([&] { piecewise_constant(step, {10}, {1}); }, "one more rate"));
 }
 
 }  // namespace reel::test

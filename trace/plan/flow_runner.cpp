@@ -5,8 +5,8 @@
 #include <reel/creation.hpp>
 
 #include "autodiff/flow_nodes.hpp"
+#include "core/interruption.hpp"
 #include "core/list.hpp"
-#include "trace/plan/interruption.hpp"
 
 namespace reel::detail {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "core/apply.hpp"
 #include "core/float_mode.hpp"
+#include "core/interruption.hpp"
 #include "core/nan_check.hpp"
-#include "trace/plan/interruption.hpp"
 
 namespace reel::detail {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "core/interruption.hpp"
 #include "ops/all.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/fetches.hpp"
-#include "trace/plan/interruption.hpp"
 
 namespace reel::detail {
 

@@ -48,6 +48,7 @@ class SessionState : public std::enable_shared_from_this<SessionState> {
   Tensor value_of(const Variable& variable);
 
   void close();
+  bool is_closed() const { return closed_; }
 
  private:
   void require_not_closed() const;

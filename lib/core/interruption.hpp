@@ -10,7 +10,7 @@
 
 namespace reel::detail {
 
-// While it lives, the plans that this thread runs heed it.
+// While it lives, the plans that this thread runs, and their waits, heed it.
 class Interruption {
  public:
   using Clock = std::chrono::steady_clock;

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <reel/variable.hpp>
+
+#pragma GCC visibility push(default)
+namespace reel::detail {
+struct DatasetRecipe;
+}
+
+namespace reel::data {
+
+/// The tensors of one example or batch, such as an image and its label.
+using Element = std::vector<Tensor>;
+
+/// Options of `Dataset::batch`.
+struct BatchOptions {
+  bool drop_remainder = false;  ///< Leave a smaller last batch out, so that all have one size.
+  bool pad = false;  ///< Make the rows of a batch alike, with zeros at the end of each axis.
+};
+
+/// A recipe for a sequence of elements. Loop over it, or take elements with an Iterator, whose
+/// `get_next` is an op. The tensors that it starts from may be placeholders.
+///
+///     for (const Element& batch : Dataset::slices({images, labels}).shuffle(1000).batch(32)) ...
+class Dataset {
+ public:
+  /// The rows of `tensors`, side by side.
+  static Dataset slices(const std::vector<Tensor>& tensors);
+  /// The int64 numbers below `count`.
+  static Dataset range(Operand count);
+  /// The records, as string scalars, of each file that the string tensor `paths` names.
+  static Dataset records(const Tensor& paths);
+
+  /// What `function` makes of each element. It runs eagerly, perhaps on another thread, with a
+  /// random generator of its own. For a recorded `get_next` it is also called once on placeholders,
+  /// to find its results' types and shapes.
+  Dataset map(const std::function<Element(const Element&)>& function) const;
+  /// The same for a function that needs values, as a parser does. `like` has a tensor of the type
+  /// and shape of each result; `ragged` leaves their extents open.
+  Dataset map(const std::function<Element(const Element&)>& function, const Element& like,
+              bool ragged = false) const;
+  /// Only the elements that `keeps`.
+  Dataset filter(const std::function<bool(const Element&)>& keeps) const;
+  /// Draws each element from a buffer of the next `buffer`. Each pass has another order.
+  Dataset shuffle(std::int64_t buffer) const;
+  /// Stacks each `size` elements.
+  Dataset batch(std::int64_t size, const BatchOptions& options = {}) const;
+  /// `count` passes, or with none given, passes without end.
+  Dataset repeat(std::optional<std::int64_t> count = {}) const;
+  /// At most the first `count`.
+  Dataset take(std::int64_t count) const;
+  /// Makes up to `count` elements ahead, on a thread. An error there is thrown in its turn.
+  Dataset prefetch(std::int64_t count) const;
+
+  /// A place in a pass, for a range-based loop.
+  class Cursor {
+   public:
+    /// The element.
+    const Element& operator*() const { return element_.value(); }
+    /// Moves on.
+    void operator++() { element_ = next_(); }
+    /// Whether it is past the last.
+    bool operator==(std::default_sentinel_t /*end*/) const { return !element_; }
+
+   private:
+    friend class Dataset;
+    std::function<std::optional<Element>()> next_;
+    std::optional<Element> element_;
+  };
+
+  /// Starts a pass, with a seed from the current generator.
+  Cursor begin() const;
+  /// Where it ends.
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  friend class Iterator;
+  explicit Dataset(detail::DatasetRecipe recipe);
+
+  std::shared_ptr<const detail::DatasetRecipe> recipe_;
+};
+
+/// Options of an Iterator.
+struct IteratorOptions {
+  /// It waits for its `initializer`. One whose dataset has placeholders must.
+  bool initializable = false;
+  /// Its position is a global variable, which savers save and restore.
+  bool saved = false;
+  std::string name = "Iterator";  ///< That of the variable, under the name scope.
+};
+
+/// A place in a Dataset: eagerly its own, and in a graph one for each session.
+class Iterator {
+ public:
+  /// At the start. Its shuffles follow from `random::seed` and its name, if there is a seed.
+  explicit Iterator(Dataset dataset, const IteratorOptions& options = {});
+
+  /// Takes an element. At the end, it throws OutOfRange until it is initialized again. After any
+  /// other error, it stays at the same element.
+  Element get_next() const;
+
+  /// Goes to the start of a new pass, with the values that the dataset's tensors have now.
+  Operation initializer() const;
+
+  /// Its seed, and how many elements it has given, as int64 [2]. If this is restored or assigned,
+  /// the iterator goes there, by making all the elements before it again.
+  const Variable& position() const { return position_; }
+
+ private:
+  Dataset dataset_;
+  bool initializable_;
+  Variable position_;
+};
+
+}  // namespace reel::data
+#pragma GCC visibility pop

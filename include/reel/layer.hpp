@@ -1,0 +1,121 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <reel/option_scope.hpp>
+#include <reel/trackable.hpp>
+#include <reel/variable_scope.hpp>
+
+#pragma GCC visibility push(default)
+namespace reel::nn {
+
+/// Applied to a layer's result, such as `relu`; empty for none.
+using Activation = std::function<Tensor(Tensor)>;
+
+/// Whether a call is for training: a bool, or a bool scalar such as a placeholder.
+class Training {
+ public:
+  /// Known now.
+  template <std::same_as<bool> Bool>
+  Training(Bool training) : fixed_(training) {}
+  /// Known when it runs.
+  Training(const Tensor& flag);
+
+  /// The scalar; undefined if the answer is known now.
+  const Tensor& flag() const { return flag_; }
+  /// False only if it is known now that this is not training.
+  bool may_be() const { return fixed_; }
+
+ private:
+  bool fixed_ = true;
+  Tensor flag_;
+};
+
+/// A function with variables, which it makes on its first call, in a scope of its name, and keeps.
+/// An unnamed layer takes the next of "dense", "dense_1", ... Beside each class is a function that
+/// makes a layer and calls it once, which shares variables by the scope's `reuse`.
+///
+///     struct Residual : nn::Layer {
+///       Tensor operator()(const Tensor& x) {
+///         const Building building(*this, "", "residual");
+///         if (building) gain = get_variable("gain", {});
+///         return x + gain * inner(x);
+///       }
+///       Variable gain;
+///       nn::Dense inner{8};
+///     };
+class Layer : public Trackable {
+ public:
+  /// Its variables and those of the layers in it, in the order they were made. They are tracked by
+  /// their names within its scope. There are none before the first call.
+  const std::vector<Variable>& variables() const { return variables_; }
+
+  /// Those of them that are trainable.
+  std::vector<Variable> trainable_variables() const;
+
+ protected:
+  /// Make one at the top of each call. On the first, it opens the layer's scope, and all that
+  /// `get_variable` gives while it lives becomes the layer's. On later ones it does nothing.
+  class Building {
+   public:
+    /// The scope is `name`, or if that is empty `default_name`, numbered.
+    Building(Layer& layer, std::string_view name, std::string_view default_name);
+    Building(const Building&) = delete;
+    Building& operator=(const Building&) = delete;
+    ~Building();
+
+    /// Whether this is the first call.
+    explicit operator bool() const { return state_ != nullptr; }
+
+   private:
+    struct State;
+    std::unique_ptr<State> state_;
+  };
+
+ private:
+  std::vector<Variable> variables_;
+  std::shared_ptr<void> claim_on_scope_;  // set once it is built
+};
+
+/// Layers and functions, applied in turn. Those that take a Training get it.
+///
+///     nn::Sequential net(nn::Dense(64), nn::BatchNorm(), relu, nn::Dropout(0.5), nn::Dense(10));
+class Sequential : public Layer {
+ public:
+  /// Its scope is "sequential", numbered. It keeps copies of the steps.
+  template <class... Steps>
+  explicit Sequential(Steps... steps) {
+    (add(std::move(steps)), ...);
+  }
+
+  /// Appends a step, before the first call.
+  template <class Step>
+  void add(Step step) {
+    steps_.emplace_back(
+        [kept = std::move(step)](const Tensor& x, const Training& training) mutable -> Tensor {
+          if constexpr (std::invocable<Step&, const Tensor&, const Training&>) {
+            return kept(x, training);
+          } else {
+            return kept(x);
+          }
+        });
+  }
+
+  /// Applies the steps.
+  Tensor operator()(const Tensor& x, const Training& training = false);
+
+ private:
+  std::vector<std::function<Tensor(const Tensor&, const Training&)>> steps_;
+};
+
+/// A table of the names, types and shapes of `variables`, with the numbers of their elements.
+std::string summarize(const std::vector<Variable>& variables);
+
+}  // namespace reel::nn
+#pragma GCC visibility pop

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <reel/tape.hpp>
+#include <reel/trackable.hpp>
+#include <reel/variable.hpp>
+
+#pragma GCC visibility push(default)
+namespace reel::optim {
+
+/// A learning rate: a number, or a scalar that can change between steps, traced ones included.
+class Rate {
+ public:
+  /// A fixed rate.
+  Rate(double rate);
+  /// The variable's value at each step.
+  Rate(Variable rate);
+  /// A tensor, such as a placeholder.
+  Rate(Tensor rate);
+  /// What `schedule` gives at each step.
+  static Rate computed(const std::function<Tensor()>& schedule);
+
+  /// The rate now, as a scalar of type `dtype`.
+  Tensor operator()(DType dtype) const { return read_(dtype); }
+
+ private:
+  std::function<Tensor(DType)> read_;
+};
+
+/// A variable with its gradient, which is undefined if there is none.
+struct Gradient {
+  Tensor gradient;    ///< Of the variable's type and shape.
+  Variable variable;  ///< The one to step.
+};
+
+/// Options of `minimize`.
+struct MinimizeOptions {
+  /// By default, the trainable variables that the tape watched or the graph lists.
+  std::optional<std::vector<Variable>> variables{};
+  /// If defined, each step adds 1 to it.
+  Variable global_step{};
+  /// If given, the gradients are scaled down to at most this global norm.
+  std::optional<double> clip_norm{};
+};
+
+/// Steps variables along their gradients: at once in eager code, and when the returned operation
+/// runs in a graph. State is made on a variable's first step, under TensorFlow's names.
+class Optimizer : public Trackable {
+ public:
+  virtual ~Optimizer() = default;
+
+  /// One step on `loss`, with gradients from `tape`. A loss that is not a scalar is summed.
+  Operation minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options = {});
+
+  /// One step on a loss that was recorded in a graph. The step also runs the batch-norm updates of
+  /// the layers that the loss depends on, and joins `keys::train_op`.
+  Operation minimize(const Tensor& loss, const MinimizeOptions& options = {});
+
+  /// The first half of `minimize`: each variable with its gradient, which may be undefined.
+  std::vector<Gradient> compute_gradients(Tape& tape, const Tensor& loss,
+                                          const MinimizeOptions& options = {});
+  /// The same for a loss that was recorded in a graph.
+  std::vector<Gradient> compute_gradients(const Tensor& loss, const MinimizeOptions& options = {});
+
+  /// One step with the given gradients. At least one must be defined.
+  Operation apply_gradients(const std::vector<Gradient>& gradients,
+                            const Variable& global_step = {});
+
+  /// Makes the state for these variables now, not on their first step, so that a Saver can restore
+  /// it.
+  virtual void build(const std::vector<Variable>& /*variables*/) {}
+
+  /// All of the optimizer's own state, in the order it was made.
+  std::vector<Variable> variables() const;
+
+  /// The state called `name` of `variable`, such as Adam's "m"; undefined if there is none.
+  Variable slot(const Variable& variable, const std::string& name) const;
+
+  /// The names of its slots, sorted.
+  std::vector<std::string> slot_names() const;
+
+  /// Puts all of that state back as it started. The variables that it steps stay as they are.
+  Operation reset() const;
+
+ protected:
+  /// `name` is that of its slot variables and its operations.
+  explicit Optimizer(std::string name) : name_(std::move(name)) {}
+  Optimizer(const Optimizer&) = default;
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(const Optimizer&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+
+  /// Updates the variables, whose gradients are all defined, and returns what was recorded.
+  virtual std::vector<Operation> update(const std::vector<Gradient>& gradients) = 0;
+
+  /// The factor by which the backward pass is scaled; by default undefined, for none.
+  virtual Tensor loss_scale() { return {}; }
+
+  /// A slot, which is made and filled with `initial` on first use. The variables of one weight are
+  /// numbered in that order: "w/Adam", "w/Adam_1".
+  const Variable& make_slot(const Variable& variable, const std::string& name, double initial = 0);
+
+  /// Replaces a weight, and then its slots, in `state`, given the gradient. All are float32 or
+  /// wider.
+  using Formula = std::function<void(std::vector<Tensor>& state, const Tensor& gradient)>;
+
+  /// Updates each variable and its `slots` by an elementwise `formula`. For a sparse gradient it is
+  /// given only the rows that are touched.
+  std::vector<Operation> update_by(const std::vector<Gradient>& gradients,
+                                   const std::vector<std::string>& slots,
+                                   const Formula& formula) const;
+
+  /// Makes `inner` a part of this one: it is saved, listed and reset with it.
+  void wrap(std::shared_ptr<Optimizer> inner);
+
+  /// The optimizer that was wrapped.
+  Optimizer& inner() const { return *inner_; }
+
+  /// Makes state that belongs to no one variable.
+  Variable add_state(const std::string& name, const Tensor& initial_value);
+
+ private:
+  std::vector<Gradient> gradients_by(
+      const std::function<std::vector<Tensor>(const GradientOptions&)>& backward,
+      const Tensor& loss, const std::vector<Variable>& variables, const MinimizeOptions& options);
+  Operation step(const std::vector<Gradient>& gradients, const Variable& global_step,
+                 std::vector<Operation> also);
+
+  std::string name_;
+  std::vector<std::pair<Variable, Tensor>> state_and_starts_;
+  std::shared_ptr<Optimizer> inner_;
+  std::map<std::pair<std::uint64_t, std::string>, Variable> slots_;
+};
+
+}  // namespace reel::optim
+#pragma GCC visibility pop

@@ -1,0 +1,47 @@
+// Ops on queues and streams, which live on the host, one in each session.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include <reel/dataset.hpp>
+
+#include "core/interruption.hpp"
+#include "core/slot.hpp"
+
+namespace reel::detail {
+
+// A variable that every session starts with, and that is in no collection unless it is `saved`.
+Variable make_resource(const std::string& name, const Tensor& first, bool saved = false);
+
+// Runs `action` on the resource's slot and the values of `inputs`, now or when it is replayed.
+// Nothing records what it does.
+data::Element apply_on_host(const char* function, const Variable& resource,
+                            const data::Element& inputs, std::vector<Spec> outputs,
+                            std::function<data::Element(Slot&, const data::Element&)> action);
+
+template <class Object>
+Object& object_in(Slot& slot) {
+  const std::lock_guard lock(slot.mutex);
+  if (!slot.object) slot.object = std::make_shared<Object>();
+  return *static_cast<Object*>(slot.object.get());
+}
+
+// A run's timeout, or the closing of its session, ends the wait with an error.
+template <class Condition>
+void wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
+                const Condition& holds) {
+  while (!changed.wait_for(lock, std::chrono::milliseconds(5), holds)) Interruption::check();
+}
+
+// Each part of the elements, stacked.
+data::Element stacked(const std::vector<data::Element>& elements);
+
+// The number of rows, which all the parts must have.
+std::int64_t common_rows(const data::Element& parts);
+
+data::Element row_of(const data::Element& parts, std::int64_t row);
+
+}  // namespace reel::detail

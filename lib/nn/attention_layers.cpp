@@ -1,0 +1,100 @@
+#include <reel/attention_layers.hpp>
+
+#include <numeric>
+
+#include "nn/channels.hpp"
+
+namespace reel::nn {
+
+using namespace detail;
+
+namespace {
+
+// What shapes the block is not left to an OptionScope.
+Dense projection(std::int64_t units, const char* name, const Activation& activation = {}) {
+  return Dense(units, {.activation = activation, .use_bias = true, .name = name});
+}
+
+// Between [..., positions, heads, depth] and [..., heads, positions, depth].
+Tensor heads_swapped(const Tensor& x) {
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[x.rank() - 2], order[x.rank() - 3]);
+  return transpose(x, order);
+}
+
+}  // namespace
+
+Tensor Attention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
+                             AttentionOptions options) {
+  const Building building(*this, name_, "attention");
+  if (building) scale_ = get_variable("scale", {}, {query.dtype(), init::ones()});
+  options.scale = options.scale.value_or(1);
+  return attention(query * scale_, key, value, options);
+}
+
+MultiHeadAttention::MultiHeadAttention(std::int64_t heads, std::string name)
+    : heads_(positive_count(heads, "MultiHeadAttention: the heads")), name_(std::move(name)) {}
+
+Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& inputs) {
+  const std::int64_t width = channels_of(x, "MultiHeadAttention");
+  if (x.rank() < 2 || width % heads_ != 0) {
+    fail("MultiHeadAttention: needs [..., positions, a multiple of {}], got {}", heads_,
+         describe(x));
+  }
+  const Building building(*this, name_, "multi_head_attention");
+  if (building) {
+    projections_ = {projection(width, "query"), projection(width, "key"),
+                    projection(width, "value"), projection(width, "output")};
+  }
+  const auto in_heads = [&](int which, const Tensor& source) {
+    return heads_swapped(split_axis(projections_[which](source), source.rank() - 1, heads_));
+  };
+  const Tensor& memory = inputs.memory.defined() ? inputs.memory : x;
+  const Tensor queries = in_heads(0, x);
+  KeyValueCache all{in_heads(1, memory), in_heads(2, memory)};
+
+  AttentionOptions options{.causal = inputs.causal};
+  if (inputs.mask.defined()) {
+    options.mask = known_rank(inputs.mask) > 2 ? expand_dims(inputs.mask, -3) : inputs.mask;
+  }
+  if (inputs.cache != nullptr && inputs.cache->keys.defined()) {
+    all = {concat({inputs.cache->keys, all.keys}, -2),
+           concat({inputs.cache->values, all.values}, -2)};
+    if (std::exchange(options.causal, false)) {
+      const Tensor positions = arange(extent_of(x, -2)) + extent_of(inputs.cache->keys, -2);
+      const Tensor earlier = arange(extent_of(all.keys, -2)) <= expand_dims(positions, 1);
+      options.mask = options.mask.defined() ? options.mask & earlier : earlier;
+    }
+  }
+  const Tensor attended = heads_swapped(attention(queries, all.keys, all.values, options));
+  Tensor output = projections_[3](merge_axes(attended, attended.rank() - 2, 2));
+  if (inputs.cache != nullptr) *inputs.cache = all;
+  return output;
+}
+
+TransformerBlock::TransformerBlock(std::int64_t heads, std::int64_t hidden,
+                                   const TransformerOptions& options)
+    : options_(options),
+      attention_norm_({.epsilon = options.epsilon, .first_axis = -1, .name = "attention_norm"}),
+      attention_(heads, "attention"),
+      dense_norm_({.epsilon = options.epsilon, .first_axis = -1, .name = "dense_norm"}),
+      expand_(projection(hidden, "expand", options.activation)),
+      dropout_(options.dropout) {}
+
+Tensor TransformerBlock::operator()(const Tensor& x, const Training& training,
+                                    const AttentionInputs& inputs) {
+  const Building building(*this, options_.name, "transformer_block");
+  Dense& contract =
+      contract_ ? *contract_
+                : contract_.emplace(projection(channels_of(x, "TransformerBlock"), "contract"));
+  const auto residual = [&](const Tensor& y, LayerNorm& norm, const auto& half) {
+    const Tensor total = y + dropout_(half(options_.norm_first ? norm(y) : y), training);
+    return options_.norm_first ? total : norm(total);
+  };
+  const Tensor attended =
+      residual(x, attention_norm_, [&](const Tensor& y) { return attention_(y, inputs); });
+  return residual(attended, dense_norm_, [&](const Tensor& y) { return contract(expand_(y)); });
+}
+
+}  // namespace reel::nn

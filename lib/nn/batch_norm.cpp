@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <cmath>
+
+#include <reel/collection.hpp>
+#include <reel/control_flow.hpp>
+#include <reel/norm_layers.hpp>
+#include <reel/normalization.hpp>
+#include <reel/statistics.hpp>
+
+#include "nn/channels.hpp"
+#include "optim/settings.hpp"
+#include "state/context.hpp"
+
+namespace reel::nn {
+
+using namespace detail;
+
+// One call of the layer.
+class BatchNorm::Call {
+ public:
+  // The output, and the mean and variance that the averages move toward.
+  using Normalized = std::tuple<Tensor, Tensor, Tensor>;
+
+  Call(const BatchNorm& layer, const Tensor& x)
+      : layer_(layer), options_(layer.options_), x_(x), spread_(Dims(known_rank(x, 1), 1)) {
+    for (const int given : options_.axes) {
+      const int axis = checked_axis(given, x.rank());
+      if (std::ranges::count(kept_, axis) != 0) fail("batch_norm: axis {} is repeated", axis);
+      if (x.shape()[axis] == unknown) {
+        fail("batch_norm: the extent of axis {} of the input must be known, got {}", axis,
+             describe(x));
+      }
+      kept_.push_back(axis);
+      spread_.set(axis, x.shape()[axis]);
+    }
+  }
+
+  // That of each variable, as TensorFlow has it.
+  Shape shape() const {
+    if (options_.virtual_batch_size) return with_first(1, spread_);
+    return kept_.size() == 1 ? Shape{spread_[kept_[0]]} : spread_;
+  }
+
+  Normalized infer() const {
+    const Tensor mean = layer_.moving_mean_;
+    const Tensor variance = layer_.moving_variance_;
+    return {reel::batch_norm(x_, spread(gamma()), spread(beta()), spread(mean), spread(variance),
+                             options_.epsilon),
+            mean, variance};
+  }
+
+  Normalized train() const {
+    const bool is_plain = kept_.size() == 1 && !options_.renorm && !options_.virtual_batch_size &&
+                          !options_.adjustment;
+    auto [output, mean, variance] =
+        is_plain && kept_[0] == x_.rank() - 1 ? in_one_op() : in_steps();
+    const NoGradient no_gradient;
+    if (is_plain && x_.rank() == 4) {
+      const Tensor count = size_of(x_) / spread_.size();
+      variance *= cast(count / maximum(count - 1, 1), x_.dtype());
+    }
+    return {output, mean, variance};
+  }
+
+  std::vector<Operation> update(const Normalized& batch, const Tensor& flag) const {
+    const NoGradient no_gradient;
+    const auto& [output, mean, variance] = batch;
+    // An empty batch has no statistics.
+    Tensor moves = flag;
+    if (x_.size() <= 0) moves = flag.defined() ? flag & (size_of(x_) > 0) : size_of(x_) > 0;
+    const auto move = [&](const Variable& average, const Tensor& value, double momentum) {
+      const Tensor change = (average - value) * (1 - momentum);
+      return average.assign_sub(moves.defined() ? where(moves, change, 0) : change);
+    };
+    const Operation of_mean = move(layer_.moving_mean_, mean, options_.momentum);
+    if (!options_.renorm) {
+      return {of_mean, move(layer_.moving_variance_, variance, options_.momentum)};
+    }
+    const Tensor stddev = sqrt(variance + options_.epsilon);
+    const Tensor moved =
+        relu(square(move(layer_.moving_stddev_, stddev, options_.momentum)) - options_.epsilon);
+    return {group({of_mean, move(layer_.renorm_mean_, mean, options_.renorm->momentum)}),
+            group({move(layer_.moving_variance_, moved, 0),
+                   move(layer_.renorm_stddev_, stddev, options_.renorm->momentum)})};
+  }
+
+ private:
+  Tensor gamma() const { return options_.scale ? layer_.gamma_.read() : ones(shape(), x_.dtype()); }
+  Tensor beta() const { return options_.center ? layer_.beta_.read() : zeros(shape(), x_.dtype()); }
+
+  Tensor spread(const Tensor& values) const {
+    return values.rank() == 1 && kept_[0] == x_.rank() - 1 ? values : reshape(values, spread_);
+  }
+
+  Normalized in_one_op() const {
+    auto [output, mean, variance] = reel::batch_norm(x_, gamma(), beta(), options_.epsilon);
+    return {std::move(output), std::move(mean), std::move(variance)};
+  }
+
+  // On [rows of a group, groups, ...].
+  Normalized in_steps() const {
+    const Tensor grouped =
+        options_.virtual_batch_size
+            ? composed("batch_norm",
+                       [&] { return split_axis(x_, 0, *options_.virtual_batch_size); })
+            : expand_dims(x_, 1);
+    std::vector<int> reduced{0};
+    for (int axis = 1; axis < x_.rank(); ++axis) {
+      if (std::ranges::count(kept_, axis) == 0) reduced.push_back(axis + 1);
+    }
+    const auto [mean, variance] = moments(grouped, reduced, true);
+    const Tensor stddev = sqrt(variance + options_.epsilon);
+    Tensor normalized = (grouped - mean) / stddev;
+    if (const std::optional<Renorm>& renorm = options_.renorm) {
+      const Tensor running = maximum(spread(layer_.renorm_stddev_), std::sqrt(options_.epsilon));
+      normalized = normalized * stop_gradient(clip(stddev / running, renorm->rmin, renorm->rmax)) +
+                   stop_gradient(clip((mean - spread(layer_.renorm_mean_)) / running, -renorm->dmax,
+                                      renorm->dmax));
+    }
+    normalized =
+        options_.virtual_batch_size ? merge_axes(normalized, 0, 2) : squeeze(normalized, 1);
+    if (options_.adjustment) {
+      const auto [scale, shift] = options_.adjustment(shape_of(x_));
+      normalized = normalized * scale + shift;
+    }
+    return {normalized * spread(gamma()) + spread(beta()), reshape(reel::mean(mean, 1), shape()),
+            reshape(reel::mean(variance, 1), shape())};
+  }
+
+  const BatchNorm& layer_;
+  const BatchNormOptions& options_;
+  const Tensor& x_;
+  Dims kept_;
+  Shape spread_;  // the input's, with 1 for each other axis
+};
+
+BatchNorm::BatchNorm(BatchNormOptions options)
+    : BatchNorm(std::move(options), "batch_normalization") {}
+
+BatchNorm::BatchNorm(BatchNormOptions options, const char* default_name)
+    : options_(std::move(options)), default_name_(default_name) {
+  require_share("batch_norm: momentum", options_.momentum);
+  positive_count(options_.virtual_batch_size.value_or(1), "batch_norm: virtual_batch_size");
+  if (options_.axes.empty() || std::ranges::count(options_.axes, 0) != 0) {
+    fail("batch_norm: needs some axes other than the batch's");
+  }
+}
+
+Tensor BatchNorm::operator()(const Tensor& x, const Training& training) {
+  const Call call(*this, x);
+  const Building building(*this, options_.name, default_name_);
+  if (building) {
+    const auto make = [&](const char* name, int start, bool trainable = false) {
+      return get_variable(name, call.shape(), {x.dtype(), init::constant(start), trainable});
+    };
+    if (options_.scale) gamma_ = make("gamma", 1, options_.trainable);
+    if (options_.center) beta_ = make("beta", 0, options_.trainable);
+    moving_mean_ = make("moving_mean", 0);
+    moving_variance_ = make("moving_variance", 1);
+    if (options_.renorm) {
+      moving_stddev_ = make("moving_stddev", 1);
+      renorm_mean_ = make("renorm_mean", 0);
+      renorm_stddev_ = make("renorm_stddev", 1);
+    }
+  }
+  if (call.shape() != moving_mean_.shape()) {
+    fail("the layer of \"{}\" was built for {} channels, but the input is {}", moving_mean_.name(),
+         moving_mean_.shape().size(), describe(x));
+  }
+  if (!training.may_be()) return std::get<0>(call.infer());
+
+  const Call::Normalized batch =
+      training.flag().defined()
+          ? cond(
+                training.flag(), [&] { return call.train(); }, [&] { return call.infer(); })
+          : call.train();
+  const Tensor& output = std::get<0>(batch);
+  if (!options_.trainable) return output;
+  const std::vector<Operation> updates = call.update(batch, training.flag());
+  Registry& registry = *current_context().registry;
+  // In a branch or a loop, the updates run with it.
+  if (!registry.is_graph() || is_recording_nested()) return output;
+  if (options_.updates_in_place) return with_dependencies(updates, {output})[0];
+  const std::lock_guard lock(registry.mutex);
+  for (const Operation& update : updates) {
+    add_to_collection(keys::update_ops, update);
+    registry.owed_updates.emplace_back(output, update);
+  }
+  return output;
+}
+
+}  // namespace reel::nn

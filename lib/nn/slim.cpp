@@ -1,0 +1,129 @@
+#include <reel/slim.hpp>
+
+#include <algorithm>
+
+#include <reel/collection.hpp>
+#include <reel/norm_layers.hpp>
+
+#include "nn/channels.hpp"
+
+namespace reel::slim {
+
+using namespace detail;
+
+namespace {
+
+Variable as_model_variable(const Getter& next, const VariableRequest& request) {
+  VariableRequest changed = request;
+  changed.options.collections = request.options.collections.value_or(
+      std::vector<std::string>{keys::global_variables, keys::model_variables});
+  return next(changed);
+}
+
+template <class Options, class Product>
+Tensor weighted_layer(const Tensor& x, const Shape& shape, const Options& options,
+                      std::string_view default_name, const Product& product) {
+  positive_count(shape[-1], "a layer's outputs");
+  const VariableScope scope(options.name.empty() ? default_name : options.name,
+                            {.custom_getter = as_model_variable, .unique = options.name.empty()});
+  Tensor y = product(get_variable("weights", shape,
+                                  {.dtype = x.dtype(),
+                                   .initializer = options.weights_initializer,
+                                   .trainable = options.trainable,
+                                   .regularizer = options.weights_regularizer}));
+  if (options.normalizer) {
+    y = options.normalizer(y);
+  } else if (options.biases_initializer) {
+    y += get_variable("biases", {shape[-1]},
+                      {x.dtype(), options.biases_initializer, options.trainable});
+  }
+  if (options.activation) y = options.activation(std::move(y));
+  if (!options.outputs_collection.empty()) {
+    add_to_collection(options.outputs_collection, NamedOutput{scope.name(), y});
+  }
+  return y;
+}
+
+struct RenamedBatchNorm : nn::BatchNorm {
+  explicit RenamedBatchNorm(nn::BatchNormOptions options)
+      : BatchNorm(std::move(options), "BatchNorm") {}
+};
+
+// The layer's variables become model variables, whether it makes or finds them.
+template <class Layer, class... Arguments>
+Tensor as_model_layer(Layer layer, const Arguments&... arguments) {
+  Tensor output = layer(arguments...);
+  const std::vector<Variable> listed = get_collection<Variable>(keys::model_variables);
+  for (const Variable& variable : layer.variables()) {
+    if (std::ranges::none_of(listed, [&](const Variable& each) { return each.is(variable); })) {
+      add_to_collection(keys::model_variables, variable);
+    }
+  }
+  return output;
+}
+
+}  // namespace
+
+Tensor conv2d(const Tensor& x, std::int64_t filters, const PerAxis& window,
+              const ConvOptions& options) {
+  if (x.rank() != 4) fail("conv2d: needs an input of rank 4, got {}", describe(x));
+  const Shape cells = window.expand(2);
+  return weighted_layer(x, {cells[0], cells[1], channels_of(x, "conv2d"), filters}, options, "Conv",
+                        [&](const Tensor& weights) {
+                          return conv(x, weights,
+                                      {options.strides, options.padding, options.dilations});
+                        });
+}
+
+Tensor fully_connected(const Tensor& x, std::int64_t units, const FullyConnectedOptions& options) {
+  return weighted_layer(x, {channels_of(x, "fully_connected"), units}, options, "fully_connected",
+                        [&](const Tensor& weights) { return matmul(x, weights); });
+}
+
+Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
+  return as_model_layer(RenamedBatchNorm({.momentum = options.decay,
+                                          .epsilon = options.epsilon,
+                                          .center = options.center,
+                                          .scale = options.scale,
+                                          .trainable = options.trainable,
+                                          .updates_in_place = options.updates_in_place,
+                                          .name = options.name}),
+                        x, options.training);
+}
+
+Tensor layer_norm(const Tensor& x, const std::string& name) {
+  return as_model_layer(nn::LayerNorm({.first_axis = 1, .name = name}), x);
+}
+
+Tensor max_pool2d(const Tensor& x, const PerAxis& window, const PoolOptions& options) {
+  return max_pool(x, window, {options.strides, options.padding});
+}
+
+Tensor avg_pool2d(const Tensor& x, const PerAxis& window, const PoolOptions& options) {
+  return avg_pool(x, window, {options.strides, options.padding});
+}
+
+Tensor repeat(const Tensor& x, int count, const std::string& name,
+              const std::function<Tensor(const Tensor&, const std::string&)>& layer) {
+  const VariableScope scope(name);
+  Tensor y = x;
+  for (int i = 1; i <= count; ++i) y = layer(y, fmt::format("{}_{}", name, i));
+  return y;
+}
+
+std::vector<Variable> variables_to_restore(const std::vector<std::string>& include,
+                                           const std::vector<std::string>& exclude) {
+  const auto is_under = [](const Variable& variable, const std::vector<std::string>& scopes) {
+    return std::ranges::any_of(scopes, [&](const std::string& scope) {
+      return variable.name().starts_with(scope.ends_with('/') ? scope : scope + '/') ||
+             variable.name() == scope + ":0";
+    });
+  };
+  std::vector<Variable> variables = global_variables();
+  std::erase_if(variables, [&](const Variable& variable) {
+    return (!include.empty() && !is_under(variable, include)) || is_under(variable, exclude);
+  });
+  return variables;
+}
+
+}  // namespace reel::slim

@@ -1,0 +1,136 @@
+#include <reel/moving_average.hpp>
+
+#include <unordered_set>
+
+#include <reel/collection.hpp>
+
+#include "ops/all.hpp"
+#include "optim/settings.hpp"
+#include "state/context.hpp"
+#include "state/variable.hpp"
+
+namespace reel::optim {
+
+using namespace detail;
+
+namespace {
+
+std::uint64_t id_of(const Variable& variable) { return body(handle_of(variable)).id; }
+
+Variable make_average(const std::string& name, const Spec& spec, const Initializer& start) {
+  if (!is_floating(spec.dtype) || !spec.shape.is_known()) {
+    fail("MovingAverage: \"{}\" needs a floating-point value of known shape, got {}", name,
+         describe(spec.dtype, spec.shape));
+  }
+  return make_variable(
+      {.name = scoped_name(name), .spec = spec, .initializer = start, .trainable = false});
+}
+
+std::vector<Variable> parts_of(const std::vector<Variable>& variables) {
+  std::vector<Variable> parts;
+  std::unordered_set<std::uint64_t> seen;
+  for (const Variable& whole : variables) {
+    for (const Variable& part : whole.parts()) {
+      if (seen.insert(id_of(part)).second) parts.push_back(part);
+    }
+  }
+  return parts;
+}
+
+}  // namespace
+
+MovingAverage::MovingAverage(MovingAverageOptions options) : options_(std::move(options)) {
+  require_share("MovingAverage: decay", options_.decay);
+}
+
+Tensor MovingAverage::decay(DType dtype) const {
+  if (!options_.updates.defined()) return tensor(options_.decay, dtype);
+  const Tensor count = cast(options_.updates, dtype);
+  return minimum(options_.decay, (1 + count) / (10 + count));
+}
+
+Tensor MovingAverage::moved(const Variable& average, const Tensor& value) const {
+  const DType wide = computed_as(value.dtype());
+  return average.assign_sub(cast(cast(average - value, wide) * (1 - decay(wide)), value.dtype()));
+}
+
+Operation MovingAverage::apply(const std::optional<std::vector<Variable>>& variables) {
+  const NoGradient no_gradient;
+  const std::vector<Variable> averaged = parts_of(variables ? *variables : trainable_variables());
+  if (averaged.empty()) {
+    fail("MovingAverage: there are no variables; make them in a graph or Store, or list them");
+  }
+  for (const Variable& variable : averaged) {
+    if (average(variable).defined()) continue;
+    const Variable made =
+        make_average(key_of(variable) + '/' + options_.name, {variable.dtype(), variable.shape()},
+                     [&](const Shape&, DType) { return variable.read(); });
+    track_slot(variable, "average", made);
+    of_variables_.emplace(id_of(variable), made);
+    const InitScope lifted;
+    if (current_context().registry->owner != Registry::Owner::thread) {
+      add_to_collection(keys::moving_average_variables, variable);
+    }
+  }
+  std::vector<Operation> updates;
+  updates.reserve(averaged.size());
+  for (const Variable& variable : averaged) {
+    updates.emplace_back(moved(average(variable), variable));
+  }
+  return group(updates, options_.name);
+}
+
+Tensor MovingAverage::apply(std::string_view name, const Tensor& value) {
+  const NoGradient no_gradient;
+  if (!of_tensors_.contains(name)) {
+    const auto make = [&](const char* ending, const Spec& spec) {
+      return track(
+          std::string(name) + ending,
+          make_average(fmt::format("{}/{}{}", name, options_.name, ending), spec, init::zeros()));
+    };
+    OfTensor made{make("", {value.dtype(), value.shape()})};
+    if (options_.zero_debias) {
+      made.biased = make("/biased", {value.dtype(), value.shape()});
+      made.steps = make("/local_step", {computed_as(value.dtype()), {}});
+    }
+    of_tensors_.emplace(name, made);
+  }
+  const auto& [average, biased, steps] = of_tensors_.find(name)->second;
+  if (!options_.zero_debias) return moved(average, value);
+  const Tensor total = cast(moved(biased, value), steps.dtype());
+  return average.assign(
+      cast(total / (1 - pow(decay(steps.dtype()), steps.assign_add(1))), value.dtype()));
+}
+
+Variable MovingAverage::average(const Variable& variable) const {
+  const auto found = of_variables_.find(id_of(variable));
+  return found == of_variables_.end() ? Variable() : found->second;
+}
+
+Variable MovingAverage::average(std::string_view name) const {
+  const auto found = of_tensors_.find(name);
+  return found == of_tensors_.end() ? Variable() : found->second.average;
+}
+
+std::map<std::string, Variable> MovingAverage::variables_to_restore(
+    const std::optional<std::vector<Variable>>& averaged) const {
+  std::vector<Variable> chosen = averaged ? *averaged : trainable_variables();
+  if (!averaged) {
+    std::ranges::copy(get_collection<Variable>(keys::moving_average_variables),
+                      std::back_inserter(chosen));
+  }
+  std::map<std::string, Variable> by_key;
+  std::unordered_set<std::uint64_t> taken;
+  for (const Variable& variable : parts_of(chosen)) {
+    const Variable known = average(variable);
+    by_key.emplace(known.defined() ? key_of(known) : key_of(variable) + '/' + options_.name,
+                   variable);
+    taken.insert(id_of(variable));
+  }
+  for (const Variable& variable : variables_to_save()) {
+    if (!taken.contains(id_of(variable))) by_key.emplace(key_of(variable), variable);
+  }
+  return by_key;
+}
+
+}  // namespace reel::optim
