@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-import tensorflow.compat.v1 as tf  # type: ignore[import-untyped]
+import tensorflow.compat.v1 as tf
 
 Costs = dict[str, float]
 

@@ -1,3 +1,19 @@
 foreach name : ['fashion_mnist', 'tour']
   set_variable(name, executable(name, name + '.cpp', dependencies: reel))
 endforeach
+
+# Their time goes to the library, so they are built the quickest way, and only when they are wanted.
+quickly = {'dependencies': reel, 'override_options': ['optimization=0'], 'build_by_default': false}
+foreach name : [
+  'detection', 'eager_then_graph', 'evaluation', 'fine_tuning', 'flows', 'freeze', 'named_modules',
+  'optimize_input', 'policy_gradient', 'pruned_lstm', 'resume', 'slim_networks', 'slimming',
+  'variational',
+]
+  test(name, executable(name, name + '.cpp', kwargs: quickly), suite: 'examples', timeout: 300)
+endforeach
+
+# These need a download.
+pretrained = []
+foreach name : ['gpt2', 'resnet18']
+  pretrained += executable(name, name + '.cpp', kwargs: quickly)
+endforeach
