@@ -15,7 +15,8 @@ struct Layer {
 using Branch = std::function<Tensor(const Tensor&)>;
 
 Branch convs(const std::vector<Layer>& layers) {
-  return [=](Tensor x) {
+  return [=](const Tensor& input) {
+    Tensor x = input;
     for (const auto& [name, filters, window, stride] : layers) {
       x = slim::conv2d(
           x, filters, window,
@@ -58,7 +59,7 @@ Tensor classes_from(const Tensor& x, const std::string& name) {
 }
 
 // The logits, and the auxiliary ones. A few names are irregular in the checkpoints too.
-std::pair<Tensor, Tensor> inception_v3(Tensor x, const nn::Training& training) {
+std::pair<Tensor, Tensor> inception_v3(const Tensor& images, const nn::Training& training) {
   const VariableScope scope("InceptionV3");
   const OptionScope<slim::ConvOptions> normalized({.normalizer = [=](const Tensor& y) {
     return slim::batch_norm(y, {.training = training, .decay = 0.9997});
@@ -67,7 +68,8 @@ std::pair<Tensor, Tensor> inception_v3(Tensor x, const nn::Training& training) {
     const OptionScope<slim::ConvOptions> valid({.padding = Padding::valid});
     return convs(layers)(y);
   };
-  x = shrunk(convs({{"2b_3x3", 64, 3}})(unpadded(x, {{"1a_3x3", 32, 3, 2}, {"2a_3x3", 32, 3}})));
+  Tensor x = shrunk(
+      convs({{"2b_3x3", 64, 3}})(unpadded(images, {{"1a_3x3", 32, 3, 2}, {"2a_3x3", 32, 3}})));
   x = shrunk(unpadded(x, {{"3b_1x1", 80}, {"4a_3x3", 192, 3}}));
   for (const std::string name : {"5b", "5c", "5d"}) {
     x = mixed(x, name,
@@ -117,7 +119,8 @@ std::pair<Tensor, Tensor> inception_v3(Tensor x, const nn::Training& training) {
   return {classes_from(nn::dropout(avg_pool(x, 8), 0.2, training), "Conv2d_1c_1x1"), auxiliary};
 }
 
-Tensor vgg_16(Tensor x, const nn::Training& training) {
+Tensor vgg_16(const Tensor& images, const nn::Training& training) {
+  Tensor x = images;
   const VariableScope scope("vgg_16");
   int stage = 0;
   for (const std::int64_t filters : {64, 128, 256, 512, 512}) {

@@ -31,6 +31,7 @@ class Attention : public Layer {
 
 /// The keys and values of the positions so far, each [..., heads, positions, depth]; at first
 /// undefined.
+/// A replay does not assign C++ objects, so a traced function must take and return the two tensors.
 struct KeyValueCache {
   Tensor keys{};    ///< After their projection.
   Tensor values{};  ///< Likewise.
@@ -88,6 +89,7 @@ class TransformerBlock : public Layer {
                     const AttentionInputs& inputs = {});
 
  private:
+  std::int64_t heads_;
   TransformerOptions options_;
   LayerNorm attention_norm_;
   MultiHeadAttention attention_;

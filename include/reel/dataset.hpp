@@ -53,7 +53,7 @@ class Dataset {
   Dataset shuffle(std::int64_t buffer) const;
   /// Stacks each `size` elements.
   Dataset batch(std::int64_t size, const BatchOptions& options = {}) const;
-  /// `count` passes, or with none given, passes without end.
+  /// `count` passes, or with none given, passes until one is empty.
   Dataset repeat(std::optional<std::int64_t> count = {}) const;
   /// At most the first `count`.
   Dataset take(std::int64_t count) const;
@@ -64,16 +64,17 @@ class Dataset {
   class Cursor {
    public:
     /// The element.
-    const Element& operator*() const { return element_.value(); }
+    const Element& operator*() const { return element_; }
     /// Moves on.
-    void operator++() { element_ = next_(); }
+    void operator++();
     /// Whether it is past the last.
-    bool operator==(std::default_sentinel_t /*end*/) const { return !element_; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return ended_; }
 
    private:
     friend class Dataset;
     std::function<std::optional<Element>()> next_;
-    std::optional<Element> element_;
+    Element element_;
+    bool ended_ = false;
   };
 
   /// Starts a pass, with a seed from the current generator.

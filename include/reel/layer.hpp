@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -53,34 +54,46 @@ class Training {
 class Layer : public Trackable {
  public:
   /// Its variables and those of the layers in it, in the order they were made. They are tracked by
-  /// their names within its scope. There are none before the first call.
+  /// their names within its scope, and any from elsewhere as "shared_N". There are none before the
+  /// first call.
   const std::vector<Variable>& variables() const { return variables_; }
 
   /// Those of them that are trainable.
   std::vector<Variable> trainable_variables() const;
 
  protected:
-  /// Make one at the top of each call. On the first, it opens the layer's scope, and all that
-  /// `get_variable` gives while it lives becomes the layer's. On later ones it does nothing.
+  /// When a layer may make or find variables, itself or through the layers that it calls.
+  enum class Builds : std::uint8_t {
+    on_any_call,
+    on_first_call,  ///< Later calls are then a little faster.
+  };
+
+  /// Make one at the top of each call. It opens the layer's scope, in which later calls find the
+  /// variables of the first, as in a template. All that is used there becomes the layer's.
   class Building {
    public:
     /// The scope is `name`, or if that is empty `default_name`, numbered.
-    Building(Layer& layer, std::string_view name, std::string_view default_name);
+    Building(Layer& layer, std::string_view name, std::string_view default_name,
+             Builds builds = Builds::on_any_call);
     Building(const Building&) = delete;
     Building& operator=(const Building&) = delete;
     ~Building();
 
     /// Whether this is the first call.
-    explicit operator bool() const { return state_ != nullptr; }
+    explicit operator bool() const { return is_first_; }
 
    private:
     struct State;
+    bool is_first_;
     std::unique_ptr<State> state_;
   };
 
  private:
+  struct Home;
+
   std::vector<Variable> variables_;
-  std::shared_ptr<void> claim_on_scope_;  // set once it is built
+  std::vector<const void*> identities_;  // of those, sorted
+  std::shared_ptr<Home> home_;           // set once it is built
 };
 
 /// Layers and functions, applied in turn. Those that take a Training get it.
@@ -116,6 +129,12 @@ class Sequential : public Layer {
 
 /// A table of the names, types and shapes of `variables`, with the numbers of their elements.
 std::string summarize(const std::vector<Variable>& variables);
+
+/// A getter for 16-bit activations: trainable variables are kept in float32, and cast on each use.
+/// In 16 bits, small steps and Adam's squares are lost.
+///
+///     VariableScope scope("net", {.custom_getter = nn::float32_weights});
+Variable float32_weights(const Getter& next, const VariableRequest& request);
 
 }  // namespace reel::nn
 #pragma GCC visibility pop

@@ -199,6 +199,11 @@ class Accumulated final : public Optimizer {
   Accumulated(Inner inner, std::int64_t count)
       : Accumulated(std::make_shared<Inner>(std::move(inner)), count) {}
 
+  /// A copy would share the inner optimizer, so it can only be moved.
+  Accumulated(Accumulated&&) = default;
+  /// Likewise.
+  Accumulated& operator=(Accumulated&&) = default;
+
   void build(const std::vector<Variable>& variables) override;
 
  private:
@@ -209,6 +214,7 @@ class Accumulated final : public Optimizer {
   std::int64_t count_;
   Variable held_;
   std::vector<Variable> summed_;
+  bool was_recorded_ = false;
 };
 
 /// Options of LossScaled.
@@ -225,6 +231,11 @@ class LossScaled final : public Optimizer {
   template <std::derived_from<Optimizer> Inner>
   explicit LossScaled(Inner inner, const LossScaleOptions& options = {})
       : LossScaled(std::make_shared<Inner>(std::move(inner)), options) {}
+
+  /// A copy would share the inner optimizer, so it can only be moved.
+  LossScaled(LossScaled&&) = default;
+  /// Likewise.
+  LossScaled& operator=(LossScaled&&) = default;
 
   void build(const std::vector<Variable>& variables) override;
 

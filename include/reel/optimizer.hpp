@@ -70,7 +70,8 @@ class Optimizer : public Trackable {
   /// The same for a loss that was recorded in a graph.
   std::vector<Gradient> compute_gradients(const Tensor& loss, const MinimizeOptions& options = {});
 
-  /// One step with the given gradients. At least one must be defined.
+  /// One step with the given gradients. At least one must be defined. In a graph, it runs the
+  /// batch-norm updates of the layers that they depend on.
   Operation apply_gradients(const std::vector<Gradient>& gradients,
                             const Variable& global_step = {});
 
@@ -101,8 +102,9 @@ class Optimizer : public Trackable {
   /// Updates the variables, whose gradients are all defined, and returns what was recorded.
   virtual std::vector<Operation> update(const std::vector<Gradient>& gradients) = 0;
 
-  /// The factor by which the backward pass is scaled; by default undefined, for none.
-  virtual Tensor loss_scale() { return {}; }
+  /// The factor by which the backward pass is scaled; by default that of a wrapped optimizer, or
+  /// else undefined.
+  virtual Tensor loss_scale() { return inner_ ? inner_->loss_scale() : Tensor(); }
 
   /// A slot, which is made and filled with `initial` on first use. The variables of one weight are
   /// numbered in that order: "w/Adam", "w/Adam_1".

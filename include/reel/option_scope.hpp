@@ -35,7 +35,7 @@ class [[nodiscard]] OptionScope {
 
 /// A field's default: its value in the innermost OptionScope, or else `usual`.
 template <class Options, class Field>
-Field scoped_or(Field Options::* field, std::type_identity_t<Field> usual) {
+Field scoped_or(Field Options::* field, const std::type_identity_t<Field>& usual) {
   const void* scoped = detail::innermost_options(typeid(Options));
   return scoped == nullptr ? usual : static_cast<const Options*>(scoped)->*field;
 }

@@ -53,7 +53,7 @@ class Cell : public Layer {
 struct CellOptions {
   /// Of the candidate state.
   Activation activation =
-      scoped_or(&CellOptions::activation, [](Tensor x) { return tanh(std::move(x)); });
+      scoped_or(&CellOptions::activation, [](const Tensor& x) { return tanh(x); });
   /// By default the variable scope's, else Glorot uniform.
   Initializer kernel_initializer = scoped_or(&CellOptions::kernel_initializer, {});
   /// Its scope; by default "basic_rnn_cell" or "gru_cell", which is not numbered.
@@ -109,7 +109,7 @@ struct LSTMOptions {
   std::optional<std::int64_t> projection = scoped_or(&LSTMOptions::projection, {});
   /// Of the candidate state.
   Activation activation =
-      scoped_or(&LSTMOptions::activation, [](Tensor x) { return tanh(std::move(x)); });
+      scoped_or(&LSTMOptions::activation, [](const Tensor& x) { return tanh(x); });
   /// By default the variable scope's, else Glorot uniform.
   Initializer kernel_initializer = scoped_or(&LSTMOptions::kernel_initializer, {});
   /// Its scope; by default "lstm_cell", which is not numbered.
@@ -143,6 +143,10 @@ class MultiCell : public Cell {
   /// `MultiCell(LSTMCell(8), GRUCell(4))`. It takes the cells over.
   template <std::derived_from<Cell>... Cells>
   explicit MultiCell(Cells... cells) : cells_{std::make_shared<Cells>(std::move(cells))...} {}
+  /// A copy would share its cells, so it can only be moved.
+  MultiCell(MultiCell&&) = default;
+  /// Likewise.
+  MultiCell& operator=(MultiCell&&) = default;
 
   /// Appends a cell, before the first step.
   template <std::derived_from<Cell> Next>

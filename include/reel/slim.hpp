@@ -35,7 +35,7 @@ struct ConvOptions {
   PerAxis dilations = scoped_or(&ConvOptions::dilations, 1);
   /// Applied last.
   nn::Activation activation =
-      scoped_or(&ConvOptions::activation, [](Tensor x) { return relu(std::move(x)); });
+      scoped_or(&ConvOptions::activation, [](const Tensor& x) { return relu(x); });
   /// Applied before that, in place of "biases".
   Normalizer normalizer = scoped_or(&ConvOptions::normalizer, {});
   /// By default the variable scope's, else Glorot uniform.
@@ -60,7 +60,7 @@ Tensor conv2d(const Tensor& x, std::int64_t filters, const PerAxis& window,
 struct FullyConnectedOptions {
   /// Applied last.
   nn::Activation activation =
-      scoped_or(&FullyConnectedOptions::activation, [](Tensor x) { return relu(std::move(x)); });
+      scoped_or(&FullyConnectedOptions::activation, [](const Tensor& x) { return relu(x); });
   /// Applied before that, in place of "biases".
   Normalizer normalizer = scoped_or(&FullyConnectedOptions::normalizer, {});
   /// By default the variable scope's, else Glorot uniform.

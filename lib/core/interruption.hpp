@@ -29,7 +29,9 @@ class Interruption {
   // Throws if the run is to end.
   static void check() {
     if (current_ == nullptr) return;
-    if (current_->closed_) fail<Cancelled>("the session was closed during the run");
+    for (const Interruption* each = current_; each != nullptr; each = each->outer_) {
+      if (each->closed_) fail<Cancelled>("the session was closed during the run");
+    }
     if (current_->timeout_ && std::chrono::ceil<std::chrono::milliseconds>(
                                   Clock::now() - current_->start_) > *current_->timeout_) {
       fail<DeadlineExceeded>("the run took more than its timeout of {} ms",

@@ -210,11 +210,13 @@ Dataset Dataset::repeat(std::optional<std::int64_t> count) const {
                       const Element& values, std::uint64_t seed) -> Stream {
     return [=, source = Stream(), started = std::int64_t{0}]() mutable {
       std::optional<Element> element = source ? source() : std::nullopt;
-      if (element || started == passes) return element;
-      source = open(values, mixed(seed, started++));
-      element = source();
-      // Passes without end over nothing would never return.
-      if (!element) started = passes;
+      while (!element && started < passes) {
+        Interruption::check();
+        source = open(values, mixed(seed, started++));
+        element = source();
+        // Passes without end over nothing would never return.
+        if (!element && passes == INT64_MAX) started = passes;
+      }
       return element;
     };
   };
@@ -233,6 +235,12 @@ Dataset Dataset::prefetch(std::int64_t count) const {
   return Dataset(followed_by(*recipe_, [count](Stream source, std::uint64_t) {
     return prefetched(std::move(source), count);
   }));
+}
+
+void Dataset::Cursor::operator++() {
+  std::optional<Element> element = next_();
+  ended_ = !element;
+  element_ = std::move(element).value_or(Element());
 }
 
 Dataset::Cursor Dataset::begin() const {

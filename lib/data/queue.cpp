@@ -78,6 +78,7 @@ Element take(const char* function, const QueueRecipe& queue, std::int64_t count,
              std::optional<std::int64_t> rows) {
   positive_count(count, "the count of elements to dequeue");
   std::vector<Spec> specs;
+  specs.reserve(queue.parts.size());
   for (const auto& [dtype, shape] : queue.parts) {
     specs.push_back({dtype, rows ? with_first(*rows, shape) : shape});
   }

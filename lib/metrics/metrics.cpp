@@ -108,7 +108,8 @@ HitRate::HitRate(std::int64_t k, std::string_view name)
     : Metric(name, {{"total", {}}, {"count", {}}}), k_(at_least(1, k, "HitRate: k")) {}
 
 Tensor HitRate::update(const Tensor& scores, const Tensor& labels, const Tensor& weights) const {
-  return add(total_and_count(in_top_k(scores, labels, k_), weights));
+  return add(total_and_count(
+      in_top_k(scores, where(weights_for(labels, weights) != 0, labels, 0), k_), weights));
 }
 
 Precision::Precision(std::string_view name)

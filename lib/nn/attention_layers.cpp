@@ -15,6 +15,14 @@ Dense projection(std::int64_t units, const char* name, const Activation& activat
   return Dense(units, {.activation = activation, .use_bias = true, .name = name});
 }
 
+std::int64_t width_in_heads(const Tensor& x, std::int64_t heads) {
+  const std::int64_t width = channels_of(x, "attention");
+  if (x.rank() < 2 || width % heads != 0) {
+    fail("attention: needs [..., positions, a multiple of {}], got {}", heads, describe(x));
+  }
+  return width;
+}
+
 // Between [..., positions, heads, depth] and [..., heads, positions, depth].
 Tensor heads_swapped(const Tensor& x) {
   std::vector<int> order(x.rank());
@@ -27,7 +35,7 @@ Tensor heads_swapped(const Tensor& x) {
 
 Tensor Attention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                              AttentionOptions options) {
-  const Building building(*this, name_, "attention");
+  const Building building(*this, name_, "attention", Builds::on_first_call);
   if (building) scale_ = get_variable("scale", {}, {query.dtype(), init::ones()});
   options.scale = options.scale.value_or(1);
   return attention(query * scale_, key, value, options);
@@ -37,12 +45,8 @@ MultiHeadAttention::MultiHeadAttention(std::int64_t heads, std::string name)
     : heads_(positive_count(heads, "MultiHeadAttention: the heads")), name_(std::move(name)) {}
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& inputs) {
-  const std::int64_t width = channels_of(x, "MultiHeadAttention");
-  if (x.rank() < 2 || width % heads_ != 0) {
-    fail("MultiHeadAttention: needs [..., positions, a multiple of {}], got {}", heads_,
-         describe(x));
-  }
-  const Building building(*this, name_, "multi_head_attention");
+  const std::int64_t width = width_in_heads(x, heads_);
+  const Building building(*this, name_, "multi_head_attention", Builds::on_first_call);
   if (building) {
     projections_ = {projection(width, "query"), projection(width, "key"),
                     projection(width, "value"), projection(width, "output")};
@@ -75,7 +79,8 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& in
 
 TransformerBlock::TransformerBlock(std::int64_t heads, std::int64_t hidden,
                                    const TransformerOptions& options)
-    : options_(options),
+    : heads_(heads),
+      options_(options),
       attention_norm_({.epsilon = options.epsilon, .first_axis = -1, .name = "attention_norm"}),
       attention_(heads, "attention"),
       dense_norm_({.epsilon = options.epsilon, .first_axis = -1, .name = "dense_norm"}),
@@ -84,10 +89,9 @@ TransformerBlock::TransformerBlock(std::int64_t heads, std::int64_t hidden,
 
 Tensor TransformerBlock::operator()(const Tensor& x, const Training& training,
                                     const AttentionInputs& inputs) {
-  const Building building(*this, options_.name, "transformer_block");
-  Dense& contract =
-      contract_ ? *contract_
-                : contract_.emplace(projection(channels_of(x, "TransformerBlock"), "contract"));
+  const std::int64_t width = width_in_heads(x, heads_);
+  const Building building(*this, options_.name, "transformer_block", Builds::on_first_call);
+  Dense& contract = contract_ ? *contract_ : contract_.emplace(projection(width, "contract"));
   const auto residual = [&](const Tensor& y, LayerNorm& norm, const auto& half) {
     const Tensor total = y + dropout_(half(options_.norm_first ? norm(y) : y), training);
     return options_.norm_first ? total : norm(total);

@@ -148,7 +148,7 @@ BatchNorm::BatchNorm(BatchNormOptions options, const char* default_name)
 
 Tensor BatchNorm::operator()(const Tensor& x, const Training& training) {
   const Call call(*this, x);
-  const Building building(*this, options_.name, default_name_);
+  const Building building(*this, options_.name, default_name_, Builds::on_first_call);
   if (building) {
     const auto make = [&](const char* name, int start, bool trainable = false) {
       return get_variable(name, call.shape(), {x.dtype(), init::constant(start), trainable});

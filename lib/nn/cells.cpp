@@ -61,7 +61,8 @@ RNNCell::RNNCell(std::int64_t units, CellOptions options)
 std::vector<std::int64_t> RNNCell::state_sizes() const { return {units_}; }
 
 CellResult RNNCell::step(const Tensor& x, const CellState& state) {
-  const Building building(*this, cell_name(options_.name, "basic_rnn_cell"), "");
+  const Building building(*this, cell_name(options_.name, "basic_rnn_cell"), "",
+                          Builds::on_first_call);
   if (building) {
     std::tie(kernel_, bias_) = gate_variables("", x, state[0], units_, options_.kernel_initializer);
   }
@@ -76,7 +77,7 @@ std::vector<std::int64_t> GRUCell::state_sizes() const { return {units_}; }
 
 CellResult GRUCell::step(const Tensor& x, const CellState& state) {
   const Tensor& before = state[0];
-  const Building building(*this, cell_name(options_.name, "gru_cell"), "");
+  const Building building(*this, cell_name(options_.name, "gru_cell"), "", Builds::on_first_call);
   if (building) {
     std::tie(gates_kernel_, gates_bias_) =
         gate_variables("gates/", x, before, 2 * units_, options_.kernel_initializer, 1);
@@ -101,7 +102,7 @@ std::vector<std::int64_t> LSTMCell::state_sizes() const {
 }
 
 CellResult LSTMCell::step(const Tensor& x, const CellState& state) {
-  const Building building(*this, cell_name(options_.name, "lstm_cell"), "");
+  const Building building(*this, cell_name(options_.name, "lstm_cell"), "", Builds::on_first_call);
   if (building) {
     const GetVariableOptions usual{x.dtype(), options_.kernel_initializer};
     std::tie(kernel_, bias_) =
@@ -139,7 +140,7 @@ std::int64_t MultiCell::output_size() const {
 }
 
 CellResult MultiCell::step(const Tensor& x, const CellState& state) {
-  const Building building(*this, "multi_rnn_cell", "");
+  const Building building(*this, "multi_rnn_cell", "", Builds::on_first_call);
   CellResult all{x, {}};
   for (std::size_t i = 0; i < cells_.size(); ++i) {
     std::optional<VariableScope> scope;

@@ -34,7 +34,7 @@ LayerNorm::LayerNorm(LayerNormOptions options) : options_(std::move(options)) {}
 Tensor LayerNorm::operator()(const Tensor& x) {
   channels_of(x, "layer_norm");
   const int first = checked_axis(options_.first_axis, x.rank());
-  const Building building(*this, options_.name, "LayerNorm");
+  const Building building(*this, options_.name, "LayerNorm", Builds::on_first_call);
   if (building) make_beta_and_gamma(x, options_, beta_, gamma_);
   const Tensor gamma = per_channel(gamma_, 1, x);
   const Tensor beta = per_channel(beta_, 0, x);
@@ -53,7 +53,8 @@ Tensor GroupNorm::operator()(const Tensor& x) {
   if (groups == 0 || channels % groups != 0) {
     fail("group_norm: {} channels do not make {} equal groups", channels, groups);
   }
-  const Building building(*this, options_.name, options_.groups ? "GroupNorm" : "InstanceNorm");
+  const Building building(*this, options_.name, options_.groups ? "GroupNorm" : "InstanceNorm",
+                          Builds::on_first_call);
   if (building) make_beta_and_gamma(x, options_, beta_, gamma_);
   return reel::group_norm(x, groups, per_channel(gamma_, 1, x), per_channel(beta_, 0, x),
                           options_.epsilon);

@@ -1,11 +1,11 @@
 #include <reel/layer.hpp>
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <optional>
 
 #include "ops/all.hpp"
 #include "state/context.hpp"
+#include "state/repeats.hpp"
 #include "state/tracked_object.hpp"
 #include "state/variable.hpp"
 
@@ -25,71 +25,102 @@ Training::Training(const Tensor& flag) {
   }
 }
 
+struct Layer::Home {
+  std::string scope;
+  std::shared_ptr<void> claim;  // keeps a repeated recording from giving the scope to another layer
+  FirstRuns runs;
+};
+
 struct Layer::Building::State {
-  State(Layer& built, std::string_view name, bool unique)
-      : layer(built), scope(name, {.unique = unique}) {}
+  explicit State(Layer& called)
+      : layer(called), home(called.home_), children_before(tracked().children.size()) {}
 
-  std::weak_ptr<void>& claim() const { return registry->layer_scopes[scope.name()]; }
+  // False if the scope is another layer's, and the next number is to be tried.
+  bool open_first(std::string_view name, bool unique) {
+    home = std::make_shared<Home>();
+    home->scope = first_scope.emplace(name, VariableScopeOptions{.unique = unique}).name();
+    const Context& context = current_context();
+    const std::lock_guard lock(context.registry->mutex);
+    std::weak_ptr<void>& claim = context.registry->layer_scopes[home->scope];
+    if (unique && context.repeats != Repeats::no && !claim.expired()) return false;
+    home->claim = claim.lock();
+    if (!home->claim) claim = home->claim = std::make_shared<char>();
+    return true;
+  }
 
-  void adopt(const Variable& variable) {
-    if (std::ranges::any_of(layer.variables_,
-                            [&](const Variable& own) { return own.is(variable); })) {
-      return;
-    }
+  TrackedObject& tracked() const { return *Access::state(static_cast<Trackable&>(layer)); }
+
+  void adopt(const Variable& variable) const {
+    const void* identity = &state_of(variable);
+    const auto place = std::ranges::lower_bound(layer.identities_, identity);
+    if (place != layer.identities_.end() && *place == identity) return;
+    layer.identities_.insert(place, identity);
     layer.variables_.push_back(variable);
     for (const Variable& part : variable.parts()) {
       const std::string& key = key_of(part);
-      track_by_path(key.starts_with(scope.name() + '/') ? key.substr(scope.name().size() + 1) : key,
+      track_by_path(key.starts_with(home->scope + '/')
+                        ? key.substr(home->scope.size() + 1)
+                        : fmt::format("shared_{}", tracked().children.size()),
                     part);
     }
   }
 
-  void track_by_path(const std::string& path, const Variable& variable) {
-    tracked.insert(path.substr(0, path.find('/')));
-    Trackable* parent = &layer;
-    std::size_t start = 0;
-    for (std::size_t slash = 0; (slash = path.find('/', start)) != std::string::npos;
-         start = slash + 1) {
-      const auto [child, is_new] = inner_scopes.try_emplace(path.substr(0, slash));
-      if (is_new) parent->track(path.substr(start, slash - start), child->second);
-      parent = &child->second;
+  void track_by_path(std::string_view path, const Variable& variable) const {
+    Trackable parent;
+    std::shared_ptr<TrackedObject>& object = Access::state(parent) =
+        Access::state(static_cast<Trackable&>(layer));
+    const auto child = [&](std::string_view name) {
+      return std::ranges::find(object->children, name, &TrackedObject::Child::name);
+    };
+    for (std::size_t slash = 0; (slash = path.find('/')) != std::string::npos;
+         path.remove_prefix(slash + 1)) {
+      if (child(path.substr(0, slash)) == object->children.end()) {
+        parent.track(path.substr(0, slash), Trackable());
+      }
+      object = std::shared_ptr(child(path.substr(0, slash))->object);
+      if (!object) fail("\"{}\" lies under the name of a variable", key_of(variable));
     }
-    parent->track(path.substr(start), variable);
+    const auto known = child(path);
+    if (known == object->children.end() || !known->variable.defined() ||
+        !known->variable.is(variable)) {
+      parent.track(path, variable);
+    }
   }
 
   Layer& layer;
-  VariableScope scope;
-  std::shared_ptr<Registry> registry = current_context().registry;
-  std::map<std::string, Trackable> inner_scopes;
-  std::set<std::string> tracked;  // the names that the layer itself got
+  std::shared_ptr<Home> home;
+  std::size_t children_before;
   int exceptions = std::uncaught_exceptions();
-  std::shared_ptr<void> own_claim;
+  std::optional<VariableScope> first_scope;
+  std::unique_ptr<const Scope> run;
   VariableListener listener{[this](const Variable& variable) { adopt(variable); }};
 };
 
-Layer::Building::Building(Layer& layer, std::string_view name, std::string_view default_name) {
-  while (!layer.claim_on_scope_ && !state_) {
-    state_ = std::make_unique<State>(layer, name.empty() ? default_name : name, name.empty());
-    std::unique_lock lock(state_->registry->mutex);
-    state_->own_claim = state_->claim().lock();
-    if (!state_->own_claim) {
-      state_->claim() = state_->own_claim = std::make_shared<char>();
-    } else if (name.empty() && current_context().repeats != Repeats::no) {
-      lock.unlock();
-      state_.reset();
-    }
+Layer::Building::Building(Layer& layer, std::string_view name, std::string_view default_name,
+                          Builds builds)
+    : is_first_(!layer.home_) {
+  for (const Variable& variable : layer.variables_) VariableListener::tell_all(variable);
+  if (!is_first_ && builds == Builds::on_first_call) return;
+  state_ = std::make_unique<State>(layer);
+  while (is_first_ && !state_->open_first(name.empty() ? default_name : name, name.empty())) {
   }
+  // A Scope cannot be moved, so make_unique could not take it.
+  if (builds == Builds::on_any_call) {
+    state_->run.reset(new Scope(state_->home->runs.scope_of_run()));
+  }  // NOLINT(modernize-make-unique)
 }
 
-// After an error, the next call starts again.
+// After an error in the first call, the next one starts again.
 Layer::Building::~Building() {
-  if (state_ && std::uncaught_exceptions() == state_->exceptions) {
-    state_->layer.claim_on_scope_ = state_->own_claim;
-  } else if (state_) {
-    state_->layer.variables_.clear();
-    std::erase_if(Access::state(static_cast<Trackable&>(state_->layer))->children,
-                  [&](const auto& child) { return state_->tracked.contains(child.name); });
+  if (!is_first_) return;
+  Layer& layer = state_->layer;
+  if (std::uncaught_exceptions() == state_->exceptions) {
+    layer.home_ = state_->home;
+    return;
   }
+  layer.variables_.clear();
+  layer.identities_.clear();
+  state_->tracked().children.resize(state_->children_before);
 }
 
 std::vector<Variable> Layer::trainable_variables() const {
@@ -125,6 +156,17 @@ std::string summarize(const std::vector<Variable>& variables) {
   }
   return table + fmt::format("{} variables hold {} values, of which {} are trainable\n",
                              variables.size(), total, trainable);
+}
+
+Variable float32_weights(const Getter& next, const VariableRequest& request) {
+  const DType dtype = request.options.dtype.value_or(float32);
+  if (!is_half_type(dtype) || !request.options.trainable ||
+      request.options.initial_value.defined()) {
+    return next(request);
+  }
+  VariableRequest wide = request;
+  wide.options.dtype = float32;
+  return Variable::computed([dtype, kept = next(wide)] { return cast(kept, dtype); }, request.name);
 }
 
 }  // namespace reel::nn

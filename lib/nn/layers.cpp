@@ -60,7 +60,7 @@ Dense::Dense(std::int64_t units, DenseOptions options)
 
 Tensor Dense::operator()(const Tensor& x) {
   const std::int64_t channels = channels_of(x, "dense");
-  const Building building(*this, options_.name, "dense");
+  const Building building(*this, options_.name, "dense", Builds::on_first_call);
   if (building) {
     std::tie(kernel_, bias_) = kernel_and_bias({channels, units_}, units_, x.dtype(), options_);
   }
@@ -74,7 +74,7 @@ Conv::Conv(std::int64_t filters, PerAxis window, ConvOptions options)
       options_(std::move(options)) {}
 
 Tensor Conv::operator()(const Tensor& x) {
-  const Building building(*this, options_.name, conv_name(x, "conv"));
+  const Building building(*this, options_.name, conv_name(x, "conv"), Builds::on_first_call);
   if (building) {
     std::tie(kernel_, bias_) = kernel_and_bias(kernel_shape(x, window_, x.shape()[-1], filters_),
                                                filters_, x.dtype(), options_);
@@ -90,7 +90,8 @@ ConvTranspose::ConvTranspose(std::int64_t filters, PerAxis window, ConvOptions o
       options_(std::move(options)) {}
 
 Tensor ConvTranspose::operator()(const Tensor& x) {
-  const Building building(*this, options_.name, conv_name(x, "conv", "_transpose"));
+  const Building building(*this, options_.name, conv_name(x, "conv", "_transpose"),
+                          Builds::on_first_call);
   if (building) {
     std::tie(kernel_, bias_) = kernel_and_bias(kernel_shape(x, window_, filters_, x.shape()[-1]),
                                                filters_, x.dtype(), options_);
@@ -107,7 +108,8 @@ DepthwiseConv::DepthwiseConv(std::int64_t multiplier, PerAxis window, ConvOption
       options_(std::move(options)) {}
 
 Tensor DepthwiseConv::operator()(const Tensor& x) {
-  const Building building(*this, options_.name, conv_name(x, "depthwise_conv"));
+  const Building building(*this, options_.name, conv_name(x, "depthwise_conv"),
+                          Builds::on_first_call);
   if (building) {
     const std::int64_t channels = x.shape()[-1];
     std::tie(kernel_, bias_) =
@@ -126,7 +128,7 @@ Embedding::Embedding(std::int64_t count, std::int64_t width, EmbeddingOptions op
       options_(std::move(options)) {}
 
 Tensor Embedding::operator()(const Tensor& ids) {
-  const Building building(*this, options_.name, "embedding");
+  const Building building(*this, options_.name, "embedding", Builds::on_first_call);
   if (building) {
     table_ = get_variable("embeddings", shape_,
                           {options_.dtype, options_.initializer, options_.trainable});
@@ -153,7 +155,7 @@ Tensor crelu(const Tensor& x) { return concat({relu(x), relu(-x)}, -1); }
 
 Tensor PReLU::operator()(const Tensor& x) {
   const std::int64_t channels = channels_of(x, "PReLU");
-  const Building building(*this, name_, "p_re_lu");
+  const Building building(*this, name_, "p_re_lu", Builds::on_first_call);
   if (building) alpha_ = get_variable("alpha", {channels}, {x.dtype(), init::zeros()});
   require_channels(x, alpha_, alpha_.shape()[0]);
   return where(x > 0, x, x * alpha_);

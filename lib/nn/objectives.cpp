@@ -13,8 +13,14 @@ using namespace detail;
 
 namespace {
 
-Tensor error_of(const Tensor& predictions, const Tensor& labels) {
-  return predictions - with_shape(labels, shape_of(predictions), "the labels");
+// What is left out may be padding, such as a NaN or a class of -1.
+Tensor unless_left_out(const Tensor& x, const Tensor& weights) {
+  return weights.defined() ? where(broadcast_to(cast(weights, boolean), shape_of(x)), x, 0) : x;
+}
+
+Tensor error_of(const Tensor& predictions, const Tensor& labels, const Tensor& weights) {
+  return unless_left_out(predictions - with_shape(labels, shape_of(predictions), "the labels"),
+                         weights);
 }
 
 }  // namespace
@@ -33,18 +39,18 @@ Tensor losses::weighted(const Tensor& terms, const Tensor& weights) {
 
 Tensor losses::mean_squared_error(const Tensor& predictions, const Tensor& labels,
                                   const Tensor& weights) {
-  return weighted(square(error_of(predictions, labels)), weights);
+  return weighted(square(error_of(predictions, labels, weights)), weights);
 }
 
 Tensor losses::absolute_difference(const Tensor& predictions, const Tensor& labels,
                                    const Tensor& weights) {
-  return weighted(abs(error_of(predictions, labels)), weights);
+  return weighted(abs(error_of(predictions, labels, weights)), weights);
 }
 
 Tensor losses::huber(const Tensor& predictions, const Tensor& labels, const Tensor& weights,
                      double delta) {
   require_above_zero("huber: delta", delta);
-  const Tensor error = abs(error_of(predictions, labels));
+  const Tensor error = abs(error_of(predictions, labels, weights));
   const Tensor near = minimum(error, delta);
   return weighted(square(near) / 2 + delta * (error - near), weights);
 }
@@ -61,12 +67,13 @@ Tensor losses::softmax_cross_entropy(const Tensor& logits, const Tensor& labels,
 
 Tensor losses::sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels,
                                             const Tensor& weights) {
-  return weighted(reel::sparse_softmax_cross_entropy(logits, labels), weights);
+  return weighted(reel::sparse_softmax_cross_entropy(logits, unless_left_out(labels, weights)),
+                  weights);
 }
 
 Tensor losses::sigmoid_cross_entropy(const Tensor& logits, const Tensor& labels,
                                      const Tensor& weights) {
-  return weighted(reel::sigmoid_cross_entropy(logits, labels), weights);
+  return weighted(reel::sigmoid_cross_entropy(logits, unless_left_out(labels, weights)), weights);
 }
 
 Tensor losses::total(std::string_view scope) {
@@ -80,11 +87,15 @@ Tensor losses::total(std::string_view scope) {
 }
 
 Regularizer regularizers::l1(double scale) {
-  return [scale](const Tensor& w) { return scale * sum(abs(w)); };
+  return [scale](const Tensor& w) {
+    return in_floats("l1", w, [&](const Tensor& wide) { return scale * sum(abs(wide)); });
+  };
 }
 
 Regularizer regularizers::l2(double scale) {
-  return [scale](const Tensor& w) { return scale / 2 * sum(square(w)); };
+  return [scale](const Tensor& w) {
+    return in_floats("l2", w, [&](const Tensor& wide) { return scale / 2 * sum(square(wide)); });
+  };
 }
 
 }  // namespace reel

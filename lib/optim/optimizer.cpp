@@ -50,13 +50,14 @@ std::vector<Variable> distinct(const std::vector<Variable>& listed) {
   return variables;
 }
 
-std::vector<Operation> updates_owed_by(const Tensor& loss) {
+std::vector<Operation> updates_owed_by(std::vector<Tensor> results) {
   const Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
-  if (registry.owed_updates.empty() || !body(loss).recorded()) return {};
+  std::erase_if(results, [](const Tensor& x) { return !x.defined() || !body(x).recorded(); });
+  if (registry.owed_updates.empty() || results.empty()) return {};
   std::unordered_set<std::uint64_t> ancestors;
-  recorder_of(body(loss).node)
-      ->visit_ancestors({&loss, 1}, [&](const Call&, std::span<const Tensor> outputs) {
+  recorder_of(body(results[0]).node)
+      ->visit_ancestors(results, [&](const Call&, std::span<const Tensor> outputs) {
         for (const Tensor& output : outputs) ancestors.insert(body(output).id);
       });
   std::vector<Operation> updates;
@@ -145,12 +146,12 @@ std::vector<Gradient> Optimizer::compute_gradients(const Tensor& loss,
 }
 
 Operation Optimizer::minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options) {
-  return step(compute_gradients(tape, loss, options), options.global_step, updates_owed_by(loss));
+  return step(compute_gradients(tape, loss, options), options.global_step, updates_owed_by({loss}));
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) {
   Operation train =
-      step(compute_gradients(loss, options), options.global_step, updates_owed_by(loss));
+      step(compute_gradients(loss, options), options.global_step, updates_owed_by({loss}));
   if (current_context().registry->is_graph() && !is_recording_nested()) {
     add_to_collection(keys::train_op, train);
   }
@@ -159,7 +160,12 @@ Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options
 
 Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
                                      const Variable& global_step) {
-  return step(gradients, global_step, {});
+  std::vector<Tensor> slopes(gradients.size());
+  std::ranges::transform(gradients, slopes.begin(), &Gradient::gradient);
+  // An optimizer inside another steps in a branch, and the outer one has run the updates.
+  return step(
+      gradients, global_step,
+      is_recording_nested() ? std::vector<Operation>() : updates_owed_by(std::move(slopes)));
 }
 
 Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable& global_step,

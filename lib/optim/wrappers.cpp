@@ -1,9 +1,8 @@
 // Optimizers that decide when another one steps.
-#include <algorithm>
-
 #include <reel/control_flow.hpp>
 #include <reel/optim.hpp>
 #include <reel/sparse.hpp>
+#include <reel/store.hpp>
 
 #include "ops/all.hpp"
 #include "optim/settings.hpp"
@@ -22,14 +21,21 @@ void Accumulated::build(const std::vector<Variable>& variables) {
   inner().build(variables);
   if (!held_.defined()) held_ = add_state("accumulated_steps", tensor(0, int64));
   for (const Variable& variable : variables) {
-    make_slot(variable, "sum");
-    if (std::ranges::none_of(summed_, [&](const Variable& known) { return known.is(variable); })) {
-      summed_.push_back(variable);
+    if (slot(variable, "sum").defined()) continue;
+    // The step that was recorded would end a round without this one.
+    if (was_recorded_) {
+      fail<FailedPrecondition>(
+          "Accumulated: \"{}\" is new since a step was recorded; build() with all the variables "
+          "first",
+          variable.name());
     }
+    make_slot(variable, "sum");
+    summed_.push_back(variable);
   }
 }
 
 std::vector<Operation> Accumulated::update(const std::vector<Gradient>& gradients) {
+  was_recorded_ |= !executing_eagerly();
   std::vector<Operation> updates;
   for (const auto& [gradient, variable] : gradients) {
     const Variable& total = make_slot(variable, "sum");

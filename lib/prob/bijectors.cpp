@@ -119,7 +119,11 @@ Shape Transformed::batch_shape() const { return base_->batch_shape(); }
 Shape Transformed::event_shape() const { return base_->event_shape(); }
 bool Transformed::is_reparameterized() const { return base_->is_reparameterized(); }
 Tensor Transformed::draw(const Tensor& count, const random::Seed& seed) const {
-  return bijector_->forward(base_->sample(count, seed));
+  const Tensor drawn = base_->sample(count, seed);
+  Tensor moved = bijector_->forward(drawn);
+  // Otherwise one draw would serve for several.
+  require_shape(moved, drawn.shape(), "Transformed: the bijector's result for a draw of its base");
+  return moved;
 }
 
 Tensor Transformed::log_prob(const Tensor& x) const {

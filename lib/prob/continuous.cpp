@@ -1,6 +1,8 @@
 // The distributions of real numbers, and what all have in common.
 #include <numbers>
 
+#include <cmath>
+
 #include "prob/parameters.hpp"
 
 namespace reel::prob {
@@ -118,7 +120,11 @@ Shape Beta::batch_shape() const { return a_.shape(); }
 Tensor Beta::draw(const Tensor& count, const random::Seed& seed) const {
   const Tensor pairs =
       random::gamma(joined({count, shape_of(a_), 2}), cast(stack({a_, b_}, -1), float64), seed);
-  return cast(pairs(ellipsis, 0) / sum(pairs, -1), a_.dtype());
+  // Rounding must not reach an end, where the density has no finite value.
+  const DType dtype = a_.dtype();
+  const int digits = dtype == float64 ? 53 : dtype == float32 ? 24 : dtype == float16 ? 11 : 8;
+  const double least = dtype == float16 ? 0x1p-14 : 0x1p-126;
+  return cast(clip(pairs(ellipsis, 0) / sum(pairs, -1), least, 1 - std::ldexp(1., -digits)), dtype);
 }
 
 Tensor Beta::log_prob(const Tensor& x) const {

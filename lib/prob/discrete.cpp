@@ -1,6 +1,8 @@
 // The distributions of whole numbers.
 #include <reel/loss.hpp>
 
+#include <cmath>
+
 #include "prob/parameters.hpp"
 
 namespace reel::prob {
@@ -18,6 +20,11 @@ Tensor probs_of(const Chances& chances, const DistributionOptions& options) {
       "probs must be in [0, 1]");
 }
 
+// `function(x)`, which is -inf at `pole`, with a gradient of 0 there and not a NaN.
+Tensor log_by(Tensor (*function)(Operand), const Tensor& x, int pole) {
+  return where(x == pole, -INFINITY, function(where(x == pole, 1, x)));
+}
+
 // weight * logarithm, which is 0 for a weight of 0, and so is its gradient.
 Tensor times_log(const Tensor& weight, const Tensor& logarithm) {
   return weight * where(weight == 0, 0, logarithm);
@@ -31,8 +38,8 @@ Tensor divergence_terms(const Tensor& log_p, const Tensor& log_q) {
 
 Bernoulli::Bernoulli(const Chances& chances, const DistributionOptions& options) {
   const Tensor probs = probs_of(chances, options);
-  log_one_ = probs.defined() ? log(probs) : log_sigmoid(chances.logits);
-  log_zero_ = probs.defined() ? log1p(-probs) : log_sigmoid(-chances.logits);
+  log_one_ = probs.defined() ? log_by(log, probs, 0) : log_sigmoid(chances.logits);
+  log_zero_ = probs.defined() ? log_by(log1p, -probs, -1) : log_sigmoid(-chances.logits);
 }
 
 Shape Bernoulli::batch_shape() const { return log_one_.shape(); }
@@ -59,7 +66,7 @@ Tensor Bernoulli::kl_divergence(const Distribution& other) const {
 
 Categorical::Categorical(const Chances& chances, const DistributionOptions& options) {
   const Tensor probs = probs_of(chances, options);
-  log_probs_ = log_softmax(probs.defined() ? log(probs) : chances.logits);
+  log_probs_ = log_softmax(probs.defined() ? log_by(log, probs, 0) : chances.logits);
 }
 
 Shape Categorical::batch_shape() const { return without_last(log_probs_.shape()); }

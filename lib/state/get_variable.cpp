@@ -101,7 +101,9 @@ Variable get_variable(std::string_view name, const Shape& shape, const GetVariab
   const VariableRequest request =
       with_defaults({prefix + std::string(name), shape, options}, scope);
   const Getter plain = [&](const VariableRequest& passed) {
-    return VariableListener::tell_all(find_or_make(passed, scope.reuse, caller));
+    Variable found = find_or_make(passed, scope.reuse, caller);
+    VariableListener::tell_all(found);
+    return found;
   };
   if (!scope.custom_getter) return plain(request);
   // So that a getter can call get_variable itself.

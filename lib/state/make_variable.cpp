@@ -72,11 +72,10 @@ VariableListener::VariableListener(std::function<void(const Variable&)> hear)
 
 VariableListener::~VariableListener() { innermost_listener = outer_; }
 
-Variable VariableListener::tell_all(Variable variable) {
+void VariableListener::tell_all(const Variable& variable) {
   for (const auto* each = innermost_listener; each != nullptr; each = each->outer_) {
     each->hear_(variable);
   }
-  return variable;
 }
 
 Initializer seeded_for(std::string_view name, const Initializer& initializer) {

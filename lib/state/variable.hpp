@@ -53,7 +53,7 @@ class VariableListener {
   VariableListener& operator=(const VariableListener&) = delete;
   ~VariableListener();
 
-  static Variable tell_all(Variable variable);
+  static void tell_all(const Variable& variable);
 
  private:
   std::function<void(const Variable&)> hear_;

@@ -191,4 +191,26 @@ TEST_CASE("a coordinator throws its first error, and takes OutOfRange for a clea
   CHECK(refuses<NotFound>([&] { coordinator.join(); }, "first"));
 }
 
+TEST_CASE_METHOD(InGraph, "a runner waits longer than the session's timeout, but not past a stop",
+                 "[threads]") {
+  const data::Queue by_hand(1, {{int32, {}}});
+  const Tensor batch = data::queued_batch(by_hand.dequeue(), 1)[0];
+  const Operation feed = by_hand.enqueue({tensor(7)});
+  const RunOptions patiently{std::chrono::hours(1)};
+  const Session hasty(graph, {.timeout = std::chrono::milliseconds(1)});
+  data::Coordinator coordinator;
+  coordinator.start_queue_runners(hasty);
+  CHECK(refuses<DeadlineExceeded>([&] { hasty.run(batch, {}, briefly); }, "20 ms"));
+  hasty.run(feed, {}, patiently);
+  CHECK(near(hasty.run(batch, {}, patiently), tensor({7})));
+  coordinator.join();
+}
+
+TEST_CASE("a counted repeat goes on after an empty pass") {
+  int calls = 0;
+  CHECK(
+      batches_of(Dataset::range(1).filter([&](const auto&) { return ++calls % 2 == 0; }).repeat(4))
+          .size() == 2);
+}
+
 }  // namespace reel::test

@@ -1,4 +1,6 @@
 // Layers made of layers, and the small layers and losses.
+#include <numbers>
+
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
@@ -125,8 +127,9 @@ TEST_CASE_METHOD(InStore, "attention in heads is that of each head alone") {
   Tensors heads;
   for (const Slice own : {Slice{0, 2}, Slice{2, 4}}) {
     const auto projected = [&](int i) { return matmul(x, w[i])(Slice{}, own); };
-    heads.push_back(matmul(softmax(matmul(projected(0), transpose(projected(2))) / std::sqrt(2.)),
-                           projected(4)));
+    heads.push_back(
+        matmul(softmax(matmul(projected(0), transpose(projected(2))) / std::numbers::sqrt2),
+               projected(4)));
   }
   CHECK(near(y, matmul(concat(heads, 1), w[6])));
   CHECK(refuses([] { nn::MultiHeadAttention(3)(ones({1, 4})); }, "a multiple of 3"));
@@ -165,6 +168,58 @@ TEST_CASE_METHOD(InStore, "a pruned layer computes with its mask, which follows 
   nn::update_masks(tensor(100), {.decay = 0});
   Tape tape;
   CHECK(near(tape.gradient(net(), global_variables()[0]), tensor({{0}, {0}, {1}, {1}})));
+}
+
+TEST_CASE_METHOD(
+    InStore, "a layer has the layers that were built before it, and those that it calls later") {
+  const Folder folder;
+  struct Late : nn::Layer {
+    Tensor operator()(const Tensor& x, bool both) {
+      const Building building(*this, "", "late");
+      return both ? second(first(x)) : first(x);
+    }
+    nn::Dense first{2};
+    nn::Dense second{2};
+  } net;
+  const Tensor x = ones({1, 2});
+  net.first(x);
+  net(x, false);
+  net(x, true);
+  CHECK(names_of(net.variables()) ==
+        Names{"dense/kernel:0", "dense/bias:0", "late/dense/kernel:0", "late/dense/bias:0"});
+  ObjectSaver saver;
+  saver.track("net", net);
+  CHECK(CheckpointReader(saver.save(folder / "c")).keys().size() == 4 + 2);
+}
+
+TEST_CASE_METHOD(InStore, "a function layer inside a layer keeps its weights") {
+  nn::Sequential net([](const Tensor& x) { return nn::dense(x, 2); }, nn::Dense(2),
+                     [](const Tensor& x) { return nn::dense(x, 1); });
+  const Tensor first = net(ones({1, 3}));
+  CHECK(same(net(ones({1, 3})), first));
+  CHECK(same(trace([&](const Tensor& x) { return net(x); })(ones({1, 3})), first));
+  CHECK(global_variables().size() == 6);
+}
+
+TEST_CASE_METHOD(InStore, "float16 layers can keep float32 weights") {
+  const VariableScope scope("net", {.custom_getter = nn::float32_weights});
+  nn::Dense dense(1);
+  Tape tape;
+  const Tensor y = dense(ones({1, 2}, float16));
+  CHECK(y.dtype() == float16);
+  CHECK(same(tape.gradient(y, dense.variables()[0]), ones({2, 1})));
+  CHECK(near(regularizers::l2(1e-4)(ones({300, 300}, float16)), 4.5, 1e-3));
+}
+
+TEST_CASE("an example of weight 0 may be padding") {
+  const Tensor weights = tensor({1, 0});
+  CHECK(near(grad([&](const Tensor& y) {
+               return losses::mean_squared_error(y, tensor({0.F, nan}), weights);
+             })(ones({2})),
+             tensor({2, 0})));
+  CHECK(near(losses::sparse_softmax_cross_entropy(zeros({2, 2}), tensor({0, -1}), weights),
+             0.693147));
+  CHECK(near(metrics::HitRate(1).update(ones({2, 3}), tensor({0, -1}), weights), 1));
 }
 
 }  // namespace reel::test

@@ -284,4 +284,30 @@ TEST_CASE("schedules follow their step") {
   CHECK(refuses([&] { piecewise_constant(step, {10}, {1}); }, "one more rate"));
 }
 
+TEST_CASE_METHOD(InGraph, "an accumulated step refuses a variable that an earlier one would skip") {
+  const Variable a(tensor(0.F));
+  const Variable b(tensor(0.F));
+  optim::Accumulated accumulated(optim::SGD(), 2);
+  accumulated.minimize(a * 1);
+  CHECK(refuses<FailedPrecondition>([&] { accumulated.minimize(b * 1); }, "build()"));
+}
+
+TEST_CASE("loss scaling works inside accumulation too") {
+  const Variable w(tensor(1.F));
+  Tape tape;
+  optim::Accumulated(optim::LossScaled(optim::SGD({1e7})), 1)
+      .minimize(tape, cast(cast(w, float16), float32) * 1e-8);
+  CHECK(near(w, 0.9, 1e-3));
+}
+
+TEST_CASE_METHOD(InGraph, "gradients that are applied apart still bring batch norm's updates") {
+  nn::BatchNorm norm;
+  optim::SGD sgd;
+  const Operation step =
+      sgd.apply_gradients(sgd.compute_gradients(square(norm(ones({2, 1}), true))));
+  session.initialize_remaining();
+  session.run(step);
+  CHECK(near(session.run(norm.variables()[2]), tensor({0.01})));
+}
+
 }  // namespace reel::test

@@ -137,7 +137,7 @@ TEST_CASE_METHOD(InGraph, "the surrogate loss has the gradient of the expected l
   const Variable unrelated(tensor(0.F));
   const Tensor coins = cast(
       prob::StochasticTensor(prob::Bernoulli({logit + zeros({20'000})}), {}, tensor(1.F)), float32);
-  prob::StochasticTensor(prob::Bernoulli({unrelated + zeros({20'000})}));
+  const prob::StochasticTensor unused(prob::Bernoulli({unrelated + zeros({20'000})}));
   const Tensor noisy = prob::StochasticTensor(prob::Normal(logit + zeros({20'000}), 1));
   const Tensors slopes =
       gradients(mean(prob::surrogate_loss({4 * coins, noisy})), {logit, unrelated});
@@ -145,6 +145,21 @@ TEST_CASE_METHOD(InGraph, "the surrogate loss has the gradient of the expected l
   CHECK(near(session.run(slopes[0]), 4 * 0.25 + 1, 0.05));
   CHECK_FALSE(slopes[1].defined());
   CHECK(refuses([&] { prob::surrogate_loss({sum(coins)}); }, "got a scalar"));
+}
+
+TEST_CASE("certain outcomes and extreme draws stay finite") {
+  CHECK(near(grad([](const Tensor& p) {
+               return prob::Bernoulli({.probs = p}).log_prob(tensor(1));
+             })(tensor(1.F)),
+             1));
+  CHECK(near(grad([](const Tensor& p) {
+               return prob::Categorical({.probs = p}).log_prob(tensor(0));
+             })(tensor({0.5, 0.5, 0.})),
+             tensor({1, -1, 0})));
+  const prob::Beta ends(0.1, 0.1);
+  CHECK(all(isfinite(ends.log_prob(ends.sample({1000}, 1)))).item<bool>());
+  CHECK(refuses([] { prob::Transformed(prob::Normal(0, 1), prob::Affine(zeros({3}), 1)).sample(); },
+                "a draw of its base"));
 }
 
 }  // namespace reel::test

@@ -100,7 +100,7 @@ TEST_CASE_METHOD(InStore,
   }
   std::vector<std::int64_t> steps;
   for (const auto& prefix : all_checkpoints(folder.path(), "best")) {
-    steps.push_back(checkpoint_step(prefix).value());
+    steps.push_back(checkpoint_step(prefix).value_or(-1));
   }
   CHECK(steps == std::vector<std::int64_t>{2, 4, 5, 6, 3});
   CHECK(latest_checkpoint(folder.path()) == folder / "m-11");

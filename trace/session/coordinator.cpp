@@ -32,8 +32,11 @@ struct Coordinator::State {
   }
 
   void fill(Filled& queue, const Session& session, const Operation& enqueue) {
+    // It may wait on a queue that no runner closes, and for longer than the session's timeout.
+    const Interruption heeded(stopped, std::nullopt);
+    const RunOptions patiently{std::chrono::milliseconds::max()};
     try {
-      while (!stopped) session.run(enqueue);
+      while (!stopped) session.run(enqueue, {}, patiently);
     } catch (const OutOfRange&) {  // NOLINT(bugprone-empty-catch): its input has ended
     } catch (const Cancelled&) {   // NOLINT(bugprone-empty-catch): its queue or session was closed
     } catch (...) {

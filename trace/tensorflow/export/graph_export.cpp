@@ -253,14 +253,12 @@ void GraphExport::write_node(const GraphState& graph, const Node& node, const Ne
   Refs outputs = translate(node, needs);
 
   // Those of a branch or loop are in their places already, if they are all there.
-  const bool is_last =
-      b_.size() > first_new &&
-      (needs != nullptr || std::ranges::all_of(outputs, [&, i = 0](const Ref& output) mutable {
-         const bool in_place = output.suffix.find(':', 1) != std::string::npos ||
-                               output.suffix == (i == 0 ? "" : fmt::format(":{}", i));
-         ++i;
-         return output.node == b_.last() && in_place;
-       }));
+  bool is_last = b_.size() > first_new;
+  for (std::size_t i = 0; is_last && needs == nullptr && i < outputs.size(); ++i) {
+    const std::string& suffix = outputs[i].suffix;
+    is_last = outputs[i].node == b_.last() && (suffix.find(':', 1) != std::string::npos ||
+                                               suffix == (i == 0 ? "" : fmt::format(":{}", i)));
+  }
   if (!is_last && !outputs.empty() && !name.empty()) {
     outputs = outputs.size() == 1
                   ? Refs(b_.identity(outputs[0]))

@@ -142,8 +142,8 @@ Tensors transposed_in_ops(const Exported& x, const TensorFunction& function, con
 // TensorFlow's gradients take no groups. If their number is known only at run time, the filter
 // becomes an ungrouped one of blocks: [window, group of inputs, input, group of outputs, output].
 struct Blocks {
-  Blocks(const Tensor& filter_sizes, const Tensor& channels)
-      : filter(filter_sizes), groups(floor_divide(channels, maximum(filter(-2), 1))) {}
+  Blocks(Tensor filter_sizes, const Tensor& channels)
+      : filter(std::move(filter_sizes)), groups(floor_divide(channels, maximum(filter(-2), 1))) {}
 
   Tensor sizes(Operand input_groups) const {
     return joined({prod(filter(Slice{0, -2})), input_groups, filter(-2), groups,
