@@ -76,7 +76,7 @@ TEST_CASE_METHOD(InGraph, "a merge keeps order, skips empty strings and refuses 
   const Tensor a = summary::scalar("a", ones({}));
   const Tensor b = summary::scalar("b", ones({}));
   const Tensor merged =
-      summary::merge({cond(logs, [&] { return b; }, [] { return string_tensor(""); }), a});
+      summary::merge({cond(logs, [&] { return Tensor(b); }, [] { return string_tensor(""); }), a});
   CHECK(tags_of(session.run(merged, {{logs, tensor(true)}})) == Names{"b", "a"});
   CHECK(tags_of(session.run(merged, {{logs, tensor(false)}})) == Names{"a"});
   CHECK(refuses([&] { session.run(summary::merge({a, a})); }, "occurs twice"));

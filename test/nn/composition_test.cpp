@@ -202,7 +202,7 @@ TEST_CASE_METHOD(InStore, "a function layer inside a layer keeps its weights") {
 }
 
 TEST_CASE_METHOD(InStore, "float16 layers can keep float32 weights") {
-  const VariableScope scope("net", {.custom_getter = nn::float32_weights});
+  const VariableScope mixed("net", {.custom_getter = nn::float32_weights});
   nn::Dense dense(1);
   Tape tape;
   const Tensor y = dense(ones({1, 2}, float16));

@@ -18,6 +18,11 @@ void for_each_encoding(const std::function<void(const std::string&, const Case&)
   }
 }
 
+const Saver& present(const std::optional<Saver>& saver) {
+  if (!saver) throw NotFound("there is no saver");
+  return *saver;
+}
+
 Model restored_model(const std::string& folder) {
   return load_model(fixture(folder + "/model.meta"), {.checkpoint = fixture(folder)});
 }
@@ -27,7 +32,7 @@ void train_as_tensorflow_did(const Model& model, const std::string& folder, cons
   feeds.push_back({"training:0", tensor(true)});
   for (int step = 0; step < 3; ++step) model.session.run("train", feeds);
   const Folder out;
-  const NamedTensors got = load_tensors(model.saver.value().save(model.session, out / "m"));
+  const NamedTensors got = load_tensors(present(model.saver).save(model.session, out / "m"));
   const NamedTensors wanted = load_tensors(fixture(folder + "/trained"));
   CHECK(got.size() == wanted.size());
   for (const auto& [key, value] : wanted) {
@@ -73,7 +78,7 @@ TEST_CASE("an imported model trains the same after an export, binary or text") {
     const GraphFile file = export_graph(first.graph, {.saver = first.saver});
     for (const std::string& contents : {file.bytes(), file.text()}) {
       const Model model = imported(GraphFile::parse(contents));
-      model.saver.value().restore(model.session, fixture(folder));
+      present(model.saver).restore(model.session, fixture(folder));
       train_as_tensorflow_did(model, folder, example);
     }
   });
@@ -105,7 +110,7 @@ TEST_CASE("the order of the nodes in a file does not matter") {
     shuffled.set_node(file.node(names[at]));
   }
   const Model model = imported(shuffled);
-  model.saver.value().restore(model.session, fixture("ref"));
+  present(model.saver).restore(model.session, fixture("ref"));
   train_as_tensorflow_did(model, "ref", Case::read("ref/before"));
 }
 
@@ -152,7 +157,7 @@ TEST_CASE("a SavedModel brings its variables, signatures and functions, and can 
 TEST_CASE("a SavedModel's variables are saved with its list of objects") {
   const Folder folder;
   const Model model = load_model(fixture("saved_model"));
-  const CheckpointReader saved(model.saver.value().save(model.session, folder / "m"));
+  const CheckpointReader saved(present(model.saver).save(model.session, folder / "m"));
   CHECK(saved.keys() == CheckpointReader(fixture("saved_model")).keys());
 
   const Scope recording = model.graph.as_default();
@@ -166,7 +171,7 @@ TEST_CASE("a bare GraphDef's own saver tells which variables a checkpoint has") 
   GraphFile file = GraphFile::read(fixture("ref/model.meta")).graph_def();
   file.set_node({"metric", "VariableV2", {}, "", {{"dtype", float_type}, {"shape", "shape {}"}}});
   const Model model = imported(file);
-  model.saver.value().restore(model.session, fixture("ref"));
+  present(model.saver).restore(model.session, fixture("ref"));
   Case::read("ref/before").check(model.session);
 }
 
@@ -192,7 +197,7 @@ TEST_CASE_METHOD(InGraph, "a meta graph brings back collections and a saver, but
     const Variable copy = trainable_variables(prefix).at(0);
     CHECK(copy.name() == prefix + "/w:0");
     CHECK(refuses<FailedPrecondition>([&] { other.session.run(copy); }, "not initialized"));
-    brought.saver.value().restore(other.session, folder.path());
+    present(brought.saver).restore(other.session, folder.path());
     CHECK(near(other.session.run(copy), 0.9));
     other.session.run(get_collection<Operation>(keys::train_op, prefix).at(0));
     CHECK(near(other.session.run(get_collection<Tensor>("tensors", prefix).at(0)), 1.6));

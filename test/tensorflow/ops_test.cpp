@@ -21,7 +21,7 @@ TEST_CASE("imported ops give TensorFlow's answers, with and without rewrites") {
   for_each_family([](const GraphFile& file, const Case& example) {
     for (const bool optimize : {true, false}) {
       const Model model = imported(file, {optimize});
-      CHECK(unsupported_ops(model.graph) == Names{});
+      CHECK(unsupported_ops(model.graph).empty());
       example.check(model.session);
     }
   });
