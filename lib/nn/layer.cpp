@@ -104,10 +104,10 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
   state_ = std::make_unique<State>(layer);
   while (is_first_ && !state_->open_first(name.empty() ? default_name : name, name.empty())) {
   }
-  // A Scope cannot be moved, so make_unique could not take it.
   if (builds == Builds::on_any_call) {
+    // NOLINTNEXTLINE(modernize-make-unique): a Scope cannot be moved, so it could not be passed
     state_->run.reset(new Scope(state_->home->runs.scope_of_run()));
-  }  // NOLINT(modernize-make-unique)
+  }
 }
 
 // After an error in the first call, the next one starts again.
