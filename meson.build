@@ -95,7 +95,10 @@ endif
 if not meson.is_subproject()
   subdir('benchmarks')
   reel_bench = executable('reel-bench', bench_sources,
-    dependencies: [reel, fmt, openmp, cli11])
+    dependencies: [reel, fmt, openmp, cli11, json],
+    link_with: timed_code,
+    override_options: ['unity=on', 'unity_size=100'],
+    cpp_args: '-O1')
   subdir('docs/examples')
   subdir('test')
 endif

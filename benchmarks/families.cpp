@@ -1,96 +1,101 @@
 #include "families.hpp"
 
-#include <fmt/format.h>
-
-#include <cstring>
-
-#include "workload.hpp"
+#include <cmath>
 
 namespace bench {
 namespace {
 
 using namespace reel;
+using X = const Tensor&;
 
-struct Family {
-  std::string name;
-  Tensor input;
-  Tensor (*op)(const Tensor&);
-};
+Tensor positive(X x) { return abs(x) + cast(tensor(0.01), x.dtype()); }
+Tensor subnormal(X x) { return cast(tensor(std::vector(x.size(), 1e-39F), x.shape()), x.dtype()); }
+Tensor images(X x) { return reshape(x, {1, x.shape()[0] / 4, x.shape()[1] / 16, 64}); }
+Tensor sequences(X x) { return reshape(x, {4, -1, 64}); }
 
-std::vector<Family> families(const Tensor& x) {
-  const Tensor positive = abs(x) + 0.01;
-  const Tensor images = reshape(x, {16, 64, 64, -1});
-  return {
-      {"add a number", x, [](const Tensor& v) { return v + 1; }},
-      {"divide", x, [](const Tensor& v) { return 3 / v; }},
-      {"multiply", x, [](const Tensor& v) { return v * 0.75; }},
-      {"multiply subnormals", tensor(std::vector(x.size(), 1e-39F), x.shape()),
-       [](const Tensor& v) { return v * 0.75; }},
-      {"compare", x, [](const Tensor& v) { return v > 0; }},
-      {"relu", x, [](const Tensor& v) { return relu(v); }},
-      {"round", x, [](const Tensor& v) { return round(v); }},
-      {"sqrt", positive, [](const Tensor& v) { return sqrt(v); }},
-      {"exp", x, [](const Tensor& v) { return exp(v); }},
-      {"log", positive, [](const Tensor& v) { return log(v); }},
-      {"tanh", x, [](const Tensor& v) { return tanh(v); }},
-      {"sin", x, [](const Tensor& v) { return sin(v); }},
-      {"erf", x, [](const Tensor& v) { return erf(v); }},
-      {"pow", positive, [](const Tensor& v) { return pow(v, 0.75); }},
-      {"lgamma", positive, [](const Tensor& v) { return lgamma(v); }},
-      {"cast to int32", x, [](const Tensor& v) { return cast(v, int32); }},
-      {"cast to float16", x, [](const Tensor& v) { return cast(v, float16); }},
-      {"cast from float16", cast(x, float16), [](const Tensor& v) { return cast(v, float32); }},
-      {"cast from uint8", cast(x, uint8), [](const Tensor& v) { return cast(v, float32); }},
-      {"sum of rows", x, [](const Tensor& v) { return sum(v, 1); }},
-      {"sum of columns", x, [](const Tensor& v) { return sum(v, 0); }},
-      {"max of all", x, [](const Tensor& v) { return max(v); }},
-      {"argmax of rows", x, [](const Tensor& v) { return argmax(v, 1); }},
-      {"argmax of columns", x, [](const Tensor& v) { return argmax(v, 0); }},
-      {"softmax", x, [](const Tensor& v) { return softmax(v); }},
-      {"max_pool", images, [](const Tensor& v) { return max_pool(v, 2); }},
-      {"avg_pool", images, [](const Tensor& v) { return avg_pool(v, 2); }},
-      {"avg_pool and back", reshape(x, {1, 256, 256, -1}),
-       [](const Tensor& v) {
-         return grad([](const Tensor& image) { return avg_pool(image, 2); })(v);
-       }},
-      {"transpose", x, [](const Tensor& v) { return contiguous(transpose(v)); }},
-  };
+Tensor definite(X x) {
+  return matmul(x, x, {.transpose_b = true}) + eye(x.shape()[0], x.dtype()) * x.shape()[0];
 }
 
-double bytes_of(const Tensor& x) { return static_cast<double>(x.size() * item_size(x.dtype())); }
-
-void copy_on_all_threads(std::span<const float> from, std::span<float> to) {
-  const int threads = thread_count();
-  const std::size_t share = from.size() / threads;
-#pragma omp parallel for num_threads(threads)
-  for (int i = 0; i < threads; ++i) {
-    std::memcpy(&to[i * share], &from[i * share], share * sizeof(float));
-  }
-}
+Tensor ones_for_rows(X x) { return ones({x.shape()[-1]}, x.dtype()); }
+Tensor spread_rows(X x) { return mod(arange(x.shape()[0]) * 7, x.shape()[0]); }
+double count(const Shape& shape) { return static_cast<double>(shape.size()); }
 
 }  // namespace
 
-void print_families(double seconds) {
-  const Tensor x = DataSource(1).values({2048, 2048}, 3);
-  std::vector<float> copied(x.size());
-  fmt::print("Bytes read and written, on {} floats, in turns with memcpy on as many threads.\n\n",
-             x.size());
-  fmt::print("{:<20}{:>10}{:>14}{:>8}\n", "op", "GB/s", "memcpy GB/s", "ratio");
-  for (const Family& family : families(x)) {
-    const double traffic = bytes_of(family.input) + bytes_of(family.op(family.input));
-    std::vector<double> op_times;
-    std::vector<double> copy_times;
-    for (double spent = 0; op_times.empty() || spent < seconds;
-         spent += op_times.back() + copy_times.back()) {
-      op_times.push_back(seconds_for([&] { family.op(family.input); }));
-      copy_times.push_back(seconds_for([&] { copy_on_all_threads(x.data<float>(), copied); }));
-    }
-    const double speed = traffic / median(op_times) / 1e9;
-    const double bandwidth = 2 * bytes_of(x) / median(copy_times) / 1e9;
-    fmt::print("{:<20}{:>10.1f}{:>14.1f}{:>8.2f}\n", family.name, speed, bandwidth,
-               speed / bandwidth);
-    std::fflush(stdout);
-  }
+const std::vector<Op>& all_ops() {
+  static const std::vector<Op> ops = {
+      {"arithmetic", "add", nullptr, [](X x) { return x + 1; }},
+      {"arithmetic", "multiply", nullptr, [](X x) { return x * 3; }},
+      {"arithmetic", "multiply_subnormals", subnormal, [](X x) { return x * 0.75; }},
+      {"arithmetic", "divide", nullptr, [](X x) { return 3 / x; }},
+      {"arithmetic", "compare", nullptr, [](X x) { return x > 0; }},
+      {"arithmetic", "relu", nullptr, [](X x) { return relu(x); }},
+      {"arithmetic", "round", nullptr, [](X x) { return round(x); }},
+      {"functions", "sqrt", positive, [](X x) { return sqrt(x); }},
+      {"functions", "exp", nullptr, [](X x) { return exp(x); }},
+      {"functions", "log", positive, [](X x) { return log(x); }},
+      {"functions", "tanh", nullptr, [](X x) { return tanh(x); }},
+      {"functions", "sin", nullptr, [](X x) { return sin(x); }},
+      {"functions", "erf", nullptr, [](X x) { return erf(x); }},
+      {"functions", "pow", positive, [](X x) { return pow(x, 0.75); }},
+      {"functions", "lgamma", positive, [](X x) { return lgamma(x); }},
+      {"casts", "to_int32", nullptr, [](X x) { return cast(x, int32); }},
+      {"casts", "to_float16", nullptr, [](X x) { return cast(x, float16); }},
+      {"casts", "from_float16", [](X x) { return cast(x, float16); },
+       [](X x) { return cast(x, float32); }},
+      {"casts", "from_uint8", [](X x) { return cast(x, uint8); },
+       [](X x) { return cast(x, float32); }},
+      {"reductions", "sum_of_rows", nullptr, [](X x) { return sum(x, 1); }},
+      {"reductions", "sum_of_columns", nullptr, [](X x) { return sum(x, 0); }},
+      {"reductions", "max_of_all", nullptr, [](X x) { return max(x); }},
+      {"reductions", "argmax_of_rows", nullptr, [](X x) { return argmax(x, 1); }},
+      {"reductions", "argmax_of_columns", nullptr, [](X x) { return argmax(x, 0); }},
+      {"scans", "cumsum_of_columns", nullptr, [](X x) { return cumsum(x, 0); }},
+      {"sorting", "sort_rows", nullptr, [](X x) { return sort(x); }},
+      {"layout", "transposed_copy", nullptr, [](X x) { return contiguous(transpose(x)); }},
+      {"layout", "roll", nullptr, [](X x) { return roll(x, 5, 1); }},
+      {"gathering", "gather_rows", nullptr, [](X x) { return gather(x, spread_rows(x)); }},
+      {"norms", "softmax_of_rows", nullptr, [](X x) { return softmax(x); }},
+      {"norms", "layer_norm", nullptr,
+       [](X x) { return layer_norm(x, ones_for_rows(x), ones_for_rows(x)); }},
+      {"norms", "batch_norm", images,
+       [](X x) { return batch_norm(x, ones_for_rows(x), ones_for_rows(x)).output; }},
+      {"pooling", "max_pool", images,
+       [](X x) { return max_pool(x, 2, {.padding = Padding::same}); }},
+      {"pooling", "avg_pool", images,
+       [](X x) { return avg_pool(x, 2, {.padding = Padding::same}); }},
+      {"pooling", "avg_pool_and_back", images,
+       [](X x) {
+         return grad([](X image) { return avg_pool(image, 2, {.padding = Padding::same}); })(x);
+       }},
+      {"images", "resize", images,
+       [](X x) { return image::resize(x, {x.shape()[1] + 1, x.shape()[2] + 1}); }},
+      {"random", "uniform", nullptr,
+       [](X x) { return random::uniform(x.shape(), {.dtype = x.dtype()}); }},
+      {"random", "normal", nullptr,
+       [](X x) { return random::normal(x.shape(), {.dtype = x.dtype()}); }},
+      {"products", "matmul", nullptr, [](X x) { return matmul(x, x, {.transpose_b = true}); },
+       [](const Shape& x) { return 2 * count(x) * static_cast<double>(x[0]); }},
+      {"products", "conv", images,
+       [](X x) { return conv(x, ones({3, 3, 64, 64}, x.dtype()), {.padding = Padding::same}); },
+       [](const Shape& x) { return 2 * count(x) * 9 * 64; }},
+      {"products", "attention", sequences, [](X x) { return attention(x, x, x); },
+       [](const Shape& x) { return 4 * count(x) * static_cast<double>(x[1]); }},
+      {"factorizations", "cholesky", definite, [](X x) { return cholesky(x); },
+       [](const Shape& x) { return count(x) * static_cast<double>(x[0]) / 3; }},
+  };
+  return ops;
+}
+
+Tensor matrix_of(std::int64_t elements, DType dtype) {
+  const auto sixteens = [](double length) {
+    return 16 * std::max<std::int64_t>(std::llround(length / 16), 1);
+  };
+  const auto all = static_cast<double>(elements);
+  const std::int64_t columns = sixteens(std::sqrt(all));
+  return cast(DataSource(1).values({sixteens(all / static_cast<double>(columns)), columns}, 3),
+              dtype);
 }
 
 }  // namespace bench

@@ -1,125 +1,190 @@
-// reel-bench: times the workloads, for a person or for a driver that compares libraries.
+// reel-bench: times workloads and ops, for a person or for a driver that compares libraries.
 #include <fmt/format.h>
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
-#include <chrono>
-#include <iostream>
 
 #include "checkpoints.hpp"
 #include "families.hpp"
 #include "graphs.hpp"
-#include "workload.hpp"
+#include "limits.hpp"
+#include "report.hpp"
+#include "serve.hpp"
 
 namespace bench {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+struct Options {
+  std::vector<std::string> filters;
+  bool list = false;
+  bool ops = false;
+  bool graphs = false;
+  bool serving = false;
+  std::vector<int> threads{reel::thread_count()};
+  std::vector<std::int64_t> sizes{1 << 20};
+  std::vector<std::string> types{"float32"};
+  double seconds = 0.3;
+  double batch_scale = 1;
+  std::string json;
+  std::string svg;
+  std::vector<std::string> compared;
+  std::string checkpoint_folder;
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-// A number that shows whether another library computed the same outputs.
-double weighted_sum(const Tensors& outputs) {
-  DataSource weights(1001);
-  double total = 0;
-  for (const reel::Tensor& output : outputs) {
-    total += sum(cast(output, reel::float64) * cast(weights.values(output.shape()), reel::float64))
-                 .item<double>();
+  bool chooses(const std::string& name, const std::string& group) const {
+    return filters.empty() || std::ranges::any_of(filters, [&](const std::string& text) {
+             return group == text || name.find(text) != std::string::npos;
+           });
   }
-  return total;
-}
-
-class Benchmark {
- public:
-  // Runs steps 1 to 3. The first has inputs of its own, which exposes a trace that keeps them.
-  Benchmark(const Workload& workload, Mode mode) : steps_(workload.prepare(mode)) {
-    DataSource first(51);
-    DataSource later(1);
-    const Tensors first_inputs = workload.inputs(first);
-    inputs_ = workload.inputs(later);
-    const auto start = Clock::now();
-    steps_(first_inputs, 1);
-    first_call = seconds_since(start);
-    const Tensors outputs = steps_(inputs_, 2);
-    check = workload.is_training ? outputs[0].item<double>() : weighted_sum(outputs);
-  }
-
-  // The median time of a step, over runs of at least a millisecond.
-  double measure(double seconds) {
-    std::vector<double> samples;
-    for (const auto start = Clock::now(); samples.empty() || seconds_since(start) < seconds;) {
-      const auto run_start = Clock::now();
-      steps_(inputs_, count_);
-      const double elapsed = seconds_since(run_start);
-      if (elapsed < 1e-3) {
-        count_ *= 2;
-      } else {
-        samples.push_back(elapsed / static_cast<double>(count_));
-      }
-    }
-    return median(samples);
-  }
-
-  double first_call = 0;
-  double check = 0;
-
- private:
-  Steps steps_;
-  Tensors inputs_;
-  std::int64_t count_ = 1;
 };
 
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const bool plain = c != '"' && c != '\\' && static_cast<unsigned char>(c) >= ' ';
-    quoted += plain ? std::string(1, c) : fmt::format("\\u{:04x}", static_cast<int>(c));
+std::map<std::string, reel::DType> types_by_name() {
+  using namespace reel;
+  std::map<std::string, DType> types;
+  for (const DType dtype :
+       {int8, uint8, int16, int32, int64, float16, bfloat16, float32, float64}) {
+    types.emplace(to_string(dtype), dtype);
   }
-  return quoted + '"';
+  return types;
 }
 
-// Answers each line "WORKLOAD MODE SECONDS" with a line of JSON.
-void serve(const Workloads& workloads) {
-  const std::map<std::string, Mode> modes = {{"eager", Mode::eager}, {"replay", Mode::replay}};
-  std::map<std::pair<std::string, std::string>, Benchmark> started;
-  std::string name;
-  std::string mode;
-  for (double seconds = 0; std::cin >> name >> mode >> seconds;) {
-    std::string reply = R"("skip": "no such workload or mode")";
-    try {
-      if (workloads.contains(name) && modes.contains(mode)) {
-        Benchmark& benchmark =
-            started.try_emplace({name, mode}, workloads.at(name), modes.at(mode)).first->second;
-        reply = fmt::format(R"("seconds": {}, "check": {}, "first_call": {})",
-                            benchmark.measure(seconds), benchmark.check, benchmark.first_call);
-      }
-    } catch (const std::exception& error) {
-      reply = "\"error\": " + json_string(error.what());
+void describe(CLI::App& app, Options& options) {
+  const auto add_list = [&](const char* name, auto& values, const char* text) {
+    return app.add_option(name, values, text)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->capture_default_str();
+  };
+  app.add_option("filters", options.filters, "Only these groups, and names that hold these texts");
+  app.add_flag("--list", options.list, "List the workloads, or the ops, with their groups");
+  CLI::Option* ops =
+      app.add_flag("--ops", options.ops, "Time single ops of every family, not the workloads");
+  add_list("--sizes", options.sizes, "Elements of an op's input, as 4096,1048576")
+      ->needs(ops)
+      ->check(CLI::Range(256, 1 << 28));
+  add_list("--types", options.types, "Types of an op's input")
+      ->needs(ops)
+      ->check(CLI::IsMember(types_by_name()));
+  add_list("--threads", options.threads, "Numbers of threads, as 1,2")->check(CLI::Range(1, 1024));
+  app.add_option("--seconds", options.seconds, "How long to time each")
+      ->check(CLI::Range(0.0, 3600.0))
+      ->capture_default_str();
+  app.add_option("--batch-scale", options.batch_scale, "Multiplies the training batches")
+      ->check(CLI::Range(0.001, 1000.0));
+  app.add_option("--json", options.json, "Write the results to this file");
+  app.add_option("--svg", options.svg, "Draw them in this file");
+  app.add_option("--compare", options.compared,
+                 "OLD.json [NEW.json]: show speed-ups over OLD, of NEW or else of this run")
+      ->expected(1, 2)
+      ->check(CLI::ExistingFile);
+  app.add_flag("--graphs", options.graphs, "Only time the smallest runs, and building long graphs");
+  app.add_option("--checkpoint", options.checkpoint_folder,
+                 "Only time saving 1 GiB in this folder, and restoring it");
+  app.add_flag("--serve", options.serving,
+               "Answer lines of WORKLOAD MODE SECONDS with lines of JSON");
+}
+
+void time_workload(const Workload& workload, const Options& options, Report& report) {
+  const std::string batch = workload.group == "training" && options.batch_scale != 1
+                                ? fmt::format(", batch x{}", options.batch_scale)
+                                : "";
+  for (const int threads : options.threads) {
+    reel::set_thread_count(threads);
+    for (const Mode mode : {Mode::eager, Mode::replay}) {
+      const reel::Timing timing = Started(workload, mode).measure(options.seconds);
+      report.add({workload.name, (mode == Mode::eager ? "eager" : "replay") + batch, threads,
+                  timing, least_seconds(workload.work, reel::float32) / timing.median});
     }
-    fmt::print("{{\"version\": \"{} ({})\", {}}}\n", reel::version(), reel::instruction_set(),
-               reply);
-    std::fflush(stdout);
   }
 }
 
-std::string readable(double seconds) {
-  if (seconds < 1e-6) return fmt::format("{:.0f} ns", seconds * 1e9);
-  return seconds < 1e-3 ? fmt::format("{:.1f} us", seconds * 1e6)
-                        : fmt::format("{:.2f} ms", seconds * 1e3);
+double bytes_of(const reel::Tensor& x) {
+  return static_cast<double>(x.size() * reel::item_size(x.dtype()));
 }
 
-void print_table(const Workloads& workloads, const std::vector<std::string>& chosen,
-                 double seconds) {
-  fmt::print("Time per step, with {} threads and {} instructions.\n\n{:<16}{:>12}{:>12}\n",
-             reel::thread_count(), reel::instruction_set(), "workload", "eager", "replay");
-  for (const auto& [name, workload] : workloads) {
-    if (!chosen.empty() && std::ranges::count(chosen, name) == 0) continue;
-    const double eager = Benchmark(workload, Mode::eager).measure(seconds);
-    const double replay = Benchmark(workload, Mode::replay).measure(seconds);
-    fmt::print("{:<16}{:>12}{:>12}\n", name, readable(eager), readable(replay));
-    std::fflush(stdout);
+void time_op(const Op& op, const reel::Tensor& matrix, const Options& options, Report& report) {
+  reel::Tensor input;
+  Work work;
+  try {
+    input = op.input != nullptr ? op.input(matrix) : matrix;
+    work = {op.flop != nullptr ? op.flop(input.shape()) : 0,
+            bytes_of(input) + bytes_of(op.run(input))};
+  } catch (const reel::InvalidArgument&) {
+    if (matrix.dtype() == reel::float32) {
+      throw;
+    }
+    return;  // it does not take this type
+  }
+  // A cast to the same type does nothing.
+  if (op.family == "casts" && op.run(input).dtype() == input.dtype()) {
+    return;
+  }
+  for (const int threads : options.threads) {
+    reel::set_thread_count(threads);
+    const reel::Timing timing = reel::benchmark([&] { op.run(input); }, {options.seconds});
+    report.add({op.name, fmt::format("{} {}", to_string(matrix.dtype()), matrix.size()), threads,
+                timing, least_seconds(work, matrix.dtype()) / timing.median});
+  }
+}
+
+// Lists or times what the filters choose.
+void go_through(const Workloads& workloads, const Options& options, Report& report) {
+  bool any = false;
+  const auto times = [&](const std::string& name, const std::string& group) {
+    const bool chosen = options.chooses(name, group);
+    any |= chosen;
+    if (chosen && options.list) {
+      fmt::print("{:<21}{}\n", name, group);
+    }
+    return chosen && !options.list;
+  };
+  for (const Workload& workload : workloads) {
+    if (!options.ops && times(workload.name, workload.group)) {
+      time_workload(workload, options, report);
+    }
+  }
+  for (const Op& op : all_ops()) {
+    if (!options.ops || !times(op.name, op.family)) {
+      continue;
+    }
+    for (const std::string& type : options.types) {
+      for (const std::int64_t size : options.sizes) {
+        time_op(op, matrix_of(size, types_by_name().at(type)), options, report);
+      }
+    }
+  }
+  if (!any) {
+    throw std::runtime_error("nothing matches the filters; --list shows the names");
+  }
+}
+
+void run(const Options& options) {
+  Workloads workloads = kernel_workloads();
+  std::ranges::move(network_workloads(options.batch_scale), std::back_inserter(workloads));
+  reel::set_thread_count(options.threads.back());
+  if (options.serving) {
+    return serve(workloads);
+  }
+  if (!options.checkpoint_folder.empty()) {
+    return print_checkpoint_costs(options.checkpoint_folder);
+  }
+  if (options.graphs) {
+    return print_graph_costs(options.seconds);
+  }
+
+  Report report(options.compared.empty() ? std::vector<Result>()
+                                         : read_results(options.compared[0]));
+  if (options.compared.size() == 2) {
+    for (const Result& result : read_results(options.compared[1])) {
+      report.add(result);
+    }
+  } else {
+    go_through(workloads, options, report);
+  }
+  if (!options.json.empty()) {
+    report.write_json(options.json);
+  }
+  if (!options.svg.empty()) {
+    report.write_svg(options.svg);
   }
 }
 
@@ -127,43 +192,11 @@ void print_table(const Workloads& workloads, const std::vector<std::string>& cho
 }  // namespace bench
 
 int main(int argc, char** argv) try {
-  bench::Workloads workloads = bench::kernel_workloads();
-  workloads.merge(bench::network_workloads());
-  std::vector<std::string> chosen;
-  bool serving = false;
-  bool families = false;
-  bool graphs = false;
-  std::string checkpoint_folder;
-  int threads = reel::thread_count();
-  double seconds = 0.5;
-
-  CLI::App app("Times reel's workloads, eagerly and replayed.", "reel-bench");
-  app.add_option("workloads", chosen, "Which to run; with nothing chosen, everything is timed")
-      ->check(CLI::IsMember(workloads));
-  app.add_option("--threads", threads, "How many threads to use")->capture_default_str();
-  app.add_option("--seconds", seconds, "How long to time each")->capture_default_str();
-  app.add_flag("--families", families, "Time each family of ops, beside the memory's bandwidth");
-  app.add_flag("--graphs", graphs, "Time the smallest runs, and building long graphs");
-  app.add_option("--checkpoint", checkpoint_folder,
-                 "Only time saving 1 GiB in this folder, and restoring it");
-  app.add_flag("--serve", serving, "Answer lines of WORKLOAD MODE SECONDS with lines of JSON");
+  bench::Options options;
+  CLI::App app("Times reel's workloads, eagerly and replayed, or its ops.", "reel-bench");
+  bench::describe(app, options);
   CLI11_PARSE(app, argc, argv);
-
-  reel::set_thread_count(threads);
-  if (serving) {
-    bench::serve(workloads);
-    return 0;
-  }
-  if (!checkpoint_folder.empty()) {
-    bench::print_checkpoint_costs(checkpoint_folder);
-    return 0;
-  }
-  const bool everything = chosen.empty() && !families && !graphs;
-  if (everything || !chosen.empty()) bench::print_table(workloads, chosen, seconds);
-  if (everything) fmt::print("\n");
-  if (everything || families) bench::print_families(seconds);
-  if (everything) fmt::print("\n");
-  if (everything || graphs) bench::print_graph_costs(seconds);
+  bench::run(options);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "reel-bench: %s\n", error.what());
   return 1;

@@ -1,2 +1,8 @@
-bench_sources = files('checkpoints.cpp', 'families.cpp', 'graphs.cpp', 'kernels.cpp', 'main.cpp',
-  'networks.cpp', 'workload.cpp')
+# The timed code is optimized as a user's would be.
+timed_code = static_library('bench-timed',
+  'checkpoints.cpp', 'families.cpp', 'graphs.cpp', 'kernels.cpp', 'limits.cpp', 'networks.cpp',
+  'workload.cpp',
+  dependencies: [reel, fmt, openmp],
+  override_options: ['unity=on', 'unity_size=100'])
+
+bench_sources = files('main.cpp', 'report.cpp', 'serve.cpp')

@@ -46,10 +46,14 @@ class Layers {
  private:
   Tensor parameter(const Shape& shape, double spread, double centre = 0) {
     if (!trainable_) {
-      if (next_ == constants_.size()) constants_.push_back(data_.values(shape, spread, centre));
+      if (next_ == constants_.size()) {
+        constants_.push_back(data_.values(shape, spread, centre));
+      }
       return constants_[next_++];
     }
-    if (next_ == variables_.size()) variables_.emplace_back(data_.values(shape, spread, centre));
+    if (next_ == variables_.size()) {
+      variables_.emplace_back(data_.values(shape, spread, centre));
+    }
     return variables_[next_++];
   }
 
@@ -84,7 +88,9 @@ Tensor resnet(Layers& layers, const Tensor& images) {
     const int stride = width > x.shape()[-1] ? 2 : 1;
     Tensor y = relu(layers.batch_norm(layers.conv(x, 3, width, stride)));
     y = layers.batch_norm(layers.conv(y, 3, width));
-    if (stride == 2) x = layers.batch_norm(layers.conv(x, 1, width, 2));
+    if (stride == 2) {
+      x = layers.batch_norm(layers.conv(x, 1, width, 2));
+    }
     x = relu(std::move(y) + x);
   }
   return layers.dense(mean(x, {1, 2}), 10);
@@ -135,11 +141,12 @@ Inputs labelled(const Shape& batch, int classes, int label_axes = 1) {
   };
 }
 
-Tensors tokens_and_labels(DataSource& data) {
-  return {data.labels({16, 64}, 256), data.labels({16, 64}, 256)};
+Inputs tokens_and_labels(const Shape& batch) {
+  return
+      [=](DataSource& data) { return Tensors{data.labels(batch, 256), data.labels(batch, 256)}; };
 }
 
-Workload training(Network network, const Inputs& inputs) {
+Workload training(const std::string& name, double flop, Network network, const Inputs& inputs) {
   const auto prepare = [network](Mode mode) {
     return in_mode(
         mode, [network, layers = Layers(true),
@@ -151,30 +158,38 @@ Workload training(Network network, const Inputs& inputs) {
           return loss;
         });
   };
-  return {inputs, prepare, true};
+  return {name, "training", {.flop = flop}, inputs, prepare};
 }
 
-Workload inference(Network network, const Shape& batch) {
+Workload inference(const std::string& name, double bytes, Network network, const Shape& batch) {
   const auto prepare = [network](Mode mode) {
     return in_mode(mode, [network, layers = Layers(false)](const Tensors& in) mutable {
       layers.restart();
       return network(layers, in[0]);
     });
   };
-  return {[=](DataSource& data) { return Tensors{data.values(batch)}; }, prepare};
+  return {name,
+          "inference",
+          {.bytes = bytes},
+          [=](DataSource& data) { return Tensors{data.values(batch)}; },
+          prepare};
 }
 
 }  // namespace
 
-Workloads network_workloads() {
+Workloads network_workloads(double batch_scale) {
+  const auto batch = [=](double usual) {
+    return std::max<std::int64_t>(std::llround(usual * batch_scale), 1);
+  };
   return {
-      {"mlp_small", training(small_mlp, labelled({32, 16}, 4))},
-      {"mlp", training(mlp, labelled({128, 784}, 10))},
-      {"cnn", training(cnn, labelled({64, 28, 28, 1}, 10))},
-      {"resnet", training(resnet, labelled({32, 32, 32, 3}, 10))},
-      {"lstm", training(lstm, labelled({30, 32, 64}, 10, 2))},
-      {"transformer", training(transformer, tokens_and_labels)},
-      {"mlp_infer", inference(mlp, {1, 784})},
+      training("mlp_small", 9.67e5 * batch_scale, small_mlp, labelled({batch(32), 16}, 4)),
+      training("mlp", 1.29e8 * batch_scale, mlp, labelled({batch(128), 784}, 10)),
+      training("cnn", 1.46e9 * batch_scale, cnn, labelled({batch(64), 28, 28, 1}, 10)),
+      training("resnet", 7.81e9 * batch_scale, resnet, labelled({batch(32), 32, 32, 3}, 10)),
+      training("lstm", 4.98e8 * batch_scale, lstm, labelled({30, batch(32), 64}, 10, 2)),
+      training("transformer", 2.72e9 * batch_scale, transformer,
+               tokens_and_labels({batch(16), 64})),
+      inference("mlp_infer", 9.44e5, mlp, {1, 784}),
   };
 }
 

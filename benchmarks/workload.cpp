@@ -21,7 +21,31 @@ reel::Tensor hashed(std::uint32_t number, const reel::Shape& shape, const FromHa
   return reel::tensor(elements, shape);
 }
 
+double weighted_sum(const Tensors& outputs) {
+  DataSource weights(1001);
+  double total = 0;
+  for (const reel::Tensor& output : outputs) {
+    total += sum(cast(output, reel::float64) * cast(weights.values(output.shape()), reel::float64))
+                 .item<double>();
+  }
+  return total;
+}
+
 }  // namespace
+
+Started::Started(const Workload& workload, Mode mode) : steps_(workload.prepare(mode)) {
+  DataSource first(51);
+  DataSource later(1);
+  const Tensors first_inputs = workload.inputs(first);
+  inputs_ = workload.inputs(later);
+  first_call = seconds_for([&] { steps_(first_inputs, 1); });
+  const Tensors outputs = steps_(inputs_, 2);
+  check = workload.group == "training" ? outputs[0].item<double>() : weighted_sum(outputs);
+}
+
+reel::Timing Started::measure(double seconds) const {
+  return reel::detail::time_calls([&](std::int64_t count) { steps_(inputs_, count); }, {seconds});
+}
 
 reel::Tensor DataSource::values(const reel::Shape& shape, double spread, double centre) {
   return hashed<float>(next_++, shape,

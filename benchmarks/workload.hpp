@@ -3,7 +3,7 @@
 
 #include <chrono>
 #include <functional>
-#include <map>
+
 #include <string>
 #include <vector>
 
@@ -31,18 +31,28 @@ using Steps = std::function<Tensors(const Tensors& inputs, std::int64_t count)>;
 
 enum class Mode : std::uint8_t { eager, replay };
 
+// The least that a step must do, in whichever of the two limits it.
+struct Work {
+  double flop = 0;
+  double bytes = 0;  // each input read once, and each output written once
+};
+
 struct Workload {
+  std::string name;
+  std::string group;
+  Work work;
   std::function<Tensors(DataSource&)> inputs;
   // Makes the parameters and the step.
   std::function<Steps(Mode)> prepare;
-  bool is_training = false;  // the output is the loss
 };
 
 // The loop is compiled with the step, so that timing adds no indirect call to it.
 template <class Step>
 Steps repeated(Step step) {
   return [step = std::move(step)](const Tensors& inputs, std::int64_t count) mutable {
-    for (; count > 1; --count) step(inputs);
+    for (; count > 1; --count) {
+      step(inputs);
+    }
     return Tensors{step(inputs)};
   };
 }
@@ -53,8 +63,8 @@ Steps in_mode(Mode mode, Step step) {
   return mode == Mode::eager ? repeated(std::move(step)) : repeated(reel::trace(std::move(step)));
 }
 
-template <class Work>
-double seconds_for(const Work& work) {
+template <class Action>
+double seconds_for(const Action& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -62,9 +72,25 @@ double seconds_for(const Work& work) {
 
 double median(std::vector<double> samples);
 
-using Workloads = std::map<std::string, Workload>;
+using Workloads = std::vector<Workload>;
 
 Workloads kernel_workloads();
-Workloads network_workloads();
+Workloads network_workloads(double batch_scale);
+
+// A workload that has run its first three steps.
+class Started {
+ public:
+  // Step 1 has inputs of its own, which exposes a trace that keeps them.
+  Started(const Workload& workload, Mode mode);
+
+  reel::Timing measure(double seconds) const;
+
+  double first_call = 0;
+  double check = 0;  // shows whether another library computed the same
+
+ private:
+  Steps steps_;
+  Tensors inputs_;
+};
 
 }  // namespace bench

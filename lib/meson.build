@@ -4,6 +4,7 @@ subdir('io/schema')
 lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
+    'core/benchmark.cpp',
     'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
     'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
@@ -21,12 +22,15 @@ lib_parts = {
     'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/window.cpp',
   ),
   'cpu': files(
-    'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/convolution.cpp', 'cpu/copy.cpp',
-    'cpu/elementwise.cpp', 'cpu/gathering.cpp', 'cpu/instruction_set.cpp', 'cpu/integer_loops.cpp',
-    'cpu/kernels.cpp', 'cpu/matmul.cpp', 'cpu/normalization.cpp', 'cpu/onednn.cpp',
-    'cpu/optimizers.cpp', 'cpu/parallel.cpp', 'cpu/pooling.cpp', 'cpu/random.cpp',
-    'cpu/reduction.cpp', 'cpu/scan.cpp', 'cpu/softmax.cpp', 'cpu/sorting.cpp',
-    'cpu/thread_count.cpp', 'cpu/window_grid.cpp',
+    'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/chain.cpp', 'cpu/copy.cpp', 'cpu/elementwise.cpp',
+    'cpu/gathering.cpp', 'cpu/instruction_set.cpp', 'cpu/integer_loops.cpp', 'cpu/kernels.cpp',
+    'cpu/random.cpp', 'cpu/reduction.cpp', 'cpu/scan.cpp', 'cpu/sorting.cpp', 'cpu/thread_count.cpp',
+  ),
+  'cpu-networks': files(
+    'cpu/attention.cpp', 'cpu/convolution.cpp', 'cpu/direct_convolution.cpp', 'cpu/layer_norm.cpp',
+    'cpu/matmul.cpp', 'cpu/normalization.cpp', 'cpu/onednn.cpp', 'cpu/optimizers.cpp',
+    'cpu/parallel.cpp', 'cpu/pooling.cpp', 'cpu/product.cpp', 'cpu/softmax.cpp',
+    'cpu/window_grid.cpp', 'cpu/winograd.cpp',
   ),
   'factorizations': files('cpu/factorizations.cpp'),
   'state': files(
@@ -62,6 +66,8 @@ part_arguments = {
   'core': '-DREEL_VERSION="@0@"'.format(meson.project_version()),
   # Integer kernels wrap on overflow.
   'cpu': '-fwrapv',
+  # GCC takes the files of a part for headers when it checks linkage.
+  'cpu-networks': ['-fwrapv', cpp.get_supported_arguments('-Wno-subobject-linkage')],
   # Eigen gets a namespace of its own, so that a static link cannot mix it with a user's version.
   'factorizations': ['-O2', '-DEigen=ReelEigen', '-DEIGEN_DONT_PARALLELIZE', '-DEIGEN_NO_DEBUG'],
   # These only call ops, where the time goes.

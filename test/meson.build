@@ -39,6 +39,7 @@ suites = {
     'nn/norm_layers_test.cpp', 'nn/recurrent_test.cpp', 'nn/slim_test.cpp',
     'optim/moving_average_test.cpp', 'prob/prob_test.cpp',
   ),
+  'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -101,11 +102,12 @@ endif
 test('tour', tour, suite: 'programs', depends: pretrained)
 test('command', find_program('programs/command.sh'), args: [reel_command, fixtures], suite: 'programs')
 test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist, suite: 'programs')
-test('benchmarks', find_program('programs/benchmarks.sh'), args: reel_bench, suite: 'programs', timeout: 300)
+test('benchmarks', find_program('programs/benchmarks.sh'), 
+  args: [reel_bench, files('../benchmarks/peers/checks.json')], suite: 'programs', timeout: 300)
 
 snippets = custom_target(
   input: ['../README.md', '../docs/checkpoints.md', '../docs/graph-files.md', '../docs/guide.md',
-    '../docs/ops.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
+    '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
     '../docs/training.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],

@@ -6,6 +6,7 @@
 #include <reel/assertions.hpp>
 #include <reel/attention.hpp>
 #include <reel/attention_layers.hpp>
+#include <reel/benchmark.hpp>
 #include <reel/bijectors.hpp>
 #include <reel/bitwise.hpp>
 #include <reel/blocks.hpp>

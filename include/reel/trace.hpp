@@ -42,7 +42,7 @@ struct Signature {
 
 // A function's result: its tensors, and the structure that they came in.
 struct Results {
-  std::vector<Tensor> tensors;
+  SmallVector<Tensor, 8> tensors;
   std::shared_ptr<const void> structure;
 };
 

@@ -14,7 +14,9 @@ namespace {
 constexpr int absent = IdTable::absent;
 
 void follow_rule(const Primitive& primitive, Backward& b) try {
-  if (primitive.gradient != nullptr) return primitive.gradient(b);
+  if (primitive.gradient != nullptr) {
+    return primitive.gradient(b);
+  }
   History::differentiate(b, [&](Inputs in) { return primitive.decompose(in, b.attributes); });
 } catch (Error& error) {
   if (!primitive.function.empty()) {
@@ -60,7 +62,9 @@ void History::differentiate(Backward& b, FunctionRef<Tensors(Inputs)> function) 
   Tensors arguments;
   for (std::size_t i = 0; i < b.inputs.size(); ++i) {
     arguments.push_back(apply(identity_op, {b.in(i)}));
-    if (b.wanted[i]) inner.watch(arguments[i]);
+    if (b.wanted[i]) {
+      inner.watch(arguments[i]);
+    }
   }
   inner.listen();
   const Tensors outputs = function(InputList(arguments.begin(), arguments.end()));
@@ -70,7 +74,9 @@ void History::differentiate(Backward& b, FunctionRef<Tensors(Inputs)> function) 
 void History::watch(const Tensor& source) {
   const Body& watched = body(source);
   const int known = table_.size();
-  if (table_.find_or_add(watched.id) == known && watched.slot) handles_.push_back(source);
+  if (table_.find_or_add(watched.id) == known && watched.slot) {
+    handles_.push_back(source);
+  }
 }
 
 void History::save(const Tensor& tensor, int number, bool value_needed) {
@@ -85,11 +91,15 @@ void History::save(const Tensor& tensor, int number, bool value_needed) {
 
 void History::observe(const Call& call, std::span<const Tensor> outputs) {
   const Primitive& primitive = call.primitive;
-  if (primitive.gradient == nullptr && primitive.decompose == nullptr) return;
+  if (primitive.gradient == nullptr && primitive.decompose == nullptr) {
+    return;
+  }
   if (primitive.effect != Effect::none && options_.watch_variables) {
     for (const Input& input : call.inputs) {
       const Slot* slot = body(*input.tensor).slot.get();
-      if (slot != nullptr && slot->trainable) watch(*input.tensor);
+      if (slot != nullptr && slot->trainable) {
+        watch(*input.tensor);
+      }
     }
   }
   SmallVector<int, 8> numbers;
@@ -97,7 +107,9 @@ void History::observe(const Call& call, std::span<const Tensor> outputs) {
   for (const Input& input : call.inputs) {
     watched |= numbers.emplace_back(table_.find(Access::body(*input.tensor)->id)) != absent;
   }
-  if (!watched) return;
+  if (!watched) {
+    return;
+  }
 
   Entry entry{&primitive, KeptAttributes(call.attributes), saved_.size(),
               static_cast<std::uint32_t>(numbers.size()),
@@ -108,7 +120,8 @@ void History::observe(const Call& call, std::span<const Tensor> outputs) {
   for (const Tensor& output : outputs) {
     const Body& made = *Access::body(output);
     save(output, has_gradients(made.dtype) ? table_.find_or_add(made.id) : absent,
-         includes(primitive.keeps, Keeps::outputs));
+         includes(primitive.keeps,
+                  &output == outputs.data() ? Keeps::outputs : Keeps::later_outputs));
   }
   entries_.push_back(std::move(entry));
 }
@@ -117,16 +130,22 @@ std::vector<History::Stream> History::streams_from(std::span<const Tensor> sourc
   std::vector<Stream> streams(table_.size());
   for (const Tensor& source : sources) {
     const int number = table_.find(body(source).id);
-    if (number != absent) streams[number].leads_to_source = streams[number].is_source = true;
+    if (number != absent) {
+      streams[number].leads_to_source = streams[number].is_source = true;
+    }
   }
   const auto leads = [&](int number) {
     return number != absent && streams[number].leads_to_source;
   };
   for (const Entry& entry : entries_) {
     const std::span numbers(&numbers_[entry.first], entry.inputs + entry.outputs);
-    if (std::ranges::none_of(numbers.first(entry.inputs), leads)) continue;
+    if (std::ranges::none_of(numbers.first(entry.inputs), leads)) {
+      continue;
+    }
     for (const int number : numbers.last(entry.outputs)) {
-      if (number != absent) streams[number].leads_to_source = true;
+      if (number != absent) {
+        streams[number].leads_to_source = true;
+      }
     }
   }
   return streams;
@@ -147,7 +166,9 @@ void History::step_back(std::size_t index, std::vector<Stream>& streams) {
   bool reached = false;
   for (const int number : numbers.last(entry.outputs)) {
     Tensor& upstream = b.upstream.emplace_back();
-    if (number == absent || streams[number].is_constant) continue;
+    if (number == absent || streams[number].is_constant) {
+      continue;
+    }
     Stream& stream = streams[number];
     upstream = stream.is_source ? stream.total() : std::move(stream.total());
     reached |= upstream.defined();
@@ -157,12 +178,16 @@ void History::step_back(std::size_t index, std::vector<Stream>& streams) {
     wanted |= b.wanted.emplace_back(number != absent && streams[number].leads_to_source);
     b.results.emplace_back();
   }
-  if (!reached || !wanted) return;
+  if (!reached || !wanted) {
+    return;
+  }
 
   follow_rule(*entry.primitive, b);
   b.upstream.resize(0);  // so that the sums below can reuse its memory
   for (std::size_t i = 0; i < entry.inputs; ++i) {
-    if (b.wanted[i]) streams[numbers[i]].add(std::move(b.results[i]));
+    if (b.wanted[i]) {
+      streams[numbers[i]].add(std::move(b.results[i]));
+    }
   }
 }
 
@@ -178,16 +203,24 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
   std::vector<Stream> streams = streams_from(sources);
   for (const Tensor& constant : constants) {
     const int number = table_.find(body(constant).id);
-    if (number != absent) streams[number].is_constant = true;
+    if (number != absent) {
+      streams[number].is_constant = true;
+    }
   }
   spent_ = !options_.persistent;
-  if (spent_) stop_listening();
+  if (spent_) {
+    stop_listening();
+  }
 
   const std::size_t count = entries_.size();
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (!upstream[i].defined()) continue;
+    if (!upstream[i].defined()) {
+      continue;
+    }
     const int number = table_.find(body(targets[i]).id);
-    if (number != absent) streams[number].add(upstream[i]);
+    if (number != absent) {
+      streams[number].add(upstream[i]);
+    }
   }
   for (std::size_t i = count; i-- > 0;) {
     step_back(i, streams);
@@ -205,13 +238,17 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
 std::vector<Tensor> History::gradients(std::span<const Tensor> targets, const Sources& sources,
                                        const GradientOptions& options) {
   Tensors tensors;
-  for (const Source& source : sources) tensors.push_back(Access::tensor(source));
+  for (const Source& source : sources) {
+    tensors.push_back(Access::tensor(source));
+  }
   if (targets.size() != 1 && options.upstream.defined()) {
     fail("gradient: an upstream gradient needs one target, got {}; multiply each by its own",
          targets.size());
   }
   Tensors upstream;
-  for (const Tensor& target : targets) upstream.push_back(first_gradient(target, options.upstream));
+  for (const Tensor& target : targets) {
+    upstream.push_back(first_gradient(target, options.upstream));
+  }
   std::vector<Tensor> results = backward(targets, upstream, tensors, options.constants);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() && options.zeros_if_unconnected) {

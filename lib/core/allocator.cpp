@@ -56,7 +56,9 @@ class Pool {
   void* take(std::size_t size) {
     const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find(blocks_.rbegin(), blocks_.rend(), size, &Block::size);
-    if (found == blocks_.rend()) return nullptr;
+    if (found == blocks_.rend()) {
+      return nullptr;
+    }
     void* memory = found->memory;
     blocks_.erase(std::next(found).base());
     cached_ -= size;
@@ -123,12 +125,30 @@ struct FreeList {
   std::size_t count = 0;
 };
 
+struct ScratchStack {
+  static constexpr std::size_t capacity = 2 * huge_page;
+
+  static std::size_t padded(std::size_t bytes) {
+    return (bytes + block_alignment - 1) & ~(block_alignment - 1);
+  }
+
+  char* memory = nullptr;
+  std::size_t used = 0;
+  int blocks = 0;
+};
+
 struct ThreadCache {
   std::array<FreeList, size_classes.back() + 1> lists;
+  ScratchStack stack;
 
   void release() {
+    if (stack.blocks == 0) {
+      std::free(std::exchange(stack.memory, nullptr));
+    }
     for (FreeList& list : lists) {
-      while (list.head != nullptr) std::free(std::exchange(list.head, list.head->next));
+      while (list.head != nullptr) {
+        std::free(std::exchange(list.head, list.head->next));
+      }
       list.count = 0;
     }
   }
@@ -149,29 +169,41 @@ void open_thread_cache() {
     }
   };
   thread_local bool opened = false;
-  if (std::exchange(opened, true)) return;
+  if (std::exchange(opened, true)) {
+    return;
+  }
   thread_local const Owner owner;
 }
 
 // The kernel may promise more than this, and then kill the process that uses it.
 std::size_t machine_memory() {
   struct sysinfo info{};
-  if (sysinfo(&info) != 0) return SIZE_MAX / 2;
+  if (sysinfo(&info) != 0) {
+    return SIZE_MAX / 2;
+  }
   return (info.totalram + info.totalswap) * info.mem_unit;
 }
 
 void* try_system(std::size_t size) {
   void* memory = nullptr;
   const bool huge = size >= huge_page && !address_sanitizer;
-  if (posix_memalign(&memory, huge ? huge_page : block_alignment, size) != 0) return nullptr;
-  if (huge) madvise(memory, size, MADV_HUGEPAGE);
+  if (posix_memalign(&memory, huge ? huge_page : block_alignment, size) != 0) {
+    return nullptr;
+  }
+  if (huge) {
+    madvise(memory, size, MADV_HUGEPAGE);
+  }
   return memory;
 }
 
 void* from_system(std::size_t size) {
-  if (void* memory = try_system(size)) return memory;
+  if (void* memory = try_system(size)) {
+    return memory;
+  }
   release_cached_blocks();
-  if (void* memory = try_system(size)) return memory;
+  if (void* memory = try_system(size)) {
+    return memory;
+  }
   fail<ResourceExhausted>("out of memory: cannot allocate {} bytes", size);
 }
 
@@ -185,14 +217,18 @@ void* from_system(std::size_t size) {
     fail<ResourceExhausted>("cannot allocate {} bytes: this machine has {}", bytes, limit);
   }
   // Exact sizes and no reuse, so that the sanitizer sees every overrun and stale pointer.
-  if (address_sanitizer) return from_system(std::max<std::size_t>(bytes, 1));
+  if (address_sanitizer) {
+    return from_system(std::max<std::size_t>(bytes, 1));
+  }
   const std::size_t size = rounded_size(bytes);
   if (bytes <= largest_small_block) {
     open_thread_cache();
     return from_system(size);
   }
   auto& pool = immortal<Pool>();
-  if (void* memory = pool.take(size)) return memory;
+  if (void* memory = pool.take(size)) {
+    return memory;
+  }
   void* memory = from_system(size);
   pool.note_new(size);
   return memory;
@@ -226,9 +262,45 @@ void free_block(void* block, std::size_t bytes) noexcept {
   std::free(block);
 }
 
+void* allocate_scratch(std::size_t bytes) {
+  if (bytes <= largest_small_block || address_sanitizer) {
+    return allocate_block(bytes);
+  }
+  open_thread_cache();
+  if (thread_cache == nullptr || bytes > ScratchStack::capacity - thread_cache->stack.used) {
+    return allocate_block(bytes);
+  }
+  ScratchStack& stack = thread_cache->stack;
+  if (stack.memory == nullptr) {
+    stack.memory = static_cast<char*>(from_system(ScratchStack::capacity));
+  }
+  ++stack.blocks;
+  return stack.memory + std::exchange(stack.used, stack.used + ScratchStack::padded(bytes));
+}
+
+void free_scratch(void* block, std::size_t bytes) noexcept {
+  if (thread_cache == nullptr) {
+    return free_block(block, bytes);
+  }
+  ScratchStack& stack = thread_cache->stack;
+  const std::size_t offset =
+      reinterpret_cast<std::uintptr_t>(block) - reinterpret_cast<std::uintptr_t>(stack.memory);
+  if (offset >= stack.used) {
+    return free_block(block, bytes);
+  }
+  if (offset + ScratchStack::padded(bytes) == stack.used) {
+    stack.used = offset;
+  }
+  if (--stack.blocks == 0) {
+    stack.used = 0;
+  }
+}
+
 void release_cached_blocks() {
   immortal<Pool>().release();
-  if (thread_cache != nullptr) thread_cache->release();
+  if (thread_cache != nullptr) {
+    thread_cache->release();
+  }
 }
 
 std::size_t pooled_bytes() { return immortal<Pool>().cached(); }

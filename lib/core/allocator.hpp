@@ -19,15 +19,25 @@ void release_cached_blocks();
 
 std::size_t pooled_bytes();
 
+// Like the first two, but the same thread frees it, soon, and mostly in reverse order. A thread
+// gets the same memory again and again, so it stays in that processor's cache.
+void* allocate_scratch(std::size_t bytes);
+void free_scratch(void* block, std::size_t bytes) noexcept;
+
 // A kernel's uninitialized working memory.
 template <class T>
 class Scratch {
  public:
   explicit Scratch(std::size_t count)
-      : bytes_(count * sizeof(T)), data_(static_cast<T*>(allocate_block(bytes_))) {}
+      : bytes_(count * sizeof(T)),
+        data_(count == 0 ? nullptr : static_cast<T*>(allocate_scratch(bytes_))) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { free_block(data_, bytes_); }
+  ~Scratch() {
+    if (data_ != nullptr) {
+      free_scratch(data_, bytes_);
+    }
+  }
 
   T* data() const { return data_; }
   T& operator[](std::size_t i) const { return data_[i]; }

@@ -36,8 +36,12 @@ Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwr
 [[gnu::noinline]] Tensor moved_strings(const Kernel& kernel, const Call& call, const Shape& shape) {
   std::vector<Array> inputs;
   SmallVector<const Array*, 12> arrays;
-  for (const Input& input : call.inputs) inputs.push_back(as_numbers(body(*input.tensor)));
-  for (const Array& input : inputs) arrays.push_back(&input);
+  for (const Input& input : call.inputs) {
+    inputs.push_back(as_numbers(body(*input.tensor)));
+  }
+  for (const Array& input : inputs) {
+    arrays.push_back(&input);
+  }
   const Tensor pointers = allocate({uint64, shape});
   const Array* output = &body(pointers);
   if (output->size != 0) {
@@ -49,18 +53,24 @@ Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwr
 void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Overwrites overwrites,
                 const Device& device, Tensors& outputs) {
   if (specs[0].dtype > DType::variant) [[unlikely]] {
-    if (specs[0].dtype != DType::string) fail_opaque(specs[0].dtype);
+    if (specs[0].dtype != DType::string) {
+      fail_opaque(specs[0].dtype);
+    }
     return outputs.push_back(moved_strings(kernel, call, specs[0].shape));
   }
   SmallVector<const Array*, 12> arrays;
-  for (const Input& input : call.inputs) arrays.push_back(Access::body(*input.tensor));
+  for (const Input& input : call.inputs) {
+    arrays.push_back(Access::body(*input.tensor));
+  }
   bool any_elements = false;
   for (std::size_t i = 0; i < specs.size(); ++i) {
     const Tensor& output = outputs.emplace_back(make_output(call, specs[i], i, overwrites, device));
     arrays.push_back(Access::body(output));
     any_elements |= arrays.back()->size != 0;
   }
-  if (!any_elements) return;
+  if (!any_elements) {
+    return;
+  }
   const std::span all(arrays.data(), arrays.size());
   const KernelFloatMode mode;
   kernel.run({all.first(call.inputs.size()), all.last(specs.size()), call.attributes,
@@ -103,12 +113,16 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
   }
   const NanWatch watch(call.primitive, arrays);
   produce({call.primitive, inputs, call.attributes}, specs, Overwrites::nothing, outputs);
-  for (const Tensor& output : outputs) watch.check(body(output));
+  for (const Tensor& output : outputs) {
+    watch.check(body(output));
+  }
 }
 
 void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensors& outputs) {
   bool unusual = listeners.checks_nan;
-  for (const Input& input : call.inputs) unusual |= Access::body(*input.tensor)->rows != nullptr;
+  for (const Input& input : call.inputs) {
+    unusual |= Access::body(*input.tensor)->rows != nullptr;
+  }
   if (unusual) [[unlikely]] {
     return produce_with_care(call, specs, outputs);
   }
@@ -141,9 +155,13 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
   if (computes) {
     compute(call, specs, Overwrites::nothing, outputs);
   } else {
-    for (const Spec& spec : specs) outputs.push_back(symbol(spec));
+    for (const Spec& spec : specs) {
+      outputs.push_back(symbol(spec));
+    }
   }
-  if (needs_node) recorder->record(call, {outputs.data(), outputs.size()});
+  if (needs_node) {
+    recorder->record(call, {outputs.data(), outputs.size()});
+  }
 }
 
 // Names the op in an error, as its caller knows it.
@@ -164,7 +182,9 @@ template <class Work>
   const bool taping = open.taping();
   in_name_of(call.primitive, [&] {
     bool eager = open.recorder == nullptr;
-    for (const Input& input : call.inputs) eager &= body(*input.tensor).has_value;
+    for (const Input& input : call.inputs) {
+      eager &= body(*input.tensor).has_value;
+    }
     Specs specs;
     call.primitive.infer(call.inputs, call.attributes, specs);
     if (eager) [[likely]] {
@@ -175,7 +195,61 @@ template <class Work>
       record(call, specs, outputs);
     }
   });
-  if (taping) tell_tapes(call, {outputs.data(), outputs.size()});
+  if (taping) {
+    tell_tapes(call, {outputs.data(), outputs.size()});
+  }
+}
+
+// If each input is dense, and a scalar or of the shape of `lead`, there is nothing to check or
+// infer, and the kernel is one call of its loop. That halves the cost of a small op.
+template <std::size_t count>
+[[gnu::always_inline]] inline Tensor elementwise(const Primitive& primitive,
+                                                 const std::array<Input, count>& inputs) {
+  constexpr std::int64_t largest = 1 << 15;  // threads would share a larger one
+  if (!inputs.front().tensor->defined() || !inputs.back().tensor->defined()) [[unlikely]] {
+    return apply(primitive, {inputs.data(), count});
+  }
+  const Listeners& open = listeners;
+  const Body& first = body(*inputs.front().tensor);
+  const Body& lead = first.rank() == 0 ? body(*inputs.back().tensor) : first;
+  const Kernel* kernel =
+      primitive.kernels[static_cast<std::size_t>(lead.device.kind)].load(std::memory_order_acquire);
+  const ElementwiseLoop loop = kernel == nullptr       ? nullptr
+                               : lead.dtype == float32 ? kernel->loops[0]
+                               : lead.dtype == float64 ? kernel->loops[1]
+                                                       : nullptr;
+  // Only an op that keeps its type can overwrite.
+  bool plain = loop != nullptr && primitive.overwrites == Overwrites::any_input &&
+               open.recorder == nullptr && !open.checks_nan && lead.size > 0 &&
+               lead.size <= largest;
+  std::array<Sheet, count + 1> sheets;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Body& x = body(*inputs[i].tensor);
+    plain = plain && x.has_value && x.contiguous && !x.rows &&
+            (&x == &lead || (x.dtype == lead.dtype && x.device == lead.device &&
+                             (x.rank() == 0 || x.shape == lead.shape)));
+    sheets[i + 1] = {x.data, 0, x.size != lead.size};
+  }
+  if (!plain) [[unlikely]] {
+    return apply(primitive, {inputs.data(), count});
+  }
+
+  const bool taping = open.taping();
+  const bool kept = taping && (open.keeps_all_inputs || includes(primitive.keeps, Keeps::inputs));
+  const auto dying = std::ranges::find_if(inputs, [&](const Input& input) {
+    const Body& x = *Access::body(*input.tensor);
+    return input.expiring && !kept && x.rank() == lead.rank() && owns_buffer(x);
+  });
+  Tensor output = dying == inputs.end() ? allocate_like(lead) : alias(*dying->tensor);
+  sheets[0] = {Access::body(output)->data, 0, false};
+  {
+    const KernelFloatMode mode;
+    loop(sheets.data(), 1, lead.size);
+  }
+  if (taping) {
+    tell_tapes({primitive, {inputs.data(), count}}, {&output, 1});
+  }
+  return output;
 }
 
 }  // namespace
@@ -190,7 +264,9 @@ void tell_tapes(const Call& call, std::span<const Tensor> outputs) {
 
 bool is_on_a_tape(const Tensor& tensor, std::int64_t newest) {
   const Observer* tape = listeners.newest_tape;
-  while (tape != nullptr && (tape->serial > newest || !tape->follows(tensor))) tape = tape->older;
+  while (tape != nullptr && (tape->serial > newest || !tape->follows(tensor))) {
+    tape = tape->older;
+  }
   return tape != nullptr;
 }
 
@@ -205,6 +281,14 @@ Tensor apply(const Primitive& primitive, Inputs inputs, Attributes attributes,
   Tensors outputs;
   dispatch({primitive, inputs, attributes, name}, outputs);
   return std::move(outputs[0]);
+}
+
+Tensor apply_elementwise(const Primitive& primitive, Input x) {
+  return elementwise(primitive, std::array{x});
+}
+
+Tensor apply_elementwise(const Primitive& primitive, Input a, Input b) {
+  return elementwise(primitive, std::array{a, b});
 }
 
 Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attributes) {
@@ -227,7 +311,9 @@ const Kernel* kernel_for(const Primitive& primitive, const Device& device) {
 
 Tensor dense_copy(const Tensor& source) {
   const Body& from = body(in_memory(source));
-  if (from.dtype == DType::string) return own_strings(from);
+  if (from.dtype == DType::string) {
+    return own_strings(from);
+  }
   Tensor copy = allocate({from.dtype, from.shape}, from.device);
   backend_for(from.device).copy(from, body(copy));
   return copy;
@@ -249,10 +335,16 @@ void Observer::listen() {
 }
 
 void Observer::stop_listening() {
-  if (std::exchange(serial, 0) == 0) return;
+  if (std::exchange(serial, 0) == 0) {
+    return;
+  }
   Observer** link = &listeners.newest_tape;
-  while (*link != nullptr && *link != this) link = &(*link)->older;
-  if (*link == this) *link = older;
+  while (*link != nullptr && *link != this) {
+    link = &(*link)->older;
+  }
+  if (*link == this) {
+    *link = older;
+  }
 }
 
 ListedPrimitive::ListedPrimitive(const Primitive& listed) noexcept

@@ -16,6 +16,10 @@ Tensors apply_all(const Call& call);
 Tensor apply(const Primitive& primitive, Inputs inputs, Attributes attributes = {},
              std::string_view name = {});
 
+// The same for an elementwise primitive, with a short way for small, dense floats.
+Tensor apply_elementwise(const Primitive& primitive, Input x);
+Tensor apply_elementwise(const Primitive& primitive, Input a, Input b);
+
 // Checks inputs that all have values and computes the outputs. Nothing is told.
 Tensors evaluate(const Primitive& primitive, Inputs inputs, Attributes attributes = {});
 

@@ -7,6 +7,7 @@
 
 #include "core/array.hpp"
 #include "core/attributes.hpp"
+#include "core/sheet.hpp"
 
 namespace reel::detail {
 
@@ -28,6 +29,8 @@ struct Kernel {
   std::string_view primitive;
   void (*run)(const KernelCall&);
   const void* context = nullptr;
+  // For an elementwise op on the host: its loops for float32 and float64.
+  ElementwiseLoop loops[2] = {};
 };
 
 class Backend {
@@ -40,6 +43,9 @@ class Backend {
   virtual Buffer allocate(std::size_t bytes, Device device) = 0;
   // Null if there is none. The answer is kept, so it must not change.
   virtual const Kernel* find_kernel(std::string_view primitive) = 0;
+  // Whether the op, which has one output, can be a link of a FusedElementwise.
+  virtual bool can_fuse(std::string_view primitive, std::span<const DType> inputs,
+                        DType output) = 0;
   // Copies between arrays of one shape, converting the elements. One of them may be on the host.
   virtual void copy(const Array& from, const Array& to) = 0;
   virtual void release_cached_memory() = 0;

@@ -28,6 +28,12 @@ Tensor blank() {
   return Access::adopt(made);
 }
 
+Tensor with_layout(const Array& layout) {
+  auto* made = new (allocate_block(sizeof(Body))) Body(layout);
+  made->id = new_id();
+  return Access::adopt(made);
+}
+
 }  // namespace
 
 void destroy_tensor(Counted* counted) noexcept {
@@ -67,10 +73,19 @@ Tensor symbol(const Spec& spec) {
   return tensor;
 }
 
-Tensor share(const Tensor& source, const Array& view) {
-  Tensor tensor = blank();
+[[gnu::flatten]] Tensor allocate_like(const Array& model) {
+  Buffer buffer = host_buffer(model.bytes());
+  Tensor tensor = with_layout(model);
   Body& made = *Access::body(tensor);
-  static_cast<Array&>(made) = view;
+  made.data = buffer->data;
+  made.buffer = std::move(buffer);
+  made.has_value = true;
+  return tensor;
+}
+
+Tensor share(const Tensor& source, const Array& view) {
+  Tensor tensor = with_layout(view);
+  Body& made = *Access::body(tensor);
   made.buffer = body(source).buffer;
   made.has_value = body(source).has_value;
   return tensor;
@@ -85,7 +100,9 @@ Tensor alias(const Tensor& source) {
 
 const Tensor& dense_form(Rows& rows) {
   const std::lock_guard lock(rows.mutex);
-  if (!rows.dense.defined()) rows.dense = rows.make_dense();
+  if (!rows.dense.defined()) {
+    rows.dense = rows.make_dense();
+  }
   return rows.dense;
 }
 

@@ -25,6 +25,9 @@ struct Spec {
 };
 
 struct Body : Counted, Array {
+  Body() = default;
+  explicit Body(const Array& layout) : Array(layout) {}
+
   bool has_value = false;
   int output = 0;              // which output of `node`
   std::uint64_t id = 0;        // never reused; how tapes and graphs know a tensor
@@ -73,6 +76,9 @@ Tensor symbol(const Spec& spec);
 
 // A row-major tensor whose elements are yet to be written.
 Tensor allocate(const Spec& spec, const Device& device = {});
+
+// The same, like a small, row-major array on the host.
+Tensor allocate_like(const Array& model);
 
 // A new tensor for `view`, which lies in the memory of `source`.
 Tensor share(const Tensor& source, const Array& view);

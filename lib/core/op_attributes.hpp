@@ -81,10 +81,30 @@ struct NormAttributes {
   bool operator==(const NormAttributes&) const = default;
 };
 
+struct AttentionAttributes {
+  double scale;
+  bool causal;
+  bool operator==(const AttentionAttributes&) const = default;
+};
+
 struct AdamAttributes {
   double beta1;
   double beta2;
   bool operator==(const AdamAttributes&) const = default;
+};
+
+// Elementwise ops whose results all have one shape. Their operands are numbered: first the inputs,
+// which broadcast to that shape, and then the results.
+struct ChainAttributes {
+  struct Link {
+    std::string_view primitive;
+    SmallVector<int, 3> operands;
+    bool operator==(const Link&) const = default;
+  };
+
+  std::vector<Link> links;
+  std::vector<int> outputs;  // the first is computed last, so it can overwrite an input
+  bool operator==(const ChainAttributes&) const = default;
 };
 
 // `axis` counted from the front. Throws if `shape`, whose rank is known, has no such axis.

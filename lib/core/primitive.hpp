@@ -61,15 +61,24 @@ struct Backward {
   // Computes the gradient of input `i`, if anything needs it.
   template <class Compute>
   void give(std::size_t i, Compute&& compute) {
-    if (wanted[i]) results[i] = compute();
+    if (wanted[i]) {
+      results[i] = compute();
+    }
   }
 };
 
 // The values that a gradient rule reads. Of the rest a tape keeps only the shapes.
-enum class Keeps : std::uint8_t { shapes = 0, inputs = 1, outputs = 2, everything = 3 };
+enum class Keeps : std::uint8_t {
+  shapes = 0,
+  inputs = 1,
+  later_outputs = 2,
+  all_but_first_output = 3,
+  outputs = 6,
+  everything = 7,
+};
 
 constexpr bool includes(Keeps keeps, Keeps part) {
-  return (static_cast<int>(keeps) & static_cast<int>(part)) != 0;
+  return (static_cast<int>(keeps) & static_cast<int>(part)) == static_cast<int>(part);
 }
 
 // Which input's buffer a kernel can write its output over.
@@ -117,6 +126,10 @@ struct Primitive {
   Overwrites overwrites = Overwrites::nothing;
   // 4. The same in simpler ops.
   Tensors (*decompose)(Inputs, Attributes) = nullptr;
+
+  // For an update whose result is not wanted, with inputs that are known to fit: changes the state
+  // where it lies, and makes no tensor. False, with nothing changed, if it cannot.
+  bool (*update_in_place)(Inputs, Attributes) = nullptr;
 
   Effect effect = Effect::none;
   // The outputs follow from the inputs' shapes, whatever their values.

@@ -4,15 +4,22 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
+#include <type_traits>
 
 #include "core/array.hpp"
 
 namespace reel::detail {
 
+// N, the number of arrays, may be std::dynamic_extent.
 template <std::size_t N>
 class Walk {
  public:
-  using Offsets = std::array<std::int64_t, N>;
+  static constexpr bool is_fixed = N != std::dynamic_extent;
+  using Offsets = std::conditional_t<is_fixed, std::array<std::int64_t, is_fixed ? N : 1>,
+                                     SmallVector<std::int64_t, 32>>;
+  using Strides =
+      std::conditional_t<is_fixed, std::array<Dims, is_fixed ? N : 1>, std::span<const Dims>>;
 
   struct Axis {
     std::int64_t extent;
@@ -20,12 +27,17 @@ class Walk {
   };
 
   // Merges the axes that every array crosses evenly, so that rows are as long as can be.
-  Walk(const Shape& shape, const std::array<Dims, N>& strides) {
+  Walk(const Shape& shape, const Strides& strides) {
+    if constexpr (!is_fixed) {
+      zeros_.resize(strides.size());
+    }
     for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-      Axis next{shape[axis], {}};
-      if (next.extent == 1) continue;
+      Axis next{shape[axis], zeros_};
+      if (next.extent == 1) {
+        continue;
+      }
       bool merges = !axes_.empty();
-      for (std::size_t i = 0; i < N; ++i) {
+      for (std::size_t i = 0; i < strides.size(); ++i) {
         next.strides[i] = strides[i][axis];
         merges = merges && next.strides[i] == axes_.back().strides[i] * axes_.back().extent;
       }
@@ -35,7 +47,9 @@ class Walk {
         axes_.push_back(next);
       }
     }
-    while (axes_.size() < 2) axes_.push_back({1, {}});
+    while (axes_.size() < 2) {
+      axes_.push_back({1, zeros_});
+    }
   }
 
   // The step along a row, and from row to row.
@@ -59,16 +73,22 @@ class Walk {
   }
 
   Offsets offsets_at(std::int64_t position) const {
-    Offsets offsets{};
+    Offsets offsets = zeros_;
     for (const Axis& axis : axes_) {
-      if (position == 0) break;
-      for (std::size_t i = 0; i < N; ++i) offsets[i] += position % axis.extent * axis.strides[i];
+      if (position == 0) {
+        break;
+      }
+      const std::int64_t index = position % axis.extent;
+      for (std::size_t i = 0; i < offsets.size(); ++i) {
+        offsets[i] += index * axis.strides[i];
+      }
       position /= axis.extent;
     }
     return offsets;
   }
 
  private:
+  Offsets zeros_{};
   SmallVector<Axis, 6> axes_;  // innermost first
 };
 

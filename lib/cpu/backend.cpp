@@ -17,12 +17,18 @@ class CpuBackend final : public Backend {
          {elementwise_kernels, copy_kernels, reduction_kernels, scan_kernels, gathering_kernels,
           sorting_kernels, matmul_kernels, factorization_kernels, softmax_kernels,
           normalization_kernels, convolution_kernels, pooling_kernels, box_kernels, random_kernels,
-          optimizer_kernels}) {
+          optimizer_kernels, chain_kernels, layer_norm_kernels, attention_kernels}) {
       for (const Kernel& kernel : family()) {
-        if (kernel.primitive == primitive) return &kernel;
+        if (kernel.primitive == primitive) {
+          return &kernel;
+        }
       }
     }
     return nullptr;
+  }
+
+  bool can_fuse(std::string_view primitive, std::span<const DType> inputs, DType output) override {
+    return host::can_chain(primitive, inputs, output);
   }
 
   void copy(const Array& from, const Array& to) override { host::copy(from, to); }

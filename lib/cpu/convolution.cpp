@@ -1,13 +1,12 @@
-// Convolution. oneDNN takes what it is good at; the rest becomes matrix products on tiles of
-// patches small enough to stay in the cache.
-#include <reel/runtime.hpp>
-
+// Convolution and its gradients, each by the method that suits its sizes.
 #include <algorithm>
 #include <array>
+#include <numeric>
 
+#include "cpu/direct_convolution.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/onednn.hpp"
-#include "cpu/window_grid.hpp"
+#include "cpu/winograd.hpp"
 
 namespace reel::detail::host {
 namespace {
@@ -20,150 +19,127 @@ Convolution convolution_of(const KernelCall& call, const Shape& x, const Shape& 
           filter[-1] / groups};
 }
 
-// Some windows of one image, for one group of channels.
-template <class T>
-struct Tile {
-  const Windows& windows;
-  int64_t x_start;  // of the image's first pixel
-  int64_t y_start;  // of the first window's results
-  int64_t filter_start;
-  T* patches;  // working memory: a row per window
-  T* workspace;
-};
-
-template <class T>
-class Tiling {
- public:
-  explicit Tiling(const Convolution& c)
-      : depth(c.grid.cells() * c.channels), all_outputs(c.groups * c.outputs), c_(c) {}
-
-  // Multiply-adds per window, in simple elementwise operations.
-  int64_t work_per_window() const { return ceil_div(depth * all_outputs, 8); }
-
-  // Visits the windows [begin, end) of the whole batch, numbered image by image.
-  template <class Visit>
-  void for_each(int64_t begin, int64_t end, const Visit& visit) const {
-    const int64_t per_image = c_.grid.windows();
-    while (begin < end) {
-      const int64_t first = begin % per_image;
-      const int64_t images = first == 0 ? std::max<int64_t>((end - begin) / per_image, 1) : 1;
-      const int64_t count = std::min(per_image - first, end - begin);
-      visit_images(begin / per_image, images, first, count, visit);
-      begin += images * count;
-    }
-  }
-
-  int64_t depth;
-  int64_t all_outputs;
-
- private:
-  // The same windows of several images, which share their lists of cells.
-  template <class Visit>
-  void visit_images(int64_t first_image, int64_t images, int64_t first, int64_t count,
-                    const Visit& visit) const {
-    constexpr int64_t patch_elements = 1 << 16;
-    const int64_t most = std::clamp<int64_t>(patch_elements / depth, 24, 1024);
-    const int64_t tile = ceil_div(count, ceil_div(count, most));
-    const int64_t all_channels = c_.groups * c_.channels;
-    const Scratch<T> patches(tile * depth);
-    const Scratch<T> workspace(product_workspace);
-    c_.grid.for_each_tile(
-        first, first + count, tile, c_.channels, all_channels,
-        [&](const Windows& windows, int64_t window) {
-          for (int64_t image = first_image; image < first_image + images; ++image) {
-            for (int64_t group = 0; group < c_.groups; ++group) {
-              visit(Tile<T>{windows, image * c_.grid.pixels() * all_channels + group * c_.channels,
-                            (image * c_.grid.windows() + window) * all_outputs + group * c_.outputs,
-                            group * c_.outputs, patches.data(), workspace.data()});
-            }
-          }
-        });
-  }
-
-  const Convolution& c_;
-};
-
 template <class T>
 void forward(const Convolution& c, const T* x, const T* filter, T* y) {
-  const Tiling<T> tiling(c);
-  parallel_for(c.batch * c.grid.windows(), grain_for(tiling.work_per_window()),
-               [&](int64_t begin, int64_t end) {
-                 tiling.for_each(begin, end, [&](const Tile<T>& tile) {
-                   loops<T>().gather_patches(tile.windows, x + tile.x_start, tile.patches);
-                   loops<T>().product({.rows = tile.windows.count,
-                                       .columns = c.outputs,
-                                       .depth = tiling.depth,
-                                       .a = {tile.patches, tiling.depth, 1},
-                                       .b = {filter + tile.filter_start, tiling.all_outputs, 1},
-                                       .c = {y + tile.y_start, tiling.all_outputs, 1}},
-                                      tile.workspace);
-                 });
-               });
+  if constexpr (std::is_same_v<T, float>) {
+    if (winograd::convolve(c, x, filter, y)) {
+      return;
+    }
+  }
+  direct::convolve(c, x, filter, y);
 }
 
-// An image stays on one thread, because its windows overlap.
-template <class T>
-void input_gradient(const Convolution& c, const T* dy, const T* filter, T* dx) {
-  const Tiling<T> tiling(c);
-  const int64_t windows = c.grid.windows();
-  const int64_t image_size = c.grid.pixels() * c.groups * c.channels;
-  parallel_for(c.batch, grain_for(windows * tiling.work_per_window()),
-               [&](int64_t begin, int64_t end) {
-                 std::fill(dx + begin * image_size, dx + end * image_size, T{0});
-                 tiling.for_each(begin * windows, end * windows, [&](const Tile<T>& tile) {
-                   loops<T>().product({.rows = tile.windows.count,
-                                       .columns = tiling.depth,
-                                       .depth = c.outputs,
-                                       .a = {dy + tile.y_start, tiling.all_outputs, 1},
-                                       .b = {filter + tile.filter_start, 1, tiling.all_outputs},
-                                       .c = {tile.patches, tiling.depth, 1}},
-                                      tile.workspace);
-                   loops<T>().add_patches(tile.windows, tile.patches, dx + tile.x_start);
-                 });
-               });
-}
-
-// Each thread sums over its share of the windows, and then the shares are added.
 template <class T>
 void filter_gradient(const Convolution& c, const T* x, const T* dy, T* d_filter) {
-  const Tiling<T> tiling(c);
-  const int64_t windows = c.batch * c.grid.windows();
-  const int64_t size = tiling.depth * tiling.all_outputs;
-  const int64_t shares =
-      std::clamp<int64_t>(windows / grain_for(tiling.work_per_window()), 1, thread_count());
-  const Scratch<T> sums(shares * size);
-  parallel_for(shares, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t share = begin; share < end; ++share) {
-      T* sum = sums.data() + share * size;
-      std::fill_n(sum, size, T{0});
-      tiling.for_each(windows * share / shares, windows * (share + 1) / shares,
-                      [&](const Tile<T>& tile) {
-                        loops<T>().gather_patches(tile.windows, x + tile.x_start, tile.patches);
-                        loops<T>().product({.rows = tiling.depth,
-                                            .columns = c.outputs,
-                                            .depth = tile.windows.count,
-                                            .a = {tile.patches, 1, tiling.depth},
-                                            .b = {dy + tile.y_start, tiling.all_outputs, 1},
-                                            .c = {sum + tile.filter_start, tiling.all_outputs, 1},
-                                            .accumulate = true},
-                                           tile.workspace);
-                      });
+  if constexpr (std::is_same_v<T, float>) {
+    if (winograd::filter_gradient(c, x, dy, d_filter)) {
+      return;
+    }
+  }
+  direct::filter_gradient(c, x, dy, d_filter);
+}
+
+// On one axis, the inputs at `start`, `start` + stride, ... all meet the same cells of the filter.
+// So their gradient is a convolution of the results' with stride 1, over those cells backwards.
+struct Phase {
+  Phase(const WindowAxis& forth, int64_t start) {
+    const int64_t common = std::gcd(forth.stride, forth.dilation);
+    const auto distance = [&](int64_t cell) {
+      return start + forth.pad_before - cell * forth.dilation;
+    };
+    cell_step = forth.stride / common;
+    last_cell = forth.window - 1;
+    while (last_cell >= 0 && distance(last_cell) % forth.stride != 0) {
+      --last_cell;
+    }
+    axis = {.input = forth.output,
+            .output = ceil_div(forth.input - start, forth.stride),
+            .window = last_cell < 0 ? 0 : last_cell / cell_step + 1,
+            .dilation = forth.dilation / common,
+            .pad_before = -distance(last_cell) / forth.stride};
+  }
+
+  int64_t cell(int64_t i) const { return last_cell - i * cell_step; }
+
+  WindowAxis axis;
+  int64_t last_cell;
+  int64_t cell_step;
+};
+
+// Writes the gradient of the inputs of one phase on each axis, without gaps.
+template <class T>
+void gradient_of_phases(const Convolution& c, const std::array<Phase, 3>& phases, const T* dy,
+                        const T* filter, T* dx) {
+  const auto& [deep, high, wide] = phases;
+  Convolution back{c.grid, c.batch, c.groups, c.outputs, c.channels};
+  back.grid.axes = {deep.axis, high.axis, wide.axis};
+  const int64_t all_channels = c.groups * c.channels;
+  const int64_t cell_size = all_channels * c.outputs;
+  if (back.grid.cells() == 0) {
+    std::fill_n(dx, c.batch * back.grid.windows() * all_channels, T{0});
+    return;
+  }
+  const Scratch<T> turned(back.grid.cells() * cell_size);
+  parallel_for(back.grid.cells(), grain_for(cell_size), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t line = i / wide.axis.window;
+      const int64_t cell = (deep.cell(line / high.axis.window) * c.grid.axes[1].window +
+                            high.cell(line % high.axis.window)) *
+                               c.grid.axes[2].window +
+                           wide.cell(i % wide.axis.window);
+      for (int64_t group = 0; group < c.groups; ++group) {
+        loops<T>().transpose(filter + cell * cell_size + group * c.outputs, c.groups * c.outputs,
+                             turned.data() + i * cell_size + group * c.channels, all_channels,
+                             c.outputs, c.channels);
+      }
     }
   });
-  loops<T>().reduction(Reduction::sum).each_column(sums.data(), shares, size, size, d_filter);
+  forward(back, dy, turned.data(), dx);
+}
+
+template <class T>
+void input_gradient(const Convolution& c, const T* dy, const T* filter, T* dx) {
+  const auto& [deep, high, wide] = c.grid.axes;
+  const int64_t channels = c.groups * c.channels;
+  const int64_t line = wide.input * channels;
+  const int64_t layer = high.input * line;
+  const bool strided = std::max({deep.stride, high.stride, wide.stride}) > 1;
+  for (int64_t z = 0; z < std::min(deep.stride, deep.input); ++z) {
+    for (int64_t y = 0; y < std::min(high.stride, high.input); ++y) {
+      for (int64_t x = 0; x < std::min(wide.stride, wide.input); ++x) {
+        const std::array phases{Phase(deep, z), Phase(high, y), Phase(wide, x)};
+        if (!strided) {
+          return gradient_of_phases(c, phases, dy, filter, dx);
+        }
+        const Temporary dense(dtype_of<T>,
+                              Shape{c.batch, phases[0].axis.output, phases[1].axis.output,
+                                    phases[2].axis.output, channels});
+        gradient_of_phases(c, phases, dy, filter, dense.as<T>());
+        Array spread = static_cast<const Array&>(dense);
+        spread.data = dx + z * layer + y * line + x * channels;
+        spread.set_strides({deep.input * layer, deep.stride * layer, high.stride * line,
+                            wide.stride * channels, 1});
+        copy(dense, spread);
+      }
+    }
+  }
 }
 
 template <class T, Direction direction>
 void convolve(const KernelCall& call) {
   const Array& out = call.out();
-  if (call.in(0).size == 0 || call.in(1).size == 0) return clear(out);
+  if (call.in(0).size == 0 || call.in(1).size == 0) {
+    return clear(out);
+  }
   const Convolution c =
       convolution_of(call, direction == Direction::input_gradient ? out.shape : call.in(0).shape,
                      direction == Direction::filter_gradient ? out.shape : call.in(1).shape);
   const Dense a(call.in(0));
   const Dense b(call.in(1));
   if constexpr (std::is_same_v<T, float>) {
-    if (onednn::convolve(direction, c, a.as<T>(), b.as<T>(), out.as<T>(), call.prepared)) return;
+    if (onednn::convolve(direction, c, a.as<T>(), b.as<T>(), out.as<T>(), call.prepared)) {
+      return;
+    }
   }
   constexpr std::array by_direction = {forward<T>, input_gradient<T>, filter_gradient<T>};
   by_direction[static_cast<std::size_t>(direction)](c, a.as<T>(), b.as<T>(), out.as<T>());

@@ -20,12 +20,16 @@ void copy_row(const void* from, void* to, int64_t count, Step step) {
     if constexpr (std::is_same_v<From, To>) {
       std::memcpy(target, source, count * sizeof(To));
     } else {
-      for (int64_t i = 0; i < count; ++i) target[i] = convert<To>(source[i]);
+      for (int64_t i = 0; i < count; ++i) {
+        target[i] = convert<To>(source[i]);
+      }
     }
   } else if (step[0] == 0 && step[1] == 1) {
     std::fill_n(target, count, convert<To>(*source));
   } else {
-    for (int64_t i = 0; i < count; ++i) target[i * step[1]] = convert<To>(source[i * step[0]]);
+    for (int64_t i = 0; i < count; ++i) {
+      target[i * step[1]] = convert<To>(source[i * step[0]]);
+    }
   }
 }
 
@@ -43,9 +47,15 @@ void copy_into_shape(const KernelCall& call) {
 
 void update_slice(const KernelCall& call) {
   const Array& out = call.out();
-  if (out.data != call.in(0).data) copy(call.in(0), out);
   const auto [shape, placement] =
       resolve_slice(out, call.attributes.as<SliceAttributes>(), &call.in(1));
+  // A plan cannot check this for bounds that are computed in the run.
+  if (broadcast_shapes(call.in(2).shape, shape) != shape) {
+    fail("shape {} does not broadcast to the slice, of shape {}", call.in(2).shape, shape);
+  }
+  if (out.data != call.in(0).data) {
+    copy(call.in(0), out);
+  }
   copy(view_of(call.in(2), shape, {broadcast_strides(call.in(2), shape)}),
        view_of(out, shape, placement));
 }
@@ -53,11 +63,20 @@ void update_slice(const KernelCall& call) {
 void concat(const KernelCall& call) {
   const Array& out = call.out();
   const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, out.rank());
-  int64_t start = 0;
-  for (const Array* part : call.inputs) {
-    copy(*part, view_of(out, part->shape, {out.strides, start * out.strides[axis]}));
-    start += part->shape[axis];
-  }
+  const int64_t parts = std::ssize(call.inputs);
+  const auto copy_parts = [&](int64_t begin, int64_t end) {
+    int64_t start = 0;
+    for (int64_t i = 0; i < end; start += call.in(i++).shape[axis]) {
+      if (i < begin) {
+        continue;
+      }
+      copy(call.in(i), view_of(out, call.in(i).shape, {out.strides, start * out.strides[axis]}));
+    }
+  };
+  // Threads share each large part, or else take some small ones each.
+  const bool all_small = std::ranges::all_of(
+      call.inputs, [](const Array* part) { return part->size < 4 * work_per_thread; });
+  parallel_for(parts, all_small ? grain_for(out.size / parts) : parts, copy_parts);
 }
 
 // A complex array as one of 32-bit words, with one more axis.
@@ -66,7 +85,9 @@ Array as_words(const Array& array) {
   Shape shape = array.shape;
   shape.push_back(words);
   Dims strides = array.strides;
-  for (int64_t& stride : strides) stride *= words;
+  for (int64_t& stride : strides) {
+    stride *= words;
+  }
   strides.push_back(1);
   Array view = view_of(array, shape, {strides});
   view.dtype = uint32;
@@ -84,7 +105,9 @@ constexpr Kernel copy_table[] = {
 }  // namespace
 
 void copy(const Array& from, const Array& to) {
-  if (is_complex(from.dtype) && from.dtype == to.dtype) return copy(as_words(from), as_words(to));
+  if (is_complex(from.dtype) && from.dtype == to.dtype) {
+    return copy(as_words(from), as_words(to));
+  }
   const CopyLoop loop = copy_loop(from.dtype, to.dtype);
   const auto from_size = static_cast<int64_t>(item_size(from.dtype));
   const auto to_size = static_cast<int64_t>(item_size(to.dtype));
@@ -93,7 +116,9 @@ void copy(const Array& from, const Array& to) {
   const auto run = [&](int64_t source, int64_t target, int64_t count, Step step) {
     const char* first = from.as<char>() + source * from_size;
     char* destination = to.as<char>() + target * to_size;
-    if (in_order != nullptr && step == Step{1, 1}) return in_order(first, destination, count);
+    if (in_order != nullptr && step == Step{1, 1}) {
+      return in_order(first, destination, count);
+    }
     loop(first, destination, count, step);
   };
   if (from.contiguous && to.contiguous) {
@@ -107,14 +132,20 @@ void copy(const Array& from, const Array& to) {
   const Step down = walk.rows().strides;
   // A transpose is done in narrow bands, so that each cache line read serves the next rows too.
   const bool transposing = std::abs(along[0]) > 1 && std::abs(down[0]) == 1;
-  const bool in_vectors =
-      transposing && down[0] == 1 && along[1] == 1 && from.dtype == to.dtype && from_size >= 4;
+  const bool short_rows = along[0] == 1 && walk.columns().extent * from_size <= 2048;
+  const bool in_vectors = (short_rows || (transposing && down[0] == 1)) && along[1] == 1 &&
+                          from.dtype == to.dtype && from_size >= 4;
   parallel_for(to.size, work_per_thread, [&](int64_t begin, int64_t end) {
     walk.run(begin, end, [&](Step start, int64_t rows, int64_t columns) {
       if (in_vectors) {
         const auto tiles = [&]<class T>(T) {
-          loops<T>().transpose(from.as<T>() + start[0], along[0], to.as<T>() + start[1], down[1],
-                               rows, columns);
+          const T* source = from.as<T>() + start[0];
+          T* target = to.as<T>() + start[1];
+          if (transposing) {
+            loops<T>().transpose(source, along[0], target, down[1], rows, columns);
+          } else {
+            loops<T>().copy_rows(source, down[0], target, down[1], rows, columns, columns);
+          }
         };
         return from_size == 4 ? tiles(0.F) : tiles(0.0);
       }

@@ -27,7 +27,9 @@ void run_broadcast(ElementwiseLoop loop, const KernelCall& call) {
   std::array<std::optional<Temporary>, N> copies;
   std::array<Dims, N> strides{out.strides};
   int innermost = out.rank() - 1;
-  while (innermost > 0 && out.shape[innermost] == 1) --innermost;
+  while (innermost > 0 && out.shape[innermost] == 1) {
+    --innermost;
+  }
   for (std::size_t i = 1; i < N; ++i) {
     operands[i] = &call.in(i - 1);
     strides[i] = broadcast_strides(*operands[i], out.shape);
@@ -91,16 +93,25 @@ void run_elementwise(const KernelCall& call) {
 
 struct ElementwiseTable {
   ElementwiseTable() {
-    for (const ElementwiseOp& row : integer_loops()) by_primitive[row.primitive] = row;
+    for (const ElementwiseOp& row : integer_loops()) {
+      by_primitive[row.primitive] = row;
+    }
     for (const auto family : instructions().elementwise) {
       for (const FloatLoops& row : family()) {
+        if (row.for_float32 == nullptr) {
+          continue;
+        }
         LoopsByType& by_type = by_primitive[row.primitive].by_type;
         by_type[static_cast<std::size_t>(float32)] = row.for_float32;
         by_type[static_cast<std::size_t>(float64)] = row.for_float64;
       }
     }
     for (const auto& [primitive, op] : by_primitive) {
-      kernels.push_back({primitive, run_elementwise, &op});
+      kernels.push_back({primitive,
+                         run_elementwise,
+                         &op,
+                         {op.by_type[static_cast<std::size_t>(float32)],
+                          op.by_type[static_cast<std::size_t>(float64)]}});
     }
   }
 

@@ -76,8 +76,12 @@ void gather_slices(const KernelCall& call) {
   };
   // Single elements need no call.
   const int64_t bytes = positions.inner * static_cast<int64_t>(item_size(call.out().dtype));
-  if (bytes == 4) return copy_slices(std::integral_constant<int64_t, 4>());
-  if (bytes == 8) return copy_slices(std::integral_constant<int64_t, 8>());
+  if (bytes == 4) {
+    return copy_slices(std::integral_constant<int64_t, 4>());
+  }
+  if (bytes == 8) {
+    return copy_slices(std::integral_constant<int64_t, 8>());
+  }
   copy_slices(bytes);
 }
 
@@ -109,10 +113,16 @@ class LongSums {
     constexpr int64_t most_in_float32 = 256;
     const std::span indices(positions.indices.as<int64_t>(), positions.indices.size);
     // Counting must not make a few updates of a large table cost by the table.
-    if (std::ssize(indices) <= most_in_float32 || std::ssize(indices) < length_ / 64) return;
+    if (std::ssize(indices) <= most_in_float32 || std::ssize(indices) < length_ / 64) {
+      return;
+    }
     slots_.resize(length_);
-    for (const int64_t index : indices) ++slots_[index];
-    for (int64_t& slot : slots_) slot = slot > most_in_float32 ? crowded_++ : -1;
+    for (const int64_t index : indices) {
+      ++slots_[index];
+    }
+    for (int64_t& slot : slots_) {
+      slot = slot > most_in_float32 ? crowded_++ : -1;
+    }
     sums_.resize(positions.outer * crowded_ * inner_);
   }
 
@@ -138,25 +148,34 @@ void scatter_as(const KernelCall& call) {
   const Positions positions(call);
   const Array& out = call.out();
   const Dense updates(call.in(2));
-  if (out.data != call.in(0).data) copy(call.in(0), out);
+  if (out.data != call.in(0).data) {
+    copy(call.in(0), out);
+  }
   const int64_t inner = positions.inner;
   const int64_t rows = positions.outer * positions.length;
   const int64_t count = positions.indices.size;
   constexpr bool adds_floats = std::is_same_v<T, float> && std::is_same_v<Join, Added>;
   LongSums long_sums = adds_floats ? LongSums(positions) : LongSums();
-  const int64_t grain = ceil_div(rows, call.in(2).size / work_per_thread + 1);
-  parallel_for(rows, grain, [&](int64_t begin, int64_t end) {
+  // Each share reads all the indices, so there is only one for a thread.
+  const int64_t shares = std::min(rows, shares_for(call.in(2).size));
+  for_each_share(rows, shares, [&](int64_t /*share*/, int64_t begin, int64_t end) {
     const auto update_row = [&](int64_t i, int64_t row) {
-      if (row < begin || row >= end) return;
+      if (row < begin || row >= end) {
+        return;
+      }
       const T* update = updates.as<T>() + i * inner;
       if constexpr (adds_floats) {
         if (double* sums = long_sums.of(row)) {
-          for (int64_t k = 0; k < inner; ++k) sums[k] += update[k];
+          for (int64_t k = 0; k < inner; ++k) {
+            sums[k] += update[k];
+          }
           return;
         }
       }
       T* target = out.as<T>() + row * inner;
-      for (int64_t k = 0; k < inner; ++k) target[k] = Join()(target[k], update[k]);
+      for (int64_t k = 0; k < inner; ++k) {
+        target[k] = Join()(target[k], update[k]);
+      }
     };
     positions.for_each(begin / positions.length * count, ceil_div(end, positions.length) * count,
                        update_row);
@@ -191,7 +210,9 @@ void indices_in_range(const KernelCall& call) {
     if (index >= extent || index < (wraps ? -extent : 0)) {
       fail("index {} is out of range for an extent of {}", index, extent);
     }
-    if (index < 0) index += extent;
+    if (index < 0) {
+      index += extent;
+    }
   }
 }
 
@@ -204,7 +225,9 @@ void positions_of_true(const KernelCall& call) {
     found += flags.as<bool>()[i] ? 1 : 0;
   }
   // A graph's count can be fed.
-  if (found < out.size) fail("only {} elements are true, not {}", found, out.size);
+  if (found < out.size) {
+    fail("only {} elements are true, not {}", found, out.size);
+  }
 }
 
 constexpr Kernel gathering_table[] = {

@@ -13,6 +13,7 @@
 namespace reel::detail::host {
 
 std::span<const Kernel> elementwise_kernels();
+std::span<const Kernel> chain_kernels();
 std::span<const Kernel> copy_kernels();
 std::span<const Kernel> reduction_kernels();
 std::span<const Kernel> scan_kernels();
@@ -22,17 +23,25 @@ std::span<const Kernel> matmul_kernels();
 std::span<const Kernel> factorization_kernels();
 std::span<const Kernel> softmax_kernels();
 std::span<const Kernel> normalization_kernels();
+std::span<const Kernel> layer_norm_kernels();
+std::span<const Kernel> attention_kernels();
 std::span<const Kernel> convolution_kernels();
 std::span<const Kernel> pooling_kernels();
 std::span<const Kernel> box_kernels();
 std::span<const Kernel> random_kernels();
 std::span<const Kernel> optimizer_kernels();
 
+// Backend::can_fuse.
+bool can_chain(std::string_view primitive, std::span<const DType> inputs, DType output);
+
 // Copies between arrays of one shape and any strides, converting the elements.
 void copy(const Array& from, const Array& to);
 
 // Sets a row-major array to zero.
 void clear(const Array& array);
+
+// Adds up the rows of a row-major matrix, accurately and alike on any number of threads.
+void sum_rows(DType dtype, const void* matrix, int64_t rows, int64_t columns, void* sums);
 
 // A row-major array that lives for part of a kernel.
 class Temporary : public Array {
@@ -51,7 +60,9 @@ class Temporary : public Array {
 class Dense {
  public:
   explicit Dense(const Array& array) : data_(array.data) {
-    if (!array.contiguous) copy_from(array);
+    if (!array.contiguous) {
+      copy_from(array);
+    }
   }
 
   template <class T>

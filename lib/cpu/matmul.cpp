@@ -4,20 +4,15 @@
 
 #include "core/walk.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/onednn.hpp"
+#include "cpu/product.hpp"
 
 namespace reel::detail::host {
 namespace {
 
-// Multiply-adds that take about as long as one simple elementwise operation.
-constexpr int64_t products_per_operation = 8;
-
 template <class T>
-void multiply_serially(const Product<T>& p) {
-  if constexpr (std::is_floating_point_v<T>) {
-    loops<T>().product(p, Scratch<T>(product_workspace).data());
-  } else {
-    for (int64_t row = 0; row < p.rows; ++row) {
+void multiply_integers(const Product<T>& p) {
+  parallel_for(p.rows, grain_for(p.columns * p.depth), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
       T* c = p.c.at(row, 0);
       std::fill_n(c, p.columns, T{0});
       for (int64_t k = 0; k < p.depth; ++k) {
@@ -27,29 +22,16 @@ void multiply_serially(const Product<T>& p) {
         }
       }
     }
-  }
+  });
 }
 
-// Threads share the longer side of the result, so each packs only the smaller operand in full.
 template <class T>
-void multiply(const Product<T>& p) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (onednn::multiply(p)) return;
+void multiply_matrices(const Product<T>& p) {
+  if constexpr (std::is_floating_point_v<T>) {
+    multiply(p);
+  } else {
+    multiply_integers(p);
   }
-  const bool by_rows = p.rows > p.columns;
-  const int64_t unit = by_rows ? 6 : 64;
-  const int64_t side = by_rows ? p.rows : p.columns;
-  const int64_t work = unit * (by_rows ? p.columns : p.rows) * p.depth / products_per_operation;
-  parallel_for(ceil_div(side, unit), grain_for(work), [&](int64_t begin, int64_t end) {
-    Product<T> part = p;
-    (by_rows ? part.rows : part.columns) = std::min(end * unit, side) - begin * unit;
-    const int64_t row = by_rows ? begin * unit : 0;
-    const int64_t column = by_rows ? 0 : begin * unit;
-    part.a = p.a.from(row, 0);
-    part.b = p.b.from(0, column);
-    part.c = p.c.from(row, column);
-    multiply_serially(part);
-  });
 }
 
 template <class T>
@@ -66,21 +48,46 @@ Dims batch_strides(const Array& array, const Shape& out) {
   return strides;
 }
 
+// The product of the first matrices of a batch.
+template <class T>
+Product<T> product_of(const KernelCall& call) {
+  const auto [transpose_a, transpose_b] = call.attributes.as<MatmulAttributes>();
+  const Array& out = call.out();
+  return {.rows = out.shape[-2],
+          .columns = out.shape[-1],
+          .depth = call.in(0).shape[transpose_a ? -2 : -1],
+          .a = matrix_of<T>(call.in(0), transpose_a),
+          .b = matrix_of<T>(call.in(1), transpose_b),
+          .c = {out.as<T>(), out.shape[-1], 1}};
+}
+
+template <class T>
+void multiply_and_add(const KernelCall& call) {
+  Product<T> product = product_of<T>(call);
+  const Array& addend = call.in(2);
+  const Dims strides = broadcast_strides(addend, call.out().shape);
+  if (strides[1] == 1) {
+    product.addend = {addend.as<T>(), strides[0], 1};
+    return multiply(product);
+  }
+  const Temporary dense(addend.dtype, view_of(addend, call.out().shape, {strides}));
+  product.addend = {dense.as<T>(), product.columns, 1};
+  multiply(product);
+}
+
 template <class T>
 void multiply_batch(const KernelCall& call) {
-  const auto [transpose_a, transpose_b] = call.attributes.as<MatmulAttributes>();
   const Array& a = call.in(0);
   const Array& b = call.in(1);
   const Array& out = call.out();
-  const Product<T> first{.rows = out.shape[-2],
-                         .columns = out.shape[-1],
-                         .depth = a.shape[transpose_a ? -2 : -1],
-                         .a = matrix_of<T>(a, transpose_a),
-                         .b = matrix_of<T>(b, transpose_b),
-                         .c = {out.as<T>(), out.shape[-1], 1}};
-  if (first.depth == 0) return clear(out);
+  const Product<T> first = product_of<T>(call);
+  if (first.depth == 0) {
+    return clear(out);
+  }
   const int64_t area = first.rows * first.columns;
-  if (area == out.size) return multiply(first);
+  if (area == out.size) {
+    return multiply_matrices(first);
+  }
 
   const Shape batch(std::span(out.shape.begin(), out.rank() - 2));
   const Walk<2> walk(batch, {batch_strides(a, out.shape), batch_strides(b, out.shape)});
@@ -91,10 +98,12 @@ void multiply_batch(const KernelCall& call) {
       p.a.data += a_offset;
       p.b.data += b_offset;
       p.c.data += item * area;
-      multiply(p);
+      multiply_matrices(p);
     }
   };
-  if (batch.size() < thread_count()) return multiply_items(0, batch.size());
+  if (batch.size() < thread_count()) {
+    return multiply_items(0, batch.size());
+  }
   parallel_for(batch.size(), grain_for(area * first.depth / products_per_operation),
                multiply_items);
 }
@@ -109,7 +118,10 @@ void matmul(const KernelCall& call) {
   });
 }
 
-constexpr Kernel matmul_table[] = {{"MatMul", matmul}};
+constexpr Kernel matmul_table[] = {
+    {"MatMul", matmul},
+    {"MatMulAdd", by_float_type<multiply_and_add<float>, multiply_and_add<double>>},
+};
 
 }  // namespace
 

@@ -28,7 +28,9 @@ class Blocks {
   template <class Visit>
   void for_each(const Visit& visit) const {
     parallel_for(count, grain_for(block_rows * channels), [&](int64_t begin, int64_t end) {
-      for (int64_t block = begin; block < end; ++block) visit(block, block * block_rows * channels);
+      for (int64_t block = begin; block < end; ++block) {
+        visit(block, block * block_rows * channels);
+      }
     });
   }
 
@@ -37,7 +39,9 @@ class Blocks {
   void total(double* sums, const Term& term) const {
     std::fill_n(sums, channels, 0.0);
     for (int64_t block = 0; block < count; ++block) {
-      for (int64_t c = 0; c < channels; ++c) sums[c] += term(block, c);
+      for (int64_t c = 0; c < channels; ++c) {
+        sums[c] += term(block, c);
+      }
     }
   }
 
@@ -49,12 +53,11 @@ class Blocks {
   Scratch<T> results_;
 };
 
+// Per channel: the mean, the variance, and the factor that scales the centred input.
 template <class T>
-void batch_norm(const KernelCall& call) {
-  const Dense x(call.in(0));
+void find_statistics(const KernelCall& call, const Dense& x, const Blocks<T>& blocks, T* mean,
+                     T* variance, T* factor) {
   const Dense scale(call.in(1));
-  const Dense offset(call.in(2));
-  const Blocks<T> blocks(call.in(0));
   const int64_t channels = blocks.channels;
   const auto rows = static_cast<double>(blocks.rows);
   blocks.for_each([&](int64_t block, int64_t at) {
@@ -67,20 +70,38 @@ void batch_norm(const KernelCall& call) {
   const auto weight = [&](int64_t block) { return static_cast<double>(blocks.rows_in(block)); };
   blocks.total(centre.data(),
                [&](int64_t block, int64_t c) { return blocks.first(block)[c] * weight(block); });
-  for (int64_t c = 0; c < channels; ++c) centre[c] /= rows;
+  for (int64_t c = 0; c < channels; ++c) {
+    centre[c] /= rows;
+  }
   blocks.total(squares.data(), [&](int64_t block, int64_t c) {
     const double shift = blocks.first(block)[c] - centre[c];
     return blocks.second(block)[c] + shift * shift * weight(block);
   });
 
   const double epsilon = call.attributes.as<NormAttributes>().epsilon;
-  T* mean = call.out(1).as<T>();
-  const Scratch<T> factor(channels);
+
   for (int64_t c = 0; c < channels; ++c) {
     mean[c] = static_cast<T>(centre[c]);
-    call.out(2).as<T>()[c] = static_cast<T>(squares[c] / rows);
+    variance[c] = static_cast<T>(squares[c] / rows);
     factor[c] = static_cast<T>(scale.as<T>()[c] / std::sqrt(squares[c] / rows + epsilon));
   }
+}
+
+template <class T>
+void batch_statistics(const KernelCall& call) {
+  find_statistics(call, Dense(call.in(0)), Blocks<T>(call.in(0)), call.out(0).as<T>(),
+                  call.out(1).as<T>(), call.out(2).as<T>());
+}
+
+template <class T>
+void batch_norm(const KernelCall& call) {
+  const Dense x(call.in(0));
+  const Dense offset(call.in(2));
+  const Blocks<T> blocks(call.in(0));
+  const int64_t channels = blocks.channels;
+  T* mean = call.out(1).as<T>();
+  const Scratch<T> factor(channels);
+  find_statistics(call, x, blocks, mean, call.out(2).as<T>(), factor.data());
   blocks.for_each([&](int64_t block, int64_t at) {
     loops<T>().normalize({x.as<T>() + at, mean, factor.data(), offset.as<T>(),
                           call.out().as<T>() + at, blocks.rows_in(block), channels},
@@ -131,6 +152,7 @@ void batch_norm_grad(const KernelCall& call) {
 
 constexpr Kernel normalization_table[] = {
     {"FusedBatchNorm", by_float_type<batch_norm<float>, batch_norm<double>>},
+    {"BatchStatistics", by_float_type<batch_statistics<float>, batch_statistics<double>>},
     {"FusedBatchNormGrad", by_float_type<batch_norm_grad<float>, batch_norm_grad<double>>},
 };
 

@@ -1,7 +1,6 @@
 #include "cpu/onednn.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "core/fail.hpp"
 #include "core/immortal.hpp"
@@ -21,29 +20,11 @@ constexpr int64_t largest_array = INT32_MAX / sizeof(float);
 // It has tuned float32 code for these sets only.
 bool is_tuned() { return instructions().name.starts_with("avx"); }
 
-bool on_avx2() { return instructions().name == "avx2"; }
-
 const dnnl::engine& engine() {
   struct Engine : dnnl::engine {
     Engine() : dnnl::engine(kind::cpu, 0) {}
   };
   return immortal<Engine>();
-}
-
-struct Layout {
-  char transposed;
-  int64_t stride;
-};
-
-// How BLAS would see a matrix, if it can.
-std::optional<Layout> layout_of(Matrix<const float> matrix, int64_t rows, int64_t columns) {
-  if (matrix.column_stride == 1 && matrix.row_stride >= columns) {
-    return Layout{'N', matrix.row_stride};
-  }
-  if (matrix.row_stride == 1 && matrix.column_stride >= rows) {
-    return Layout{'T', matrix.column_stride};
-  }
-  return std::nullopt;
 }
 
 struct Key {
@@ -73,7 +54,9 @@ struct Descriptions {
     constexpr Tag filters[] = {Tag::wio, Tag::hwio, Tag::dhwio};
     constexpr Tag grouped_filters[] = {Tag::wigo, Tag::hwigo, Tag::dhwigo};
     constexpr auto f32 = memory::data_type::f32;
-    if (c.groups > 1) filter_sizes.insert(filter_sizes.begin(), c.groups);
+    if (c.groups > 1) {
+      filter_sizes.insert(filter_sizes.begin(), c.groups);
+    }
     x = {x_sizes, f32, images[c.grid.rank - 1]};
     y = {y_sizes, f32, images[c.grid.rank - 1]};
     filter = {filter_sizes, f32, (c.groups > 1 ? grouped_filters : filters)[c.grid.rank - 1]};
@@ -91,7 +74,9 @@ class Prepared {
     try {
       prepare();
     } catch (const dnnl::error& error) {
-      if (error.status == dnnl_out_of_memory) throw;
+      if (error.status == dnnl_out_of_memory) {
+        throw;
+      }
       usable_ = false;
     }
   }
@@ -138,7 +123,9 @@ class Prepared {
     const auto forward = describe<dnnl::convolution_forward>(
         engine(), options, dnnl::prop_kind::forward_training, direct, d.x, d.any_filter, d.y,
         d.strides, d.gaps, d.before, d.after);
-    if (key.direction == Direction::forward) return adopt(forward, forward.weights_desc());
+    if (key.direction == Direction::forward) {
+      return adopt(forward, forward.weights_desc());
+    }
     if (key.direction == Direction::input_gradient) {
       const auto backward = describe_gradient<dnnl::convolution_backward_data>(
           engine(), options, forward, direct, d.x, d.any_filter, d.y, d.strides, d.gaps, d.before,
@@ -155,7 +142,9 @@ class Prepared {
     const std::string_view implementation = description.impl_info_str();
     usable_ = !implementation.starts_with("ref") &&
               implementation.find("gemm:") == std::string_view::npos;
-    if (!usable_) return;
+    if (!usable_) {
+      return;
+    }
     primitive_ = dnnl::primitive(description);
     packed_filter_ = packed_filter;
     scratch_ = description.scratchpad_desc();
@@ -179,11 +168,12 @@ bool suits(Direction direction, const Convolution& c) {
   const int64_t x_size = c.batch * c.grid.pixels() * c.groups * c.channels;
   const int64_t y_size = c.batch * c.grid.windows() * c.groups * c.outputs;
   const int64_t filter_size = c.grid.cells() * c.channels * c.groups * c.outputs;
-  if (!is_tuned() || std::max({x_size, y_size, filter_size}) > largest_array) return false;
-  // Its AVX2 code for these two gradients measures slower than products of patches.
-  const bool wide_windows = c.channels >= 16 && c.grid.cells() > 1;
-  if (on_avx2() && direction == Direction::filter_gradient && wide_windows) return false;
-  if (on_avx2() && direction == Direction::input_gradient && c.channels * c.groups == 1) {
+  if (!is_tuned() || std::max({x_size, y_size, filter_size}) > largest_array) {
+    return false;
+  }
+  // reel's own kernels measure as fast or faster, unless their vectors would be mostly empty.
+  const int64_t columns = direction == Direction::input_gradient ? c.channels : c.outputs;
+  if (columns >= 8) {
     return false;
   }
   return y_size * c.grid.cells() * c.channels >= 1 << 20;
@@ -191,25 +181,11 @@ bool suits(Direction direction, const Convolution& c) {
 
 }  // namespace
 
-bool multiply(const Product<float>& p) {
-  // On AVX2, reel's own product measures as fast up to this size, and starts sooner.
-  const int64_t least_side = on_avx2() ? 512 : 64;
-  if (std::min({p.rows, p.columns, p.depth}) < least_side || !is_tuned()) return false;
-  const auto a = layout_of(p.a, p.rows, p.depth);
-  const auto b = layout_of(p.b, p.depth, p.columns);
-  if (!a || !b) return false;
-  dnnl::status status{};
-  with_openmp([&](int /*threads*/) {
-    status =
-        dnnl::sgemm(a->transposed, b->transposed, p.rows, p.columns, p.depth, 1, p.a.data,
-                    a->stride, p.b.data, b->stride, p.accumulate ? 1 : 0, p.c.data, p.c.row_stride);
-  });
-  return status == dnnl::status::success;
-}
-
 bool convolve(Direction direction, const Convolution& convolution, const float* a, const float* b,
               float* out, std::shared_ptr<void>* prepared) try {
-  if (!suits(direction, convolution)) return false;
+  if (!suits(direction, convolution)) {
+    return false;
+  }
   bool done = false;
   with_openmp([&](int threads) {
     auto primitive = prepared != nullptr ? std::static_pointer_cast<Prepared>(*prepared) : nullptr;
@@ -217,10 +193,14 @@ bool convolve(Direction direction, const Convolution& convolution, const float* 
       const Key key{direction, convolution, threads};
       primitive =
           immortal<Cache>().find_or_make(key, [&] { return std::make_shared<Prepared>(key); });
-      if (prepared != nullptr) *prepared = primitive;
+      if (prepared != nullptr) {
+        *prepared = primitive;
+      }
     }
     done = primitive->usable();
-    if (done) primitive->run(a, b, out);
+    if (done) {
+      primitive->run(a, b, out);
+    }
   });
   return done;
 } catch (const dnnl::error& error) {

@@ -9,8 +9,6 @@
 
 namespace reel::detail::host::onednn {
 
-bool multiply(const Product<float>& product);
-
 enum class Direction : std::uint8_t { forward, input_gradient, filter_gradient };
 
 // `a` and `b` are the first two inputs of the primitive. `prepared` is the KernelCall's.

@@ -9,12 +9,14 @@
 #include <atomic>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 #include <reel/runtime.hpp>
 
+#include "core/allocator.hpp"
 #include "core/float_mode.hpp"
 #include "core/immortal.hpp"
 
@@ -55,7 +57,9 @@ class Runner {
   // False if it is busy. The job must not throw.
   bool try_run(FunctionRef<void()> job) {
     const std::unique_lock lock(in_use_, std::try_to_lock);
-    if (!lock) return false;
+    if (!lock) {
+      return false;
+    }
     job_ = &job;
     posted_.release();
     finished_.acquire();
@@ -93,11 +97,37 @@ bool claim_team() {
 
 // False if `job` was not run because no team is to be had.
 bool run_as_leader(FunctionRef<void()> job) {
-  if (omp_in_parallel() != 0) return false;
-  if (!leads_team && !claim_team()) return immortal<Runner>().try_run(job);
+  if (omp_in_parallel() != 0) {
+    return false;
+  }
+  if (!leads_team && !claim_team()) {
+    return immortal<Runner>().try_run(job);
+  }
   job();
   return true;
 }
+
+struct alignas(block_alignment) ChunkCounter {
+  // The next chunk, or `all` if none is left.
+  std::int64_t take(std::int64_t all) {
+    return count.load(std::memory_order_relaxed) >= all
+               ? all
+               : count.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  std::atomic<std::int64_t> count = 0;
+};
+
+constinit thread_local bool in_loop = false;
+
+struct InLoop {
+  InLoop() = default;
+  InLoop(const InLoop&) = delete;
+  InLoop& operator=(const InLoop&) = delete;
+  ~InLoop() { in_loop = before; }
+
+  bool before = std::exchange(in_loop, true);
+};
 
 // OpenMP's workers may be the user's too, so their floating-point mode is only borrowed.
 constinit thread_local KernelFloatMode* borrowed_mode = nullptr;
@@ -106,7 +136,9 @@ class TeamFloatMode {
  public:
   explicit TeamFloatMode(int threads) : threads_(threads) {
 #pragma omp parallel num_threads(threads_) if (threads_ > 1)
-    if (borrowed_mode == nullptr) borrowed_mode = new (std::nothrow) KernelFloatMode;
+    if (borrowed_mode == nullptr) {
+      borrowed_mode = new (std::nothrow) KernelFloatMode;
+    }
   }
   TeamFloatMode(const TeamFloatMode&) = delete;
   TeamFloatMode& operator=(const TeamFloatMode&) = delete;
@@ -121,29 +153,59 @@ class TeamFloatMode {
 
 }  // namespace
 
+std::int64_t shares_for(std::int64_t work) {
+  if (work < 2 * work_per_thread || in_loop) {
+    return 1;
+  }
+  return std::min<std::int64_t>(thread_count(), work / work_per_thread);
+}
+
 void split_among_threads(std::int64_t count, std::int64_t grain,
                          FunctionRef<void(std::int64_t, std::int64_t)> body) {
   const auto parts = static_cast<int>(std::min<std::int64_t>(thread_count(), count / grain));
+  // A thread takes the chunks of its own part in order, which keeps the same data in its cache from
+  // op to op. Then it helps the others, since processors that are shared differ in speed.
+  constexpr std::int64_t most_chunks = 16;
+  const std::int64_t chunks =
+      std::clamp<std::int64_t>(count / grain / parts / (grain > 1 ? 2 : 1), 1, most_chunks);
+  const Scratch<ChunkCounter> taken(chunks > 1 ? parts : 0);
+  std::uninitialized_default_construct_n(taken.data(), chunks > 1 ? parts : 0);
+
   std::exception_ptr error;
-  int failed_part = parts;
+  std::int64_t failed_chunk = INT64_MAX;
+  const auto run_chunk = [&](std::int64_t chunk) {
+    try {
+      body(count * chunk / (parts * chunks), count * (chunk + 1) / (parts * chunks));
+    } catch (...) {
+#pragma omp critical(reel_first_error)
+      if (chunk < failed_chunk) {
+        failed_chunk = chunk;
+        error = std::current_exception();
+      }
+    }
+  };
   const auto region = [&] {
   // Always the whole team: GNU OpenMP ends the workers that a smaller region leaves out.
 #pragma omp parallel for num_threads(thread_count()) schedule(static, 1)
-    for (int part = 0; part < parts; ++part) {
-      try {
-        const KernelFloatMode mode;
-        body(count * part / parts, count * (part + 1) / parts);
-      } catch (...) {
-#pragma omp critical(reel_first_error)
-        if (part < failed_part) {
-          failed_part = part;
-          error = std::current_exception();
+    for (int own = 0; own < parts; ++own) {
+      const KernelFloatMode mode;
+      const InLoop nested;
+      if (chunks == 1) run_chunk(own);
+      for (int i = 0; chunks > 1 && i < parts; ++i) {
+        const int part = (own + i) % parts;
+        for (std::int64_t next = 0; (next = taken[part].take(chunks)) < chunks;) {
+          run_chunk(part * chunks + next);
         }
       }
     }
   };
-  if (parts == 1 || !run_as_leader(region)) body(0, count);
-  if (error) std::rethrow_exception(error);
+  if (parts == 1 || in_loop || !run_as_leader(region)) {
+    const InLoop nested;
+    body(0, count);
+  }
+  if (error) {
+    std::rethrow_exception(error);
+  }
 }
 
 void with_openmp(FunctionRef<void(int threads)> work) {
@@ -160,8 +222,12 @@ void with_openmp(FunctionRef<void(int threads)> work) {
     omp_set_num_threads(users_setting);
   };
   const int threads = thread_count();
-  if (threads == 1 || !run_as_leader([&] { run_with(threads); })) run_with(1);
-  if (error) std::rethrow_exception(error);
+  if (threads == 1 || !run_as_leader([&] { run_with(threads); })) {
+    run_with(1);
+  }
+  if (error) {
+    std::rethrow_exception(error);
+  }
 }
 
 }  // namespace reel::detail::host

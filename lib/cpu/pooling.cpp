@@ -19,10 +19,19 @@ class WindowWalk {
         batch_(images[0]),
         channels_(images[-1]) {}
 
+  bool holds_each_pixel_once() const {
+    return std::ranges::all_of(grid_.axes, [](const WindowAxis& axis) {
+      return axis.stride == axis.window && axis.dilation == 1 &&
+             axis.output * axis.stride - axis.pad_before >= axis.input;
+    });
+  }
+
   // Calls `visit(windows, start of their image, start of their results)` for all windows.
   template <class Visit>
   void in_any_order(const Visit& visit) const {
-    if (batch_ >= std::min(few_images, grid_.windows())) return by_images(visit);
+    if (batch_ >= std::min(few_images, grid_.windows())) {
+      return by_images(visit);
+    }
     parallel_for(grid_.windows(), grain_for(batch_ * work()),
                  [&](int64_t begin, int64_t end) { part(0, batch_, begin, end, visit); });
   }
@@ -77,7 +86,9 @@ class WindowWalk {
 template <class T, class Visit>
 void add_over_windows(const KernelCall& call, const Array& dy, int64_t spread, const Visit& visit) {
   const Array& dx = call.out();
-  if (dy.size == 0) return clear(dx);
+  if (dy.size == 0) {
+    return clear(dx);
+  }
   const Dense dense(dy);
   const WindowWalk walk(call, dx.shape);
   const auto add = [&](const Windows& windows, int64_t image, int64_t result) {
@@ -90,7 +101,9 @@ void add_over_windows(const KernelCall& call, const Array& dy, int64_t spread, c
   const int64_t per_image = dy.size / spread / dx.shape[0];
   walk.by_images([&](const Windows& windows, int64_t image, int64_t result) {
     // Cleared just before its first use, while it can still stay in the cache.
-    if (result % per_image == 0) std::fill_n(dx.as<T>() + image, dx.size / dx.shape[0], T{0});
+    if (result % per_image == 0) {
+      std::fill_n(dx.as<T>() + image, dx.size / dx.shape[0], T{0});
+    }
     add(windows, image, result);
   });
 }
@@ -124,6 +137,13 @@ void onto_windows(const KernelCall& call) {
 template <class T>
 void max_pool_grad(const KernelCall& call) {
   const Dense x(call.in(0));
+  if (const WindowWalk walk(call, call.in(0).shape); walk.holds_each_pixel_once()) {
+    const Dense dy(call.in(1));
+    return walk.in_any_order([&](const Windows& windows, int64_t image, int64_t pooled) {
+      loops<T>().put_at_maxima(windows, x.as<T>() + image, dy.as<T>() + pooled,
+                               call.out().as<T>() + image);
+    });
+  }
   add_over_windows<T>(call, call.in(1), 1, [&](const Windows& windows, int64_t image, const T* dy) {
     loops<T>().add_at_maxima(windows, x.as<T>() + image, dy, call.out().as<T>() + image);
   });

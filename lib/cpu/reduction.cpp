@@ -20,8 +20,12 @@ struct IntegerLeaves {
                                                                : Limits::max();
 
   static T combine(T a, T b) {
-    if constexpr (reduction == Reduction::sum) return static_cast<T>(a + b);
-    if constexpr (reduction == Reduction::prod) return static_cast<T>(a * b);
+    if constexpr (reduction == Reduction::sum) {
+      return static_cast<T>(a + b);
+    }
+    if constexpr (reduction == Reduction::prod) {
+      return static_cast<T>(a * b);
+    }
     return reduction == Reduction::max ? std::max(a, b) : std::min(a, b);
   }
 
@@ -90,19 +94,27 @@ class Engine {
     int64_t inner = 1;
     for (int axis = shape.rank(); axis > 0;) {
       int64_t length = 1;
-      while (axis > 0 && (reduced[axis - 1] || shape[axis - 1] == 1)) length *= shape[--axis];
+      while (axis > 0 && (reduced[axis - 1] || shape[axis - 1] == 1)) {
+        length *= shape[--axis];
+      }
       if (length != 1) {
         passes.push_back({Shape(std::span(shape.begin(), axis)).size(), length, inner});
       }
-      if (axis > 0) inner *= shape[--axis];
+      if (axis > 0) {
+        inner *= shape[--axis];
+      }
     }
-    if (passes.empty()) passes.push_back({1, 1, inner});
+    if (passes.empty()) {
+      passes.push_back({1, 1, inner});
+    }
     return passes;
   }
 
   void run(const Pass& pass, const char* in, char* out) const {
     const int64_t block = pass.inner == 1 ? 2048 : 128;
-    if (pass.length <= block) return run_blocks(pass, block, 1, in, out);
+    if (pass.length <= block) {
+      return run_blocks(pass, block, 1, in, out);
+    }
     const int64_t blocks = ceil_div(pass.length, block);
     const Scratch<char> partial(pass.outer * blocks * pass.inner * item_);
     run_blocks(pass, block, blocks, in, partial.data());
@@ -157,13 +169,17 @@ Flags listed_axes(const KernelCall& call) {
 
 template <Reduction reduction>
 void reduce_listed(const KernelCall& call) {
-  if (is_half_type(call.in(0).dtype)) return run_widened(call, reduce_listed<reduction>);
+  if (is_half_type(call.in(0).dtype)) {
+    return run_widened(call, reduce_listed<reduction>);
+  }
   reduce<reduction>(call.in(0), listed_axes(call), call.out());
 }
 
 void sum_to(const KernelCall& call) {
   const Array& in = call.in(0);
-  if (is_half_type(in.dtype)) return run_widened(call, sum_to);
+  if (is_half_type(in.dtype)) {
+    return run_widened(call, sum_to);
+  }
   Flags reduced(in.rank(), true);
   for (int axis = -call.out().rank(); axis < 0; ++axis) {
     reduced[in.rank() + axis] = call.out().shape[axis] == 1;
@@ -173,15 +189,21 @@ void sum_to(const KernelCall& call) {
 
 template <class T>
 void divide(const Array& sums, int64_t count) {
-  if (std::is_integral_v<T> && count == 0) fail("integers have no mean over an empty axis");
-  for (T& sum : std::span(sums.as<T>(), sums.size)) sum /= static_cast<T>(count);
+  if (std::is_integral_v<T> && count == 0) {
+    fail("integers have no mean over an empty axis");
+  }
+  for (T& sum : std::span(sums.as<T>(), sums.size)) {
+    sum /= static_cast<T>(count);
+  }
 }
 
 void mean(const KernelCall& call) {
   const Array& in = call.in(0);
   const Array& out = call.out();
   const int64_t count = in.size / out.size;
-  if (is_half_type(in.dtype)) return run_widened(call, mean);
+  if (is_half_type(in.dtype)) {
+    return run_widened(call, mean);
+  }
   if (is_floating(in.dtype)) {
     reduce<Reduction::sum>(in, listed_axes(call), out);
     return in.dtype == float32 ? divide<float>(out, count) : divide<double>(out, count);
@@ -226,13 +248,17 @@ void find_in_rows(const T* x, int64_t rows, int64_t length, bool largest, int64_
     }
   });
   find_in_rows(winners.data(), rows, blocks, largest, positions);
-  for (int64_t row = 0; row < rows; ++row) positions[row] = places[row * blocks + positions[row]];
+  for (int64_t row = 0; row < rows; ++row) {
+    positions[row] = places[row * blocks + positions[row]];
+  }
 }
 
 template <bool largest>
 void find_extremes(const KernelCall& call) {
   const Array& in = call.in(0);
-  if (is_half_type(in.dtype)) return run_widened(call, find_extremes<largest>);
+  if (is_half_type(in.dtype)) {
+    return run_widened(call, find_extremes<largest>);
+  }
   const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, in.rank());
   Dims extents(in.shape.begin(), in.shape.end());
   Dims strides = in.strides;
@@ -260,6 +286,11 @@ constexpr Kernel reduction_table[] = {
 };
 
 }  // namespace
+
+void sum_rows(DType dtype, const void* matrix, int64_t rows, int64_t columns, void* sums) {
+  Engine(leaves_for<Reduction::sum>(dtype), dtype)
+      .reduce(matrix, {rows, columns}, {true, false}, sums);
+}
 
 std::span<const Kernel> reduction_kernels() { return reduction_table; }
 

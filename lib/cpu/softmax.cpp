@@ -32,6 +32,20 @@ void log_softmax(const KernelCall& call) {
 }
 
 template <class T>
+void softmax_grad(const KernelCall& call) {
+  const Dense y(call.in(0));
+  const Dense dy(call.in(1));
+  const int64_t columns = call.out().shape[-1];
+  parallel_for(call.out().size / columns, grain_for(2 * columns + 32),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t at = begin * columns; at < end * columns; at += columns) {
+                   loops<T>().softmax_grad(y.as<T>() + at, dy.as<T>() + at, columns, 1,
+                                           call.out().as<T>() + at);
+                 }
+               });
+}
+
+template <class T>
 void sparse_cross_entropy(const KernelCall& call) {
   const Dense logits(call.in(0));
   const Temporary labels(int64, call.in(1));
@@ -54,6 +68,7 @@ void sparse_cross_entropy(const KernelCall& call) {
 
 constexpr Kernel softmax_table[] = {
     {"Softmax", by_float_type<softmax<float>, softmax<double>>},
+    {"SoftmaxGrad", by_float_type<softmax_grad<float>, softmax_grad<double>>},
     {"LogSoftmax", by_float_type<log_softmax<float>, log_softmax<double>>},
     {"SparseSoftmaxCrossEntropyWithLogits",
      by_float_type<sparse_cross_entropy<float>, sparse_cross_entropy<double>>},

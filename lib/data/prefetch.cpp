@@ -1,6 +1,7 @@
 #include <deque>
 #include <thread>
 
+#include "core/kept_error.hpp"
 #include "data/dataset_recipe.hpp"
 
 namespace reel::detail {
@@ -22,7 +23,9 @@ class Prefetcher {
     std::unique_lock lock(mutex_);
     wait_until(changed_, lock, [&] { return !ready_.empty() || ended_; });
     if (ready_.empty()) {
-      if (error_) std::rethrow_exception(error_);
+      if (error_) {
+        throw_kept(error_);
+      }
       return std::nullopt;
     }
     data::Element element = std::move(ready_.front());
@@ -41,7 +44,9 @@ class Prefetcher {
         ready_.push_back(std::move(*element));
         changed_.notify_all();
         changed_.wait(lock, [&] { return stopped_ || std::ssize(ready_) < capacity_; });
-        if (stopped_) break;
+        if (stopped_) {
+          break;
+        }
       }
     } catch (...) {
       error = std::current_exception();

@@ -3,6 +3,7 @@
 #include <reel/collection.hpp>
 #include <reel/random.hpp>
 
+#include "core/kept_error.hpp"
 #include "data/queue_contents.hpp"
 #include "nn/channels.hpp"
 
@@ -16,7 +17,9 @@ void require_parts(const std::vector<QueuePart>& parts, const Element& element, 
   if (element.size() != parts.size()) {
     fail("the queue's elements have {} parts, got {}", parts.size(), element.size());
   }
-  if (in_rows) common_rows(element);
+  if (in_rows) {
+    common_rows(element);
+  }
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const Shape shape = in_rows ? with_first(unknown, parts[i].shape) : parts[i].shape;
     if (element[i].dtype() != parts[i].dtype || !element[i].shape().compatible_with(shape)) {
@@ -38,7 +41,9 @@ Operation put(const char* function, const QueueRecipe& queue, const Element& giv
             return contents.closed ||
                    std::ssize(contents.elements) < std::max(capacity, contents.wanted);
           });
-          if (contents.closed) fail<Cancelled>("the queue \"{}\" is closed", slot.name);
+          if (contents.closed) {
+            fail<Cancelled>("the queue \"{}\" is closed", slot.name);
+          }
           contents.elements.push_back(in_rows ? row_of(values, row) : values);
           contents.changed.notify_all();
         }
@@ -62,7 +67,9 @@ std::vector<Element> wait_and_take(Slot& slot, std::int64_t count, std::int64_t 
   wait_until(contents.changed, lock, is_ready);
 
   const std::int64_t size = std::min<std::int64_t>(count, std::ssize(contents.elements));
-  if (size < least && contents.error) std::rethrow_exception(contents.error);
+  if (size < least && contents.error) {
+    throw_kept(contents.error);
+  }
   if (size < least) {
     fail<OutOfRange>("the queue \"{}\" is closed, with {} of the {} elements asked for", slot.name,
                      size, count);
@@ -161,12 +168,16 @@ Element slice_input_producer(const std::vector<Tensor>& tensors,
         "slice_input_producer", epochs, {order, epochs.assign_add(1)}, {{int64, order.shape()}},
         [limit = positive_count(*options.epochs, "slice_input_producer: the epochs")](
             Slot&, const Element& in) {
-          if (in[1].item<std::int64_t>() > limit) fail<OutOfRange>("all {} epochs are done", limit);
+          if (in[1].item<std::int64_t>() > limit) {
+            fail<OutOfRange>("all {} epochs are done", limit);
+          }
           return Element{in[0]};
         })[0];
   }
   Element ordered;
-  for (const Tensor& each : tensors) ordered.push_back(gather(each, order));
+  for (const Tensor& each : tensors) {
+    ordered.push_back(gather(each, order));
+  }
   const Queue queue = queue_for(ordered, options.capacity, true);
   add_queue_runner({queue, {queue.enqueue_many(ordered)}});
   return queue.dequeue();

@@ -9,14 +9,50 @@ namespace detail {
 namespace {
 
 void infer_softmax(Inputs in, Attributes none, Specs& out) {
-  if (in[0].rank() == 0) fail("needs at least one axis, got {}", describe(in[0]));
+  if (in[0].rank() == 0) {
+    fail("needs at least one axis, got {}", describe(in[0]));
+  }
   like_input<Accepts::floats>(in, none, out);
+}
+
+// gelu_tanh(x) is x sigmoid(u), for u = linear x + cubic x^3. Unlike (1 + tanh(u / 2)) / 2, that
+// does not cancel for negative u.
+constexpr double gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double gelu_cubic = gelu_linear * 0.044715;
+
+Tensor gelu_gate(const Tensor& x) { return sigmoid((square(x) * gelu_cubic + gelu_linear) * x); }
+
+Tensors gelu_in_ops(Inputs in, Attributes /*attributes*/) {
+  return {in_floats("gelu_tanh", in[0], [](const Tensor& x) { return gelu_gate(x) * x; })};
+}
+
+Tensors gelu_grad_in_ops(Inputs in, Attributes /*attributes*/) {
+  return {in[1] * in_floats("gelu_tanh", in[0], [](const Tensor& x) {
+            const Tensor gate = gelu_gate(x);
+            return gate * (1 - gate) * x * (square(x) * (3 * gelu_cubic) + gelu_linear) + gate;
+          })};
 }
 
 }  // namespace
 
+// (y, dy) -> dx
+REEL_PRIMITIVE(softmax_grad_op){
+    .name = "SoftmaxGrad",
+    .function = "softmax",
+    .infer =
+        [](Inputs in, Attributes none, Specs& out) {
+          require_shape(in[1], in[0].shape(), "the gradient");
+          infer_softmax(in, none, out);
+        },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+    .decompose = [](Inputs in, Attributes) -> Tensors {
+      return {(in[1] - sum(in[1] * in[0], -1, true)) * in[0]};
+    },
+};
+
 Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient) {
-  return (gradient - sum(gradient * probabilities, -1, true)) * probabilities;
+  return apply(softmax_grad_op, {probabilities, gradient});
 }
 
 // (dy, y) -> dy where y > 0, else 0
@@ -46,6 +82,29 @@ REEL_PRIMITIVE(softplus_op) = unary<Accepts::floats>("Softplus", "softplus", Kee
                                                      [](Backward& b) {
                                                        b.results[0] = b.grad() * sigmoid(b.in());
                                                      });
+
+// (x, dy) -> dx
+REEL_PRIMITIVE(gelu_grad_op){
+    .name = "GeluTanhGrad",
+    .function = "gelu_tanh",
+    .infer = broadcasting<Accepts::floats>,
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+    .decompose = gelu_grad_in_ops,
+};
+
+REEL_PRIMITIVE(gelu_op){
+    .name = "GeluTanh",
+    .function = "gelu_tanh",
+    .infer = like_input<Accepts::floats>,
+    .gradient =
+        [](Backward& b) {
+          b.results[0] = apply_binary(gelu_grad_op, b.in(), std::move(b.upstream[0]));
+        },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+    .decompose = gelu_in_ops,
+};
 
 REEL_PRIMITIVE(softmax_op){
     .name = "Softmax",
@@ -104,13 +163,7 @@ Tensor gelu(const Tensor& x) {
                    [](const Tensor& t) { return erfc(t * (-1 / std::numbers::sqrt2)) * 0.5 * t; });
 }
 
-Tensor gelu_tanh(const Tensor& x) {
-  constexpr double scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-  return in_floats("gelu_tanh", x, [](const Tensor& t) {
-    return sigmoid((square(t) * 0.044715 + 1) * t * (2 * scale)) * t;
-  });
-}
+Tensor gelu_tanh(const Tensor& x) { return apply_unary(gelu_op, x); }
 
 Tensor silu(const Tensor& x) {
   return in_floats("silu", x, [](const Tensor& t) { return sigmoid(t) * t; });

@@ -7,6 +7,7 @@ namespace reel::detail {
 
 extern const Primitive add_op;
 extern const Primitive subtract_op;
+extern const Primitive sum_op;
 extern const Primitive multiply_op;
 extern const Primitive shape_op;
 extern const Primitive slice_update_op;
@@ -35,5 +36,11 @@ extern const Primitive sigmoid_grad_op;
 extern const Primitive sqrt_grad_op;
 extern const Primitive tanh_grad_op;
 extern const Primitive polygamma_op;
+extern const Primitive batch_norm_op;
+extern const Primitive matmul_op;
+extern const Primitive reshape_op;
+extern const Primitive split_op;
+extern const Primitive transpose_op;
+extern const Primitive contiguous_op;
 
 }  // namespace reel::detail

@@ -19,7 +19,9 @@ Axes all_but_channels(const Tensor& x) {
 // Checks that the inputs from `first` on have one value per channel of input 0.
 Spec channel_spec(Inputs in, std::size_t first) {
   require(in[0], Accepts::floats);
-  if (in[0].rank() < 1) fail("needs a known rank and an axis of channels, got {}", describe(in[0]));
+  if (in[0].rank() < 1) {
+    fail("needs a known rank and an axis of channels, got {}", describe(in[0]));
+  }
   Shape channels{in[0].shape()[-1]};
   for (std::size_t i = first; i < in.size(); ++i) {
     require_same_type(in[0], in[i]);
@@ -61,18 +63,37 @@ Tensors batch_norm_grad_in_ops(Inputs in, Attributes attributes) {
   return {(dy - common) * (in[2] * inverse), d_scale, d_offset};
 }
 
+Tensors layer_norm_in_ops(Inputs in, Attributes attributes) {
+  return {standardized(in[0], -1, attributes.as<NormAttributes>().epsilon) * in[1] + in[2]};
+}
+
+Tensors layer_norm_grad_in_ops(Inputs in, Attributes attributes) {
+  const Tensor& dy = in[1];
+  const Tensor centred = in[0] - mean(in[0], -1, true);
+  const Tensor inverse =
+      rsqrt(mean(square(centred), -1, true) + attributes.as<NormAttributes>().epsilon);
+  const Tensor normalized = centred * inverse;
+  const Tensor scaled = dy * in[2];
+  const Tensor common = mean(scaled, -1, true) + normalized * mean(scaled * normalized, -1, true);
+  const Axes axes = all_but_channels(in[0]);
+  return {(scaled - common) * inverse, sum(dy * normalized, axes), sum(dy, axes)};
+}
+
+// (x, dy, a value per channel...) -> (dx, d scale, d offset)
+void infer_norm_grad(Inputs in, Attributes /*attributes*/, Specs& out) {
+  const Spec channels = channel_spec(in, 2);
+  require_shape(in[1], in[0].shape(), "the gradient");
+  out = {{in[0].dtype(), in[0].shape()}, channels, channels};
+}
+
 }  // namespace
 
 // (x, dy, scale, mean, variance) -> (dx, d scale, d offset)
 REEL_PRIMITIVE(batch_norm_grad_op){
     .name = "FusedBatchNormGrad",
     .function = "batch_norm",
-    .infer =
-        [](Inputs in, Attributes, Specs& out) {
-          const Spec channels = channel_spec(in, 2);
-          require_shape(in[1], in[0].shape(), "the gradient");
-          out = {{in[0].dtype(), in[0].shape()}, channels, channels};
-        },
+    .infer = infer_norm_grad,
+    .overwrites = Overwrites::any_input,
     .decompose = batch_norm_grad_in_ops,
 };
 
@@ -81,13 +102,18 @@ namespace {
 void batch_norm_gradient(Backward& b) {
   const Tensor& x = b.in();
   if (b.grad(0).defined()) {
-    b.results =
-        apply_all({batch_norm_grad_op, {x, b.grad(0), b.in(1), b.out(1), b.out(2)}, b.attributes});
+    b.results = apply_all({batch_norm_grad_op,
+                           {x, Input(b.grad(0), true), b.in(1), b.out(1), b.out(2)},
+                           b.attributes});
   }
   // The statistics have gradients of their own when they are used, as by a second derivative.
   Tensor direct = b.grad(1).defined() ? broadcast_to(b.grad(1), shape_of(x)) : Tensor();
-  if (b.grad(2).defined()) direct = add_present(direct, (x - b.out(1)) * (b.grad(2) * 2));
-  if (direct.defined()) b.results[0] = add_present(b.results[0], per_element(direct, b.out(1), x));
+  if (b.grad(2).defined()) {
+    direct = add_present(direct, (x - b.out(1)) * (b.grad(2) * 2));
+  }
+  if (direct.defined()) {
+    b.results[0] = add_present(b.results[0], per_element(direct, b.out(1), x));
+  }
 }
 
 }  // namespace
@@ -102,7 +128,36 @@ REEL_PRIMITIVE(batch_norm_op){
           out = {{in[0].dtype(), in[0].shape()}, channels, channels};
         },
     .gradient = batch_norm_gradient,
+    .keeps = Keeps::all_but_first_output,
     .decompose = batch_norm_in_ops,
+};
+
+// (x, dy, scale) -> (dx, d scale, d offset)
+REEL_PRIMITIVE(layer_norm_grad_op){
+    .name = "LayerNormGrad",
+    .function = "layer_norm",
+    .infer = infer_norm_grad,
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+    .decompose = layer_norm_grad_in_ops,
+};
+
+// (x, scale, offset) -> y, over the last axis
+REEL_PRIMITIVE(layer_norm_op){
+    .name = "LayerNorm",
+    .function = "layer_norm",
+    .infer =
+        [](Inputs in, Attributes, Specs& out) {
+          channel_spec(in, 1);
+          out.push_back({in[0].dtype(), in[0].shape()});
+        },
+    .gradient =
+        [](Backward& b) {
+          b.results = apply_all(
+              {layer_norm_grad_op, {b.in(0), Input(b.grad(), true), b.in(1)}, b.attributes});
+        },
+    .keeps = Keeps::inputs,
+    .decompose = layer_norm_in_ops,
 };
 
 }  // namespace detail
@@ -124,7 +179,11 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, do
   return in_floats("layer_norm", x, [&](const Tensor& wide) {
     const int count = known_rank(scale, 1);
     const Tensor gain = per_feature(scale, x, count);
-    return standardized(wide, arange(-count, 0), epsilon) * gain + per_feature(offset, x, count);
+    const Tensor shift = per_feature(offset, x, count);
+    if (count == 1 && x.rank() >= 1) {
+      return apply(layer_norm_op, {wide, gain, shift}, NormAttributes{epsilon});
+    }
+    return standardized(wide, arange(-count, 0), epsilon) * gain + shift;
   });
 }
 

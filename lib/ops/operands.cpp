@@ -7,7 +7,9 @@
 namespace reel {
 
 Sizes::Sizes(const Shape& shape) {
-  if (!shape.has_rank()) detail::fail("a shape of unknown rank gives no sizes; use shape_of(x)");
+  if (!shape.has_rank()) {
+    detail::fail("a shape of unknown rank gives no sizes; use shape_of(x)");
+  }
   tensor_ = detail::integers({shape.begin(), shape.end()});
 }
 
@@ -18,7 +20,9 @@ Axes::Axes(const std::vector<int>& axes)
     : tensor_(detail::integers(detail::Dims(axes.begin(), axes.end()))) {}
 
 Axes::Axes(Tensor axes) : tensor_(std::move(axes)) {
-  if (!tensor_.defined()) detail::fail_undefined();
+  if (!tensor_.defined()) {
+    detail::fail_undefined();
+  }
 }
 
 namespace detail {
@@ -26,7 +30,9 @@ namespace detail {
 void settle_number(const Operand& number, const Operand& partner, const Primitive& primitive) {
   const auto& value = Access::number(number);
   const auto& other = Access::number(partner);
-  if (!value) return;
+  if (!value) {
+    return;
+  }
   // Of two numbers, the type that comes later in DType is taken: a float before an integer.
   const DType dtype =
       other ? std::max(value->dtype(), other->dtype()) : Access::tensor(partner)->dtype();
@@ -45,11 +51,12 @@ Tensor tensor_of(const Operand& x, std::optional<DType> dtype) {
 }
 
 Tensor apply_unary(const Primitive& primitive, const Operand& x) {
-  return apply(primitive, {input_of(x, x, primitive)});
+  return apply_elementwise(primitive, input_of(x, x, primitive));
 }
 
 Tensor apply_binary(const Primitive& primitive, const Operand& a, const Operand& b) {
-  return apply(primitive, {input_of(a, b, primitive), input_of(b, a, primitive)});
+  const Input first = input_of(a, b, primitive);
+  return apply_elementwise(primitive, first, input_of(b, a, primitive));
 }
 
 }  // namespace detail

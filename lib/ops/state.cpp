@@ -50,22 +50,65 @@ Tensors run_assign(Inputs in, Attributes /*attributes*/) {
   return {alias(slot.value)};
 }
 
+bool assign_in_place(Inputs in, Attributes /*attributes*/) {
+  Slot& slot = slot_of(in[0]);
+  const Body& value = body(in[1]);
+  const std::lock_guard lock(slot.mutex);
+  // A value with a buffer of its own may need no copy at all.
+  if (value.buffer || !slot.value.defined() || !owns_buffer(body(slot.value))) {
+    return false;
+  }
+  backend_for(value.device).copy(value, body(slot.value));
+  return true;
+}
+
+// Locks the first `states` slots, in an order that all threads agree on.
+template <std::size_t states>
+std::array<std::unique_lock<std::mutex>, states> lock_slots(Inputs in) {
+  std::array<Slot*, states> by_address{};
+  for (std::size_t i = 0; i < states; ++i) {
+    by_address[i] = &slot_of(in[i]);
+  }
+  std::ranges::sort(by_address);
+  std::array<std::unique_lock<std::mutex>, states> locks;
+  for (std::size_t i = 0; i < states; ++i) {
+    locks[i] = std::unique_lock(by_address[i]->mutex);
+  }
+  return locks;
+}
+
+template <const Primitive& step, std::size_t states>
+bool update_in_place(Inputs in, Attributes attributes) {
+  const auto locks = lock_slots<states>(in);
+  SmallVector<const Array*, 8> arrays;
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    const Tensor& value = i < states ? slot_of(in[i]).value : in[i];
+    if (i < states && !(value.defined() && owns_buffer(body(value)))) {
+      return false;
+    }
+    arrays.push_back(&body(value));
+  }
+  const Kernel* kernel = kernel_for(step, arrays[0]->device);
+  if (kernel == nullptr || !may_overwrite(step.overwrites, 0, 0)) {
+    return false;
+  }
+  kernel->run({arrays, {arrays.data(), states}, attributes, kernel->context, nullptr});
+  return true;
+}
+
 // Replaces the first `states` slots by the results of `step` on their values, atomically. A value
 // of which no snapshot is alive is overwritten in place.
 template <const Primitive& step, std::size_t states>
 Tensors run_update(Inputs in, Attributes attributes) {
-  std::array<Slot*, states> by_address{};
-  for (std::size_t i = 0; i < states; ++i) by_address[i] = &slot_of(in[i]);
-  std::ranges::sort(by_address);
-  std::array<std::unique_lock<std::mutex>, states> locks;
-  for (std::size_t i = 0; i < states; ++i) locks[i] = std::unique_lock(by_address[i]->mutex);
-
+  const auto locks = lock_slots<states>(in);
   InputList arguments;
   for (std::size_t i = 0; i < in.size(); ++i) {
     arguments.emplace_back(i < states ? value_of(slot_of(in[i])) : in[i], i < states);
   }
   Tensors updated = evaluate(step, arguments, attributes);
-  for (std::size_t i = 0; i < states; ++i) slot_of(in[i]).value = std::move(updated[i]);
+  for (std::size_t i = 0; i < states; ++i) {
+    slot_of(in[i]).value = std::move(updated[i]);
+  }
   return {alias(slot_of(in[0]).value)};
 }
 
@@ -90,6 +133,7 @@ constexpr Primitive accumulation(std::string_view name, std::string_view functio
                 infer_assignment(in, none, out);
               },
           .run = run_accumulation<step>,
+          .update_in_place = update_in_place<step, 1>,
           .effect = Effect::writes};
 }
 
@@ -108,10 +152,17 @@ constexpr Primitive update_by(std::string_view name, std::string_view function) 
                 out.resize(1);
               },
           .run = run_update<step, states>,
+          .update_in_place = update_in_place<step, states>,
           .effect = Effect::writes};
 }
 
 }  // namespace
+
+Tensor snapshot_of(const Tensor& handle) {
+  Slot& slot = slot_of(handle);
+  const std::lock_guard lock(slot.mutex);
+  return value_of(slot);
+}
 
 REEL_PRIMITIVE(read_variable_op){
     .name = "ReadVariableOp",
@@ -119,11 +170,7 @@ REEL_PRIMITIVE(read_variable_op){
     .infer = like_input<Accepts::anything>,
     .gradient = [](Backward& b) { b.results[0] = std::move(b.upstream[0]); },
     .keeps = Keeps::shapes,
-    .run = [](Inputs in, Attributes) -> Tensors {
-      Slot& slot = slot_of(in[0]);
-      const std::lock_guard lock(slot.mutex);
-      return {alias(value_of(slot))};
-    },
+    .run = [](Inputs in, Attributes) -> Tensors { return {alias(snapshot_of(in[0]))}; },
     .effect = Effect::reads,
 };
 
@@ -144,6 +191,7 @@ REEL_PRIMITIVE(assign_op){
     .function = "assign",
     .infer = infer_assignment,
     .run = run_assign,
+    .update_in_place = assign_in_place,
     .effect = Effect::writes,
 };
 

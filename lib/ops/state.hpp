@@ -7,6 +7,9 @@
 
 namespace reel::detail {
 
+// The slot's own tensor, which no update overwrites while the result lives. Users get an alias.
+Tensor snapshot_of(const Tensor& handle);
+
 extern const Primitive read_variable_op;
 extern const Primitive is_initialized_op;
 extern const Primitive assign_op;

@@ -1,5 +1,7 @@
 #include <thread>
 
+#include <algorithm>
+
 #include "core/allocator.hpp"
 #include "core/recent.hpp"
 #include "core/sanitizers.hpp"
@@ -13,7 +15,9 @@ const Tensor made_before_main = matmul(ones({200, 200}), ones({200, 200}));
 const struct UsedAfterMain {
   ~UsedAfterMain() {
     try {
-      if (sum(get_variable("last", {2}, {.initializer = init::ones()})).item<int>() == 2) return;
+      if (sum(get_variable("last", {2}, {.initializer = init::ones()})).item<int>() == 2) {
+        return;
+      }
     } catch (const Error& error) {
       std::puts(error.what());
     }
@@ -43,8 +47,12 @@ TEST_CASE("freed blocks are reused, bounded, and can be handed back", "[.slow]")
 
 TEST_CASE("a tensor outlives the thread that made it", "[threads]") {
   Tensors made(4);
-  for (Tensor& result : made) std::jthread([&] { result = ones({3}) + 1; }).join();
-  for (const Tensor& result : made) CHECK(same(result, full({3}, 2.F)));
+  for (Tensor& result : made) {
+    std::jthread([&] { result = ones({3}) + 1; }).join();
+  }
+  for (const Tensor& result : made) {
+    CHECK(same(result, full({3}, 2.F)));
+  }
 }
 
 TEST_CASE("the cache of recent values drops the least recently used") {
@@ -55,6 +63,21 @@ TEST_CASE("the cache of recent values drops the least recently used") {
   };
   CHECK(std::vector{get(1), get(2), get(1), get(3), get(1), get(2)} ==
         std::vector{1, 2, 1, 3, 1, 4});
+}
+
+TEST_CASE("scratch memory is never given out twice") {
+  constexpr std::size_t bytes = 100'000;
+  auto* first = static_cast<char*>(detail::allocate_scratch(bytes));
+  const detail::Scratch<char> second(bytes);
+  detail::free_scratch(first, bytes);
+  const detail::Scratch<char> third(2 * bytes);
+  const detail::Scratch<char> huge(100 * bytes);
+  std::fill_n(second.data(), bytes, 2);
+  std::fill_n(third.data(), 2 * bytes, 3);
+  std::fill_n(huge.data(), 100 * bytes, 4);
+  release_cached_memory();
+  CHECK(std::count(second.data(), second.data() + bytes, 2) == bytes);
+  CHECK(std::count(third.data(), third.data() + 2 * bytes, 3) == 2 * bytes);
 }
 
 }  // namespace reel::test

@@ -43,7 +43,9 @@ TEST_CASE("datasets repeat, batch, pad, filter and shuffle") {
 
   const Batches epochs = batches_of(Dataset::range(20).shuffle(20).repeat(2).batch(20));
   CHECK(epochs.at(0) != epochs.at(1));
-  for (const auto& epoch : epochs) CHECK(near(sort(tensor(epoch)), arange(20)));
+  for (const auto& epoch : epochs) {
+    CHECK(near(sort(tensor(epoch)), arange(20)));
+  }
 }
 
 TEST_CASE_METHOD(InGraph,
@@ -107,10 +109,22 @@ TEST_CASE("a restored iterator goes on with the same shuffles and noise", "[thre
   CHECK(same(after[0], after[1]));
 }
 
+TEST_CASE("an error of the user's own kind keeps it across a thread", "[threads]") {
+  struct Own : InvalidArgument {
+    using InvalidArgument::InvalidArgument;
+  };
+  const auto fails = [](const data::Element&) -> data::Element { throw Own("own"); };
+  CHECK_THROWS_AS(data::Iterator(Dataset::range(1).map(fails).prefetch(1)).get_next(), Own);
+}
+
 TEST_CASE("a prefetching thread's error comes in its turn, and again", "[threads]") {
   const data::Iterator iterator(Dataset::range(9).map(failing_at_two).prefetch(4));
-  for (const int expected : {0, 1}) CHECK(near(iterator.get_next()[0], expected));
-  for (int i = 0; i < 2; ++i) CHECK(refuses([&] { iterator.get_next(); }, "bad example"));
+  for (const int expected : {0, 1}) {
+    CHECK(near(iterator.get_next()[0], expected));
+  }
+  for (int i = 0; i < 2; ++i) {
+    CHECK(refuses([&] { iterator.get_next(); }, "bad example"));
+  }
 }
 
 TEST_CASE_METHOD(InGraph,
@@ -150,7 +164,9 @@ TEST_CASE_METHOD(InGraph, "runners fill queues for one epoch", "[threads]") {
   CHECK(coordinator.start_queue_runners(session) == 2);
   CHECK(near(session.run(batch), tensor({0, 1})));
   CHECK(near(session.run(batch), tensor({2, 3})));
-  if (smaller) CHECK(near(session.run(batch), tensor({4})));
+  if (smaller) {
+    CHECK(near(session.run(batch), tensor({4})));
+  }
   CHECK(refuses<OutOfRange>([&] { session.run(batch); }, "is closed"));
   coordinator.join();
   CHECK(coordinator.should_stop());

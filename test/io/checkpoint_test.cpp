@@ -31,7 +31,9 @@ int saved_number(const fs::path& path) {
 Names checkpoints_in(const Folder& folder) {
   Names names;
   for (const fs::path file : folder.files()) {
-    if (file.extension() == ".index") names.push_back(file.stem());
+    if (file.extension() == ".index") {
+      names.push_back(file.stem());
+    }
   }
   return names;
 }
@@ -49,10 +51,14 @@ bool killed_after(int stops, const std::function<void()>& action) {
   int status = 0;
   waitpid(child, &status, WUNTRACED);
   for (; stops > 0 && WIFSTOPPED(status); --stops) {
-    if (ptrace(PTRACE_SYSCALL, child, nullptr, nullptr) != 0) break;
+    if (ptrace(PTRACE_SYSCALL, child, nullptr, nullptr) != 0) {
+      break;
+    }
     waitpid(child, &status, 0);
   }
-  if (!WIFSTOPPED(status)) return false;
+  if (!WIFSTOPPED(status)) {
+    return false;
+  }
   kill(child, SIGKILL);
   waitpid(child, &status, 0);
   REQUIRE(stops == 0);
@@ -120,7 +126,7 @@ TEST_CASE("a table of many blocks reads back") {
 TEST_CASE("every type and layout survives a checkpoint") {
   const Folder folder;
   std::map<std::string, Tensor> tensors = {{"scalar", tensor(-0.F)},
-                                           {"empty", zeros({2, {0}})},
+                                           {"empty", zeros({2, 0})},
                                            {"a view", transpose(noise({3, 4}))},
                                            {"odd", tensor({nan, inf, 1e-39F})}};
   for (int type = 0; type <= static_cast<int>(float64); ++type) {
@@ -135,7 +141,9 @@ TEST_CASE("every type and layout survives a checkpoint") {
                            "new/m-20.data-00000-of-00001", "new/checkpoint"}) {
     const CheckpointReader reader(folder / path);
     CHECK(reader.keys().size() == tensors.size());
-    for (const auto& [key, value] : tensors) CHECK(same(reader.read(key), value));
+    for (const auto& [key, value] : tensors) {
+      CHECK(same(reader.read(key), value));
+    }
   }
   CHECK(
       refuses<NotFound>([&] { CheckpointReader(prefix).read("scalar:0"); }, "no key \"scalar:0\""));
@@ -169,7 +177,9 @@ TEST_CASE("only the latest steps of the same prefix are kept") {
   const Folder folder;
   save_number(folder / "other", 0, {.step = 1});
   save_number(folder / "model-best", 0);
-  for (const int step : {100, 9, 10, 10}) save_number(folder / "model", step, {step, {2}});
+  for (const int step : {100, 9, 10, 10}) {
+    save_number(folder / "model", step, {step, {2}});
+  }
   CHECK(checkpoints_in(folder) == Names{"model-10", "model-9", "model-best", "other-1"});
   write_file(folder / "model-9.meta", "");
   write_file(folder / "model-9.notes", "");
@@ -204,7 +214,9 @@ TEST_CASE("the list of checkpoints reads however an editor saved it") {
   const std::u16string wide = u"\uFEFFmodel_checkpoint_path: \"mé\"\r\n";
   const std::string little(reinterpret_cast<const char*>(wide.data()), 2 * wide.size());
   std::string big = little;
-  for (std::size_t at = 0; at < big.size(); at += 2) std::swap(big[at], big[at + 1]);
+  for (std::size_t at = 0; at < big.size(); at += 2) {
+    std::swap(big[at], big[at + 1]);
+  }
   for (const std::string& text :
        Names{"\xEF\xBB\xBFmodel_checkpoint_path: \"mé\"\r\n",
              "# best\nmodel_checkpoint_path:'C:\\\\runs\\\\mé'", little, big}) {
@@ -228,15 +240,21 @@ TEST_CASE("a save that is killed at any system call leaves a whole checkpoint") 
       killed = killed_after(stops, [&] { save(2); }) ? 1 : 0;
       const int survivor = saved_number(folder.path());
       seen.insert(survivor);
-      if (same_prefix) CHECK(saved_number(folder / "m-0") <= survivor);
+      if (same_prefix) {
+        CHECK(saved_number(folder / "m-0") <= survivor);
+      }
       // The next save may be interrupted too.
       killed_after(stops / 2, [&] { save(3); });
       CHECK(saved_number(folder.path()) >= survivor);
       save_number(folder / "other", 0);
-      if (same_prefix) CHECK(saved_number(folder / "m-0") >= survivor);
+      if (same_prefix) {
+        CHECK(saved_number(folder / "m-0") >= survivor);
+      }
       save(4);
       CHECK(saved_number(folder.path()) == 4);
-      if (same_prefix) CHECK(checkpoints_in(folder) == Names{"m-0", "other"});
+      if (same_prefix) {
+        CHECK(checkpoints_in(folder) == Names{"m-0", "other"});
+      }
     }
     CHECK(seen == std::set{1, 2});
   }
@@ -261,7 +279,9 @@ TEST_CASE("threads that save to one folder take turns", "[threads]") {
   const Folder folder;
   const auto saving = [&](const char* name) {
     return std::jthread([&folder, name] {
-      for (int step = 0; step < 10; ++step) save_number(folder / name, step, {step, {1}});
+      for (int step = 0; step < 10; ++step) {
+        save_number(folder / name, step, {step, {1}});
+      }
     });
   };
   std::ignore = std::array{saving("a"), saving("b")};

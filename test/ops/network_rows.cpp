@@ -14,8 +14,12 @@ XArray product(XArray a, XArray b, const MatmulOptions& options) {
     std::swap(order[order.size() - 1], order[order.size() - 2]);
     return xt::transpose(x, order);
   };
-  if (options.transpose_a) a = swapped(a);
-  if (options.transpose_b) b = swapped(b);
+  if (options.transpose_a) {
+    a = swapped(a);
+  }
+  if (options.transpose_b) {
+    b = swapped(b);
+  }
   const std::size_t rows = a.shape()[a.dimension() - 2];
   const std::size_t depth = a.shape().back();
   const std::size_t columns = b.shape().back();
@@ -33,7 +37,9 @@ XArray product(XArray a, XArray b, const MatmulOptions& options) {
     const double* row = left.data() + at / columns * depth;
     const double* column = right.data() + at / columns / rows * depth * columns + at % columns;
     double sum = 0;
-    for (std::size_t k = 0; k < depth; ++k) sum += row[k] * column[k * columns];
+    for (std::size_t k = 0; k < depth; ++k) {
+      sum += row[k] * column[k * columns];
+    }
     c.data()[at] = sum;
   }
   return c;
@@ -44,8 +50,12 @@ Row matmul_row(const MatmulOptions& options) {
     for (auto [shape, transposed] :
          {std::pair(&a, options.transpose_a), std::pair(&b, options.transpose_b)}) {
       const Shape before = *shape;
-      if (transposed) shape->set(-1, before[-2]);
-      if (transposed) shape->set(-2, before[-1]);
+      if (transposed) {
+        shape->set(-1, before[-2]);
+      }
+      if (transposed) {
+        shape->set(-2, before[-1]);
+      }
     }
     return Tensors{noise(a, -1, 1), noise(b, -1, 1)};
   };
@@ -71,8 +81,12 @@ XArray log_probabilities(const XArray& logits) {
     const std::span row(result.data() + start, width);
     const double largest = std::ranges::max(row);
     double sum = 0;
-    for (const double x : row) sum += std::exp(x - largest);
-    for (double& x : row) x = x - largest - std::log(sum);
+    for (const double x : row) {
+      sum += std::exp(x - largest);
+    }
+    for (double& x : row) {
+      x = x - largest - std::log(sum);
+    }
   }
   return result;
 }
@@ -140,7 +154,9 @@ Row attention_row(bool causal, const Tensor& mask) {
     XArray weights = xt::exp(product(to_xarray(in[0]), to_xarray(in[1]), {.transpose_b = true}) /
                                  std::sqrt(depth) +
                              to_xarray(in[3]));
-    if (mask.defined()) weights *= to_xarray(mask);
+    if (mask.defined()) {
+      weights *= to_xarray(mask);
+    }
     for_each_index(extents_of(weights),
                    [&](const Extents& i) { weights[i] *= causal && i[2] > i[1] ? 0 : 1; });
     const XArray totals = xt::sum(weights, {2}, xt::keep_dims);
@@ -157,12 +173,27 @@ Row attention_row(bool causal, const Tensor& mask) {
                    "attention: cannot multiply"}}};
 }
 
+// Without a bias, and on fixed shapes, it is one primitive.
+Row plain_attention_row(bool causal) {
+  return {
+      .name = "attention",
+      .call = [=](const Tensors& in) { return attention(in[0], in[1], in[2], {.causal = causal}); },
+      .reference =
+          [biased = attention_row(causal, {}).reference](const Tensors& in) {
+            return biased({in[0], in[1], in[2], zeros({}, in[0].dtype())});
+          },
+      .samples = {{noise({2, 3, 2}), noise({2, 4, 2}), noise({2, 4, 1})}},
+      .follows_shapes = false};
+}
+
 }  // namespace
 
 Rows network_rows() {
   return {
       attention_row(false, {}),
       attention_row(true, {}),
+      plain_attention_row(false),
+      plain_attention_row(true),
       attention_row(true, tensor({{0, 1, 1}, {1, 1, 1}, {1, 0, 1}}, boolean)),
       {.name = "layer_norm",
        .call = [](const Tensors& in) { return layer_norm(in[0], in[1], in[2], 0.01); },

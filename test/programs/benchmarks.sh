@@ -1,18 +1,40 @@
 #!/usr/bin/env bash
-# benchmarks.sh REEL_BENCH: each workload gives the same check number eagerly and replayed.
+# benchmarks.sh REEL_BENCH CHECKS: the workloads give their check numbers, and the reports are made.
 set -euo pipefail
-bench=$1
+bench=$(realpath "$1")
+checks=$(realpath "$2")
+work=$(mktemp -d)
+trap 'rm -r "$work"' EXIT
+cd "$work"
+trap 'echo "failed at line $LINENO" >&2' ERR
 
-ask() { echo "$1 $2 0" | "$bench" --serve --threads 2; }
-check_of() { ask "$1" "$2" | grep -o '"check": [-0-9][^,]*'; }
+ask() { echo "$1 $2 0" | "$bench" --serve --threads 2 "${@:3}"; }
+check_of() { ask "$@" | grep -oP '"check":\K[-0-9][^,]*'; }
+refuses() { ! "$bench" "${@:2}" 2>errors && grep -q -- "$1" errors; }
 
 [[ $(ask none eager) == *'"skip"'* ]]
-tables=$("$bench" --seconds 0)
-[[ $tables == *'memcpy GB/s'*avg_pool*'a prepared run'* ]]
-workloads=$(awk '$3 ~ /^[num]s$/ { print $1 }' <<<"$tables")
-[[ -n $workloads ]]
+workloads=$("$bench" --list | cut -d' ' -f1)
+[[ $(wc -l <<<"$workloads") == $(grep -c group "$checks") ]]
 for workload in $workloads; do
   eager=$(check_of "$workload" eager)
   replayed=$(check_of "$workload" replay)
   [[ $eager == "$replayed" ]] || { echo "$workload: $eager, but replayed $replayed" >&2 && exit 1; }
+  grep "\"$workload\"" "$checks" | awk -F'[:,}]' -v got="$eager" \
+    '{ print $1, got, $5; exit (got / $5 - 1) ^ 2 > $7 ^ 2 }'
 done
+[[ $(check_of lstm replay --batch-scale 0.25) != $(check_of lstm replay) ]]
+
+"$bench" --ops --sizes 300 --types float32,int8 --seconds 0 --json old.json >table
+[[ $(grep -c 'float32 256' table) == $("$bench" --ops --list | wc -l) ]]
+grep -q '^add  *int8 256 .*%$' table
+"$bench" --ops products --sizes 256,4096 --threads 1,2 --seconds 0 --compare old.json >table
+[[ $(wc -l <table) == 13 ]]
+sed 's/"add"/"a<b"/' old.json >new.json
+"$bench" --compare old.json new.json --svg chart.svg | grep '^matmul .* 1.00x$'
+grep -q 'a&#60;b, float32 256' chart.svg
+"$bench" add_tiny mlp_small --seconds 0.01 | grep '^mlp_small  *replay'
+"$bench" --graphs --seconds 0 | grep 'a prepared run'
+
+refuses 'nothing matches' no_such_workload
+refuses 'table is not what --json writes' --compare table
+refuses 'cannot write' add_tiny --seconds 0 --json no/such/folder.json

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "core/op_attributes.hpp"
 #include "trace/in_graph.hpp"
 #include "trace/plan/arena.hpp"
 #include "trace/plan/plan.hpp"
@@ -49,7 +50,11 @@ TEST_CASE_METHOD(InGraph, "a plan folds constants, merges duplicates and makes v
   const Tensor scale = exp(constant(tensor(1.F)));
   const Tensor y = tanh(transpose(x) * 2) + tanh(transpose(x) * 2) * scale;
   CHECK(plan_for(graph, x, y, false)->schedule().steps.size() == 7);
-  CHECK(plan_for(graph, x, y)->schedule().steps.size() == 4);
+  const auto plan = plan_for(graph, x, y);
+  REQUIRE(plan->schedule().steps.size() == 1);
+  CHECK(
+      plan->schedule().steps[0].instruction.attributes.as<detail::ChainAttributes>().links.size() ==
+      4);
 }
 
 TEST_CASE_METHOD(InGraph, "a chain runs in the memory of a link or two") {
@@ -80,8 +85,12 @@ TEST_CASE_METHOD(InGraph, "rewrites keep floating-point meaning, and spare what 
 TEST_CASE_METHOD(InGraph, "a deep graph is differentiated and run without recursion") {
   const Tensor x = placeholder(float64, {});
   Tensor y = x;
-  for (int i = 0; i < 64; ++i) y = y + y;
-  for (int i = 0; i < 30'000; ++i) y = -y;
+  for (int i = 0; i < 64; ++i) {
+    y = y + y;
+  }
+  for (int i = 0; i < 30'000; ++i) {
+    y = -y;
+  }
   CHECK(near(session.run(gradients(y, {x})[0] + y, {{x, tensor(1, float64)}}), 0x1p65));
 }
 
@@ -128,7 +137,9 @@ TEST_CASE("random programs replay as they run, and later runs leave their result
                                            traced(inputs[1], traced_state)};
     for (std::size_t run = 0; run < inputs.size(); ++run) {
       const Tensors expected = step(inputs[run], eager_state);
-      for (std::size_t i = 0; i < expected.size(); ++i) CHECK(same(replayed[run][i], expected[i]));
+      for (std::size_t i = 0; i < expected.size(); ++i) {
+        CHECK(same(replayed[run][i], expected[i]));
+      }
     }
     CHECK(same(traced_state, eager_state));
   }

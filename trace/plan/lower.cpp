@@ -10,6 +10,7 @@
 #include "ops/state.hpp"
 #include "trace/graph/foreign.hpp"
 #include "trace/plan/flow_runner.hpp"
+#include "trace/plan/guesser.hpp"
 
 namespace reel::detail {
 namespace {
@@ -23,23 +24,30 @@ class Lowering {
       const Tensor& replaced = graph_.tensor(target);
       program_.feeds.push_back(add_value(symbol({replaced.dtype(), shape})));
       (body(replaced).slot ? fed_reads_ : fed_)[target] = program_.feeds.back();
-      if (const Rows* rows = body(replaced).rows.get()) feed_all_rows(*rows, shape[0]);
+      if (const Rows* rows = body(replaced).rows.get()) {
+        feed_all_rows(*rows, shape[0]);
+      }
     }
-    for (const auto& [target, value] : request_.bound) fed_[target] = add_value(value);
+    for (const auto& [target, value] : request_.bound) {
+      fed_[target] = add_value(value);
+    }
     needs_ = graph_.needed_by(request_.fetches, [&](Endpoint at) { return fed_.contains(at); });
-    if (!graph_.is_nested()) require_runnable(graph_, needs_);
+    if (!graph_.is_nested()) {
+      require_runnable(graph_, needs_);
+    }
     outputs_.reserve(needs_.nodes.size());
     program_.instructions.reserve(needs_.nodes.size());
-    for (const int node : needs_.nodes) lower_node(node);
-    for (const Endpoint fetch : request_.fetches) program_.fetches.push_back(fetched_value(fetch));
+    for (const int node : needs_.nodes) {
+      lower_node(node);
+    }
+    for (const Endpoint fetch : request_.fetches) {
+      program_.fetches.push_back(fetched_value(fetch));
+    }
     return std::move(program_);
   }
 
  private:
-  int add_value(Tensor value) {
-    program_.values.push_back(std::move(value));
-    return static_cast<int>(program_.values.size()) - 1;
-  }
+  int add_value(Tensor value) { return program_.add_value(std::move(value)); }
 
   void feed_all_rows(const Rows& rows, std::int64_t count) {
     fed_.emplace(endpoint_of(rows.values), program_.feeds.back());
@@ -58,27 +66,37 @@ class Lowering {
   }
 
   int fetched_value(Endpoint at) {
-    if (at.output == Endpoint::whole_node) return Program::no_value;
+    if (at.output == Endpoint::whole_node) {
+      return Program::no_value;
+    }
     return body(graph_.tensor(at)).slot ? read(at, &graph_.node(at.node)) : value_at(at);
   }
 
   int read(Endpoint handle, const Node* node) {
-    if (const auto fed = fed_reads_.find(handle); fed != fed_reads_.end()) return fed->second;
+    if (const auto fed = fed_reads_.find(handle); fed != fed_reads_.end()) {
+      return fed->second;
+    }
     return emit({&read_variable_op, {}, {value_at(handle)}, {}, node})[0];
   }
 
   void lower_node(int index) {
     const Node& node = graph_.node(index);
-    if (node.outputs.empty()) return;
+    if (node.outputs.empty()) {
+      return;
+    }
     if (node.inputs.empty()) {
-      if (!fed_.contains({index, 0})) outputs_of(index) = {add_value(source_value(node))};
+      if (!fed_.contains({index, 0})) {
+        outputs_of(index) = {add_value(source_value(node))};
+      }
       return;
     }
     if (node.primitive == &read_variable_op) {
       outputs_of(index) = {read(endpoint_of(node.inputs[0]), &node)};
       return;
     }
-    if (flow_in(node.attributes) != nullptr) return lower_flow(index);
+    if (flow_in(node.attributes) != nullptr) {
+      return lower_flow(index);
+    }
     Instruction instruction{node.primitive, node.attributes, {}, {}, &node};
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
@@ -94,6 +112,10 @@ class Lowering {
              shape, node.outputs[i].shape());
       }
     }
+    if (const auto guess = request_.guesses.find(&node);
+        guess != request_.guesses.end() && !program_.is_constant(outputs[0])) {
+      outputs_of(index) = {with_guess(program_, outputs[0], guess->second, node)};
+    }
   }
 
   void lower_flow(int index) {
@@ -106,11 +128,15 @@ class Lowering {
       return static_cast<int>(instruction.inputs.size()) - 1;
     };
     for (std::size_t i = 0; i < bindings.size(); ++i) {
-      if (!needs.inputs[i]) continue;
+      if (!needs.inputs[i]) {
+        continue;
+      }
       const Endpoint at = endpoint_of(node.inputs[i]);
       const int value = value_at(at);
       bindings[i].position = pass(value);
-      if (program_.is_constant(value)) bindings[i].constant = program_.values[value];
+      if (program_.is_constant(value)) {
+        bindings[i].constant = program_.values[value];
+      }
       if (body(node.inputs[i]).slot) {
         bindings[i].position = fed_reads_.contains(at) ? pass(fed_reads_.at(at)) : -1;
       }
@@ -129,7 +155,9 @@ class Lowering {
 
   Tensor source_value(const Node& node) const {
     const Tensor& output = node.outputs[0];
-    if (node.primitive == &variable_handle_op) return request_.resolve_handle(output);
+    if (node.primitive == &variable_handle_op) {
+      return request_.resolve_handle(output);
+    }
     if (!output.has_value()) {
       fail("placeholder \"{}\" ({}) must be fed", node.name, describe(output));
     }
@@ -139,7 +167,9 @@ class Lowering {
   ValueList emit(Instruction instruction) try {
     const Primitive& primitive = *instruction.primitive;
     InputList inputs;
-    for (const int input : instruction.inputs) inputs.emplace_back(program_.values[input]);
+    for (const int input : instruction.inputs) {
+      inputs.emplace_back(program_.values[input]);
+    }
     Specs specs;
     primitive.infer(inputs, instruction.attributes, specs);
     const bool folded = folds(instruction, inputs, specs);
@@ -147,7 +177,9 @@ class Lowering {
     for (std::size_t i = 0; i < specs.size(); ++i) {
       instruction.outputs.push_back(add_value(folded ? std::move(results[i]) : symbol(specs[i])));
     }
-    if (!folded) program_.instructions.push_back(instruction);
+    if (!folded) {
+      program_.instructions.push_back(instruction);
+    }
     return instruction.outputs;
   } catch (Error& error) {
     blame(error, *instruction.node);
@@ -158,7 +190,9 @@ class Lowering {
     constexpr std::int64_t largest_sizes = 64;
     constexpr std::int64_t largest_constant = 1 << 16;
     const Primitive& primitive = *instruction.primitive;
-    if (primitive.reads_only_shapes) return has_fixed_shape(inputs[0]);
+    if (primitive.reads_only_shapes) {
+      return has_fixed_shape(inputs[0]);
+    }
     if (primitive.effect != Effect::none ||
         !std::ranges::all_of(instruction.inputs,
                              [&](int input) { return program_.is_constant(input); })) {

@@ -10,6 +10,7 @@
 namespace reel::detail {
 
 class Execution;
+class Guesser;
 
 // A request, compiled. Any number of threads may run it at once.
 class Plan {
@@ -22,11 +23,21 @@ class Plan {
 
   // `feeds` have the types and shapes of the request's. Tapes and recorders see nothing.
   std::vector<Tensor> run(std::span<const Tensor> feeds) const;
+  // The same, for as many of the first fetches as there are `results`.
+  void run(std::span<const Tensor> feeds, std::span<Tensor> results) const;
 
   const Schedule& schedule() const { return schedule_; }
 
  private:
+  const Plan& unfused() const;
+  void execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const;
+
+  const GraphState& graph_;
+  Request request_;
   Schedule schedule_;
+  std::unique_ptr<Guesser> guesser_;  // null if there is nothing to guess
+  mutable std::once_flag unfused_once_;
+  mutable std::unique_ptr<const Plan> unfused_;  // for a NanCheck, which names a single op
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Execution>> idle_;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -30,7 +31,21 @@ struct Program {
   std::vector<int> fetches;  // `no_value` for a node that is only run
 
   bool is_constant(int value) const { return values[value].has_value(); }
+  const Body& layout(int value) const { return body(values[value]); }
+
+  int add_value(Tensor value) {
+    values.push_back(std::move(value));
+    return static_cast<int>(values.size()) - 1;
+  }
+
+  // Whether all its inputs and outputs have known shapes, and elements.
+  bool has_fixed_sizes(const Instruction& instruction) const;
+  // For each value, how often it is an input or a fetch.
+  std::vector<int> use_counts() const;
 };
+
+// By node, a symbol of the shape that its result will likely have, or the likely result itself.
+using Guesses = std::map<const Node*, Tensor>;
 
 struct Request {
   struct Fed {
@@ -50,6 +65,8 @@ struct Request {
   // The handle to use in place of one of the graph's.
   std::function<Tensor(const Tensor&)> resolve_handle;
   std::vector<Bound> bound{};
+  bool fuse = true;  // if it optimizes
+  Guesses guesses{};
 };
 
 // Takes the nodes that the request needs, works out their shapes, and folds constants.
@@ -60,6 +77,22 @@ void merge_duplicates(Program& program);
 
 // Drops instructions whose results are not used and that change no state.
 void remove_unused(Program& program);
+
+// Turns splits and sums over no axes into views, which need no step, and batch norms into their
+// statistics and elementwise ops, which can be fused.
+void expand(Program& program);
+
+// Adds a bias or another product while a product's results are still in registers.
+void fuse_products(Program& program);
+
+// Transposes a matrix once if several products would each do so.
+void share_transposes(Program& program);
+
+// Applies a ReLU's gradient before that of the max-pooling which follows it.
+void mask_before_unpooling(Program& program);
+
+// Joins elementwise ops of one shape, so that what they hand each other stays out of memory.
+void fuse_elementwise(Program& program);
 
 // Says in `error` which node it arose at.
 void blame(Error& error, const Node& node);

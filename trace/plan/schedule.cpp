@@ -3,16 +3,19 @@
 #include <algorithm>
 
 #include "ops/rules.hpp"
+#include "ops/state.hpp"
 #include "trace/plan/arena.hpp"
+#include "trace/plan/guesser.hpp"
 
 namespace reel::detail {
 namespace {
 
 using Home = Schedule::Home;
+using Way = Schedule::Way;
 
 class Scheduler {
  public:
-  explicit Scheduler(Program program) {
+  explicit Scheduler(Program program) : uses_(program.use_counts()) {
     schedule_.feeds = std::move(program.feeds);
     schedule_.fetches = std::move(program.fetches);
     schedule_.values.reserve(program.values.size());
@@ -22,12 +25,16 @@ class Scheduler {
       schedule_.values.push_back(
           {std::move(value), home, static_cast<int>(schedule_.values.size())});
     }
-    for (Instruction& instruction : program.instructions) add(std::move(instruction));
+    for (Instruction& instruction : program.instructions) {
+      add(std::move(instruction));
+    }
   }
 
   Schedule finish() && {
     find_lifetimes();
-    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) place_memory(step);
+    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) {
+      place_memory(step);
+    }
     schedule_.arena_bytes = arena_.size();
     return std::move(schedule_);
   }
@@ -43,39 +50,68 @@ class Scheduler {
     const auto is_fixed = [&](int index) {
       return has_fixed_shape(value(index).layout) && !is_opaque(layout(index).dtype);
     };
+    const bool fixed = std::ranges::all_of(instruction.inputs, is_fixed) &&
+                       std::ranges::all_of(instruction.outputs, is_fixed);
+    Way way = Way::eager;
     const Kernel* kernel = nullptr;
-    if (primitive.run == nullptr && std::ranges::all_of(instruction.inputs, is_fixed) &&
-        std::ranges::all_of(instruction.outputs, is_fixed)) {
-      if (becomes_view(instruction)) return;
+    if (fixed && primitive.run == nullptr) {
+      if (becomes_view(instruction)) {
+        return;
+      }
       kernel = kernel_for(primitive, layout(instruction.inputs[0]).device);
+    } else if (fixed && &primitive == &read_variable_op) {
+      way = Way::read;
+    } else if (fixed && primitive.update_in_place != nullptr &&
+               uses_[instruction.outputs[0]] == 0 && layout(instruction.outputs[0]).size > 0) {
+      way = Way::update;
     }
     if (kernel != nullptr) {
+      way = Way::kernel;
       if (std::ranges::all_of(instruction.outputs,
                               [&](int output) { return layout(output).size == 0; })) {
         kernel = &no_kernel;
       }
-      for (const int input : instruction.inputs) value(input).used_by_address = true;
-      for (const int output : instruction.outputs) value(output).home = Home::arena;
+      for (const int input : instruction.inputs) {
+        value(input).used_by_address = true;
+      }
+      for (const int output : instruction.outputs) {
+        value(output).home = Home::arena;
+      }
     }
-    schedule_.steps.push_back({std::move(instruction), kernel});
+    changes_state_ = changes_state_ || primitive.effect == Effect::writes;
+    const bool is_guessed = way == Way::eager && !changes_state_ && !instruction.outputs.empty() &&
+                            is_worth_guessing(instruction, layout(instruction.inputs[0]),
+                                              layout(instruction.outputs[0]));
+    schedule_.steps.push_back({std::move(instruction), way, kernel, is_guessed});
   }
 
   bool becomes_view(const Instruction& instruction) {
-    if (instruction.primitive->view == nullptr) return false;
+    if (instruction.primitive->view == nullptr) {
+      return false;
+    }
     InputList inputs;
     for (const int input : instruction.inputs) {
       // The first input gives the elements, and the rest say which.
-      if ((value(input).home == Home::constant) == inputs.empty()) return false;
+      if (!inputs.empty() && value(input).home != Home::constant) {
+        return false;
+      }
       inputs.emplace_back(value(input).layout);
     }
     const int output = instruction.outputs[0];
     const Shape shape = layout(output).shape;
     std::optional<Placement> placement =
         instruction.primitive->view(inputs, instruction.attributes, shape);
-    if (!placement) return false;
+    if (!placement) {
+      return false;
+    }
 
     const Schedule::Value& source = value(instruction.inputs[0]);
     const Body& elements = body(source.layout);
+    if (source.home == Home::constant) {
+      value(output).layout = share(source.layout, view_of(elements, shape, *std::move(placement)));
+      value(output).home = Home::constant;
+      return true;
+    }
     const std::int64_t skipped =
         shape.size() == 0
             ? 0
@@ -94,15 +130,23 @@ class Scheduler {
     last_use_.resize(schedule_.values.size());
     for (std::size_t step = 0; step < schedule_.steps.size(); ++step) {
       const Instruction& instruction = schedule_.steps[step].instruction;
-      for (const int input : instruction.inputs) last_use_[value(input).owner] = step;
-      for (const int output : instruction.outputs) last_use_[output] = step;
+      for (const int input : instruction.inputs) {
+        last_use_[value(input).owner] = step;
+      }
+      for (const int output : instruction.outputs) {
+        last_use_[output] = step;
+      }
     }
     for (const int fetch : schedule_.fetches) {
-      if (fetch == Program::no_value) continue;
+      if (fetch == Program::no_value) {
+        continue;
+      }
       const int owner = value(fetch).owner;
       last_use_[owner] = forever;
       // A result outlives the run, so it cannot lie in the arena.
-      if (value(owner).home == Home::arena) value(owner).home = Home::held;
+      if (value(owner).home == Home::arena) {
+        value(owner).home = Home::held;
+      }
     }
   }
 
@@ -113,12 +157,14 @@ class Scheduler {
     for (std::size_t i = 0; i < instruction.inputs.size(); ++i) {
       const int input = instruction.inputs[i];
       const int owner = value(input).owner;
-      const bool alone = std::ranges::count(instruction.inputs, owner,
-                                            [&](int other) { return value(other).owner; }) == 1;
-      if (may_overwrite(instruction.primitive->overwrites, index, i) && alone &&
+      const auto is_alone = [&] {
+        return std::ranges::count(instruction.inputs, owner,
+                                  [&](int other) { return value(other).owner; }) == 1;
+      };
+      if (may_overwrite(instruction.primitive->overwrites, index, i) &&
           value(owner).home == Home::arena && last_use_[owner] == step &&
           layout(input).contiguous && layout(input).dtype == output.dtype &&
-          layout(input).shape == output.shape && layout(owner).size == output.size) {
+          layout(input).shape == output.shape && layout(owner).size == output.size && is_alone()) {
         return owner;
       }
     }
@@ -129,7 +175,9 @@ class Scheduler {
     const Instruction& instruction = schedule_.steps[step].instruction;
     for (std::size_t index = 0; index < instruction.outputs.size(); ++index) {
       Schedule::Value& output = value(instruction.outputs[index]);
-      if (output.home != Home::arena) continue;
+      if (output.home != Home::arena) {
+        continue;
+      }
       if (const std::optional<int> dying = overwritable(step, index)) {
         output.offset = value(*dying).offset;
         last_use_[*dying] = forever;
@@ -137,21 +185,31 @@ class Scheduler {
         output.offset = static_cast<std::int64_t>(arena_.take(checked_bytes(body(output.layout))));
       }
     }
-    for (const int input : instruction.inputs) release_if_dead(value(input).owner, step);
-    for (const int output : instruction.outputs) release_if_dead(output, step);
+    for (const int input : instruction.inputs) {
+      release_if_dead(value(input).owner, step);
+    }
+    for (const int output : instruction.outputs) {
+      release_if_dead(output, step);
+    }
   }
 
   void release_if_dead(int owner, std::size_t step) {
-    if (last_use_[owner] != step) return;
+    if (last_use_[owner] != step) {
+      return;
+    }
     last_use_[owner] = forever;
     if (value(owner).home == Home::arena) {
       arena_.give_back(value(owner).offset, layout(owner).bytes());
     }
-    if (value(owner).home == Home::held) schedule_.steps[step].released.push_back(owner);
+    if (value(owner).home == Home::held) {
+      schedule_.steps[step].released.push_back(owner);
+    }
   }
 
   static constexpr Kernel no_kernel{"", [](const KernelCall&) {}};
 
+  std::vector<int> uses_;
+  bool changes_state_ = false;  // in the steps so far
   Schedule schedule_;
   std::vector<std::size_t> last_use_;  // by owner; `forever` once its memory is dealt with
   ArenaLayout arena_;

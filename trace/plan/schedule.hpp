@@ -24,11 +24,19 @@ struct Schedule {
     bool used_by_address = false;  // kernels or views need it in row-major order
   };
 
+  enum class Way : std::uint8_t {
+    kernel,
+    read,    // of a variable
+    update,  // of a variable, in place if it can be
+    eager,   // host code, or an op whose sizes depend on data
+  };
+
   struct Step {
     Instruction instruction;
-    // Null for an eager step: one on state, or one whose sizes depend on data.
-    const Kernel* kernel;
-    ValueList released{};  // held values that are not needed afterwards
+    Way way;
+    const Kernel* kernel = nullptr;
+    bool is_guessed = false;  // its result is noted for a Guesser
+    ValueList released{};     // held values that are not needed afterwards
   };
 
   std::vector<Value> values;

@@ -4,6 +4,7 @@
 
 #include <reel/collection.hpp>
 
+#include "core/kept_error.hpp"
 #include "data/queue_contents.hpp"
 #include "state/variable.hpp"
 #include "trace/session/restoring.hpp"
@@ -27,8 +28,12 @@ struct Coordinator::State {
   void stop(const std::exception_ptr& reason) {
     const std::lock_guard lock(mutex);
     stopped = true;
-    if (!error) error = reason;
-    for (const Filled& queue : queues) queue.contents().close(error);
+    if (!error) {
+      error = reason;
+    }
+    for (const Filled& queue : queues) {
+      queue.contents().close(error);
+    }
   }
 
   void fill(Filled& queue, const Session& session, const Operation& enqueue) {
@@ -36,13 +41,19 @@ struct Coordinator::State {
     const Interruption heeded(stopped, std::nullopt);
     const RunOptions patiently{std::chrono::milliseconds::max()};
     try {
-      while (!stopped) session.run(enqueue, {}, patiently);
+      while (!stopped) {
+        session.run(enqueue, {}, patiently);
+      }
     } catch (const OutOfRange&) {  // NOLINT(bugprone-empty-catch): its input has ended
     } catch (const Cancelled&) {   // NOLINT(bugprone-empty-catch): its queue or session was closed
     } catch (...) {
-      if (!Access::state(session)->is_closed()) stop(std::current_exception());
+      if (!Access::state(session)->is_closed()) {
+        stop(std::current_exception());
+      }
     }
-    if (--queue.threads_left == 0) queue.contents().close();
+    if (--queue.threads_left == 0) {
+      queue.contents().close();
+    }
   }
 
   std::mutex mutex;
@@ -71,7 +82,9 @@ int Coordinator::start_queue_runners(const Session& session) {
     const Tensor handle = live_handle(&session, handle_of(Access::state(queue)->resource));
     State::Filled& filled = state_->queues.emplace_back(handle, enqueues.size());
     filled.contents().runner_started = true;
-    for (const Operation& enqueue : enqueues) jobs.emplace_back(&filled, enqueue);
+    for (const Operation& enqueue : enqueues) {
+      jobs.emplace_back(&filled, enqueue);
+    }
   }
   for (const auto& job : jobs) {
     state_->threads.emplace_back(
@@ -82,7 +95,9 @@ int Coordinator::start_queue_runners(const Session& session) {
 
 void Coordinator::request_stop(const std::exception_ptr& error) {
   try {
-    if (error) std::rethrow_exception(error);
+    if (error) {
+      std::rethrow_exception(error);
+    }
     state_->stop(nullptr);
   } catch (const OutOfRange&) {
     state_->stop(nullptr);
@@ -97,7 +112,9 @@ void Coordinator::join() {
   state_->stop(nullptr);
   state_->threads.clear();
   const std::lock_guard lock(state_->mutex);
-  if (state_->error) std::rethrow_exception(state_->error);
+  if (state_->error) {
+    throw_kept(state_->error);
+  }
 }
 
 }  // namespace reel::data

@@ -24,7 +24,9 @@ namespace {
 enum Tag : std::int8_t { tensor_tag = -1, variable_tag = -2, text_tag = -3, undefined_tag = -4 };
 
 Tensor argument_for(GraphState& graph, const Tensor& value, Request& request) {
-  if (!value.defined()) return value;
+  if (!value.defined()) {
+    return value;
+  }
   Tensor argument = symbol({value.dtype(), value.shape()});
   graph.record({placeholder_op, InputList(), {}, "argument"}, {&argument, 1});
   request.feeds.push_back({endpoint_of(argument), value.shape()});
@@ -43,10 +45,14 @@ std::shared_ptr<const Recording> make_recording(
 
   Request& request = recording->request;
   std::vector<Tensor> arguments;
-  for (const Tensor& value : call.tensors) arguments.push_back(argument_for(graph, value, request));
+  for (const Tensor& value : call.tensors) {
+    arguments.push_back(argument_for(graph, value, request));
+  }
   recording->results = record(arguments);
   for (const Tensor& result : recording->results.tensors) {
-    if (result.defined()) request.fetches.push_back(endpoint_of(graph.capture(result)));
+    if (result.defined()) {
+      request.fetches.push_back(endpoint_of(graph.capture(result)));
+    }
   }
   std::ranges::copy(graph.effects(), std::back_inserter(request.fetches));
   graph.close();
@@ -59,10 +65,14 @@ std::shared_ptr<const Recording> make_recording(
 void Signature::add(const Tensor& tensor) {
   tensors.push_back(tensor);
   key.push_back(tensor.defined() ? tensor_tag : undefined_tag);
-  if (!tensor.defined()) return;
+  if (!tensor.defined()) {
+    return;
+  }
   key.push_back(static_cast<std::int64_t>(tensor.dtype()));
   key.push_back(tensor.rank());
-  for (const std::int64_t extent : tensor.shape()) key.push_back(extent);
+  for (const std::int64_t extent : tensor.shape()) {
+    key.push_back(extent);
+  }
 }
 
 void Signature::add(const Variable& variable) {
@@ -73,13 +83,17 @@ void Signature::add(const Variable& variable) {
 void Signature::add(const std::string& text) {
   key.push_back(text_tag);
   add(text.size());
-  for (const char letter : text) add(letter);
+  for (const char letter : text) {
+    add(letter);
+  }
 }
 
 struct Recordings::State {
   std::shared_ptr<const Recording> recording_for(
       const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) {
-    if (std::shared_ptr<const Recording> found = by_signature.find(call.key)) return found;
+    if (std::shared_ptr<const Recording> found = by_signature.find(call.key)) {
+      return found;
+    }
     // One recording at a time, since it may make state. Making a variable takes this lock anyway.
     const std::shared_ptr<Registry> home = runs.home();
     const std::lock_guard lock(home->mutex);
@@ -109,15 +123,20 @@ Results Recordings::replay(const Signature& call,
   const std::shared_ptr<const Recording> recording = state_->recording_for(call, record);
   SmallVector<Tensor, 8> feeds;
   for (const Tensor& tensor : call.tensors) {
-    if (tensor.defined()) feeds.push_back(tensor);
+    if (tensor.defined()) {
+      feeds.push_back(tensor);
+    }
   }
-  std::vector<Tensor> outputs = recording->plan->run(feeds);
-
   Results results{{}, recording->results.structure};
-  results.tensors.reserve(recording->results.tensors.size());
-  auto next = outputs.begin();
-  for (const Tensor& recorded : recording->results.tensors) {
-    results.tensors.push_back(recorded.defined() ? std::move(*next++) : Tensor());
+  const auto& recorded = recording->results.tensors;
+  std::size_t defined = std::ranges::count_if(recorded, &Tensor::defined);
+  results.tensors.resize(recorded.size());
+  recording->plan->run(feeds, {results.tensors.data(), defined});
+  // The fetches come first, and are now spread around the undefined results.
+  for (std::size_t i = recorded.size(); i > defined; --i) {
+    if (recorded[i - 1].defined()) {
+      std::swap(results.tensors[i - 1], results.tensors[--defined]);
+    }
   }
   return results;
 }
@@ -131,7 +150,9 @@ Graph Recordings::graph(const Signature& call,
   const std::shared_ptr<const Recording> recording = state_->recording_for(call, record);
   std::vector<Endpoint> inputs;
   inputs.reserve(recording->request.feeds.size());
-  for (const Request::Fed& feed : recording->request.feeds) inputs.push_back(feed.target);
+  for (const Request::Fed& feed : recording->request.feeds) {
+    inputs.push_back(feed.target);
+  }
   return standalone_graph(*recording->graph, inputs, recording->request.fetches);
 }
 

@@ -3,61 +3,103 @@
 
 #include "cpu/plain_loop.hpp"
 #include "cpu/simd/functions.hpp"
+#include "cpu/simd/stages.hpp"
 #include "cpu/simd/vector_loop.hpp"
 
 namespace reel::detail::host::simd {
 namespace {
 
+using xsimd::select;
+using Floats = Vector<float>;
+
 template <class Function>
-constexpr FloatLoops comparison(std::string_view primitive, Function /*function*/) {
-  return {primitive, plain_loop<Function, bool, float, float>,
-          plain_loop<Function, bool, double, double>};
+FloatLoops staged_unary(std::string_view primitive, Function function) {
+  return with_stages<Function, 0>(unary(primitive, function));
 }
 
-using xsimd::select;
+template <class Function>
+FloatLoops staged_binary(std::string_view primitive, Function function) {
+  return with_stages<Function, 0, 1>(binary(primitive, function));
+}
 
-constexpr FloatLoops table[] = {
-    binary("AddV2", std::plus()),
-    binary("Sub", std::minus()),
-    binary("Mul", std::multiplies()),
-    binary("RealDiv", []<class V>(V a, V b) { return quotient(a, b); }),
-    binary("Maximum", []<class V>(V a, V b) { return larger(a, b); }),
-    binary("Minimum", []<class V>(V a, V b) { return smaller(a, b); }),
-    unary("Neg", std::negate()),
-    unary("Abs", []<class V>(V x) { return xsimd::abs(x); }),
-    unary("Sign", []<class V>(V x) { return select(x > V(0), V(1), select(x < V(0), V(-1), x)); }),
-    unary("Square", []<class V>(V x) { return x * x; }),
-    unary("Floor", []<class V>(V x) { return xsimd::floor(x); }),
-    unary("Ceil", []<class V>(V x) { return xsimd::ceil(x); }),
-    unary("Round", []<class V>(V x) { return xsimd::nearbyint(x); }),
-    binary("FloorDiv", []<class V>(V a, V b) { return xsimd::floor(quotient(a, b)); }),
-    unary("Softplus",
-          []<class V>(V x) { return larger(x, V(0)) + xsimd::log1p(exponential(-xsimd::abs(x))); }),
-    unary("Sqrt", []<class V>(V x) { return square_root(x); }),
-    binary("SqrtGrad",
-           []<class V>(V y, V dy) { return select(dy == V(0), dy, quotient(dy, y + y)); }),
-    unary("Rsqrt", []<class V>(V x) { return quotient(V(1), square_root(x)); }),
-    unary("Exp", []<class V>(V x) { return exponential(x); }),
-    unary("Log", []<class V>(V x) { return xsimd::log(x); }),
-    unary("Tanh", []<class V>(V x) { return xsimd::tanh(x); }),
-    binary("TanhGrad", []<class V>(V y, V dy) { return dy * xsimd::fnma(y, y, V(1)); }),
-    unary("Sigmoid", []<class V>(V x) { return logistic(x); }),
-    binary("SigmoidGrad", []<class V>(V y, V dy) { return dy * y * (V(1) - y); }),
-    unary("Relu", []<class V>(V x) { return select(x <= V(0), V(0), x); }),
-    binary("ReluGrad", []<class V>(V dy, V y) { return select(y > V(0), dy, V(0)); }),
-    ternary("GradientDescentStep", []<class V>(V w, V g, V rate) { return w - g * rate; }),
-    comparison("Equal", std::equal_to()),
-    comparison("NotEqual", std::not_equal_to()),
-    comparison("Less", std::less()),
-    comparison("LessEqual", std::less_equal()),
-    comparison("Greater", std::greater()),
-    comparison("GreaterEqual", std::greater_equal()),
-    {"SelectV2", plain_loop<Choose, float, bool, float, float>,
-     plain_loop<Choose, double, bool, double, double>},
+template <int... operand, class Function>
+FloatLoops stages_only(std::string_view primitive, Function /*function*/) {
+  return with_stages<Function, operand...>({primitive, nullptr, nullptr});
+}
+
+// xsimd 8's != is false for a NaN, so the vectors are compared as the compiler's own.
+template <class Function>
+struct CompareLanes {
+  Floats operator()(Floats a, Floats b) const {
+    return Function{}(a.data, b.data) ? Floats(1).data : Floats(0).data;
+  }
 };
+
+struct ChooseLanes {
+  Floats operator()(Floats condition, Floats a, Floats b) const {
+    return select(condition > Floats(0), a, b);
+  }
+};
+
+template <class Function>
+FloatLoops comparison(std::string_view primitive, Function /*function*/) {
+  return with_stages<CompareLanes<Function>, 0, 1>({primitive,
+                                                    plain_loop<Function, bool, float, float>,
+                                                    plain_loop<Function, bool, double, double>});
+}
 
 }  // namespace
 
-std::span<const FloatLoops> arithmetic_loops() { return table; }
+std::span<const FloatLoops> arithmetic_loops() {
+  static const FloatLoops table[] = {
+      staged_binary("AddV2", std::plus()),
+      staged_binary("Sub", std::minus()),
+      staged_binary("Mul", std::multiplies()),
+      staged_binary("RealDiv", []<class V>(V a, V b) { return quotient(a, b); }),
+      staged_binary("Maximum", []<class V>(V a, V b) { return larger(a, b); }),
+      staged_binary("Minimum", []<class V>(V a, V b) { return smaller(a, b); }),
+      staged_unary("Neg", std::negate()),
+      staged_unary("Abs", []<class V>(V x) { return xsimd::abs(x); }),
+      staged_unary("Sign",
+                   []<class V>(V x) { return select(x > V(0), V(1), select(x < V(0), V(-1), x)); }),
+      staged_unary("Square", []<class V>(V x) { return x * x; }),
+      staged_unary("Floor", []<class V>(V x) { return xsimd::floor(x); }),
+      staged_unary("Ceil", []<class V>(V x) { return xsimd::ceil(x); }),
+      staged_unary("Round", []<class V>(V x) { return xsimd::nearbyint(x); }),
+      staged_binary("FloorDiv", []<class V>(V a, V b) { return xsimd::floor(quotient(a, b)); }),
+      unary(
+          "Softplus",
+          []<class V>(V x) { return larger(x, V(0)) + xsimd::log1p(exponential(-xsimd::abs(x))); }),
+      staged_unary("Sqrt", []<class V>(V x) { return square_root(x); }),
+      staged_binary("SqrtGrad",
+                    []<class V>(V y, V dy) { return select(dy == V(0), dy, quotient(dy, y + y)); }),
+      staged_unary("Rsqrt", []<class V>(V x) { return quotient(V(1), square_root(x)); }),
+      staged_unary("Exp", []<class V>(V x) { return exponential(x); }),
+      unary("Log", []<class V>(V x) { return xsimd::log(x); }),
+      staged_unary("Tanh", []<class V>(V x) { return hyperbolic_tangent(x); }),
+      staged_binary("TanhGrad", []<class V>(V y, V dy) { return dy * multiply_add(-y, y, V(1)); }),
+      staged_unary("Sigmoid", []<class V>(V x) { return logistic(x); }),
+      staged_binary("SigmoidGrad", []<class V>(V y, V dy) { return dy * y * (V(1) - y); }),
+      staged_unary("Relu", []<class V>(V x) { return select(x <= V(0), V(0), x); }),
+      staged_binary("ReluGrad", []<class V>(V dy, V y) { return select(y > V(0), dy, V(0)); }),
+      staged_unary("GeluTanh", []<class V>(V x) { return gelu(x); }),
+      staged_binary("GeluTanhGrad", []<class V>(V x, V dy) { return dy * gelu_slope(x); }),
+      ternary("GradientDescentStep", []<class V>(V w, V g, V rate) { return w - g * rate; }),
+      comparison("Equal", std::equal_to()),
+      comparison("NotEqual", std::not_equal_to()),
+      comparison("Less", std::less()),
+      comparison("LessEqual", std::less_equal()),
+      comparison("Greater", std::greater()),
+      comparison("GreaterEqual", std::greater_equal()),
+      with_stages<ChooseLanes, 0, 1, 2>({"SelectV2", plain_loop<Choose, float, bool, float, float>,
+                                         plain_loop<Choose, double, bool, double, double>}),
+      // On bools, for chains.
+      stages_only<0>("Cast", [](Floats x) { return x; }),
+      stages_only<0>("Invert", [](Floats x) { return Floats(1) - x; }),
+      stages_only<0, 1>("BitwiseAnd", std::multiplies()),
+      stages_only<0, 1>("BitwiseOr", [](Floats a, Floats b) { return at_least(a, b); }),
+  };
+  return table;
+}
 
 }  // namespace reel::detail::host::simd

@@ -14,7 +14,7 @@ foreach set, flags : instruction_sets
   symbol = 'reel_loops_' + set
   shown_name = host_machine.cpu_family() == 'aarch64' ? 'neon' : set
   archive = static_library('loops-' + set,
-    'elementwise.cpp', 'product.cpp', 'special.cpp', 'table.cpp',
+    'chain.cpp', 'elementwise.cpp', 'product.cpp', 'special.cpp', 'table.cpp', 'winograd.cpp',
     include_directories: internal_headers,
     dependencies: xsimd,
     cpp_args: [

@@ -1,155 +1,169 @@
-// The matrix product on one thread: tiles of the result are summed in registers, from operands that
-// are packed only when their strides make it pay.
+// The inner loops of matrix products: tiles of the result are summed in registers.
+#include "cpu/simd/product.hpp"
+
 #include <algorithm>
 #include <array>
-#include <cmath>
-
-#include "cpu/simd/vector.hpp"
 
 namespace reel::detail::host::simd {
 namespace {
 
-// The largest tile that leaves registers for a row of b and an element of a.
-constexpr int tile_rows = 6;
-#if defined(__AVX512F__) || defined(__aarch64__)
-constexpr int tile_vectors = 4;
-#else
-constexpr int tile_vectors = 2;
-#endif
+constexpr int most_tile_rows = 8;
 
-template <class T>
-constexpr int64_t tile_columns = tile_vectors * width<T>;
+// As many as leave registers for a row of b and an element of a.
+constexpr int tile_rows(int64_t vectors) { return vectors == panel_vectors ? 6 : most_tile_rows; }
 
-// Here b has adjacent columns, and can be read up to a whole number of vectors.
 template <class T, int rows, int vectors>
-void multiply_tile(const Product<T>& p) {
+void multiply_tile(const PanelProduct<T>& p, int64_t row, int64_t panel) {
   Vector<T> sums[rows][vectors];
+  int64_t starts[rows];
 #pragma GCC unroll 24
-  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = Vector<T>(0);
-
-  const T* a = p.a.data;
-  const T* b = p.b.data;
-  const int64_t a_down = p.a.row_stride;
-  const int64_t a_along = p.a.column_stride;
-  const int64_t b_down = p.b.row_stride;
-#pragma GCC unroll 2
-  for (int64_t left = p.depth; left > 0; --left, a += a_along, b += b_down) {
-    Vector<T> row_of_b[vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) row_of_b[v] = Vector<T>::load_unaligned(b + v * width<T>);
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; ++r) {
-      const Vector<T> factor(a[r * a_down]);
-#pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) sums[r][v] = xsimd::fma(factor, row_of_b[v], sums[r][v]);
-    }
+  for (int i = 0; i < rows * vectors; ++i) {
+    sums[i / vectors][i % vectors] = Vector<T>(0);
+  }
+#pragma GCC unroll 8
+  for (int r = 0; r < rows; ++r) {
+    starts[r] = p.a.rows[row + r];
   }
 
-  const Matrix<T> c = p.c;
-  const bool accumulate = p.accumulate;
-  const auto store = [&](auto lanes, int v) __attribute__((always_inline)) {
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; ++r) {
-      T* to = c.data + r * c.row_stride + v * width<T>;
-      lanes.store(to, accumulate ? lanes.load(to) + sums[r][v] : sums[r][v]);
-    }
-  };
-  const int64_t in_last = p.columns - (vectors - 1) * width<T>;
+  const T* b = p.b.data + panel * p.b.panel_stride;
+  const int64_t a_step = p.a.step;
+  const int64_t b_step = p.b.row_stride;
+  for (const int64_t run : p.a.runs) {
+    const T* a = p.a.data + run;
+    int64_t left = p.a.run_length;
+    do {
+      Vector<T> row_of_b[vectors];
 #pragma GCC unroll 4
-  for (int v = 0; v < vectors - 1; ++v) store(Whole<T>{}, v);
-  if (in_last == width<T>) {
-    store(Whole<T>{}, vectors - 1);
-  } else {
-    store(Part<T>{in_last}, vectors - 1);
+      for (int v = 0; v < vectors; ++v) {
+        row_of_b[v] = Vector<T>::load_unaligned(b + v * width<T>);
+      }
+#pragma GCC unroll 8
+      for (int r = 0; r < rows; ++r) {
+        const Vector<T> factor(a[starts[r]]);
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; ++v) {
+          sums[r][v] = multiply_add(factor, row_of_b[v], sums[r][v]);
+        }
+      }
+      a += a_step;
+      b += b_step;
+    } while (--left > 0);
   }
+
+  const int64_t column = panel * panel_columns<T>;
+  const int64_t in_last = p.b.columns - column - (vectors - 1) * width<T>;
+  const auto each_sum = [&](auto* first, int64_t stride, auto visit)
+                            __attribute__((always_inline)) {
+#pragma GCC unroll 8
+                              for (int r = 0; r < rows; ++r, first += stride) {
+#pragma GCC unroll 4
+                                for (int v = 0; v < vectors; ++v) {
+                                  if (v < vectors - 1 || in_last >= width<T>) [[likely]] {
+                                    visit(Whole<T>{}, first + v * width<T>, sums[r][v]);
+                                  } else {
+                                    visit(Part<T>{in_last}, first + v * width<T>, sums[r][v]);
+                                  }
+                                }
+                              }
+                            };
+  const auto add = [](auto lanes, const T* from, Vector<T>& sum) { sum += lanes.load(from); };
+  T* c = p.c.data + row * p.c.row_stride + column;
+  if (p.accumulate) {
+    each_sum(c, p.c.row_stride, add);
+  }
+  if (p.addend.data != nullptr) {
+    each_sum(p.addend.data + row * p.addend.row_stride + column, p.addend.row_stride, add);
+  }
+  each_sum(c, p.c.row_stride, [](auto lanes, T* to, Vector<T> sum) { lanes.store(to, sum); });
 }
 
 template <class T>
 constexpr auto tiles = []<int... i>(std::integer_sequence<int, i...>) {
-  return std::array{&multiply_tile<T, i / tile_vectors + 1, i % tile_vectors + 1>...};
-}(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+  constexpr auto tile = []<int rows, int vectors>() {
+    return &multiply_tile<T, std::min(rows, tile_rows(vectors)), vectors>;
+  };
+  return std::array { tile.template operator()<i / panel_vectors + 1, i % panel_vectors + 1>()... };
+}(std::make_integer_sequence<int, most_tile_rows * panel_vectors>());
 
-// Copies `depth` rows of `columns` elements to rows `stride` apart, with zeros after each.
-template <class T, int64_t stride>
-void pack(Matrix<const T> from, int64_t depth, int64_t columns, T* to) {
-  if (columns < stride) std::fill_n(to, depth * stride, T{0});
-  if (from.column_stride == 1 && columns == stride) {
-    for (int64_t k = 0; k < depth; ++k) {
-      std::memcpy(to + k * stride, from.at(k, 0), stride * sizeof(T));
+// Adds `count` rows of b to y in one sweep.
+template <class T, int count>
+void add_rows(const T* x, Matrix<const T> b, int64_t columns, T* y) {
+  Vector<T> factors[count];
+  for (int k = 0; k < count; ++k) {
+    factors[k] = Vector<T>(x[k]);
+  }
+  across<T>(columns, [&](int64_t i, auto lanes) {
+    Vector<T> sum = factors[0] * lanes.load(b.data + i);
+#pragma GCC unroll 8
+    for (int k = 1; k < count; ++k) {
+      sum = multiply_add(factors[k], lanes.load(b.data + k * b.row_stride + i), sum);
     }
-    return;
-  }
-  for (int64_t column = 0; column < columns; ++column) {
-    const T* source = from.at(0, column);
-#pragma GCC unroll 4
-    for (int64_t k = 0; k < depth; ++k) to[k * stride + column] = source[k * from.row_stride];
-  }
+    lanes.store(y + i, lanes.load(y + i) + sum);
+  });
 }
 
-// One block of the product. `packed_b` holds its panels of b, unless they are read in place.
-template <class T>
-void multiply_block(const Product<T>& block, const T* packed_b, bool b_in_place, T* packed_a) {
-  // A transposed a uses a few elements of each cache line per tile, so it is packed if reread.
-  const bool pack_a = std::abs(block.a.column_stride) > 16 && block.columns > 4 * tile_columns<T>;
-  for (int64_t row = 0; pack_a && row < block.rows; row += tile_rows) {
-    pack<T, tile_rows>(block.a.from(row, 0).transposed(), block.depth,
-                       std::min<int64_t>(tile_rows, block.rows - row),
-                       packed_a + row * block.depth);
+// Adds the products of x and `count` columns of b.
+template <class T, int count>
+void add_dots(const T* x, Matrix<const T> b, int64_t depth, T* y) {
+  Vector<T> sums[count];
+  for (Vector<T>& sum : sums) {
+    sum = Vector<T>(0);
   }
-  Product<T> tile = block;
-  for (int64_t column = 0; column < block.columns; column += tile_columns<T>) {
-    tile.columns = std::min(tile_columns<T>, block.columns - column);
-    tile.b = b_in_place && tile.columns % width<T> == 0
-                 ? block.b.from(0, column)
-                 : Matrix<const T>{packed_b + column * block.depth, tile_columns<T>, 1};
-    for (int64_t row = 0; row < block.rows; row += tile_rows) {
-      tile.rows = std::min<int64_t>(tile_rows, block.rows - row);
-      tile.a = pack_a ? Matrix<const T>{packed_a + row * block.depth, 1, tile_rows}
-                      : block.a.from(row, 0);
-      tile.c = block.c.from(row, column);
-      tiles<T>[(tile.rows - 1) * tile_vectors + (tile.columns - 1) / width<T>](tile);
+  across<T>(depth, [&](int64_t k, auto lanes) {
+    const Vector<T> factor = lanes.load(x + k);
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) {
+      sums[i] = multiply_add(factor, lanes.load(b.data + i * b.column_stride + k), sums[i]);
     }
+  });
+  for (int i = 0; i < count; ++i) {
+    y[i] += sum_lanes(sums[i]);
   }
 }
 
 }  // namespace
 
+// A strip of a stays in the first cache while the panels stream from the second.
 template <class T>
-void product(const Product<T>& p, T* workspace) {
-  static_assert(product_block_rows % tile_rows == 0 &&
-                product_block_columns % tile_columns<T> == 0);
-  T* packed_b = workspace;
-  T* packed_a = workspace + product_block_columns * product_block_depth;
-  // Far-apart rows of b compete for a few sets of the cache, which matters if they are reread.
-  const bool b_in_place =
-      p.b.column_stride == 1 && (p.rows <= 2 * tile_rows || p.b.row_stride * p.depth <= 8192);
-  const int64_t depth_blocks = (p.depth + product_block_depth - 1) / product_block_depth;
-  const int64_t block_depth = (p.depth + depth_blocks - 1) / depth_blocks;
+void multiply(const PanelProduct<T>& p) {
+  const int64_t vectors = (p.b.columns + width<T> - 1) / width<T>;
+  const int64_t tallest = tile_rows(std::min<int64_t>(vectors, panel_vectors));
+  for (int64_t row = 0, left = std::ssize(p.a.rows); left > 0;) {
+    // The last two strips are evened out, since a very low one waits for its loads.
+    const int64_t height = left <= tallest ? left : std::min(tallest, (left + 1) / 2);
+    const auto* by_width = &tiles<T>[(height - 1) * panel_vectors];
+    for (int64_t panel = 0; panel * panel_vectors < vectors; ++panel) {
+      by_width[std::min<int64_t>(panel_vectors, vectors - panel * panel_vectors) - 1](p, row,
+                                                                                      panel);
+    }
+    row += height;
+    left -= height;
+  }
+}
 
-  Product<T> block = p;
-  for (int64_t column = 0; column < p.columns; column += product_block_columns) {
-    block.columns = std::min(product_block_columns, p.columns - column);
-    for (int64_t k = 0; k < p.depth; k += block_depth) {
-      block.depth = std::min(block_depth, p.depth - k);
-      block.b = p.b.from(k, column);
-      block.accumulate = p.accumulate || k > 0;
-      for (int64_t panel = 0; panel < block.columns; panel += tile_columns<T>) {
-        const int64_t columns = std::min(tile_columns<T>, block.columns - panel);
-        if (b_in_place && columns % width<T> == 0) continue;
-        pack<T, tile_columns<T>>(block.b.from(0, panel), block.depth, columns,
-                                 packed_b + panel * block.depth);
-      }
-      for (int64_t row = 0; row < p.rows; row += product_block_rows) {
-        block.rows = std::min(product_block_rows, p.rows - row);
-        block.a = p.a.from(row, k);
-        block.c = p.c.from(row, column);
-        multiply_block(block, packed_b, b_in_place, packed_a);
-      }
+template <class T>
+void add_vector_product(const T* x, Matrix<const T> b, int64_t depth, int64_t columns, T* y) {
+  int64_t i = 0;
+  if (b.column_stride == 1) {
+    for (; i + 8 <= depth; i += 8) {
+      add_rows<T, 8>(x + i, b.from(i, 0), columns, y);
+    }
+    for (; i < depth; ++i) {
+      add_rows<T, 1>(x + i, b.from(i, 0), columns, y);
+    }
+  } else {
+    for (; i + 4 <= columns; i += 4) {
+      add_dots<T, 4>(x, b.from(0, i), depth, y + i);
+    }
+    for (; i < columns; ++i) {
+      add_dots<T, 1>(x, b.from(0, i), depth, y + i);
     }
   }
 }
 
-template void product(const Product<float>&, float*);
-template void product(const Product<double>&, double*);
+template void multiply(const PanelProduct<float>&);
+template void multiply(const PanelProduct<double>&);
+template void add_vector_product(const float*, Matrix<const float>, int64_t, int64_t, float*);
+template void add_vector_product(const double*, Matrix<const double>, int64_t, int64_t, double*);
 
 }  // namespace reel::detail::host::simd

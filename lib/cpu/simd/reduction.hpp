@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cmath>
+#include <algorithm>
 
 #include "cpu/simd/vector.hpp"
 
@@ -22,14 +22,12 @@ template <class T>
 struct Max {
   static constexpr T identity = -infinity<T>;
   Vector<T> operator()(Vector<T> a, Vector<T> b) const { return larger(a, b); }
-  T operator()(T a, T b) const { return a >= b || std::isnan(a) ? a : b; }
 };
 
 template <class T>
 struct Min {
   static constexpr T identity = infinity<T>;
   Vector<T> operator()(Vector<T> a, Vector<T> b) const { return smaller(a, b); }
-  T operator()(T a, T b) const { return a <= b || std::isnan(a) ? a : b; }
 };
 
 // Four running values hide the latency of each step.
@@ -51,6 +49,29 @@ T reduce_row(const T* x, int64_t count) {
     a = combine(a, lanes.fill_unused(lanes.load(x + i), Combine::identity));
   });
   return fold_lanes<T>(combine(combine(a, b), combine(c, d)), combine);
+}
+
+// The sum of `term(i, lanes)` over a row. Four running sums hide the latency of each addition,
+// and blocks that are summed apart keep a long row accurate.
+template <class T, class Term>
+[[gnu::always_inline]] inline T sum_over_row(int64_t columns, const Term& term) {
+  constexpr int64_t block = 4096;
+  double total = 0;
+  for (int64_t i = 0; i < columns;) {
+    const int64_t end = std::min(i + block, columns);
+    Vector<T> sums[4] = {Vector<T>(0), Vector<T>(0), Vector<T>(0), Vector<T>(0)};
+    for (; i + 4 * width<T> <= end; i += 4 * width<T>) {
+#pragma GCC unroll 4
+      for (int k = 0; k < 4; ++k) {
+        sums[k] += term(i + k * width<T>, Whole<T>{});
+      }
+    }
+    across<T>(end - i,
+              [&](int64_t k, auto lanes) { sums[0] += lanes.fill_unused(term(i + k, lanes), 0); });
+    total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    i = end;
+  }
+  return static_cast<T>(total);
 }
 
 template <class T, class Combine>
@@ -77,7 +98,9 @@ void reduce_each_column(const void* in, int64_t rows, int64_t stride, int64_t co
         group = combine(combine(combine(at(0), at(1)), combine(at(2), at(3))),
                         combine(combine(at(4), at(5)), combine(at(6), at(7))));
       } else {
-        for (int64_t r = 0; r < height; ++r) group = combine(group, at(r));
+        for (int64_t r = 0; r < height; ++r) {
+          group = combine(group, at(r));
+        }
       }
       lanes.store(result + i, row == 0 ? group : combine(lanes.load(result + i), group));
     });
@@ -98,7 +121,7 @@ template <class T>
                                             positions, Vector<T>(infinity<T>)));
     positions += Vector<T>(width<T>);
   });
-  return static_cast<int64_t>(fold_lanes<T>(first, [](T a, T b) { return a < b ? a : b; }));
+  return static_cast<int64_t>(fold_lanes<T>(first, Min<T>()));
 }
 
 template <class T>

@@ -22,7 +22,7 @@ template <class T>
       lanes.store(y + start + i, power);
       sum += lanes.fill_unused(power, 0);
     });
-    total += fold_lanes<T>(sum, Sum<T>());
+    total += sum_lanes(sum);
   }
   return {largest, static_cast<T>(total)};
 }
@@ -43,6 +43,15 @@ typename TypedLoops<T>::Exponentials log_softmax(const T* x, int64_t count, T* y
     lanes.store(y + i, lanes.load(x + i) - powers.largest - log_sum);
   });
   return powers;
+}
+
+template <class T>
+[[gnu::flatten]] void softmax_grad(const T* y, const T* dy, int64_t count, T factor, T* dx) {
+  const Vector<T> common(sum_over_row<T>(
+      count, [&](int64_t i, auto lanes) { return lanes.load(y + i) * lanes.load(dy + i); }));
+  across<T>(count, [&](int64_t i, auto lanes) {
+    lanes.store(dx + i, (lanes.load(dy + i) - common) * (lanes.load(y + i) * factor));
+  });
 }
 
 }  // namespace reel::detail::host::simd

@@ -40,14 +40,16 @@ float positive_power(float x, float y) {
 }
 
 // For finite arguments.
-[[gnu::flatten]] Floats power(Floats x, Floats y) {
+[[gnu::flatten]] Floats any_power(Floats x, Floats y) {
   const auto is_zero = x == Floats(0);
   float lanes[width<float>];
   float exponents[width<float>];
   xsimd::abs(x).store_unaligned(lanes);
   y.store_unaligned(exponents);
 #pragma omp simd simdlen(width<float>)
-  for (int64_t i = 0; i < width<float>; ++i) lanes[i] = positive_power(lanes[i], exponents[i]);
+  for (int64_t i = 0; i < width<float>; ++i) {
+    lanes[i] = positive_power(lanes[i], exponents[i]);
+  }
   const Floats size = Floats::load_unaligned(lanes);
   const Floats at_zero =
       select(y > Floats(0), Floats(0), select(y < Floats(0), Floats(infinity<float>), Floats(1)));
@@ -56,6 +58,20 @@ float positive_power(float x, float y) {
   const Floats result =
       select(is_zero, at_zero, size) | select(is_odd, x & Floats(-0.F), Floats(0));
   return select((x >= Floats(0)) | is_whole, result, Floats(NAN));
+}
+
+// Squares and cubes are common, and need no logarithm.
+Floats power(Floats x, Floats y) {
+  const auto is_square = y == Floats(2);
+  const auto is_low = is_square | (y == Floats(3));
+  if (xsimd::none(is_low)) {
+    return any_power(x, y);
+  }
+  if (xsimd::all(is_square)) {
+    return x * x;
+  }
+  const Floats low = select(is_square, x * x, in_doubles([](Doubles a) { return a * a * a; }, x));
+  return xsimd::all(is_low) ? low : select(is_low, low, any_power(x, y));
 }
 
 // A function of an angle. Large ones lose their whole turns in doubles, against 2 pi in three parts
@@ -75,7 +91,9 @@ Floats periodic(Floats x, const Function& function) {
 Floats complementary_error(Floats x) {
   const auto tail = [](Doubles y) {
     Doubles fraction = y;
-    for (int k = 12; k > 0; --k) fraction = y + 0.5 * k / fraction;
+    for (int k = 12; k > 0; --k) {
+      fraction = y + 0.5 * k / fraction;
+    }
     return xsimd::exp(-y * y) * std::numbers::inv_sqrtpi / fraction;
   };
   return in_doubles_where(x >= Floats(4), tail, bounded(x, 4, 12), xsimd::erfc(bounded(x, -8, 4)));
@@ -86,7 +104,9 @@ template <class Function>
 Floats inverse_hyperbolic(Floats x, const Function& function) {
   const auto large = xsimd::abs(x) > Floats(4096);
   const Floats result = function(select(large, Floats(2), x));
-  if (!xsimd::any(large)) return result;
+  if (!xsimd::any(large)) {
+    return result;
+  }
   return select(large, xsimd::copysign(xsimd::log(xsimd::abs(x)) + std::numbers::ln2_v<float>, x),
                 result);
 }

@@ -1,46 +1,85 @@
+// Loops that only move values, so that T serves any type of its size.
 #pragma once
 
 #include <algorithm>
-#include <utility>
 
 #include "cpu/simd/vector.hpp"
 
 namespace reel::detail::host::simd {
 
-// to[row][column] = from[column][row]. The values are only moved, so T serves any type of its size.
+// Swaps the off-diagonal blocks of each size in turn.
+template <class T, int side = width<T> / 2>
+[[gnu::always_inline]] inline void transpose_square(Vector<T>* rows) {
+#pragma GCC unroll 16
+  for (int row = 0; row < width<T>; ++row) {
+    if ((row & side) != 0) {
+      continue;
+    }
+    const Vector<T> upper = rows[row];
+    const Vector<T> lower = rows[row + side];
+    rows[row] =
+        shuffled<T>(upper, lower, [](int i) { return (i & side) == 0 ? i : width<T> + i - side; });
+    rows[row + side] =
+        shuffled<T>(upper, lower, [](int i) { return (i & side) == 0 ? i + side : width<T> + i; });
+  }
+  if constexpr (side > 1) {
+    transpose_square<T, side / 2>(rows);
+  }
+}
+
+// At most a vector's width of rows and of columns.
+template <class T, class Down, class Along>
+[[gnu::always_inline]] inline void transpose_tile(const T* from, int64_t from_stride, T* to,
+                                                  int64_t to_stride, Down rows, Along columns) {
+  Vector<T> square[width<T>];
+#pragma GCC unroll 16
+  for (int i = 0; i < width<T>; ++i) {
+    square[i] = i < columns.count ? rows.load(from + i * from_stride) : Vector<T>(0);
+  }
+  transpose_square<T>(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < width<T>; ++i) {
+    if (i < rows.count) {
+      columns.store(to + i * to_stride, square[i]);
+    }
+  }
+}
+
+// to[row][column] = from[column][row]
 template <class T>
 void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                int64_t columns) {
-  // Each tile goes through a buffer, so that both arrays are touched a whole cache line at a time.
-  // Strides that are powers of two would otherwise evict lines before they are used up.
-  constexpr int64_t side = 64 / sizeof(T);
-  for (int64_t row = 0; row < rows; row += side) {
-    for (int64_t column = 0; column < columns; column += side) {
-      const T* source = from + column * from_stride + row;
-      T* target = to + row * to_stride + column;
-      if (row + side > rows || column + side > columns) {
-        for (int64_t r = 0; r < std::min(side, rows - row); ++r) {
-          for (int64_t c = 0; c < std::min(side, columns - column); ++c) {
-            std::memcpy(target + r * to_stride + c, source + c * from_stride + r, sizeof(T));
-          }
-        }
-        continue;
-      }
-      T tile[side * side];
-      T shuffled[side * side];
-      for (int64_t c = 0; c < side; ++c) std::memcpy(tile + c * side, source + c * from_stride, 64);
-      // Interleaving the two halves of a square, log2(side) times, transposes it.
-      T* in = tile;
-      T* out = shuffled;
-      for (int64_t round = 1; round < side; round *= 2, std::swap(in, out)) {
-#pragma omp simd
-        for (int64_t i = 0; i < side * side / 2; ++i) {
-          out[2 * i] = in[i];
-          out[2 * i + 1] = in[i + side * side / 2];
+  // Whole cache lines at a time, which strides that are powers of two would soon evict.
+  constexpr int64_t line = 64 / sizeof(T);
+  for (int64_t band = 0; band < rows; band += line) {
+    for (int64_t column = 0; column < columns; column += width<T>) {
+      for (int64_t row = band; row < std::min(band + line, rows); row += width<T>) {
+        const T* source = from + column * from_stride + row;
+        T* target = to + row * to_stride + column;
+        if (row + width<T> <= rows && column + width<T> <= columns) [[likely]] {
+          transpose_tile(source, from_stride, target, to_stride, Whole<T>{}, Whole<T>{});
+        } else {
+          transpose_tile(source, from_stride, target, to_stride,
+                         Part<T>{std::min(width<T>, rows - row)},
+                         Part<T>{std::min(width<T>, columns - column)});
         }
       }
-      for (int64_t r = 0; r < side; ++r) std::memcpy(target + r * to_stride, in + r * side, 64);
     }
+  }
+}
+
+template <class T>
+void copy_rows(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+               int64_t columns, int64_t padded_columns) {
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    across<T>(columns, [&](int64_t i, auto lanes) {
+      const Vector<T> values = lanes.load(from + i);
+      // Or the compiler calls memcpy, which costs more than a short row.
+      asm("" : : : "memory");
+      lanes.store(to + i, values);
+    });
+    across<T>(padded_columns - columns,
+              [&](int64_t i, auto lanes) { lanes.store(to + columns + i, Vector<T>(0)); });
   }
 }
 

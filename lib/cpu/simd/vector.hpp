@@ -4,6 +4,8 @@
 #include <cstring>
 #include <limits>
 
+#include <functional>
+#include <utility>
 #include <xsimd/xsimd.hpp>
 
 #include "cpu/loops.hpp"
@@ -29,6 +31,8 @@ Vector<T> lane_numbers() {
 // Moves whole vectors.
 template <class T>
 struct Whole {
+  static constexpr int64_t count = width<T>;
+
   Vector<T> load(const T* from) const { return Vector<T>::load_unaligned(from); }
   Vector<T> fill_unused(Vector<T> values, T /*filler*/) const { return values; }
   void store(T* to, Vector<T> values) const { values.store_unaligned(to); }
@@ -66,19 +70,31 @@ struct Part {
     return xsimd::select(used(), values, Vector<T>(filler));
   }
 
-  // AVX2's masked store is slow on AMD processors.
   void store(T* to, Vector<T> values) const {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) {
+      _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), values);
+    } else {
+      _mm512_mask_storeu_pd(to, static_cast<__mmask8>((1U << count) - 1), values);
+    }
+#else
+    // AVX2's masked store is slow on AMD processors.
     T lanes[width<T>];
     values.store_unaligned(lanes);
     copy(lanes, to);
+#endif
   }
 
  private:
   // In pieces of fixed size, which need no call.
-  template <int64_t piece = width<T> / 2>
+  template <int64_t piece = width<T>>
   void copy(const T* from, T* to) const {
-    if ((count & piece) != 0) std::memcpy(to, from, piece * sizeof(T));
-    if constexpr (piece > 1) copy<piece / 2>(from + (count & piece), to + (count & piece));
+    if ((count & piece) != 0) {
+      std::memcpy(to, from, piece * sizeof(T));
+    }
+    if constexpr (piece > 1) {
+      copy<piece / 2>(from + (count & piece), to + (count & piece));
+    }
   }
 };
 
@@ -86,15 +102,42 @@ struct Part {
 template <class T, class Body>
 [[gnu::always_inline]] inline void across(int64_t count, const Body& body) {
   int64_t i = 0;
-  for (; i + width<T> <= count; i += width<T>) body(i, Whole<T>{});
-  if (i < count) body(i, Part<T>{count - i});
+  for (; i + width<T> <= count; i += width<T>) {
+    body(i, Whole<T>{});
+  }
+  if (i < count) {
+    body(i, Part<T>{count - i});
+  }
+}
+
+// Asks for the cache line that lies `bytes` further on, even if that is past the array's end.
+[[gnu::always_inline]] inline void prefetch(const void* data, std::uintptr_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + bytes));
+}
+
+// a b + c, rounded once where the processor can. On AVX-512, xsimd 8 multiplies and then adds.
+template <class T>
+[[gnu::always_inline]] inline xsimd::batch<T> multiply_add(xsimd::batch<T> a, xsimd::batch<T> b,
+                                                           xsimd::batch<T> c) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) {
+    return _mm512_fmadd_ps(a, b, c);
+  } else {
+    return _mm512_fmadd_pd(a, b, c);
+  }
+#else
+  return xsimd::fma(a, b, c);
+#endif
 }
 
 // On Arm, xsimd 8 only estimates a float32 quotient and square root.
 template <class T>
 Vector<T> quotient(Vector<T> a, Vector<T> b) {
 #if defined(__aarch64__)
-  if constexpr (sizeof(T) == 4) return vdivq_f32(a, b);
+  if constexpr (sizeof(T) == 4) {
+    return vdivq_f32(a, b);
+  }
 #endif
   return a / b;
 }
@@ -102,7 +145,9 @@ Vector<T> quotient(Vector<T> a, Vector<T> b) {
 template <class T>
 Vector<T> square_root(Vector<T> x) {
 #if defined(__aarch64__)
-  if constexpr (sizeof(T) == 4) return vsqrtq_f32(x);
+  if constexpr (sizeof(T) == 4) {
+    return vsqrtq_f32(x);
+  }
 #endif
   return xsimd::sqrt(x);
 }
@@ -118,17 +163,49 @@ V smaller(V a, V b) {
   return xsimd::select((a <= b) | xsimd::isnan(a), a, b);
 }
 
+// Clamps that keep a NaN in `x`, in one instruction where there is one.
+inline Vector<float> at_least(Vector<float> x, Vector<float> low) {
+#if defined(__AVX512F__)
+  return _mm512_max_ps(low, x);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(low, x);
+#else
+  return xsimd::select(x < low, low, x);
+#endif
+}
+
+inline Vector<float> at_most(Vector<float> x, Vector<float> high) {
+#if defined(__AVX512F__)
+  return _mm512_min_ps(high, x);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(high, x);
+#else
+  return xsimd::select(x > high, high, x);
+#endif
+}
+
+// Lane i is lane `Pick{}(i)` of a's and then b's. xsimd 8 has no such shuffle.
+template <class T, class Pick>
+[[gnu::always_inline]] inline Vector<T> shuffled(Vector<T> a, Vector<T> b, Pick /*pick*/) {
+  return [&]<int... i>(std::integer_sequence<int, i...>) __attribute__((always_inline)) {
+    return Vector<T>(__builtin_shufflevector(a.data, b.data, Pick{}(i)...));
+  }(std::make_integer_sequence<int, width<T>>());
+}
+
 // Combines the lanes of one vector, in pairs.
-template <class T, class Combine>
-T fold_lanes(Vector<T> values, const Combine& combine) {
-  T lanes[width<T>];
-  values.store_unaligned(lanes);
-#pragma GCC unroll 4
-  for (int64_t half = width<T> / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+template <class T, int half = width<T> / 2, class Combine>
+[[gnu::always_inline]] inline T fold_lanes(Vector<T> values, const Combine& combine) {
+  if constexpr (half == 0) {
+    return values.data[0];
+  } else {
+    const Vector<T> others = shuffled<T>(values, values, [](int i) { return i ^ half; });
+    return fold_lanes<T, half / 2>(combine(values, others), combine);
   }
-  return lanes[0];
+}
+
+template <class T>
+[[gnu::always_inline]] inline T sum_lanes(xsimd::batch<T> values) {
+  return fold_lanes<T>(values, std::plus());
 }
 
 }  // namespace reel::detail::host::simd

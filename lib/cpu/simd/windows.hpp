@@ -28,7 +28,9 @@ template <class T>
 void add_patches(const Windows& windows, const T* patches, T* image) {
   const Windows w = windows;
   for (int64_t cell = 0; cell < w.count * w.cells; ++cell, patches += w.channels) {
-    if (w.pixels[cell] < 0) continue;
+    if (w.pixels[cell] < 0) {
+      continue;
+    }
     T* pixel = image + w.pixels[cell] * w.pixel_stride;
     across<T>(w.channels, [&](int64_t i, auto lanes) {
       lanes.store(pixel + i, lanes.load(pixel + i) + lanes.load(patches + i));
@@ -40,7 +42,9 @@ void add_patches(const Windows& windows, const T* patches, T* image) {
 template <class T>
 Vector<T> cells_inside(const int64_t* pixels, int64_t cells) {
   int64_t count = 0;
-  for (int64_t cell = 0; cell < cells; ++cell) count += pixels[cell] >= 0 ? 1 : 0;
+  for (int64_t cell = 0; cell < cells; ++cell) {
+    count += pixels[cell] >= 0 ? 1 : 0;
+  }
   return Vector<T>(static_cast<T>(count));
 }
 
@@ -56,7 +60,9 @@ template <class T>
       for (int64_t first = 0; first < w.cells; first += block) {
         Vector<T> part(0);
         for (int64_t cell = first; cell < w.cells && cell < first + block; ++cell) {
-          if (pixels[cell] >= 0) part += lanes.load(image + pixels[cell] * w.pixel_stride + i);
+          if (pixels[cell] >= 0) {
+            part += lanes.load(image + pixels[cell] * w.pixel_stride + i);
+          }
         }
         total += part;
       }
@@ -74,7 +80,9 @@ template <class T>
     across<T>(w.channels, [&](int64_t i, auto lanes) {
       const Vector<T> share = quotient(lanes.load(pooled + i), count);
       for (int64_t cell = 0; cell < w.cells; ++cell) {
-        if (pixels[cell] < 0) continue;
+        if (pixels[cell] < 0) {
+          continue;
+        }
         T* target = image + pixels[cell] * w.pixel_stride + i;
         lanes.store(target, lanes.load(target) + share);
       }
@@ -91,7 +99,9 @@ template <class T, class Visit>
     across<T>(w.channels, [&](int64_t i, auto lanes) {
       const auto cells = [&](const auto& at_cell) {
         for (int64_t cell = 0; cell < w.cells; ++cell) {
-          if (pixels[cell] >= 0) at_cell(pixels[cell] * w.pixel_stride + i);
+          if (pixels[cell] >= 0) {
+            at_cell(pixels[cell] * w.pixel_stride + i);
+          }
         }
       };
       Vector<T> largest(-infinity<T>);
@@ -125,19 +135,19 @@ template <class T>
   });
 }
 
-template <class T>
-[[gnu::flatten]] void add_at_maxima(const Windows& windows, const T* image, const T* pooled,
-                                    T* target) {
-  for_each_maximum(windows, image,
-                   [&](auto lanes, int64_t out, Vector<T> largest, const auto& cells) {
-                     FirstMaximum<T> is_first(largest);
-                     const Vector<T> gradient = lanes.load(pooled + out);
-                     cells([&](int64_t at) {
-                       const Vector<T> share =
-                           xsimd::select(is_first(lanes.load(image + at)), gradient, Vector<T>(0));
-                       lanes.store(target + at, lanes.load(target + at) + share);
-                     });
-                   });
+template <class T, bool adds>
+[[gnu::flatten]] void send_to_maxima(const Windows& windows, const T* image, const T* pooled,
+                                     T* target) {
+  for_each_maximum(
+      windows, image, [&](auto lanes, int64_t out, Vector<T> largest, const auto& cells) {
+        FirstMaximum<T> is_first(largest);
+        const Vector<T> gradient = lanes.load(pooled + out);
+        cells([&](int64_t at) {
+          const Vector<T> share =
+              xsimd::select(is_first(lanes.load(image + at)), gradient, Vector<T>(0));
+          lanes.store(target + at, (adds ? lanes.load(target + at) : Vector<T>(0)) + share);
+        });
+      });
 }
 
 template <class T>

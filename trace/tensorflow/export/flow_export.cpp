@@ -42,6 +42,9 @@ class Function {
       entry.set_key(effect->name());
       entry.set_value(effect->name());
     }
+    // TensorFlow's gradients register functions by name for the whole process, across files.
+    signature.set_name(fmt::format("{}_{:08x}", signature.name(),
+                                   std::hash<std::string>()(definition.SerializeAsString()) >> 32));
   }
 
   schema::FunctionDef& definition;
@@ -62,7 +65,9 @@ class FlowExport {
         needs_(needs),
         is_stateful_(node.primitive->effect != Effect::none) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      if (needs.outputs[i] || i == taken()) outputs_.push_back(i);
+      if (needs.outputs[i] || i == taken()) {
+        outputs_.push_back(i);
+      }
     }
     for (std::size_t i = flow.carried() + 1; i < node.inputs.size(); ++i) {
       if (needs.inputs[i] && !outer.generators.contains(body(node.inputs[i]).id)) {
@@ -134,7 +139,9 @@ class FlowExport {
     Function condition(outer_.state, "condition", state);
     const Refs given = without_lead(condition.arguments);
     Ref goes_on = condition.b.op("Less T", {given[count_at], given[outputs_.size()]});
-    if (flow_.stops_early) goes_on = condition.b.op("LogicalAnd", {goes_on, given[0]});
+    if (flow_.stops_early) {
+      goes_on = condition.b.op("LogicalAnd", {goes_on, given[0]});
+    }
     condition.finish(goes_on, {}, false);
 
     constexpr int usual_overlap = 10;
@@ -154,7 +161,9 @@ class FlowExport {
 
   Refs captured() const {
     Refs refs;
-    for (const std::size_t i : captures_) refs.push_back(outer_.ref(node_.inputs[i]));
+    for (const std::size_t i : captures_) {
+      refs.push_back(outer_.ref(node_.inputs[i]));
+    }
     return refs;
   }
 
@@ -164,7 +173,9 @@ class FlowExport {
                                                   FunctionRef<Ref()> position) const {
     for (std::size_t k = 0; k < captures_.size(); ++k) {
       const Tensor& argument = block.arguments[captures_[k]];
-      if (!argument.defined()) continue;
+      if (!argument.defined()) {
+        continue;
+      }
       function.graph.bind(argument, flow_.by_element[captures_[k]]
                                         ? item_at(function.b, captures[k], position(), argument)
                                         : captures[k]);
@@ -196,8 +207,12 @@ class FlowExport {
     const auto effects = write_block(function, block, next.data() + outputs_.size() + 1,
                                      [&] { return Ref(position); });
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
-      if (k < count_at) next[k] = function.graph.ref(block.results[outputs_[k]]);
-      if (k <= count_at) continue;
+      if (k < count_at) {
+        next[k] = function.graph.ref(block.results[outputs_[k]]);
+      }
+      if (k <= count_at) {
+        continue;
+      }
       const Ref& item = function.graph.ref(block.collected[outputs_[k] - block.first_list]);
       next[k] = flow_.reverse ? with_item(b, next[k], position, item)
                               : b.op("TensorListPushBack _ element_dtype", {next[k], item});
@@ -210,7 +225,9 @@ class FlowExport {
 
   Refs in_places(const Refs& made) const {
     Refs all(node_.outputs.size());
-    for (std::size_t k = 0; k < outputs_.size(); ++k) all[outputs_[k]] = made[k];
+    for (std::size_t k = 0; k < outputs_.size(); ++k) {
+      all[outputs_[k]] = made[k];
+    }
     return all;
   }
 

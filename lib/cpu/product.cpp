@@ -1,0 +1,333 @@
+#include "cpu/product.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/parallel.hpp"
+
+namespace reel::detail::host {
+namespace {
+
+// Rows of a that are taken at a time; a multiple of every tile's height and vector's width.
+constexpr int64_t rows_per_block = 96;
+
+// Copies a matrix to rows `stride` apart, with zeros after each up to `padded_columns`.
+template <class T>
+void copy_matrix(Matrix<const T> from, int64_t rows, int64_t columns, int64_t padded_columns, T* to,
+                 int64_t stride) {
+  if (from.column_stride == 1) {
+    return loops<T>().copy_rows(from.data, from.row_stride, to, stride, rows, columns,
+                                padded_columns);
+  }
+  if (padded_columns > columns) {
+    loops<T>().copy_rows(to, 0, to + columns, stride, rows, 0, padded_columns - columns);
+  }
+  if (from.row_stride == 1) {
+    return loops<T>().transpose(from.data, from.column_stride, to, stride, rows, columns);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < columns; ++i) {
+      to[row * stride + i] = *from.at(row, i);
+    }
+  }
+}
+
+// The largest size up to `most` that cuts `whole` into even blocks of whole units.
+int64_t even_block(int64_t whole, int64_t most, int64_t unit) {
+  return whole <= most ? whole : round_up(ceil_div(whole, ceil_div(whole, most)), unit);
+}
+
+template <class T>
+Matrix<const T> addend_from(Matrix<const T> addend, int64_t row, int64_t column) {
+  return addend.data == nullptr ? addend : addend.from(row, column);
+}
+
+template <class T>
+Product<T> part_of(const Product<T>& p, int64_t row, int64_t rows, int64_t column,
+                   int64_t columns) {
+  return {std::min(rows, p.rows - row),
+          std::min(columns, p.columns - column),
+          p.depth,
+          p.a.from(row, 0),
+          p.b.from(0, column),
+          p.c.from(row, column),
+          p.accumulate,
+          addend_from(p.addend, row, column)};
+}
+
+template <class T>
+int64_t work_of(int64_t rows, int64_t columns, int64_t depth) {
+  return rows * round_up(columns, 64 / sizeof(T)) * depth / products_per_operation;
+}
+
+// It sets the order of the sums, so it comes from the whole product, however that is shared out.
+template <class T>
+int64_t depth_per_block(const Product<T>& p) {
+  const bool one_block = p.depth * p.columns <= block_elements<T> && p.depth <= 512;
+  return one_block ? p.depth : even_block(p.depth, 256, 16);
+}
+
+// Block by block of b, each packed once. Threads share the rows of a.
+template <class T>
+void multiply_by_rows(const Product<T>& p, int64_t depth) {
+  const int64_t panel = loops<T>().panel_columns;
+  const int64_t columns =
+      depth * p.columns <= block_elements<T>
+          ? p.columns
+          : even_block(p.columns, block_elements<T> / depth / panel * panel, panel);
+  // Whole tiles, if there are enough to share out evenly.
+  const int64_t unit = p.rows >= 192 ? 24 : 8;
+  for (int64_t column = 0; column < p.columns; column += columns) {
+    Product<T> block = part_of(p, 0, p.rows, column, columns);
+    for (int64_t k = 0; k < p.depth; k += depth) {
+      block.depth = std::min(depth, p.depth - k);
+      block.a = p.a.from(0, k);
+      block.addend = k + depth < p.depth ? Matrix<const T>{} : addend_from(p.addend, 0, column);
+      const RightSide<T> b(p.b.from(k, column), block.depth, block.columns, p.rows);
+      const int64_t grain =
+          std::max(grain_for(work_of<T>(unit, block.columns, block.depth)), 16 / unit);
+      parallel_for(ceil_div(p.rows, unit), grain, [&](int64_t begin, int64_t end) {
+        multiply_by(part_of(block, begin * unit, (end - begin) * unit, 0, block.columns),
+                    b.panels());
+      });
+      block.accumulate = true;
+    }
+  }
+}
+
+// As the transpose of b' a', which gives the same bits. It turns a and the result in place of b.
+template <class T>
+void multiply_turned(const Product<T>& p) {
+  const Scratch<T> turned(p.columns * p.rows);
+  multiply_by_rows<T>(
+      {p.columns, p.rows, p.depth, p.b.transposed(), p.a.transposed(), {turned.data(), p.rows, 1}},
+      depth_per_block(p));
+  loops<T>().transpose(turned.data(), p.rows, p.c.data, p.c.row_stride, p.rows, p.columns);
+  for (int64_t row = 0; p.addend.data != nullptr && row < p.rows; ++row) {
+    T* sums = p.c.at(row, 0);
+    const T* addend = p.addend.at(row, 0);
+    for (int64_t i = 0; i < p.columns; ++i) {
+      sums[i] += addend[i];
+    }
+  }
+}
+
+template <class T>
+bool pays_to_turn(const Product<T>& p) {
+  const int64_t padded = round_up(p.rows, loops<T>().vector_width);
+  return p.b.row_stride == 1 && p.b.column_stride != 1 && !p.accumulate &&
+         3 * padded <= 4 * p.rows && 2 * p.rows * (p.depth + p.columns) <= p.depth * p.columns &&
+         p.rows <= 64;
+}
+
+// y += x b. A long sum is a sum of sums, so that its error stays small.
+template <class T>
+void add_row_product(const T* x, Matrix<const T> b, int64_t depth, int64_t columns, T* y) {
+  constexpr int64_t longest = 1024;
+  // One column is better taken along its length.
+  if (columns == 1 && b.row_stride == 1) {
+    b.column_stride = 0;
+  }
+  if (depth <= longest) {
+    return loops<T>().add_vector_product(x, b, depth, columns, y);
+  }
+  const Scratch<T> part(columns);
+  const int64_t step = round_up(ceil_div(depth, 32), longest);
+  for (int64_t k = 0; k < depth; k += step) {
+    std::fill_n(part.data(), columns, T{0});
+    add_row_product(x + k, b.from(k, 0), std::min(step, depth - k), columns, part.data());
+    for (int64_t i = 0; i < columns; ++i) {
+      y[i] += part[i];
+    }
+  }
+}
+
+// A single row reads each element of b once, so it gains nothing from blocks. Each thread takes a
+// stretch of b's memory, which stays in its cache if the product is repeated.
+template <class T>
+void multiply_row(const Product<T>& p) {
+  const bool by_depth = p.b.column_stride == 1;
+  const int64_t side = by_depth ? p.depth : p.columns;
+  const int64_t shares = std::min(side, shares_for(p.depth * p.columns / 2));
+  const Scratch<T> x(p.depth);
+  copy_matrix(p.a, 1, p.depth, p.depth, x.data(), 0);
+  if (!p.accumulate) {
+    std::fill_n(p.c.data, p.columns, T{0});
+  }
+
+  // The first share adds to the result, and each other to cache lines of its own.
+  const int64_t stride = round_up(p.columns, 32);
+  const Scratch<T> sums(by_depth ? (shares - 1) * stride : 0);
+  for_each_share(side, shares, [&](int64_t share, int64_t begin, int64_t end) {
+    if (!by_depth) {
+      return add_row_product(x.data(), p.b.from(0, begin), p.depth, end - begin, p.c.data + begin);
+    }
+    T* sum = share == 0 ? p.c.data : sums.data() + (share - 1) * stride;
+    if (share != 0) {
+      std::fill_n(sum, p.columns, T{0});
+    }
+    add_row_product(x.data() + begin, p.b.from(begin, 0), end - begin, p.columns, sum);
+  });
+  const auto add = [&](const T* row) {
+    for (int64_t i = 0; i < p.columns; ++i) {
+      p.c.data[i] += row[i];
+    }
+  };
+  for (int64_t share = 1; by_depth && share < shares; ++share) {
+    add(&sums[(share - 1) * stride]);
+  }
+  if (p.addend.data != nullptr) {
+    add(p.addend.data);
+  }
+}
+
+template <class T>
+bool has_adjacent_elements(Matrix<const T> matrix) {
+  return matrix.column_stride == 1 || matrix.row_stride == 1;
+}
+
+}  // namespace
+
+std::span<const int64_t> evenly_spaced(int64_t* offsets, int64_t count, int64_t step) {
+  for (int64_t i = 0; i < count; ++i) {
+    offsets[i] = i * step;
+  }
+  return {offsets, offsets + count};
+}
+
+template <class T>
+PanelLayout<T>::PanelLayout(int64_t depth, int64_t columns)
+    : depth_(depth),
+      columns_(columns),
+      panel_(std::min(loops<T>().panel_columns, round_up(columns, loops<T>().vector_width))) {}
+
+template <class T>
+int64_t PanelLayout<T>::size() const {
+  return depth_ * round_up(columns_, panel_);
+}
+
+template <class T>
+void PanelLayout<T>::pack(Matrix<const T> matrix, int64_t first, int64_t end, T* packed) const {
+  // A few rows across all panels at a time, so that adjacent columns are read in order.
+  const int64_t band = matrix.column_stride == 1 ? 16 : end - first;
+  for (int64_t row = first; row < end; row += band) {
+    for (int64_t column = 0; column < columns_; column += panel_) {
+      const int64_t columns = std::min(panel_, columns_ - column);
+      copy_matrix(matrix.from(row, column), std::min(band, end - row), columns,
+                  round_up(columns, loops<T>().vector_width),
+                  packed + column * depth_ + row * panel_, panel_);
+    }
+  }
+}
+
+// Far-apart rows compete for a few sets of the cache, which matters if they are often reread.
+template <class T>
+RightSide<T>::RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, int64_t rows)
+    : RightSide(matrix, depth, columns,
+                matrix.column_stride == 1 && (columns & (loops<T>().vector_width - 1)) == 0 &&
+                    (rows <= 12 || std::abs(matrix.row_stride) * depth <=
+                                       (rows <= 48 ? 2 : 1) * block_elements<T>)) {}
+
+template <class T>
+RightSide<T>::RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, bool in_place)
+    : packed_(in_place ? 0 : PanelLayout<T>(depth, columns).size()),
+      panels_{matrix.data, columns, matrix.row_stride, loops<T>().panel_columns} {
+  if (in_place) {
+    return;
+  }
+  const PanelLayout<T> layout(depth, columns);
+  panels_ = layout.in(packed_.data());
+
+  constexpr int64_t band = 16;
+  parallel_for(ceil_div(depth, band), grain_for(2 * band * columns),
+               [&](int64_t begin, int64_t end) {
+                 layout.pack(matrix, begin * band, std::min(end * band, depth), packed_.data());
+               });
+}
+
+template <class T>
+void multiply_by(const Product<T>& p, const Panels<T>& b) {
+  // A transposed a would take a page for every few elements. Its copy has an odd number of cache
+  // lines to a row, so that it uses all the sets.
+  const bool packs_a = p.a.row_stride == 1 && std::abs(p.a.column_stride) > 128 && p.depth > 32 &&
+                       b.columns > loops<T>().panel_columns / 2;
+  constexpr int64_t line = 64 / sizeof(T);
+  const int64_t most_rows = std::min(p.rows, rows_per_block);
+  const int64_t packed_stride = (ceil_div(most_rows, line) | 1) * line;
+  const Scratch<T> packed(packs_a ? packed_stride * p.depth : 0);
+  int64_t offsets[rows_per_block];
+  const std::span starts = evenly_spaced(offsets, most_rows, p.a.row_stride);
+  for (int64_t row = 0; row < p.rows; row += rows_per_block) {
+    const int64_t rows = std::min(rows_per_block, p.rows - row);
+    Gathered<T> a{p.a.at(row, 0), starts.first(rows), one_run, p.depth, p.a.column_stride};
+    if (packs_a) {
+      loops<T>().copy_rows(a.data, a.step, packed.data(), packed_stride, p.depth, rows, rows);
+      a.data = packed.data();
+      a.step = packed_stride;
+    }
+    loops<T>().multiply({a, b, p.c.from(row, 0), p.accumulate, addend_from(p.addend, row, 0)});
+  }
+}
+
+template <class T>
+void multiply_in_blocks(const PanelProduct<T>& p) {
+  const int64_t runs = std::ssize(p.a.runs);
+  if (runs * p.a.run_length * p.b.columns <= block_elements<T>) {
+    return loops<T>().multiply(p);
+  }
+  const int64_t panel = loops<T>().panel_columns;
+  const int64_t block_runs = even_block(runs, ceil_div(512, p.a.run_length), 1);
+  const int64_t panels = ceil_div(block_elements<T>, block_runs * p.a.run_length * panel);
+  for (int64_t first = 0; first * panel < p.b.columns; first += panels) {
+    PanelProduct<T> block{p.a, p.b, p.c.from(0, first * panel), p.accumulate};
+    block.b.columns = std::min(panels * panel, p.b.columns - first * panel);
+    for (int64_t run = 0; run < runs; run += block_runs) {
+      block.a.runs = p.a.runs.subspan(run, std::min(block_runs, runs - run));
+      block.b.data = p.b.data + first * p.b.panel_stride + run * p.a.run_length * p.b.row_stride;
+      loops<T>().multiply(block);
+      block.accumulate = true;
+    }
+  }
+}
+
+template <class T>
+void multiply(const Product<T>& p) {
+  if (p.rows == 1 && has_adjacent_elements(p.b)) {
+    return multiply_row(p);
+  }
+  if (p.columns == 1 && p.depth >= 16 && has_adjacent_elements(p.a) && p.c.row_stride == 1) {
+    multiply_row<T>({1, p.rows, p.depth, p.b.transposed(), p.a.transposed(), p.c, p.accumulate});
+    for (int64_t row = 0; p.addend.data != nullptr && row < p.rows; ++row) {
+      p.c.data[row] += *p.addend.at(row, 0);
+    }
+    return;
+  }
+  if (pays_to_turn(p)) {
+    return multiply_turned(p);
+  }
+  // With few rows, each thread takes its own columns of b, and packs only those.
+  const int64_t panel = loops<T>().panel_columns;
+  const int64_t shares = shares_for(work_of<T>(p.rows, p.columns, p.depth));
+  const bool small_b = p.b.column_stride == 1 && p.depth * p.columns <= block_elements<T>;
+  if (shares == 1 || p.columns < shares * panel || p.rows >= shares * (small_b ? 16 : 48)) {
+    return multiply_by_rows(p, depth_per_block(p));
+  }
+  const int64_t panels = ceil_div(p.columns, panel);
+  parallel_for(panels, std::min(panels / shares, 256 / panel), [&](int64_t begin, int64_t end) {
+    multiply_by_rows(part_of(p, 0, p.rows, begin * panel, (end - begin) * panel),
+                     depth_per_block(p));
+  });
+}
+
+template class PanelLayout<float>;
+template class PanelLayout<double>;
+template class RightSide<float>;
+template class RightSide<double>;
+template void multiply_by(const Product<float>&, const Panels<float>&);
+template void multiply_by(const Product<double>&, const Panels<double>&);
+template void multiply_in_blocks(const PanelProduct<float>&);
+template void multiply_in_blocks(const PanelProduct<double>&);
+template void multiply(const Product<float>&);
+template void multiply(const Product<double>&);
+
+}  // namespace reel::detail::host

@@ -1,0 +1,85 @@
+// Matrix products on float32 and float64, in blocks that fit the caches.
+#pragma once
+
+#include "core/allocator.hpp"
+#include "cpu/loops.hpp"
+
+namespace reel::detail::host {
+
+// Multiply-adds that take about as long as one simple elementwise operation.
+inline constexpr int64_t products_per_operation = 8;
+
+// The elements of the right side that stay in the second cache while the left side passes by.
+template <class T>
+inline constexpr int64_t block_elements = (256 << 10) / sizeof(T);
+
+// c = a b, or c += a b; then c += addend, if that has data. Both have adjacent columns, and no size
+// is 0.
+template <class T>
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  Matrix<const T> a;
+  Matrix<const T> b;
+  Matrix<T> c;
+  bool accumulate = false;
+  Matrix<const T> addend{};
+};
+
+// On as many threads as pay.
+template <class T>
+void multiply(const Product<T>& product);
+
+// The way that a matrix is laid out as panels.
+template <class T>
+class PanelLayout {
+ public:
+  PanelLayout(int64_t depth, int64_t columns);
+
+  int64_t size() const;
+  // The position of an element.
+  int64_t at(int64_t row, int64_t column) const {
+    return (column / panel_ * depth_ + row) * panel_ + column % panel_;
+  }
+  Panels<T> in(const T* packed) const { return {packed, columns_, panel_, depth_ * panel_}; }
+  // Copies rows [first, end) of `matrix` to their places in `packed`.
+  void pack(Matrix<const T> matrix, int64_t first, int64_t end, T* packed) const;
+
+ private:
+  int64_t depth_;
+  int64_t columns_;
+  int64_t panel_;
+};
+
+// A matrix as the right side of products with `rows` rows in all: where it lies, unless packing it
+// is needed or pays.
+template <class T>
+class RightSide {
+ public:
+  RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, int64_t rows);
+
+  const Panels<T>& panels() const { return panels_; }
+
+ private:
+  RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, bool in_place);
+
+  Scratch<T> packed_;
+  Panels<T> panels_;
+};
+
+// On one thread, with `b` in place of the product's own.
+template <class T>
+void multiply_by(const Product<T>& product, const Panels<T>& b);
+
+// On one thread, in blocks of whole runs and whole panels. It takes no addend.
+template <class T>
+void multiply_in_blocks(const PanelProduct<T>& product);
+
+// Fills `offsets` with 0, `step`, twice that, and so on.
+std::span<const int64_t> evenly_spaced(int64_t* offsets, int64_t count, int64_t step);
+
+// The runs of a left side whose rows are in one piece.
+inline constexpr int64_t one_run[] = {0};
+
+}  // namespace reel::detail::host

@@ -1,0 +1,288 @@
+// Each of the 36 points of a transformed tile has a plane: a matrix with a row for each tile of a
+// block, and a column for each channel. The planes are multiplied one by one.
+#include "cpu/winograd.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/kernels.hpp"
+#include "cpu/product.hpp"
+
+namespace reel::detail::host::winograd {
+namespace {
+
+constexpr int64_t tile_side = 4;
+constexpr int64_t points = 36;
+
+// The tiles of results of a batch, numbered in row-major order.
+class Tiles {
+ public:
+  explicit Tiles(const Convolution& c)
+      : c_(c),
+        high_(c.grid.axes[1]),
+        wide_(c.grid.axes[2]),
+        down_(ceil_div(high_.output, tile_side)),
+        along_(ceil_div(wide_.output, tile_side)) {}
+
+  int64_t count() const { return c_.batch * down_ * along_; }
+
+  // Whether the products that are saved outweigh the transforms.
+  bool pay() const {
+    const auto is_plain = [](const WindowAxis& axis) {
+      return axis.window == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    const int64_t fewest = std::min(c_.channels, c_.outputs);
+    if (c_.grid.rank != 2 || c_.groups != 1 || !is_plain(high_) || !is_plain(wide_) ||
+        fewest < 16) {
+      return false;
+    }
+    // In products for a pair of channels; the filter's transform costs about as much as 16 tiles.
+    const int64_t transformed = (count() + 16) * points * (fewest + 20) / fewest;
+    return transformed < c_.batch * c_.grid.windows() * 9 * 7 / 8;
+  }
+
+  int64_t shares() const {
+    return std::min(
+        count(), shares_for(count() * points * c_.channels * c_.outputs / products_per_operation));
+  }
+
+  // Both list `count` tiles from `first` on.
+  std::span<const Square> inputs(const float* x, int64_t first, int64_t count, Square* list) const {
+    return squares(
+        {x, high_.input, wide_.input, c_.channels, high_.pad_before, wide_.pad_before, 6}, first,
+        {list, list + count});
+  }
+  std::span<const Square> results(const float* y, int64_t first, int64_t count,
+                                  Square* list) const {
+    return squares({y, high_.output, wide_.output, c_.outputs, 0, 0, tile_side}, first,
+                   {list, list + count});
+  }
+
+ private:
+  struct Images {
+    const float* data;
+    int64_t height;
+    int64_t width;
+    int64_t channels;
+    int64_t pad_above;
+    int64_t pad_left;
+    int64_t side;
+  };
+
+  std::span<const Square> squares(const Images& images, int64_t first,
+                                  std::span<Square> list) const {
+    const auto within = [&](int64_t at) {
+      return static_cast<int>(std::clamp<int64_t>(at, 0, images.side));
+    };
+    int64_t image = first / along_ / down_;
+    int64_t row = first / along_ % down_;
+    int64_t column = first % along_;
+    for (Square& square : list) {
+      const int64_t top = row * tile_side - images.pad_above;
+      const int64_t left = column * tile_side - images.pad_left;
+      square = {const_cast<float*>(images.data),  // NOLINT: inputs are not written
+                ((image * images.height + top) * images.width + left) * images.channels,
+                images.width * images.channels,
+                images.channels,
+                within(-top),
+                within(images.height - top),
+                within(-left),
+                within(images.width - left)};
+      if (++column < along_) {
+        continue;
+      }
+      column = 0;
+      if (++row < down_) {
+        continue;
+      }
+      row = 0;
+      ++image;
+    }
+    return list;
+  }
+
+  const Convolution& c_;
+  const WindowAxis& high_;
+  const WindowAxis& wide_;
+  int64_t down_;
+  int64_t along_;
+};
+
+class Planes {
+ public:
+  // An odd number of cache lines apart, so that a tile's points fall in different sets.
+  explicit Planes(int64_t size) : stride_((ceil_div(size, 16) | 1) * 16), data_(points * stride_) {}
+
+  float* operator[](int64_t point) const { return data_.data() + point * stride_; }
+  // The transformed square whose channels start at `position` in each plane.
+  Square square(int64_t position) const { return {data_.data(), position, 6 * stride_, stride_}; }
+
+ private:
+  int64_t stride_;
+  Scratch<float> data_;
+};
+
+int64_t padded(int64_t channels) { return round_up(channels, loops<float>().vector_width); }
+
+// The 3 x 3 weights of an input channel, from output `output` on.
+Square weights_of(const Convolution& c, const float* filter, int64_t channel, int64_t output) {
+  const int64_t cell = c.channels * c.outputs;
+  // NOLINTNEXTLINE: inputs are not written
+  return {const_cast<float*>(filter), channel * c.outputs + output, 3 * cell, cell, 0, 3, 0, 3};
+}
+
+// A block's planes should stay in the second cache, unless the filter's are too large for it. Then
+// a taller block saves rereading those.
+int64_t tiles_per_block(const Convolution& c, int64_t tiles, int64_t fewest) {
+  const int64_t most = c.channels * c.outputs > 64 * 64 ? 96 : fewest;
+  return std::min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 2), most);
+}
+
+// The transforms would wait for memory, and the products never do. So each point's product first
+// asks for its share of the squares that come next.
+void prefetch(std::span<const Square> squares, int64_t point) {
+  const int64_t count = std::ssize(squares);
+  for (int64_t i = count * point / points; i < count * (point + 1) / points; ++i) {
+    const Square& square = squares[i];
+    // The columns before these are the last square's too.
+    const int64_t first = std::max<int64_t>(square.first_column, square.end_column - tile_side);
+    for (int row = square.first_row; row < square.end_row; ++row) {
+      const int64_t line = square.start + row * square.row_stride;
+      for (int64_t at = first * square.column_stride; at < square.end_column * square.column_stride;
+           at += 16) {
+        __builtin_prefetch(square.data + (line + at), 0, 2);
+      }
+    }
+  }
+}
+
+using Transform = void (*)(const Square&, const Square&, int64_t);
+
+void fill(const Planes& planes, Transform transform, std::span<const Square> squares,
+          int64_t channels) {
+  const int64_t stride = padded(channels);
+  for (int64_t i = 0; i < std::ssize(squares); ++i) {
+    transform(squares[i], planes.square(i * stride), channels);
+  }
+}
+
+}  // namespace
+
+bool convolve(const Convolution& c, const float* x, const float* filter, float* y) {
+  const Tiles tiles(c);
+  if (!tiles.pay()) {
+    return false;
+  }
+  const WinogradLoops transform = instructions().winograd();
+  const int64_t channels = padded(c.channels);
+  const int64_t outputs = padded(c.outputs);
+  const PanelLayout<float> layout(c.channels, outputs);
+  const Planes weights(layout.size());
+  const int64_t panel = loops<float>().panel_columns;
+  parallel_for(c.channels, grain_for(points * c.outputs), [&](int64_t begin, int64_t end) {
+    for (int64_t channel = begin; channel < end; ++channel) {
+      for (int64_t output = 0; output < c.outputs; output += panel) {
+        transform.from_filter(weights_of(c, filter, channel, output),
+                              weights.square(layout.at(channel, output)),
+                              std::min(panel, c.outputs - output));
+      }
+    }
+  });
+
+  const int64_t block = tiles_per_block(c, ceil_div(tiles.count(), tiles.shares()), 24);
+  std::atomic<bool> all_finite = true;
+  parallel_for(ceil_div(tiles.count(), block), 1, [&](int64_t begin, int64_t end) {
+    const Planes inputs(block * channels);
+    const Planes products(block * outputs);
+    const Scratch<Square> lists(2 * block);
+    const Scratch<int64_t> offsets(block);
+    const std::span rows = evenly_spaced(offsets.data(), block, channels);
+    const auto inputs_of = [&](int64_t number) {
+      const int64_t count = std::clamp<int64_t>(tiles.count() - number * block, 0, block);
+      return tiles.inputs(x, number * block, count, lists.data());
+    };
+    std::span next = inputs_of(begin);
+    for (int64_t number = begin; number < end && all_finite; ++number) {
+      fill(inputs, transform.from_inputs, next, c.channels);
+      const std::span results = tiles.results(y, number * block, std::ssize(next), &lists[block]);
+      next = inputs_of(number + 1);
+      PanelProduct<float> product{{nullptr, rows.first(results.size()), one_run, c.channels, 1},
+                                  layout.in(nullptr),
+                                  {nullptr, outputs, 1}};
+      for (int64_t point = 0; point < points; ++point) {
+        prefetch(next, point);
+        prefetch(results, point);
+        product.a.data = inputs[point];
+        product.b.data = weights[point];
+        product.c.data = products[point];
+        multiply_in_blocks(product);
+      }
+      for (int64_t i = 0; i < std::ssize(results); ++i) {
+        if (!transform.to_results(products.square(i * outputs), results[i], c.outputs)) {
+          all_finite = false;
+        }
+      }
+    }
+  });
+  return all_finite;
+}
+
+// Each share of the tiles is summed on one thread, and then the shares are added.
+bool filter_gradient(const Convolution& c, const float* x, const float* dy, float* d_filter) {
+  const Tiles tiles(c);
+  if (!tiles.pay()) {
+    return false;
+  }
+  const WinogradLoops transform = instructions().winograd();
+  const int64_t channels = padded(c.channels);
+  const int64_t outputs = padded(c.outputs);
+  const int64_t size = 9 * c.channels * c.outputs;
+  const int64_t shares = spare_shares(tiles.shares(), tiles.count() / 128);
+  const Scratch<float> partial(shares * size);
+  const auto multiply = loops<float>().multiply;
+  std::atomic<bool> all_finite = true;
+  for_each_share(tiles.count(), shares, [&](int64_t share, int64_t begin, int64_t end) {
+    const int64_t block = tiles_per_block(c, end - begin, 32);
+    const Planes inputs(block * channels);
+    const Planes gradients(block * outputs);
+    const Planes sums(c.channels * outputs);
+    const Scratch<Square> lists(2 * block);
+    const Scratch<int64_t> offsets(c.channels);
+    PanelProduct<float> product{
+        {nullptr, evenly_spaced(offsets.data(), c.channels, 1), one_run, 0, channels},
+        {nullptr, outputs, outputs, loops<float>().panel_columns},
+        {nullptr, outputs, 1}};
+    const auto squares_from = [&](int64_t first) {
+      const int64_t count = std::clamp<int64_t>(end - first, 0, block);
+      return std::pair(tiles.inputs(x, first, count, lists.data()),
+                       tiles.results(dy, first, count, &lists[block]));
+    };
+    auto next = squares_from(begin);
+    for (int64_t first = begin; first < end; first += block) {
+      fill(inputs, transform.from_inputs, next.first, c.channels);
+      fill(gradients, transform.from_results, next.second, c.outputs);
+      product.a.run_length = std::ssize(next.first);
+      next = squares_from(first + block);
+      for (int64_t point = 0; point < points; ++point) {
+        prefetch(next.first, point);
+        prefetch(next.second, point);
+        product.a.data = inputs[point];
+        product.b.data = gradients[point];
+        product.c.data = sums[point];
+        multiply(product);
+      }
+      product.accumulate = true;
+    }
+    for (int64_t channel = 0; channel < c.channels; ++channel) {
+      if (!transform.to_filter(sums.square(channel * outputs),
+                               weights_of(c, partial.data() + share * size, channel, 0),
+                               c.outputs)) {
+        all_finite = false;
+      }
+    }
+  });
+  sum_rows(float32, partial.data(), shares, size, d_filter);
+  return all_finite;
+}
+
+}  // namespace reel::detail::host::winograd
