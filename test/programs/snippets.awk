@@ -1,6 +1,6 @@
 # Turns the C++ blocks of Markdown files into one program that runs each. A block is the body of a
 # function, unless it has a main() of its own.
-BEGIN { print "#include <reel/reel.hpp>\nusing namespace reel;" }
+BEGIN { print "#include <iostream>\n#include <reel/reel.hpp>\nusing namespace reel;" }
 
 /^```cpp$/ { inside = 1; block = sprintf("#line %d \"%s\"\n", FNR + 1, FILENAME); next }
 
