@@ -11,6 +11,7 @@ constexpr int chains = 12;  // enough to hide the latency, and they fit in 16 re
 
 // Each runs `rounds` multiply-adds on each of `chains` vectors, and gives a vector's floats.
 #if defined(__x86_64__)
+// NOLINTBEGIN(bugprone-macro-parentheses): an assembler text takes none
 #define REEL_MULTIPLY_ADDS(name, features, lanes, instructions)         \
   [[gnu::target(features)]] int name() {                                \
     using Vector [[gnu::vector_size(4 * (lanes))]] = float;             \
@@ -23,6 +24,8 @@ constexpr int chains = 12;  // enough to hide the latency, and they fit in 16 re
     }                                                                   \
     return lanes;                                                       \
   }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 REEL_MULTIPLY_ADDS(on_avx512, "avx512f", 16, "vfmadd231ps %1, %1, %0")
 REEL_MULTIPLY_ADDS(on_avx2, "avx2,fma", 8, "vfmadd231ps %1, %1, %0")

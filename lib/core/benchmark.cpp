@@ -29,7 +29,9 @@ Timing detail::time_calls(const std::function<void(std::int64_t)>& repeat,
     const double elapsed = since(sample_start);
     if (elapsed >= shortest_sample) {
       samples.push_back(elapsed / static_cast<double>(calls));
-    } else if ((calls *= 2) > most_calls) {
+    } else if (calls < most_calls) {
+      calls *= 2;
+    } else {
       fail("benchmark: the function takes no time; the compiler may have removed unused work");
     }
   }

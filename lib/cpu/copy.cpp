@@ -39,6 +39,19 @@ CopyLoop copy_loop(DType from, DType to) {
   });
 }
 
+// For a target with adjacent columns, and a source with adjacent columns or rows.
+template <class T>
+void copy_in_vectors(const void* from, void* to, int64_t rows, int64_t columns, Step along,
+                     Step down) {
+  const auto* source = static_cast<const T*>(from);
+  auto* target = static_cast<T*>(to);
+  if (along[0] == 1) {
+    loops<T>().copy_rows(source, down[0], target, down[1], rows, columns, columns);
+  } else {
+    loops<T>().transpose(source, along[0], target, down[1], rows, columns);
+  }
+}
+
 void copy_into_shape(const KernelCall& call) {
   Array target = call.out();
   target.lay_out(call.in(0).shape);
@@ -138,16 +151,9 @@ void copy(const Array& from, const Array& to) {
   parallel_for(to.size, work_per_thread, [&](int64_t begin, int64_t end) {
     walk.run(begin, end, [&](Step start, int64_t rows, int64_t columns) {
       if (in_vectors) {
-        const auto tiles = [&]<class T>(T) {
-          const T* source = from.as<T>() + start[0];
-          T* target = to.as<T>() + start[1];
-          if (transposing) {
-            loops<T>().transpose(source, along[0], target, down[1], rows, columns);
-          } else {
-            loops<T>().copy_rows(source, down[0], target, down[1], rows, columns, columns);
-          }
-        };
-        return from_size == 4 ? tiles(0.F) : tiles(0.0);
+        const auto copy_sheet = from_size == 4 ? copy_in_vectors<float> : copy_in_vectors<double>;
+        return copy_sheet(from.as<char>() + start[0] * from_size,
+                          to.as<char>() + start[1] * to_size, rows, columns, along, down);
       }
       const int64_t band = transposing ? 32 : columns;
       for (int64_t column = 0; column < columns; column += band) {

@@ -14,7 +14,7 @@ class Exponent {
   explicit Exponent(Vector<float> x)
       : shifted_(multiply_add(x, V(std::numbers::log2e_v<float>), V(shift))) {
     // ln 2 in two parts, of which the first gives an exact product.
-    const V r = multiply_add(n(), V(2.12194440e-4F), multiply_add(n(), V(-0.693359375F), x));
+    const V r = multiply_add(n(), V(2.12194440e-4F), multiply_add(n(), V(-355.F / 512), x));
     // Fitted to (expm1(r) - r) / r^2; the relative error of expm1 is under 1.4e-8.
     V series(0.00138825178F);
     for (const float term : {0.00836653821F, 0.0416672006F, 0.166665435F, 0.49999997F}) {
