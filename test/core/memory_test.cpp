@@ -31,14 +31,21 @@ TEST_CASE("ops work before main") { CHECK(near(made_before_main(0, 0), 200)); }
 
 // The bound follows the memory in use, so this runs apart from the op table and its samples.
 TEST_CASE("freed blocks are reused, bounded, and can be handed back", "[.slow]") {
+  const auto use_block = [](std::size_t size) {
+    void* block = detail::allocate_block(size);
+    static_cast<char*>(block)[size - 1] = 1;
+    const auto address = reinterpret_cast<std::uintptr_t>(block);
+    detail::free_block(block, size);
+    return address;
+  };
   release_cached_memory();
-  const void* first = detail::Scratch<char>(1 << 20).data();
+  const std::uintptr_t first = use_block(1 << 20);
   if (!detail::address_sanitizer) {
     CHECK(cached_memory() == 1 << 20);
-    CHECK(detail::Scratch<char>(1 << 20).data() == first);
+    CHECK(use_block(1 << 20) == first);
   }
   for (std::size_t size = 1 << 15; size < 1 << 25; size += size / 16) {
-    detail::Scratch<char>(size).data()[size - 1] = 1;
+    use_block(size);
   }
   CHECK(cached_memory() <= 128 << 20);
   release_cached_memory();
