@@ -4,6 +4,7 @@ project('reel', 'cpp',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'])
 
 cpp = meson.get_compiler('cpp')
+fs = import('fs')
 
 # No contraction: a * b + c rounds twice unless a kernel asks for a fused multiply-add.
 add_project_arguments('-Wshadow', '-Wno-psabi', '-ffp-contract=off', '-fno-math-errno', language: 'cpp')
@@ -26,7 +27,8 @@ png = dependency('libpng', include_type: 'system')
 # conda-forge's snappy has no pkg-config file.
 snappy = cpp.find_library('snappy', has_headers: 'snappy.h')
 zip = dependency('libzip', include_type: 'system')
-dependencies = [onednn, fmt, openmp, png, protobuf, snappy, threads, zip, zlib]
+loader = cpp.find_library('dl', required: false)
+dependencies = [loader, onednn, fmt, openmp, png, protobuf, snappy, threads, zip, zlib]
 
 public_headers = include_directories('include')
 internal_headers = [public_headers, include_directories('.', 'lib')]
@@ -56,6 +58,18 @@ libreel = library('reel',
   link_args: '-Wl,-Bsymbolic-functions',
   version: meson.project_version(),
   install: true)
+
+subdir('cuda')
+alias_target('generate-headers', schema_targets + (has_cuda ? [embedded_headers] : []))
+if has_cuda
+  # Here, so that it is built beside the library, which looks for it there.
+  cuda_plugin = shared_module('reel-cuda', cuda_objects,
+    link_whole: cuda_host,
+    dependencies: [fmt, threads, cuda_libraries['cudart'], cuda_libraries['cublas'], cuda_libraries['cudnn'], cuda_libraries['nvrtc']],
+    link_args: [cuda_link_arguments, '-Wl,--no-undefined'],
+    install_rpath: ':'.join(cuda_folders),
+    install: true)
+endif
 
 reel = declare_dependency(link_with: libreel, include_directories: public_headers, dependencies: threads)
 meson.override_dependency('reel', reel)

@@ -89,6 +89,9 @@ double seconds_to_copy(double bytes) {
 }  // namespace
 
 double least_seconds(const Work& work, reel::DType dtype) {
+  if (device != reel::cpu()) {
+    return 0;
+  }
   if (work.flop > 0) {
     return work.flop / flop_per_second() * (dtype == reel::float64 ? 2 : 1);
   }

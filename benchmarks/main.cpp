@@ -25,6 +25,7 @@ struct Options {
   std::vector<std::string> types{"float32"};
   double seconds = 0.3;
   double batch_scale = 1;
+  int gpu = -1;
   std::string json;
   std::string svg;
   std::vector<std::string> compared;
@@ -70,6 +71,8 @@ void describe(CLI::App& app, Options& options) {
       ->capture_default_str();
   app.add_option("--batch-scale", options.batch_scale, "Multiplies the training batches")
       ->check(CLI::Range(0.001, 1000.0));
+  app.add_option("--gpu", options.gpu, "Run on the GPU with this number")
+      ->check(CLI::NonNegativeNumber);
   app.add_option("--json", options.json, "Write the results to this file");
   app.add_option("--svg", options.svg, "Draw them in this file");
   app.add_option("--compare", options.compared,
@@ -148,7 +151,7 @@ void go_through(const Workloads& workloads, const Options& options, Report& repo
     }
     for (const std::string& type : options.types) {
       for (const std::int64_t size : options.sizes) {
-        time_op(op, matrix_of(size, types_by_name().at(type)), options, report);
+        time_op(op, matrix_of(size, types_by_name().at(type)).to(device), options, report);
       }
     }
   }
@@ -158,6 +161,10 @@ void go_through(const Workloads& workloads, const Options& options, Report& repo
 }
 
 void run(const Options& options) {
+  std::optional<reel::DeviceScope> scope;
+  if (options.gpu >= 0) {
+    scope.emplace(device = reel::cuda(options.gpu));
+  }
   Workloads workloads = kernel_workloads();
   std::ranges::move(network_workloads(options.batch_scale), std::back_inserter(workloads));
   reel::set_thread_count(options.threads.back());

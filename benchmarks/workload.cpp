@@ -18,7 +18,7 @@ reel::Tensor hashed(std::uint32_t number, const reel::Shape& shape, const FromHa
   for (std::uint32_t i = 0; i < elements.size(); ++i) {
     elements[i] = static_cast<T>(from_hash(hash(number, i)));
   }
-  return reel::tensor(elements, shape);
+  return reel::tensor(elements, shape).to(device);
 }
 
 double weighted_sum(const Tensors& outputs) {
@@ -38,7 +38,10 @@ Started::Started(const Workload& workload, Mode mode) : steps_(workload.prepare(
   DataSource later(1);
   const Tensors first_inputs = workload.inputs(first);
   inputs_ = workload.inputs(later);
-  first_call = seconds_for([&] { steps_(first_inputs, 1); });
+  first_call = seconds_for([&] {
+    steps_(first_inputs, 1);
+    reel::synchronize();
+  });
   const Tensors outputs = steps_(inputs_, 2);
   check = workload.group == "training" ? outputs[0].item<double>() : weighted_sum(outputs);
 }

@@ -13,6 +13,9 @@ namespace bench {
 
 using Tensors = std::vector<reel::Tensor>;
 
+// Where all data is made.
+inline reel::Device device;
+
 // Makes numbered tensors from a hash of their number and each element's position.
 class DataSource {
  public:

@@ -4,7 +4,7 @@ subdir('io/schema')
 lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
-    'core/benchmark.cpp',
+    'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp',
     'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
     'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
@@ -19,7 +19,7 @@ lib_parts = {
     'ops/pooling.cpp', 'ops/powers.cpp', 'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp',
     'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp', 'ops/shaping.cpp', 'ops/sizes.cpp',
     'ops/slicing.cpp', 'ops/solvers.cpp', 'ops/sorting.cpp', 'ops/sparse.cpp', 'ops/special.cpp',
-    'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/window.cpp',
+    'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/transfer.cpp', 'ops/window.cpp',
   ),
   'cpu': files(
     'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/chain.cpp', 'cpu/copy.cpp', 'cpu/elementwise.cpp',
@@ -59,6 +59,8 @@ lib_parts = {
   ),
   'schemas': schemas,
 }
+
+stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'core/shape.cpp')
 
 users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export']
 

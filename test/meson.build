@@ -40,6 +40,7 @@ suites = {
     'optim/moving_average_test.cpp', 'prob/prob_test.cpp',
   ),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
+  'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -86,6 +87,10 @@ if host_machine.cpu_family() == 'x86_64'
   endforeach
 endif
 
+if has_cuda
+  subdir('cuda')
+endif
+
 test('large sizes', tests, args: '[slow]', suite: 'slow', timeout: 1800)
 
 callers = [executable('caller', 'programs/caller.cpp', dependencies: reel, build_by_default: false)]
@@ -106,7 +111,7 @@ test('benchmarks', find_program('programs/benchmarks.sh'),
   args: [reel_bench, files('../benchmarks/peers/checks.json')], suite: 'programs', timeout: 300)
 
 snippets = custom_target(
-  input: ['../README.md', '../docs/checkpoints.md', '../docs/graph-files.md', '../docs/guide.md',
+  input: ['../README.md', '../docs/checkpoints.md', '../docs/gpu.md', '../docs/graph-files.md', '../docs/guide.md',
     '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
     '../docs/training.md'],
   output: 'snippets.cpp',

@@ -3,6 +3,7 @@ trace_parts = {
     'graph/copying.cpp', 'graph/fetches.cpp', 'graph/foreign.cpp', 'graph/graph.cpp',
     'graph/graph_state.cpp', 'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp',
     'graph/subgraph.cpp', 'graph/transcriber.cpp', 'plan/arena.cpp', 'plan/flow_runner.cpp',
+    'plan/hoist_host_steps.cpp', 'plan/place_on_devices.cpp',
     'plan/guesser.cpp', 'plan/lower.cpp', 'plan/merge_duplicates.cpp', 'plan/plan.cpp', 'plan/remove_unused.cpp',
     'plan/schedule.cpp', 'plan/program.cpp', 'plan/expand.cpp', 'plan/fuse_products.cpp',
     'plan/share_transposes.cpp', 'plan/fuse_elementwise.cpp', 'plan/mask_before_unpooling.cpp',

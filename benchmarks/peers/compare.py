@@ -24,7 +24,7 @@ MODES = {
     "reel": ("eager", "replay"),
     "libtorch": ("eager",),
     "libtorch-serial": ("eager",),  # one thread can beat several on small ops
-    "torch": ("eager", "compile"),
+    "torch": ("eager", "compile", "graphs"),
     "jax": ("eager", "jit"),
     "tf": ("eager", "session", "inline", "xla"),
     "tf-onednn": ("eager", "session"),  # oneDNN helps large ops and hurts small ones
@@ -202,6 +202,8 @@ def start(library: str, options: argparse.Namespace, keep_freed_memory: bool = T
         environment.setdefault("GLIBC_TUNABLES", KEEP_FREED_MEMORY)
     threads = 1 if variant == "serial" else options.threads
     command += ["--serve", "--threads", str(threads), "--batch-scale", str(options.batch_scale)]
+    if options.gpu is not None:
+        command += ["--gpu", str(options.gpu)]
     return Server(command, environment)
 
 
@@ -237,7 +239,7 @@ def started(options: argparse.Namespace) -> Iterator[tuple[dict[str, Server], di
     """Gives the servers that answer, and each library's version or the reason it is missing."""
     servers, versions = {}, {}
     with ExitStack() as cleanup:
-        for library in MODES:
+        for library in MODES if options.gpu is None else ("reel", "torch"):
             try:
                 server = start(library, options)
                 cleanup.callback(server.close)
@@ -267,6 +269,7 @@ def parse_options(cpus: int) -> argparse.Namespace:
     add("--rounds", type=int, default=7, help="default: 7")
     add("--seconds", type=float, default=0.1, help="length of one turn (default: 0.1)")
     add("--batch-scale", type=float, default=1, help="multiplies the training batches")
+    add("--gpu", type=int, metavar="N", help="run on this GPU, against PyTorch alone")
     add("--memory", action="store_true", help="compare peak memory with PyTorch's, and not time")
     add("--json", type=Path, metavar="FILE", help="also write every measurement to FILE")
     options = parser.parse_args()

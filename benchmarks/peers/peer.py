@@ -161,10 +161,18 @@ def weighted_sum(outputs: list[np.ndarray]) -> float:
     )
 
 
+class Gpu:
+    """The number of the GPU in use, if any, and the peer's way to wait for it."""
+
+    number: int | None = None
+    wait: Callable[[], None] = lambda: None
+
+
 def sample(step: Step, count: int) -> float:
     start = time.perf_counter()
     for _ in repeat(None, count):
         step()
+    Gpu.wait()
     return time.perf_counter() - start
 
 
@@ -210,7 +218,9 @@ def parse_options() -> int:
     parser.add_argument("--serve", action="store_true", required=True)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--batch-scale", type=float, default=1)
+    parser.add_argument("--gpu", type=int)
     options = parser.parse_args()
+    Gpu.number = options.gpu
     scale_batches(options.batch_scale)
     return int(options.threads)
 

@@ -1,4 +1,4 @@
-"""The workloads in PyTorch. Modes: eager, compile."""
+"""The workloads in PyTorch. Modes: eager, compile, and on a GPU graphs."""
 
 import ctypes
 import os
@@ -130,16 +130,20 @@ MODELS: dict[str, Function] = {
 IMAGE_AXES, FILTER_AXES = (0, 3, 1, 2), (3, 2, 0, 1)
 
 
+def device() -> str:
+    return "cpu" if peer.Gpu.number is None else f"cuda:{peer.Gpu.number}"
+
+
 def load(array: np.ndarray, axes: int | tuple[int, ...] = IMAGE_AXES) -> Tensor:
     """Images and filters take PyTorch's axis order and are stored channels-last."""
-    tensor = torch.tensor(array)
+    tensor = torch.tensor(array, device=device())
     if tensor.ndim == 4:
         return tensor.permute(axes).clone(memory_format=torch.channels_last)
     return tensor
 
 
 def transposed(array: np.ndarray) -> Tensor:
-    return torch.tensor(array.T).contiguous()
+    return torch.tensor(array.T, device=device()).contiguous()
 
 
 def expose_sleef() -> None:
@@ -153,13 +157,14 @@ def expose_sleef() -> None:
         os.environ["LD_PRELOAD"] = f"{sleef} {os.environ.get('LD_PRELOAD', '')}"  # for that test
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, mode: str) -> Function:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-    if not pick_vec_isa():
+    if device() == "cpu" and not pick_vec_isa():
         raise RuntimeError("Inductor cannot build vector code here, so it would be an unfair peer")
     torch._dynamo.config.trace_autograd_ops = True
     options = {"size_asserts": False, "alignment_asserts": False}
+    options["triton.cudagraphs"] = mode == "graphs"
     result: Function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
     return result
 
@@ -172,7 +177,7 @@ class Kernel:
             function: Function = lambda x: mlp(iter(weights), x)  # noqa: E731
         else:
             function = KERNELS[name]
-        self.function = compiled(function) if mode == "compile" else function
+        self.function = function if mode == "eager" else compiled(function, mode)
 
     def bind(self, inputs: Arrays) -> peer.Step:
         tensors = [load(array) for array in inputs]
@@ -189,7 +194,7 @@ class Kernel:
             outputs = [y.permute(0, 2, 3, 1), dx.permute(0, 2, 3, 1), dw.permute(2, 3, 1, 0)]
         else:
             assert all(output.is_contiguous() for output in outputs)
-        return [output.numpy() for output in outputs]
+        return [output.cpu().numpy() for output in outputs]
 
 
 class Training:
@@ -203,8 +208,11 @@ class Training:
             parameter.requires_grad_()
         self.means = [torch.zeros_like(p) for p in self.parameters]
         self.variances = [torch.zeros_like(p) for p in self.parameters]
-        self.count = torch.zeros(())
-        self.step = compiled(self.traced_step) if mode == "compile" else self.eager_step
+        self.count = torch.zeros((), device=device())
+        if mode == "graphs":  # a captured graph may change only what stays at its address
+            for state in (*self.parameters, *self.means, *self.variances, self.count):
+                torch._dynamo.mark_static_address(state)
+        self.step = self.eager_step if mode == "eager" else compiled(self.traced_step, mode)
 
     def gradients(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Any]:
         loss = F.cross_entropy(self.model(iter(self.parameters), x), labels)
@@ -252,7 +260,7 @@ class Training:
         return partial(self.step, load(x), load(labels).flatten())
 
     def read(self, result: Any) -> Arrays:
-        return [result.numpy()]
+        return [result.cpu().numpy()]
 
 
 def prepare(name: str, mode: str, parameters: Arrays) -> peer.Program:
@@ -263,4 +271,11 @@ if __name__ == "__main__":
     torch.set_flush_denormal(True)  # before the worker threads start, so that they inherit it
     torch.set_num_threads(peer.parse_options())
     expose_sleef()
-    peer.serve(prepare, ("eager", "compile"), torch.__version__)
+    modes = ["eager", "compile"]
+    if peer.Gpu.number is not None:
+        torch.cuda.set_device(peer.Gpu.number)
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        peer.Gpu.wait = torch.cuda.synchronize
+        modes.append("graphs")
+    peer.serve(prepare, modes, torch.__version__)

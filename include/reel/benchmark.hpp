@@ -35,6 +35,7 @@ Timing time_calls(const std::function<void(std::int64_t)>& repeat, const Benchma
 
 /// Times `function`, which takes no arguments. A first call, which may trace and plan, is left out.
 /// Each sample is a run of calls that lasts at least a millisecond, divided by their number.
+/// It ends when all GPUs are done.
 template <class Function>
 Timing benchmark(Function&& function, const BenchmarkOptions& options = {}) {
   function();

@@ -21,6 +21,23 @@ struct Device {
 /// The host processor.
 constexpr Device cpu() { return {}; }
 
+/// An NVIDIA GPU. Using one that is not there is an error that says why.
+constexpr Device cuda(int index = 0) {
+  return {Device::Kind::cuda,
+          static_cast<std::int16_t>(index < 0 || index > INT16_MAX ? -1 : index)};
+}
+
+/// How many GPUs there are; 0 without a driver or reel's CUDA plugin. The first call loads that.
+int gpu_count();
+
+/// Waits until all GPUs have done the work that they were given, and throws what it met. Reading a
+/// tensor waits by itself, so this is for timing.
+void synchronize();
+
+/// Whether float32 products and convolutions on GPUs may round their inputs to TF32's 10 bits, for
+/// the whole process. That is faster, and off until it is asked for.
+void allow_tf32(bool allowed);
+
 /// "cpu:0" or "cuda:1".
 std::string to_string(Device device);
 

@@ -86,13 +86,20 @@ concept Element = Number<T> || std::is_same_v<T, Float16> || std::is_same_v<T, B
 /// The DType whose elements are `T`.
 template <Element T>
 inline constexpr DType dtype_of = [] {
-  if (std::is_same_v<T, bool>) return boolean;
-  if (std::is_same_v<T, Float16>) return float16;
-  if (std::is_same_v<T, BFloat16>) return bfloat16;
-  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? float32 : float64;
-  const auto by_size = std::is_signed_v<T> ? std::array{int8, int16, int32, int64}
-                                           : std::array{uint8, uint16, uint32, uint64};
-  return by_size[std::countr_zero(sizeof(T))];
+  if (std::is_same_v<T, bool>) {
+    return boolean;
+  }
+  if (std::is_same_v<T, Float16>) {
+    return float16;
+  }
+  if (std::is_same_v<T, BFloat16>) {
+    return bfloat16;
+  }
+  if (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? float32 : float64;
+  }
+  const DType narrowest = std::is_signed_v<T> ? int8 : uint8;
+  return static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(sizeof(T)));
 }();
 
 }  // namespace reel

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include <reel/device.hpp>
+
 #pragma GCC visibility push(default)
 namespace reel {
 
@@ -20,8 +22,8 @@ std::string_view instruction_set();
 /// Hands cached memory and prepared kernels back to the system. Live tensors are not affected.
 void release_cached_memory();
 
-/// The bytes of large blocks that reel holds for reuse.
-std::size_t cached_memory();
+/// The bytes that reel holds on a device for reuse; on the host, those of large blocks.
+std::size_t cached_memory(Device device = cpu());
 
 /// The library's version, as "major.minor.patch".
 std::string_view version();

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <reel/device.hpp>
 #include <reel/operation.hpp>
 #include <reel/tape.hpp>
 
@@ -71,13 +72,15 @@ class InitScope : public Scope {
   NoGradient no_gradient_;
 };
 
-/// Says where ops should run.
+/// Says where ops run. Integers, bools and scalars stay on the host until they meet a GPU's tensor.
 class DeviceScope : public Scope {
  public:
   /// Sets some fields of the device's name, and keeps the enclosing scope's for the rest:
   /// "/job:worker/task:1", "/device:GPU:0", "/cpu:0", or "cuda:0". A graph's session checks that
   /// the device is there, and in other code this does.
   explicit DeviceScope(std::string_view name);
+  /// The same for `to_string(device)`.
+  explicit DeviceScope(Device device) : DeviceScope(to_string(device)) {}
   /// Clears all the fields.
   explicit DeviceScope(std::nullopt_t /*none*/);
 };

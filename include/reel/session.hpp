@@ -77,6 +77,9 @@ struct SessionOptions {
   int cpus = 1;
   /// The most GPUs to use, of those that there are.
   std::optional<int> max_gpus{};
+  /// Where nodes that name no device run. By default it is the first GPU among the feeds and
+  /// variables.
+  std::optional<Device> device{};
   /// For runs that do not give their own.
   std::optional<std::chrono::milliseconds> timeout{};
 };

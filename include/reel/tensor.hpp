@@ -49,7 +49,9 @@ class Tensor {
   /// An undefined tensor, which stands for something absent, such as a missing gradient.
   Tensor() noexcept = default;
   Tensor(const Tensor& other) noexcept : body_(other.body_) {
-    if (body_ != nullptr) body_->retain();
+    if (body_ != nullptr) {
+      body_->retain();
+    }
   }
   Tensor(Tensor&& other) noexcept : body_(std::exchange(other.body_, nullptr)) {}
   Tensor& operator=(Tensor other) & noexcept {
@@ -57,7 +59,9 @@ class Tensor {
     return *this;
   }
   ~Tensor() {
-    if (body_ != nullptr && body_->release()) detail::destroy_tensor(body_);
+    if (body_ != nullptr && body_->release()) {
+      detail::destroy_tensor(body_);
+    }
   }
 
   /// False for a default-constructed tensor, on which every other member throws.
@@ -68,6 +72,8 @@ class Tensor {
   DType dtype() const;
   /// Where the elements live.
   Device device() const;
+  /// The same values on `device`. Ops run where their inputs are, and bring any on the host along.
+  Tensor to(Device device) const;
   /// The extents, as far as they are known.
   const Shape& shape() const&;
   /// The extents of a temporary, copied so that they outlive it.
@@ -103,7 +109,7 @@ class Tensor {
   }
 
   /// The elements in place, valid while this tensor lives. Throws unless they are of type `T` and
-  /// lie in row-major order, as those of `contiguous(x)` do.
+  /// lie on the host in row-major order, as those of `contiguous(x).to(cpu())` do.
   template <Element T>
   std::span<const T> data() const& {
     return {static_cast<const T*>(raw(dtype_of<T>)), readable_size()};

@@ -32,10 +32,10 @@ Tensor from_xtensor(Expression&& expression) {
 }
 
 /// A read-only xtensor view of `x`, whose type must be `T`. It keeps the elements alive, and copies
-/// them only if `x` is a strided view.
+/// them only if `x` is a strided view or on a GPU.
 template <Element T>
 auto as_xtensor(const Tensor& x) {
-  auto dense = std::make_shared<const Tensor>(contiguous(x));
+  auto dense = std::make_shared<const Tensor>(contiguous(x).to(cpu()));
   const T* first = dense->template data<T>().data();
   const std::vector<std::size_t> extents(x.shape().begin(), x.shape().end());
   return xt::adapt_smart_ptr<xt::layout_type::row_major>(std::move(first), extents,

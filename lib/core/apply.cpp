@@ -5,6 +5,7 @@
 #include "core/element.hpp"
 #include "core/float_mode.hpp"
 #include "core/nan_check.hpp"
+#include "core/placement.hpp"
 #include "core/rows.hpp"
 #include "core/strings.hpp"
 
@@ -16,17 +17,18 @@ namespace {
 
 constinit const ListedPrimitive* first_listed = nullptr;
 
-bool can_overwrite(const Input& input, const Spec& output) {
+bool can_overwrite(const Input& input, const Spec& output, const Device& device) {
   const Body& candidate = *Access::body(*input.tensor);
   return input.expiring && candidate.dtype == output.dtype && owns_buffer(candidate) &&
-         candidate.shape == output.shape;
+         candidate.shape == output.shape && candidate.device == device;
 }
 
 // A tensor for output `index`, in the buffer of a dying input where that is allowed.
 Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwrites overwrites,
                    const Device& device) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    if (can_overwrite(call.inputs.begin()[i], spec) && may_overwrite(overwrites, index, i)) {
+    if (can_overwrite(call.inputs.begin()[i], spec, device) &&
+        may_overwrite(overwrites, index, i)) {
       return alias(call.inputs[i]);
     }
   }
@@ -77,8 +79,47 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
               kernel.context, nullptr});
 }
 
+[[gnu::always_inline]] inline void produce_on(const Device& device, const Call& call,
+                                              const Specs& specs, Overwrites overwrites,
+                                              Tensors& outputs) {
+  if (const Kernel* kernel = kernel_for(call.primitive, device)) [[likely]] {
+    run_kernel(*kernel, call, specs, overwrites, device, outputs);
+  } else if (call.primitive.decompose != nullptr) {
+    const Unobserved unobserved;
+    for (const Tensor& part : call.primitive.decompose(call.inputs, call.attributes)) {
+      outputs.push_back(alias(part));
+    }
+  } else {
+    fail<Unimplemented>("{} has no kernel for {}", to_string(device), call.primitive.name);
+  }
+}
+
+// An input is on a GPU, or a GPU's scope is open.
+[[gnu::noinline]] void produce_placed(const Call& call, const Specs& specs, Overwrites overwrites,
+                                      Tensors& outputs) {
+  const Device wanted = device_for(call.inputs, specs, listeners.device);
+  const Device device = device_with_kernel(call.primitive, wanted);
+  const Kernel* kernel = kernel_for(call.primitive, device);
+  SmallVector<Tensor, 8> moved(call.inputs.size());
+  InputList inputs;
+  for (const Input& input : call.inputs) {
+    const std::size_t i = inputs.size();
+    const Body& x = body(*input.tensor);
+    const bool on_host = kernel != nullptr && (is_gpu(x.device) ? needs_on_host(*kernel, i)
+                                                                : takes_from_host(*kernel, i, x));
+    const Device there = on_host ? cpu() : device;
+    inputs.push_back(x.device == there ? input
+                                       : Input(moved[i] = moved_to(*input.tensor, there), true));
+  }
+  produce_on(device, {call.primitive, inputs, call.attributes}, specs, overwrites, outputs);
+  for (Tensor& output : outputs) {
+    output = moved_to(output, wanted);
+  }
+}
+
 [[gnu::always_inline]] inline void produce(const Call& call, const Specs& specs,
-                                           Overwrites overwrites, Tensors& outputs) {
+                                           Overwrites overwrites, bool is_placed,
+                                           Tensors& outputs) {
   const Primitive& primitive = call.primitive;
   if (primitive.run != nullptr) {
     outputs = primitive.run(call.inputs, call.attributes);
@@ -92,16 +133,10 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
       return;
     }
   }
-  if (const Kernel* kernel = kernel_for(primitive, first.device)) [[likely]] {
-    run_kernel(*kernel, call, specs, overwrites, first.device, outputs);
-  } else if (primitive.decompose != nullptr) {
-    const Unobserved unobserved;
-    for (const Tensor& part : primitive.decompose(call.inputs, call.attributes)) {
-      outputs.push_back(alias(part));
-    }
-  } else {
-    fail<Unimplemented>("{} has no kernel for {}", to_string(first.device), primitive.name);
+  if (is_placed) [[unlikely]] {
+    return produce_placed(call, specs, overwrites, outputs);
   }
+  produce_on(cpu(), call, specs, overwrites, outputs);
 }
 
 // An input is a sparse gradient, or NaN is being looked for.
@@ -112,7 +147,7 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
     arrays.push_back(&body(*inputs.emplace_back(in_memory(*input.tensor)).tensor));
   }
   const NanWatch watch(call.primitive, arrays);
-  produce({call.primitive, inputs, call.attributes}, specs, Overwrites::nothing, outputs);
+  produce({call.primitive, inputs, call.attributes}, specs, Overwrites::nothing, true, outputs);
   for (const Tensor& output : outputs) {
     watch.check(body(output));
   }
@@ -120,13 +155,15 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
 
 void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensors& outputs) {
   bool unusual = listeners.checks_nan;
+  bool is_placed = is_gpu(listeners.device.value_or(cpu()));
   for (const Input& input : call.inputs) {
     unusual |= Access::body(*input.tensor)->rows != nullptr;
+    is_placed |= is_gpu(Access::body(*input.tensor)->device);
   }
   if (unusual) [[unlikely]] {
     return produce_with_care(call, specs, outputs);
   }
-  produce(call, specs, overwrites, outputs);
+  produce(call, specs, overwrites, is_placed, outputs);
 }
 
 // The call has an input without a value, or a recorder is open.
@@ -220,8 +257,8 @@ template <std::size_t count>
                                                        : nullptr;
   // Only an op that keeps its type can overwrite.
   bool plain = loop != nullptr && primitive.overwrites == Overwrites::any_input &&
-               open.recorder == nullptr && !open.checks_nan && lead.size > 0 &&
-               lead.size <= largest;
+               open.recorder == nullptr && !open.checks_nan &&
+               !is_gpu(open.device.value_or(cpu())) && lead.size > 0 && lead.size <= largest;
   std::array<Sheet, count + 1> sheets;
   for (std::size_t i = 0; i < count; ++i) {
     const Body& x = body(*inputs[i].tensor);

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "core/allocator.hpp"
+#include "core/backend.hpp"
 #include "core/fail.hpp"
 
 namespace reel::detail {
 
 std::size_t checked_bytes(const Array& array) {
-  if (array.size == unknown) fail("cannot make a tensor of shape {}", array.shape);
+  if (array.size == unknown) {
+    fail("cannot make a tensor of shape {}", array.shape);
+  }
   if (array.size > INT64_MAX / 16) {
     fail<ResourceExhausted>("shape {} is larger than any memory", array.shape);
   }
@@ -38,7 +41,9 @@ void Array::lay_out(const Shape& new_shape) {
     unusual |= __builtin_mul_overflow(count, extent, &count) || extent <= 0;
   }
   size = unusual ? shape.size() : count;
-  if (size == unknown) strides.resize(0);
+  if (size == unknown) {
+    strides.resize(0);
+  }
 }
 
 void Array::set_strides(Dims new_strides) {
@@ -55,7 +60,9 @@ Dims broadcast_strides(const Array& array, const Shape& shape) {
   Dims strides(shape.rank());
   const int added = shape.rank() - array.rank();
   for (int axis = 0; axis < array.rank(); ++axis) {
-    if (array.shape[axis] != 1) strides[added + axis] = array.strides[axis];
+    if (array.shape[axis] != 1) {
+      strides[added + axis] = array.strides[axis];
+    }
   }
   return strides;
 }
@@ -83,6 +90,25 @@ Buffer host_buffer(std::size_t bytes) {
     free_block(self, block_alignment + self->bytes);
   };
   return Buffer(storage);
+}
+
+Dims integers_of(const Array& array) {
+  if (array.device != cpu()) {
+    Dims values(array.size);
+    Array host;
+    host.data = values.data();
+    host.dtype = int64;
+    host.lay_out(array.shape);
+    backend_for(array.device).copy(array, host);
+    return values;
+  }
+  Dims values;
+  const std::int64_t stride = array.rank() == 0 ? 0 : array.strides[0];
+  for (std::int64_t i = 0; i < array.size; ++i) {
+    values.push_back(array.dtype == int64 ? array.as<std::int64_t>()[i * stride]
+                                          : array.as<std::int32_t>()[i * stride]);
+  }
+  return values;
 }
 
 }  // namespace reel::detail

@@ -50,6 +50,9 @@ Dims broadcast_strides(const Array& array, const Shape& shape);
 // `array` seen with another shape and placement.
 Array view_of(const Array& array, const Shape& shape, Placement placement);
 
+// The elements of an int32 or int64 scalar or vector.
+Dims integers_of(const Array& array);
+
 // The head of a buffer. Its backend supplies the way to free it.
 struct Storage : Counted {
   void* data = nullptr;
@@ -63,7 +66,9 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(Storage* adopted) : storage_(adopted) {}
   Buffer(const Buffer& other) noexcept : storage_(other.storage_) {
-    if (storage_ != nullptr) storage_->retain();
+    if (storage_ != nullptr) {
+      storage_->retain();
+    }
   }
   Buffer(Buffer&& other) noexcept : storage_(std::exchange(other.storage_, nullptr)) {}
   Buffer& operator=(Buffer other) noexcept {
@@ -71,7 +76,9 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (storage_ != nullptr && storage_->release()) storage_->destroy(storage_);
+    if (storage_ != nullptr && storage_->release()) {
+      storage_->destroy(storage_);
+    }
   }
 
   explicit operator bool() const { return storage_ != nullptr; }

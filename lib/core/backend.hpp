@@ -31,6 +31,10 @@ struct Kernel {
   const void* context = nullptr;
   // For an elementwise op on the host: its loops for float32 and float64.
   ElementwiseLoop loops[2] = {};
+  // On a GPU, a bit for each of the first inputs: those that must be on the host, since they hold
+  // sizes or axes, and those that may be if they are a single number.
+  std::uint8_t host_inputs = 0;
+  std::uint8_t host_scalars = 0;
 };
 
 class Backend {

@@ -6,6 +6,8 @@
 #include <ostream>
 #include <vector>
 
+#include <reel/device.hpp>
+
 #include "core/fail.hpp"
 
 namespace reel {
@@ -21,11 +23,13 @@ Timing detail::time_calls(const std::function<void(std::int64_t)>& repeat,
   };
   constexpr double shortest_sample = 1e-3;
   constexpr std::int64_t most_calls = std::int64_t{1} << 40;  // reached if they were optimized away
+  synchronize();
   std::vector<double> samples;
   std::int64_t calls = 1;
   for (const auto start = Clock::now(); samples.empty() || since(start) < options.seconds;) {
     const auto sample_start = Clock::now();
     repeat(calls);
+    synchronize();
     const double elapsed = since(sample_start);
     if (elapsed >= shortest_sample) {
       samples.push_back(elapsed / static_cast<double>(calls));

@@ -119,16 +119,6 @@ Tensor integers(std::span<const std::int64_t> values) {
   return tensor;
 }
 
-Dims integers_of(const Array& array) {
-  Dims values;
-  const std::int64_t stride = array.rank() == 0 ? 0 : array.strides[0];
-  for (std::int64_t i = 0; i < array.size; ++i) {
-    values.push_back(array.dtype == int64 ? array.as<std::int64_t>()[i * stride]
-                                          : array.as<std::int32_t>()[i * stride]);
-  }
-  return values;
-}
-
 std::string describe(DType dtype, const Shape& shape) { return fmt::format("{}{}", dtype, shape); }
 
 std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }

@@ -95,9 +95,6 @@ inline bool owns_buffer(const Body& tensor) {
 // Sizes and axes travel as int64 vectors on the host.
 Tensor integers(std::span<const std::int64_t> values);
 
-// The elements of an int32 or int64 scalar or vector.
-Dims integers_of(const Array& array);
-
 // "float32[2, 3]", for messages.
 std::string describe(DType dtype, const Shape& shape);
 std::string describe(const Tensor& tensor);

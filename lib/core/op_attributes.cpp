@@ -7,20 +7,26 @@
 namespace reel::detail {
 
 int checked_axis(std::int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) fail("axis {} is out of range for rank {}", axis, rank);
+  if (axis < -rank || axis >= rank) {
+    fail("axis {} is out of range for rank {}", axis, rank);
+  }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
 SmallVector<bool, 8> axis_flags(const Dims& axes, int rank) {
   SmallVector<bool, 8> flags(rank, false);
   for (const std::int64_t axis : axes) {
-    if (std::exchange(flags[checked_axis(axis, rank)], true)) fail("axis {} is given twice", axis);
+    if (std::exchange(flags[checked_axis(axis, rank)], true)) {
+      fail("axis {} is given twice", axis);
+    }
   }
   return flags;
 }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
-  if (!a.has_rank() || !b.has_rank()) return Shape::any();
+  if (!a.has_rank() || !b.has_rank()) {
+    return Shape::any();
+  }
   Shape result = a.rank() >= b.rank() ? a : b;
   for (int axis = -std::min(a.rank(), b.rank()); axis < 0; ++axis) {
     const std::int64_t x = a[axis];
@@ -55,7 +61,9 @@ Range resolve_range(const SliceAttributes::Item& item, const std::int64_t* numbe
   };
   const std::int64_t start = item.has_start ? clamped(numbers[0]) : (step > 0 ? low : high);
   const std::int64_t stop = item.has_stop ? clamped(numbers[1]) : (step > 0 ? high : low);
-  if (step > 0) return {start, stop > start ? (stop - start - 1) / step + 1 : 0};
+  if (step > 0) {
+    return {start, stop > start ? (stop - start - 1) / step + 1 : 0};
+  }
   return {start, stop < start ? (stop - start + 1) / step + 1 : 0};
 }
 
@@ -64,7 +72,9 @@ class SliceResolver {
   explicit SliceResolver(const Array& array) : array_(array) {}
 
   void keep_axes(int count) {
-    for (; count > 0; --count, ++axis_) add_axis(array_.shape[axis_], stride());
+    for (; count > 0; --count, ++axis_) {
+      add_axis(array_.shape[axis_], stride());
+    }
   }
 
   void add_axis(std::int64_t extent, std::int64_t step) {
@@ -85,7 +95,9 @@ class SliceResolver {
   }
 
   void take_range(const SliceAttributes::Item& item, const std::int64_t* numbers) {
-    if (numbers != nullptr && numbers[2] == 0) fail("a slice's step cannot be 0");
+    if (numbers != nullptr && numbers[2] == 0) {
+      fail("a slice's step cannot be 0");
+    }
     if (numbers == nullptr || array_.shape[axis_] == unknown) {
       add_axis(unknown, 0);
     } else {
@@ -116,10 +128,16 @@ ResolvedSlice resolve_slice(const Array& array, const SliceAttributes& slice,
   const auto count = [&](Kind kind) {
     return static_cast<int>(std::ranges::count(slice.items, kind, &SliceAttributes::Item::kind));
   };
-  if (count(Kind::ellipsis) > 1) fail("an index can have only one ellipsis");
-  if (!array.shape.has_rank()) return {Shape::any(), {}};
+  if (count(Kind::ellipsis) > 1) {
+    fail("an index can have only one ellipsis");
+  }
+  if (!array.shape.has_rank()) {
+    return {Shape::any(), {}};
+  }
   const int named = count(Kind::position) + count(Kind::range);
-  if (named > array.rank()) fail("{} indices are too many for shape {}", named, array.shape);
+  if (named > array.rank()) {
+    fail("{} indices are too many for shape {}", named, array.shape);
+  }
 
   const Dims values = numbers != nullptr ? integers_of(*numbers) : Dims();
   SliceResolver resolver(array);
@@ -144,10 +162,18 @@ WindowAxis resolve_window(const WindowAttributes& attributes, int axis, std::int
                       .dilation = attributes.dilations[axis],
                       .pad_before = attributes.pad_before[axis],
                       .pad_after = attributes.pad_after[axis]};
-  if (window == 0) fail("a window cannot be empty");
-  if (input == unknown) return resolved;
-  if (attributes.same) resolved.output = (input + resolved.stride - 1) / resolved.stride;
-  if (window == unknown) return resolved;
+  if (window == 0) {
+    fail("a window cannot be empty");
+  }
+  if (input == unknown) {
+    return resolved;
+  }
+  if (attributes.same) {
+    resolved.output = (input + resolved.stride - 1) / resolved.stride;
+  }
+  if (window == unknown) {
+    return resolved;
+  }
 
   const std::int64_t reach = (window - 1) * resolved.dilation + 1;
   if (attributes.same) {
@@ -164,6 +190,23 @@ WindowAxis resolve_window(const WindowAttributes& attributes, int axis, std::int
   }
   resolved.output = (padded + resolved.stride - reach) / resolved.stride;
   return resolved;
+}
+
+SmallVector<bool, 8> axes_summed_to(int rank, const Shape& target) {
+  SmallVector<bool, 8> summed(rank, true);
+  for (int axis = -target.rank(); axis < 0; ++axis) {
+    summed[rank + axis] = target[axis] == 1;
+  }
+  return summed;
+}
+
+Array slice_for_update(const Array& target, const SliceAttributes& slice, const Array& numbers,
+                       const Shape& value) {
+  const auto [shape, placement] = resolve_slice(target, slice, &numbers);
+  if (broadcast_shapes(value, shape) != shape) {
+    fail("shape {} does not broadcast to the slice, of shape {}", value, shape);
+  }
+  return view_of(target, shape, placement);
 }
 
 }  // namespace reel::detail

@@ -15,6 +15,11 @@ struct TypeAttributes {
   bool operator==(const TypeAttributes&) const = default;
 };
 
+struct DeviceAttributes {
+  Device device;
+  bool operator==(const DeviceAttributes&) const = default;
+};
+
 struct AxisAttributes {
   int axis;
   bool operator==(const AxisAttributes&) const = default;
@@ -99,6 +104,7 @@ struct ChainAttributes {
   struct Link {
     std::string_view primitive;
     SmallVector<int, 3> operands;
+    DType dtype;  // of the result
     bool operator==(const Link&) const = default;
   };
 
@@ -112,6 +118,9 @@ int checked_axis(std::int64_t axis, int rank);
 
 // For each of `rank` axes, whether `axes` lists it. Throws if one is listed twice.
 SmallVector<bool, 8> axis_flags(const Dims& axes, int rank);
+
+// The same for the axes that are summed over to undo a broadcast from `target`.
+SmallVector<bool, 8> axes_summed_to(int rank, const Shape& target);
 
 // The shape to which both broadcast, as far as it is known. Throws if there is none.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
@@ -137,6 +146,11 @@ struct ResolvedSlice {
 
 // What an index expression selects from `array`. `numbers` is null if they are not known.
 ResolvedSlice resolve_slice(const Array& array, const SliceAttributes& slice, const Array* numbers);
+
+// The part of `target` that a slice update writes. It checks the value's shape, which a plan cannot
+// for bounds that are computed in the run.
+Array slice_for_update(const Array& target, const SliceAttributes& slice, const Array& numbers,
+                       const Shape& value);
 
 // The windows of a convolution or pooling, by spatial axis.
 struct WindowAttributes {

@@ -10,6 +10,7 @@
 
 #include "core/body.hpp"
 #include "core/element.hpp"
+#include "core/placement.hpp"
 #include "core/rows.hpp"
 
 namespace reel {
@@ -43,7 +44,9 @@ void collect_shown(const Array& array, int axis, std::int64_t offset, std::vecto
     return;
   }
   for (const std::int64_t position : shown_positions(array, axis)) {
-    if (position == gap) continue;
+    if (position == gap) {
+      continue;
+    }
     collect_shown(array, axis + 1, offset + position * array.strides[axis], values);
   }
 }
@@ -65,7 +68,9 @@ Digits shortest_digits(T number, bool scientific, int limit) {
                       : fmt::format("{:.{}f}", value, decimals);
     double parsed = 0;
     std::from_chars(text.data(), text.data() + text.size(), parsed);
-    if (convert<double>(convert<T>(parsed)) == value) break;
+    if (convert<double>(convert<T>(parsed)) == value) {
+      break;
+    }
   }
   Digits digits;
   if (const std::size_t e = text.find('e'); e != std::string::npos) {
@@ -80,17 +85,23 @@ Digits shortest_digits(T number, bool scientific, int limit) {
 }
 
 std::string special_text(double value) {
-  if (std::isnan(value)) return "nan";
+  if (std::isnan(value)) {
+    return "nan";
+  }
   return value < 0 ? "-inf" : "inf";
 }
 
 template <class T>
 std::string scalar_text(T number) {
   const auto value = convert<double>(number);
-  if (!std::isfinite(value)) return special_text(value);
+  if (!std::isfinite(value)) {
+    return special_text(value);
+  }
   const bool scientific = value != 0 && (std::abs(value) >= 1e16 || std::abs(value) < 1e-4);
   const Digits digits = shortest_digits(number, scientific, 24);
-  if (!scientific) return digits.whole + "." + (digits.fraction.empty() ? "0" : digits.fraction);
+  if (!scientific) {
+    return digits.whole + "." + (digits.fraction.empty() ? "0" : digits.fraction);
+  }
   return fmt::format("{}{}{}e{:+03}", digits.whole, digits.fraction.empty() ? "" : ".",
                      digits.fraction, digits.exponent);
 }
@@ -101,7 +112,9 @@ bool needs_exponents(const std::vector<T>& values) {
   double most = 0;
   for (const T number : values) {
     const double size = std::abs(convert<double>(number));
-    if (size == 0 || !std::isfinite(size)) continue;
+    if (size == 0 || !std::isfinite(size)) {
+      continue;
+    }
     least = std::min(least, size);
     most = std::max(most, size);
   }
@@ -119,7 +132,9 @@ std::vector<std::string> float_texts(const std::vector<T>& values) {
     const bool finite = std::isfinite(convert<double>(number));
     all.push_back(finite ? shortest_digits(number, scientific, most_decimals) : Digits{});
     decimals = std::max(decimals, all.back().fraction.size());
-    if (std::abs(all.back().exponent) >= 100) exponent_width = 4;
+    if (std::abs(all.back().exponent) >= 100) {
+      exponent_width = 4;
+    }
   }
   std::vector<std::string> texts;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -143,16 +158,24 @@ std::vector<std::string> element_texts(const Array& array) {
   collect_shown(array, 0, 0, values);
   std::vector<std::string> texts;
   if constexpr (is_floating(dtype_of<T>)) {
-    if (array.rank() == 0) return {scalar_text(values[0])};
+    if (array.rank() == 0) {
+      return {scalar_text(values[0])};
+    }
     texts = float_texts(values);
   } else if constexpr (std::is_same_v<T, bool>) {
     const char* truth = array.rank() == 0 ? "True" : " True";
-    for (const bool value : values) texts.emplace_back(value ? truth : "False");
+    for (const bool value : values) {
+      texts.emplace_back(value ? truth : "False");
+    }
   } else {
-    for (const T value : values) texts.push_back(fmt::to_string(+value));
+    for (const T value : values) {
+      texts.push_back(fmt::to_string(+value));
+    }
   }
   const std::size_t width = std::ranges::max(texts, {}, &std::string::size).size();
-  for (std::string& text : texts) text.insert(0, width - text.size(), ' ');
+  for (std::string& text : texts) {
+    text.insert(0, width - text.size(), ' ');
+  }
   return texts;
 }
 
@@ -171,7 +194,9 @@ class Page {
       : array_(array), texts_(std::move(texts)) {}
 
   std::string write() && {
-    if (array_.rank() == 0) return texts_[0];
+    if (array_.rank() == 0) {
+      return texts_[0];
+    }
     write_axis(0);
     return std::move(text_);
   }
@@ -183,9 +208,13 @@ class Page {
     for (const std::int64_t position : shown_positions(array_, axis)) {
       const bool innermost = axis + 1 == array_.rank();
       const std::string word = position == gap ? "..." : innermost ? texts_[next_++] : "";
-      if (!std::exchange(first, false)) separate(axis, word.size());
+      if (!std::exchange(first, false)) {
+        separate(axis, word.size());
+      }
       text_ += word;
-      if (word.empty()) write_axis(axis + 1);
+      if (word.empty()) {
+        write_axis(axis + 1);
+      }
     }
     text_ += ']';
   }
@@ -214,13 +243,18 @@ class Page {
 }  // namespace detail
 
 std::string to_string(const Tensor& tensor) {
-  if (!tensor.defined()) return "Tensor(undefined)";
+  if (!tensor.defined()) {
+    return "Tensor(undefined)";
+  }
   if (!tensor.has_value() || tensor.dtype() == DType::variant ||
       detail::is_complex(tensor.dtype())) {
     return fmt::format("Tensor(\"{}\", {})", tensor.name(), detail::describe(tensor));
   }
-  const detail::Array& array = detail::body(detail::in_memory(tensor));
-  if (array.size == 0) return "[]";
+  const Tensor on_host = detail::moved_to(tensor, cpu());
+  const detail::Array& array = detail::body(detail::in_memory(on_host));
+  if (array.size == 0) {
+    return "[]";
+  }
   auto texts = array.dtype == DType::string
                    ? detail::string_texts(array)
                    : detail::with_element_type(

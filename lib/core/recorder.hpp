@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -103,7 +104,8 @@ struct Listeners {
   std::int64_t tapes_hidden = 0;  // tapes with a serial up to this one see nothing
   bool keeps_all_inputs = false;  // a tape will run calls again, so none may overwrite an input
   bool checks_nan = false;
-  std::string_view composing;  // the op made of others that the user called, which errors name
+  std::optional<Device> device;  // that of the innermost device scope
+  std::string_view composing;    // the op made of others that the user called, which errors name
 
   bool taping() const { return newest_tape != nullptr && newest_tape->serial > tapes_hidden; }
 };
@@ -124,6 +126,19 @@ class RecordingTo {
 
  private:
   Recorder* before_;
+};
+
+// Replaces the thread's device scope while it lives.
+class RunningOn {
+ public:
+  explicit RunningOn(std::optional<Device> device)
+      : before_(std::exchange(listeners.device, device)) {}
+  RunningOn(const RunningOn&) = delete;
+  RunningOn& operator=(const RunningOn&) = delete;
+  ~RunningOn() { listeners.device = before_; }
+
+ private:
+  std::optional<Device> before_;
 };
 
 // If no recorder is open, this makes the graph of `node` the thread's while it lives.
@@ -148,6 +163,7 @@ class Unobserved {
 
  private:
   RecordingTo nowhere_{nullptr};
+  RunningOn unplaced_{std::nullopt};
   std::int64_t tapes_hidden_;
 };
 

@@ -35,7 +35,9 @@ std::size_t Tensor::readable_size() const {
 }
 
 void Tensor::read(void* destination, DType dtype, std::size_t count) const {
-  if (readable_size() != count) fail("item: needs exactly one element, got {}", describe(*this));
+  if (readable_size() != count) {
+    fail("item: needs exactly one element, got {}", describe(*this));
+  }
   detail::Array host;
   host.data = destination;
   host.dtype = dtype;
@@ -45,7 +47,13 @@ void Tensor::read(void* destination, DType dtype, std::size_t count) const {
 
 const void* Tensor::raw(DType wanted) const {
   readable_size();
-  if (wanted != dtype()) fail("data: {} cannot be seen as {}", describe(*this), wanted);
+  if (wanted != dtype()) {
+    fail("data: {} cannot be seen as {}", describe(*this), wanted);
+  }
+  if (device() != cpu()) {
+    fail("data: this {} is on {}; use to(cpu()) or to_vector()", describe(*this),
+         to_string(device()));
+  }
   if (!body(*this).contiguous) {
     fail("data: this {} is a strided view; use contiguous(x) or to_vector()", describe(*this));
   }

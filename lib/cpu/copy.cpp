@@ -60,17 +60,12 @@ void copy_into_shape(const KernelCall& call) {
 
 void update_slice(const KernelCall& call) {
   const Array& out = call.out();
-  const auto [shape, placement] =
-      resolve_slice(out, call.attributes.as<SliceAttributes>(), &call.in(1));
-  // A plan cannot check this for bounds that are computed in the run.
-  if (broadcast_shapes(call.in(2).shape, shape) != shape) {
-    fail("shape {} does not broadcast to the slice, of shape {}", call.in(2).shape, shape);
-  }
+  const Array part =
+      slice_for_update(out, call.attributes.as<SliceAttributes>(), call.in(1), call.in(2).shape);
   if (out.data != call.in(0).data) {
     copy(call.in(0), out);
   }
-  copy(view_of(call.in(2), shape, {broadcast_strides(call.in(2), shape)}),
-       view_of(out, shape, placement));
+  copy(view_of(call.in(2), part.shape, {broadcast_strides(call.in(2), part.shape)}), part);
 }
 
 void concat(const KernelCall& call) {

@@ -180,11 +180,7 @@ void sum_to(const KernelCall& call) {
   if (is_half_type(in.dtype)) {
     return run_widened(call, sum_to);
   }
-  Flags reduced(in.rank(), true);
-  for (int axis = -call.out().rank(); axis < 0; ++axis) {
-    reduced[in.rank() + axis] = call.out().shape[axis] == 1;
-  }
-  reduce<Reduction::sum>(in, reduced, call.out());
+  reduce<Reduction::sum>(in, axes_summed_to(in.rank(), call.out().shape), call.out());
 }
 
 template <class T>

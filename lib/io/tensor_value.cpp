@@ -9,6 +9,7 @@
 #include "core/apply.hpp"
 #include "core/element.hpp"
 #include "core/fail.hpp"
+#include "core/placement.hpp"
 #include "core/rows.hpp"
 #include "core/strings.hpp"
 #include "io/limits.hpp"
@@ -27,19 +28,37 @@ constexpr std::array type_codes = {schema::DT_BOOL,      schema::DT_INT8,      s
 // Calls `use` with the list that holds elements of `dtype`.
 template <class Use>
 auto with_listed(const schema::TensorValue& stored, DType dtype, const Use& use) {
-  if (dtype == float32) return use(stored.float_val());
-  if (dtype == float64) return use(stored.double_val());
-  if (dtype == DType::complex64) return use(stored.scomplex_val());
-  if (dtype == DType::complex128) return use(stored.dcomplex_val());
-  if (dtype == int64) return use(stored.int64_val());
-  if (dtype == uint32) return use(stored.uint32_val());
-  if (dtype == uint64) return use(stored.uint64_val());
-  if (dtype == boolean) return use(stored.bool_val());
+  if (dtype == float32) {
+    return use(stored.float_val());
+  }
+  if (dtype == float64) {
+    return use(stored.double_val());
+  }
+  if (dtype == DType::complex64) {
+    return use(stored.scomplex_val());
+  }
+  if (dtype == DType::complex128) {
+    return use(stored.dcomplex_val());
+  }
+  if (dtype == int64) {
+    return use(stored.int64_val());
+  }
+  if (dtype == uint32) {
+    return use(stored.uint32_val());
+  }
+  if (dtype == uint64) {
+    return use(stored.uint64_val());
+  }
+  if (dtype == boolean) {
+    return use(stored.bool_val());
+  }
   return use(is_half_type(dtype) ? stored.half_val() : stored.int_val());
 }
 
 std::int64_t count_listed(const schema::TensorValue& stored, DType dtype) {
-  if (dtype == DType::string) return stored.string_val_size();
+  if (dtype == DType::string) {
+    return stored.string_val_size();
+  }
   return with_listed(stored, dtype, [](const auto& list) { return list.size(); }) /
          (is_complex(dtype) ? 2 : 1);
 }
@@ -58,7 +77,9 @@ Tensor from_list(const schema::TensorValue& stored, const Spec& spec) {
     std::array<typename List::value_type, 2> last{};
     for (std::int64_t i = 0; i < result.size() * parts; ++i) {
       auto& value = last[i % parts];
-      if (i < list.size()) value = list[static_cast<int>(i)];
+      if (i < list.size()) {
+        value = list[static_cast<int>(i)];
+      }
       // A narrow element is the low bytes of the listed one.
       std::memcpy(body(result).as<char>() + i * width, &value, std::min(width, sizeof value));
     }
@@ -84,8 +105,12 @@ bool is_one_value_repeated(const Body& x) {
 // Text has only one NaN, so such values are left to the raw form.
 bool store_single(const Tensor& one, schema::TensorValue& stored) {
   const std::string_view bytes = bytes_of(one);
-  if (bytes.find_first_not_of('\0') == std::string_view::npos) return true;
-  if (one.dtype() != float32 || std::isnan(one.item<float>())) return false;
+  if (bytes.find_first_not_of('\0') == std::string_view::npos) {
+    return true;
+  }
+  if (one.dtype() != float32 || std::isnan(one.item<float>())) {
+    return false;
+  }
   stored.add_float_val(one.item<float>());
   return true;
 }
@@ -102,19 +127,25 @@ std::optional<DType> dtype_for(int code) {
 }
 
 DType required_dtype(int code) {
-  if (const std::optional<DType> dtype = dtype_for(code)) return *dtype;
+  if (const std::optional<DType> dtype = dtype_for(code)) {
+    return *dtype;
+  }
   const std::string name(schema::DataType_Name(static_cast<schema::DataType>(code)));
   fail<Unimplemented>("reel has no type for TensorFlow's {}",
                       name.empty() ? fmt::format("type {}", code) : name);
 }
 
 Shape shape_in(const schema::TensorShape& stored) {
-  if (stored.unknown_rank()) return Shape::any();
+  if (stored.unknown_rank()) {
+    return Shape::any();
+  }
   if (stored.dim_size() > most_axes) {
     fail<DataLoss>("a shape has {} axes, and the limit is {}", stored.dim_size(), most_axes);
   }
   Shape shape;
-  for (const auto& dimension : stored.dim()) shape.push_back(std::max(dimension.size(), unknown));
+  for (const auto& dimension : stored.dim()) {
+    shape.push_back(std::max(dimension.size(), unknown));
+  }
   return shape;
 }
 
@@ -128,12 +159,16 @@ std::uint64_t stored_bytes(const Spec& spec) {
   for (const std::int64_t extent : spec.shape) {
     sound = sound && (extent == 0 || !__builtin_mul_overflow(bytes, extent, &bytes));
   }
-  if (!sound) fail<DataLoss>("no tensor has the shape {}", spec.shape);
+  if (!sound) {
+    fail<DataLoss>("no tensor has the shape {}", spec.shape);
+  }
   return spec.shape.size() == 0 ? 0 : bytes;
 }
 
 Tensor elements_in(const schema::TensorValue& stored, const Spec& spec) {
-  if (!stored.tensor_content().empty()) return from_content(stored.tensor_content(), spec);
+  if (!stored.tensor_content().empty()) {
+    return from_content(stored.tensor_content(), spec);
+  }
   if (const std::int64_t count = count_listed(stored, spec.dtype); count != spec.shape.size()) {
     fail<DataLoss>("{} values are not the elements of {}", count, describe(spec.dtype, spec.shape));
   }
@@ -142,7 +177,9 @@ Tensor elements_in(const schema::TensorValue& stored, const Spec& spec) {
 
 Tensor tensor_in(const schema::TensorValue& stored) {
   const Spec spec{required_dtype(stored.dtype()), shape_in(stored.tensor_shape())};
-  if (spec.dtype == DType::variant) fail<Unimplemented>("reel cannot read a stored variant");
+  if (spec.dtype == DType::variant) {
+    fail<Unimplemented>("reel cannot read a stored variant");
+  }
   const std::uint64_t bytes = stored_bytes(spec);
   const std::int64_t count = count_listed(stored, spec.dtype);
   if (!stored.tensor_content().empty() || count >= spec.shape.size()) {
@@ -160,19 +197,23 @@ Tensor tensor_in(const schema::TensorValue& stored) {
 
 void store_shape(const Shape& shape, schema::TensorShape& stored) {
   stored.set_unknown_rank(!shape.has_rank());
-  for (const std::int64_t extent : shape) stored.add_dim()->set_size(extent);
+  for (const std::int64_t extent : shape) {
+    stored.add_dim()->set_size(extent);
+  }
 }
 
 void store_tensor(const Tensor& x, schema::TensorValue& stored) {
   stored.set_dtype(type_code(x.dtype()));
   store_shape(x.shape(), *stored.mutable_tensor_shape());
   if (x.dtype() == DType::string) {
-    for (std::string& each : strings_of(x)) stored.add_string_val(std::move(each));
+    for (std::string& each : strings_of(x)) {
+      stored.add_string_val(std::move(each));
+    }
     return;
   }
   const Tensor& all = in_memory(x);
   if (is_one_value_repeated(body(all)) &&
-      store_single(share(all, view_of(body(all), {}, {})), stored)) {
+      store_single(in_order(share(all, view_of(body(all), {}, {}))), stored)) {
     return;
   }
   if (body(all).bytes() > most_message_bytes) {
@@ -182,11 +223,17 @@ void store_tensor(const Tensor& x, schema::TensorValue& stored) {
   stored.set_tensor_content(std::string(bytes_of(in_order(all))));
 }
 
-Tensor in_order(const Tensor& x) { return body(x).contiguous ? alias(x) : dense_copy(x); }
+Tensor in_order(const Tensor& x) {
+  return moved_to(body(x).contiguous ? alias(x) : dense_copy(x), cpu());
+}
 
 void settle_bools(const Array& array) {
-  if (array.dtype != boolean) return;
-  for (auto& flag : std::span(array.as<std::uint8_t>(), array.size)) flag = flag != 0 ? 1 : 0;
+  if (array.dtype != boolean) {
+    return;
+  }
+  for (auto& flag : std::span(array.as<std::uint8_t>(), array.size)) {
+    flag = flag != 0 ? 1 : 0;
+  }
 }
 
 }  // namespace reel::detail

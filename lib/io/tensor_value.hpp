@@ -27,7 +27,7 @@ void store_tensor(const Tensor& x, schema::TensorValue& stored);
 // The bytes of a row-major tensor of `spec`. Throws DataLoss if that is no tensor's.
 std::uint64_t stored_bytes(const Spec& spec);
 
-// `x` in row-major order, and the memory of such a tensor.
+// `x` on the host in row-major order, and the memory of such a tensor.
 Tensor in_order(const Tensor& x);
 inline std::string_view bytes_of(const Tensor& dense) {
   return {body(dense).as<char>(), body(dense).bytes()};

@@ -3,6 +3,7 @@
 #include <reel/control_flow.hpp>
 #include <reel/random.hpp>
 
+#include "core/placement.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {
@@ -27,7 +28,9 @@ std::pair<Variable, Variable> kernel_and_bias(const Shape& kernel, std::int64_t 
 }
 
 Tensor finish(Tensor product, const Variable& bias, const Activation& activation) {
-  if (bias.defined()) product = std::move(product) + bias;
+  if (bias.defined()) {
+    product = std::move(product) + bias;
+  }
   return activation ? activation(std::move(product)) : product;
 }
 
@@ -49,7 +52,9 @@ Shape kernel_shape(const Tensor& x, const PerAxis& window, std::int64_t rows,
 }
 
 double checked_rate(double rate) {
-  if (rate >= 0 && rate < 1) return rate;
+  if (rate >= 0 && rate < 1) {
+    return rate;
+  }
   fail("dropout: the rate must be in [0, 1), got {}", rate);
 }
 
@@ -138,10 +143,13 @@ Tensor Embedding::operator()(const Tensor& ids) {
 
 Tensor dropout(const Tensor& x, double rate, const Training& training,
                const std::optional<Sizes>& noise_shape) {
-  if (checked_rate(rate) == 0 || !training.may_be()) return x;
+  if (checked_rate(rate) == 0 || !training.may_be()) {
+    return x;
+  }
   const auto dropped = [&] {
     return composed("dropout", [&] {
       require(x, Accepts::floats);
+      const RunningOn there(scope_beside(x));
       return where(random::uniform(noise_shape ? *noise_shape : shape_of(x)) >= rate,
                    x * (1 / (1 - rate)), 0);
     });
@@ -156,7 +164,9 @@ Tensor crelu(const Tensor& x) { return concat({relu(x), relu(-x)}, -1); }
 Tensor PReLU::operator()(const Tensor& x) {
   const std::int64_t channels = channels_of(x, "PReLU");
   const Building building(*this, name_, "p_re_lu", Builds::on_first_call);
-  if (building) alpha_ = get_variable("alpha", {channels}, {x.dtype(), init::zeros()});
+  if (building) {
+    alpha_ = get_variable("alpha", {channels}, {x.dtype(), init::zeros()});
+  }
   require_channels(x, alpha_, alpha_.shape()[0]);
   return where(x > 0, x, x * alpha_);
 }

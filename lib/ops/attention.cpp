@@ -50,7 +50,7 @@ REEL_PRIMITIVE(attention_grad_op){
     .decompose = attention_grad_in_ops,
 };
 
-// (query, key, value) -> y, for inputs that suit the kernel. It never holds all the scores.
+// (query, key, value) -> y, for inputs that suit the kernel. No tape holds its scores.
 REEL_PRIMITIVE(attention_op){
     .name = "Attention",
     .function = "attention",

@@ -27,7 +27,9 @@ Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const S
 
 Tensor borrow_strided(const Elements& elements, DType dtype, const Shape& shape,
                       std::shared_ptr<const void> owner) {
-  if (!shape.is_known()) fail("shape {} has a negative extent", as_written(shape));
+  if (!shape.is_known()) {
+    fail("shape {} has a negative extent", as_written(shape));
+  }
   if (elements.strides.empty() || shape.size() == 0) {
     return borrow_elements(elements.data, shape.size(), dtype, shape, std::move(owner));
   }
@@ -44,7 +46,12 @@ Tensor borrow_strided(const Elements& elements, DType dtype, const Shape& shape,
 }
 
 Elements elements_of(const Tensor& x) {
-  if (!x.has_value()) fail<FailedPrecondition>("{} has no value until its graph runs", describe(x));
+  if (!x.has_value()) {
+    fail<FailedPrecondition>("{} has no value until its graph runs", describe(x));
+  }
+  if (x.device() != cpu()) {
+    fail("{} is on {}; use to(cpu())", describe(x), to_string(x.device()));
+  }
   const Body& held = body(in_memory(x));
   return {held.data, held.strides};
 }

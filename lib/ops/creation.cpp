@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/element.hpp"
+#include "core/placement.hpp"
 #include "ops/all.hpp"
 
 namespace reel {
@@ -31,7 +32,9 @@ void store(const Scalar& value, const Array& array, std::size_t index) {
     std::visit(
         [&](auto number) {
           if constexpr (std::is_integral_v<T>) {
-            if (!is_value_of<T>(number)) fail("{} is not a value of type {}", number, array.dtype);
+            if (!is_value_of<T>(number)) {
+              fail("{} is not a value of type {}", number, array.dtype);
+            }
           }
           array.as<T>()[index] = convert<T>(number);
         },
@@ -49,7 +52,9 @@ Tensor counting(std::int64_t count) {
 
 template <class T>
 Tensor range_of(T start, T stop, T step) {
-  if (step == 0) fail("the step cannot be 0");
+  if (step == 0) {
+    fail("the step cannot be 0");
+  }
   // A long double holds the difference of any two 64-bit integers.
   using Wide = std::conditional_t<std::is_integral_v<T>, long double, double>;
   const Wide steps = (static_cast<Wide>(stop) - start) / step;
@@ -73,15 +78,21 @@ void Literal::enter(int depth, std::size_t extent) {
 
 Tensor Literal::build() const {
   Shape shape;
-  for (const std::int64_t extent : extents_) shape.push_back(std::max<std::int64_t>(extent, 0));
+  for (const std::int64_t extent : extents_) {
+    shape.push_back(std::max<std::int64_t>(extent, 0));
+  }
   Tensor result = allocate({dtype_, shape});
-  for (std::size_t i = 0; i < values_.size(); ++i) store(values_[i], body(result), i);
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    store(values_[i], body(result), i);
+  }
   return result;
 }
 
 Tensor copy_elements(const void* data, std::size_t count, DType dtype, const Shape& shape) {
   const Tensor flat = allocate({dtype, {static_cast<std::int64_t>(count)}});
-  if (count != 0) std::memcpy(body(flat).data, data, body(flat).bytes());
+  if (count != 0) {
+    std::memcpy(body(flat).data, data, body(flat).bytes());
+  }
   return reshape(flat, shape);
 }
 
@@ -103,8 +114,14 @@ Tensor full(const Sizes& shape, Scalar value, std::optional<DType> dtype) {
 
 Tensor zeros(const Sizes& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Sizes& shape, DType dtype) { return full(shape, 1, dtype); }
-Tensor zeros_like(const Tensor& x) { return zeros(shape_of(x), x.dtype()); }
-Tensor ones_like(const Tensor& x) { return ones(shape_of(x), x.dtype()); }
+Tensor zeros_like(const Tensor& x) {
+  const detail::RunningOn there(detail::scope_beside(x));
+  return zeros(shape_of(x), x.dtype());
+}
+Tensor ones_like(const Tensor& x) {
+  const detail::RunningOn there(detail::scope_beside(x));
+  return ones(shape_of(x), x.dtype());
+}
 
 Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype) {
   return detail::composed("arange", [&] {
@@ -131,7 +148,9 @@ Tensor arange(const Tensor& stop) {
 }
 
 Tensor linspace(double start, double stop, std::int64_t count, DType dtype) {
-  if (count < 0) detail::fail("linspace: the count cannot be {}", count);
+  if (count < 0) {
+    detail::fail("linspace: the count cannot be {}", count);
+  }
   // Weights on both ends make each end exact.
   const Tensor share =
       cast(detail::counting(count), float64) / std::max<std::int64_t>(count - 1, 1);
@@ -139,7 +158,9 @@ Tensor linspace(double start, double stop, std::int64_t count, DType dtype) {
 }
 
 Tensor eye(std::int64_t size, DType dtype) {
-  if (size < 0) detail::fail("eye: the size cannot be {}", size);
+  if (size < 0) {
+    detail::fail("eye: the size cannot be {}", size);
+  }
   return one_hot(detail::counting(size), size, dtype);
 }
 

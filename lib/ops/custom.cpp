@@ -1,5 +1,6 @@
 #include <reel/custom.hpp>
 
+#include "core/placement.hpp"
 #include "ops/all.hpp"
 
 namespace reel {
@@ -18,7 +19,9 @@ const CustomOp& custom_op_of(Attributes attributes) {
 
 std::vector<Tensor> listed(Inputs in) {
   std::vector<Tensor> tensors;
-  for (const Input& input : in) tensors.push_back(*input.tensor);
+  for (const Input& input : in) {
+    tensors.push_back(*input.tensor);
+  }
   return tensors;
 }
 
@@ -26,14 +29,18 @@ std::vector<Tensor> listed(Inputs in) {
 template <std::size_t first>
 void follow_rule(Backward& b) {
   const CustomOp& op = custom_op_of(b.attributes);
-  if (!op.gradient) return;
+  if (!op.gradient) {
+    return;
+  }
   const std::vector<Tensor> inputs(b.inputs.begin() + first, b.inputs.end());
   const std::vector<Tensor> slopes = op.gradient(inputs, b.out(), b.grad());
   if (slopes.size() != inputs.size()) {
     fail("{}: the rule gave {} gradients for {} inputs", op.name, slopes.size(), inputs.size());
   }
   for (std::size_t i = 0; i < slopes.size(); ++i) {
-    if (!slopes[i].defined()) continue;
+    if (!slopes[i].defined()) {
+      continue;
+    }
     if (slopes[i].dtype() != inputs[i].dtype() ||
         !slopes[i].shape().compatible_with(inputs[i].shape())) {
       fail("{}: input {} is {}, but the rule gave it a gradient of {}", op.name, i,
@@ -54,8 +61,10 @@ Tensors run_custom(Inputs in, Attributes attributes) {
   const CustomOp& op = custom_op_of(attributes);
   const Unobserved unobserved;
   std::vector<Tensor> inputs = listed(in);
-  // The kernel may keep what it is given, so it never sees a plan's memory.
+  // The kernel is host code. It may keep what it is given, so it never sees a plan's memory.
+  const Device device = device_for(in, {Spec{}}, std::nullopt);
   for (Tensor& input : inputs) {
+    input = moved_to(input, cpu());
     input = body(input).buffer && body(input).contiguous ? alias(input) : dense_copy(input);
   }
   Specs promised;
@@ -66,7 +75,7 @@ Tensors run_custom(Inputs in, Attributes attributes) {
       fail("the kernel gave {}, not {}", describe(result),
            describe(promised[0].dtype, promised[0].shape));
     }
-    return alias(result);
+    return alias(moved_to(result, device));
   })};
 }
 
@@ -96,7 +105,9 @@ using namespace detail;
 Tensor custom_gradient(const Tensor& output, const std::vector<Tensor>& inputs, GradientRule rule) {
   const Tensor value = stop_gradient(output);
   InputList all{value};
-  for (const Tensor& input : inputs) all.emplace_back(input);
+  for (const Tensor& input : inputs) {
+    all.emplace_back(input);
+  }
   auto op = std::make_shared<CustomOp>();
   op->name = "custom_gradient";
   op->gradient = std::move(rule);

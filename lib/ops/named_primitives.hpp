@@ -8,6 +8,7 @@ namespace reel::detail {
 extern const Primitive add_op;
 extern const Primitive subtract_op;
 extern const Primitive sum_op;
+extern const Primitive transfer_op;
 extern const Primitive multiply_op;
 extern const Primitive shape_op;
 extern const Primitive slice_update_op;

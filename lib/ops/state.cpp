@@ -5,6 +5,7 @@
 
 #include <reel/creation.hpp>
 
+#include "core/placement.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
@@ -35,17 +36,27 @@ void infer_assignment(Inputs in, Attributes /*attributes*/, Specs& out) {
   out.push_back({in[0].dtype(), in[0].shape()});
 }
 
+// A variable moves to a GPU when it is first used there, and stays.
+Device home_after(const Slot& slot, const Body& value) {
+  if (slot.value.defined() && is_gpu(slot.value.device())) {
+    return slot.value.device();
+  }
+  return listeners.device && follows_scope(value.dtype, value.shape) ? *listeners.device
+                                                                     : value.device;
+}
+
 Tensors run_assign(Inputs in, Attributes /*attributes*/) {
   Slot& slot = slot_of(in[0]);
-  const Body& value = body(in[1]);
   const std::lock_guard lock(slot.mutex);
+  const Tensor given = moved_to(in[1], home_after(slot, body(in[1])));
+  const Body& value = body(given);
   if (value.contiguous && value.buffer && value.buffer->bytes == value.bytes()) {
-    slot.value = alias(in[1]);
+    slot.value = alias(given);
   } else if (slot.value.defined() && owns_buffer(body(slot.value)) &&
-             slot.value.shape() == value.shape) {
+             slot.value.shape() == value.shape && slot.value.device() == value.device) {
     backend_for(value.device).copy(value, body(slot.value));
   } else {
-    slot.value = dense_copy(in[1]);
+    slot.value = dense_copy(given);
   }
   return {alias(slot.value)};
 }
@@ -55,7 +66,8 @@ bool assign_in_place(Inputs in, Attributes /*attributes*/) {
   const Body& value = body(in[1]);
   const std::lock_guard lock(slot.mutex);
   // A value with a buffer of its own may need no copy at all.
-  if (value.buffer || !slot.value.defined() || !owns_buffer(body(slot.value))) {
+  if (value.buffer || !slot.value.defined() || !owns_buffer(body(slot.value)) ||
+      slot.value.device() != value.device) {
     return false;
   }
   backend_for(value.device).copy(value, body(slot.value));
@@ -92,6 +104,15 @@ bool update_in_place(Inputs in, Attributes attributes) {
   if (kernel == nullptr || !may_overwrite(step.overwrites, 0, 0)) {
     return false;
   }
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const bool fits = is_gpu(arrays[i]->device)
+                          ? arrays[i]->device == arrays[0]->device && !needs_on_host(*kernel, i)
+                          : !is_gpu(arrays[0]->device) ||
+                                (i >= states && takes_from_host(*kernel, i, *arrays[i]));
+    if (!fits) {
+      return false;
+    }
+  }
   kernel->run({arrays, {arrays.data(), states}, attributes, kernel->context, nullptr});
   return true;
 }
@@ -105,6 +126,7 @@ Tensors run_update(Inputs in, Attributes attributes) {
   for (std::size_t i = 0; i < in.size(); ++i) {
     arguments.emplace_back(i < states ? value_of(slot_of(in[i])) : in[i], i < states);
   }
+  const RunningOn there(scope_beside(*arguments[0].tensor));
   Tensors updated = evaluate(step, arguments, attributes);
   for (std::size_t i = 0; i < states; ++i) {
     slot_of(in[i]).value = std::move(updated[i]);
@@ -161,6 +183,10 @@ constexpr Primitive update_by(std::string_view name, std::string_view function) 
 Tensor snapshot_of(const Tensor& handle) {
   Slot& slot = slot_of(handle);
   const std::lock_guard lock(slot.mutex);
+  if (listeners.device) [[unlikely]] {
+    const Device home = home_after(slot, body(value_of(slot)));
+    slot.value = moved_to(slot.value, home);
+  }
   return value_of(slot);
 }
 

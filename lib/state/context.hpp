@@ -26,6 +26,7 @@ struct Context {
   std::string name_scope{};  // empty, or ends in a slash
   std::vector<Operation> control_inputs{};
   DeviceName device{};
+  std::optional<Device> runs_on{};  // for ops that are computed now
 
   std::string variable_scope{};  // empty, or ends in a slash
   std::string own_name_scope{};  // the one that it opened
@@ -38,6 +39,7 @@ struct Context {
   // Set while a Scope holds it.
   Context* outer = nullptr;
   Recorder* outer_recorder = nullptr;
+  std::optional<Device> outer_runs_on{};
 };
 
 const Context& current_context();

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include <reel/device.hpp>
+
 namespace reel::detail {
 
 struct DeviceName {
@@ -14,8 +16,18 @@ struct DeviceName {
   // Such as "/job:worker/task:0/device:GPU:1".
   std::string text() const;
 
-  // Whether it could name one of this many processors on this machine.
-  bool is_among(int cpus) const {
+  // Nothing if it names no type that reel has. All CPUs are one.
+  std::optional<Device> device() const {
+    return type == "GPU"   ? cuda(index.value_or(0))
+           : type == "CPU" ? std::optional(cpu())
+                           : std::nullopt;
+  }
+
+  // Whether it could name one of this many processors, or of at most so many GPUs, on this machine.
+  bool is_among(int cpus, int gpus) const {
+    if (type == "GPU") {
+      return index.value_or(0) < gpus && index.value_or(0) < gpu_count();
+    }
     return (type.empty() || type == "CPU") && index.value_or(0) < cpus;
   }
 

@@ -1,7 +1,10 @@
 #include <reel/scope.hpp>
 
+#include <climits>
+
 #include <reel/shaping.hpp>
 
+#include "core/accelerator.hpp"
 #include "state/context.hpp"
 
 namespace reel {
@@ -40,6 +43,7 @@ const Context& current_context() { return innermost != nullptr ? *innermost : ro
 Context derived_context() {
   Context context = current_context();
   context.recorder = listeners.recorder;
+  context.runs_on = listeners.device;
   return context;
 }
 
@@ -52,7 +56,9 @@ Context lifted_context() {
 
 void enter_name_scope(Context& context, std::string_view name) {
   if (name.empty() || name.ends_with('/')) {
-    if (!name.empty()) check_name(name, true);
+    if (!name.empty()) {
+      check_name(name, true);
+    }
     context.name_scope = name;
     return;
   }
@@ -78,19 +84,24 @@ using namespace detail;
 Scope::Scope(Context context) : context_(std::make_unique<Context>(std::move(context))) {
   context_->outer = std::exchange(innermost, context_.get());
   context_->outer_recorder = std::exchange(listeners.recorder, context_->recorder);
+  context_->outer_runs_on = std::exchange(listeners.device, context_->runs_on);
 }
 
 Scope::~Scope() {
   if (innermost == context_.get()) {
     innermost = context_->outer;
     listeners.recorder = context_->outer_recorder;
+    listeners.device = context_->outer_runs_on;
     return;
   }
   // Scopes kept in members or at a prompt may end out of order.
   for (Context* inner = innermost; inner != nullptr; inner = inner->outer) {
-    if (inner->outer != context_.get()) continue;
+    if (inner->outer != context_.get()) {
+      continue;
+    }
     inner->outer = context_->outer;
     inner->outer_recorder = context_->outer_recorder;
+    inner->outer_runs_on = context_->outer_runs_on;
   }
 }
 
@@ -102,7 +113,9 @@ std::string NameScope::name() const { return context().name_scope; }
 ControlDependencies::ControlDependencies(const std::vector<Operation>& operations)
     : Scope(changed_context([&](Context& changed) {
         for (const Operation& operation : operations) {
-          if (operation.defined()) changed.control_inputs.push_back(operation);
+          if (operation.defined()) {
+            changed.control_inputs.push_back(operation);
+          }
         }
       })) {}
 
@@ -114,12 +127,16 @@ std::vector<Tensor> with_dependencies(const std::vector<Operation>& operations,
   std::vector<Operation> all = operations;
   all.insert(all.end(), tensors.begin(), tensors.end());
   const Operation gate = group(all);
-  if (!gate.defined()) return tensors;
+  if (!gate.defined()) {
+    return tensors;
+  }
   const JoinedGraph joined(Access::node(gate));
   const ControlDependencies after({gate});
   std::vector<Tensor> gated;
   gated.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) gated.push_back(identity(tensor));
+  for (const Tensor& tensor : tensors) {
+    gated.push_back(identity(tensor));
+  }
   return gated;
 }
 
@@ -128,13 +145,21 @@ InitScope::InitScope() : Scope(lifted_context()) {}
 DeviceScope::DeviceScope(std::string_view name)
     : Scope(changed_context([&](Context& changed) {
         changed.device.merge(name);
-        const bool checked_later = changed.registry->is_graph() && !changed.graph->is_live();
-        if (!checked_later && !changed.device.is_among(1)) {
-          fail("there is no device {}: only /device:CPU:0 is available", changed.device.text());
+        // A graph's session checks it.
+        if (changed.registry->is_graph() && !changed.graph->is_live()) {
+          return;
         }
+        if (!changed.device.is_among(1, INT_MAX)) {
+          fail("there is no device {}: {}", changed.device.text(),
+               changed.device.type == "GPU" ? why_no_gpu() : "the host is /device:CPU:0");
+        }
+        changed.runs_on = changed.device.device();
       })) {}
 
 DeviceScope::DeviceScope(std::nullopt_t /*none*/)
-    : Scope(changed_context([](Context& changed) { changed.device = {}; })) {}
+    : Scope(changed_context([](Context& changed) {
+        changed.device = {};
+        changed.runs_on.reset();
+      })) {}
 
 }  // namespace reel

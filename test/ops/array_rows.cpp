@@ -33,7 +33,9 @@ Tensor folded(const Tensor& input, const std::vector<int>& axes, bool keepdims, 
   for (int axis = 0; axis < input.rank(); ++axis) {
     const bool dropped =
         std::ranges::count(axes, axis) + std::ranges::count(axes, axis - input.rank()) != 0;
-    if (keepdims || !dropped) shape.push_back(static_cast<std::int64_t>(kept[axis]));
+    if (keepdims || !dropped) {
+      shape.push_back(static_cast<std::int64_t>(kept[axis]));
+    }
   }
   return tensor(results, shape);
 }
@@ -91,7 +93,9 @@ void add_reduction(Rows& rows, const std::string& name,
       row.edge_cases.clear();
     }
     row.edge_cases.push_back({noise({2, 0, 3})});
-    if (keepdims) row.refuses.push_back({{zeros({2, 2})}, "axis 2 is out of range for rank 2"});
+    if (keepdims) {
+      row.refuses.push_back({{zeros({2, 2})}, "axis 2 is out of range for rank 2"});
+    }
     rows.push_back(row);
   }
 }
@@ -214,6 +218,8 @@ Rows array_rows() {
       rearranging(
           "identity", [](const Tensor& x) { return identity(x); }, unchanged),
       rearranging("contiguous", contiguous, unchanged),
+      rearranging(
+          "to", [](const Tensor& x) { return x.to(cpu()); }, unchanged),
       without_gradient(rearranging("stop_gradient", stop_gradient, unchanged)),
       rearranging(
           "reshape", [](const Tensor& x) { return reshape(x, {-1, 6}); },
@@ -291,7 +297,9 @@ Rows array_rows() {
              auto part = xt::strided_view(x, {xt::range(_, _, 2), xt::range(1, 3)});
              const XArray values = xt::broadcast(to_xarray(in[1]), part.shape());
              auto target = part.begin();
-             for (const double value : values.storage()) *target++ = value;
+             for (const double value : values.storage()) {
+               *target++ = value;
+             }
              return to_tensor(x);
            },
        .samples = {{noise({3, 4}), noise({2, 2})}, {noise({5, 3}), noise({2})}},

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/recorder.hpp"
+#include "cuda/on_gpu.hpp"
 #include "tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
@@ -36,7 +37,9 @@ void for_each_case(Cases cases, const std::function<void(const Row&, const Tenso
     }
     for (const Tensors& inputs : chosen) {
       std::string shapes;
-      for (const Tensor& input : inputs) shapes += " " + to_string(input.shape());
+      for (const Tensor& input : inputs) {
+        shapes += " " + to_string(input.shape());
+      }
       INFO(row.name << " of" << shapes);
       restart_noise();
       test(row, inputs);
@@ -45,7 +48,9 @@ void for_each_case(Cases cases, const std::function<void(const Row&, const Tenso
 }
 
 Tensors as_type(Tensors inputs, DType dtype) {
-  for (Tensor& input : inputs) input = is_floating(input.dtype()) ? cast(input, dtype) : input;
+  for (Tensor& input : inputs) {
+    input = is_floating(input.dtype()) ? cast(input, dtype) : input;
+  }
   return inputs;
 }
 
@@ -62,7 +67,9 @@ double tolerance_for(const Row& row, DType dtype, const Tensors& inputs) {
 std::vector<std::size_t> floating_positions(const Tensors& inputs) {
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (is_floating(inputs[i].dtype())) positions.push_back(i);
+    if (is_floating(inputs[i].dtype())) {
+      positions.push_back(i);
+    }
   }
   return positions;
 }
@@ -159,7 +166,9 @@ Tensor run_in_graph(const Function& function, const Tensors& inputs,
 TEST_CASE("every op matches its reference in each floating-point type", "[kernels]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32, float16, bfloat16}) {
-      if (item_size(dtype) == 2 && sample[0].size() > 1000) continue;
+      if (item_size(dtype) == 2 && sample[0].size() > 1000) {
+        continue;
+      }
       INFO(to_string(dtype));
       const Tensors inputs = as_type(sample, dtype);
       const Tensor result = row.call(inputs);
@@ -171,8 +180,12 @@ TEST_CASE("every op matches its reference in each floating-point type", "[kernel
 
 TEST_CASE("ops on integers match their references exactly") {
   for_each_case(Cases::samples, [](const Row& row, Tensors sample) {
-    if (!row.takes_integers) return;
-    for (const std::size_t position : floating_positions(sample)) sample[position] *= 2.5;
+    if (!row.takes_integers) {
+      return;
+    }
+    for (const std::size_t position : floating_positions(sample)) {
+      sample[position] *= 2.5;
+    }
     for (const DType dtype : {int8, int16, int32, int64, uint8, uint16, uint32, uint64}) {
       INFO(to_string(dtype));
       const Tensors inputs = as_type(sample, dtype);
@@ -185,7 +198,9 @@ TEST_CASE("ops on integers match their references exactly") {
 
 TEST_CASE("first and second derivatives match finite differences", "[kernels]") {
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
-    if (!row.differentiable) return;
+    if (!row.differentiable) {
+      return;
+    }
     const Function scalar = scalar_of(row.call, inputs);
     for (const std::size_t first : floating_positions(inputs)) {
       INFO("by input " << first);
@@ -209,7 +224,9 @@ TEST_CASE("float32 gradients match float64's, on empty and large inputs too", "[
     const auto is_moderate = [](const Tensor& x) {
       return x.size() == 0 || max(abs(cast(x, float64))).item<double>() < 10;
     };
-    if (!row.differentiable || !std::ranges::all_of(inputs, is_moderate)) return;
+    if (!row.differentiable || !std::ranges::all_of(inputs, is_moderate)) {
+      return;
+    }
     for (const std::size_t position : floating_positions(inputs)) {
       const Function slope = derivative_of(scalar_of(row.call, inputs), position);
       const Tensor exact = slope(as_type(inputs, float64));
@@ -240,7 +257,9 @@ TEST_CASE("a replay gives the eager bits") {
 
 TEST_CASE("a graph with unknown extents gives the eager results, with and without rewrites") {
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
-    if (!row.follows_shapes) return;
+    if (!row.follows_shapes) {
+      return;
+    }
     for (const Function& function : call_and_derivatives(row, inputs)) {
       for (const bool optimize : {true, false}) {
         CHECK(near(run_in_graph(function, inputs, {optimize}), function(inputs), 1e-10));
@@ -297,11 +316,86 @@ TEST_CASE("a fused primitive matches its decomposition", "[kernels]") {
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
     const std::vector<Function> functions = call_and_derivatives(row, inputs);
     const Spy spy([](const detail::Call& call, std::span<const Tensor> outputs) {
-      if (call.primitive.decompose == nullptr) return;
+      if (call.primitive.decompose == nullptr) {
+        return;
+      }
       const detail::Tensors parts = call.primitive.decompose(call.inputs, call.attributes);
-      for (std::size_t i = 0; i < outputs.size(); ++i) CHECK(near(outputs[i], parts[i], 1e-9));
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        CHECK(near(outputs[i], parts[i], 1e-9));
+      }
     });
-    for (const Function& function : functions) function(inputs);
+    for (const Function& function : functions) {
+      function(inputs);
+    }
+  });
+}
+
+TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu]") {
+  const Warnings of_host_ops;
+  for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
+    for (const DType dtype : {float64, float32, float16, bfloat16}) {
+      if (item_size(dtype) == 2 && sample[0].size() > 1000) {
+        continue;
+      }
+      INFO(to_string(dtype));
+      const Tensors inputs = as_type(sample, dtype);
+      const Tensor result = row.call(on_gpu(inputs));
+      const Tensor expected = cast(row.reference(as_type(inputs, float64)), result.dtype());
+      CHECK(near(result, expected, tolerance_for(row, dtype, inputs)));
+    }
+    Tensors views = on_gpu(sample);
+    std::ranges::transform(views, views.begin(), strided);
+    CHECK(near(row.call(views), row.call(sample), 1e-10));
+  });
+  for_each_case(Cases::samples, [](const Row& row, Tensors sample) {
+    if (!row.takes_integers) {
+      return;
+    }
+    for (const std::size_t position : floating_positions(sample)) {
+      sample[position] *= 2.5;
+    }
+    for (const DType dtype : {int8, int16, int32, int64, uint8, uint16, uint32, uint64}) {
+      INFO(to_string(dtype));
+      CHECK(same(row.call(on_gpu(as_type(sample, dtype))), row.call(as_type(sample, dtype))));
+    }
+  });
+}
+
+TEST_CASE("on a GPU, two derivatives of every op match the host's", "[.gpu]") {
+  const Warnings of_host_ops;
+  for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
+    for (const DType dtype : {float64, float32}) {
+      const Tensors inputs = as_type(sample, dtype);
+      for (const Function& function : call_and_derivatives(row, inputs)) {
+        const Tensor wanted = function(inputs);
+        // Once by the inputs' device, and once by a scope.
+        const auto in_scope = [&] {
+          const DeviceScope scope(cuda(0));
+          return function(inputs);
+        };
+        const Tensor got = dtype == float64 ? function(on_gpu(inputs)) : in_scope();
+        CHECK(near_in_scale(got, wanted, dtype == float64 ? 1e-9 : 2e-4));
+      }
+    }
+  });
+}
+
+TEST_CASE("on a GPU, a replay of every op matches the host's", "[.gpu][replays]") {
+  const Warnings of_host_ops;
+  for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
+    const Tensors inputs = as_type(sample, float32);
+    const auto there = trace(row.call);
+    const auto here = trace(row.call);
+    for (int run = 0; run < 3; ++run) {
+      CHECK(near(there(on_gpu(inputs)), here(inputs), std::max(row.tolerance, 1e-5)));
+    }
+    if (!row.follows_shapes) {
+      return;
+    }
+    for (const Function& function : call_and_derivatives(row, sample)) {
+      CHECK(near_in_scale(run_in_graph(function, sample, {.optimize = false, .device = cuda(0)}),
+                          function(sample), 1e-9));
+    }
   });
 }
 
@@ -321,7 +415,9 @@ TEST_CASE("every primitive is reached by a row") {
     for (const Tensor& input : inputs) {
       placeholders.push_back(row.follows_shapes ? placeholder_like(input) : constant(input));
     }
-    for (const Function& function : functions) function(placeholders);
+    for (const Function& function : functions) {
+      function(placeholders);
+    }
     note(graph.operations());
   });
   REQUIRE(detail::ListedPrimitive::first() != nullptr);

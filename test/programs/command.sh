@@ -22,6 +22,8 @@ feeds=(--feeds "$fixtures/ref/before.feeds.npz")
 loss=$("$reel" run "${model[@]}" "${feeds[@]}" --fetch loss)
 
 expect 0 freeze --help
+expect 1 "there is no device cuda:99" run "${model[@]}" --fetch loss --device cuda:99
+expect 2 "cpu or cuda:N" run "${model[@]}" --fetch loss --device tpu
 expect 2 MODEL run
 expect 2 --wrt run "${model[@]}" --grad loss
 expect 0 "$loss" run "${model[@]}" "${feeds[@]}" --fetch loss --no-optimize --threads 1

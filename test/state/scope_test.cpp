@@ -180,7 +180,9 @@ TEST_CASE_METHOD(InGraph, "a template makes its variables once, under a scope of
 }
 
 TEST_CASE_METHOD(InGraph, "collections are live lists, selected by scope or by pattern") {
-  for (const char* name : {"net/w", "net2/w", "network/a/w", "x/net/w"}) get_variable(name, {});
+  for (const char* name : {"net/w", "net2/w", "network/a/w", "x/net/w"}) {
+    get_variable(name, {});
+  }
   const auto matching = [](const char* pattern) {
     return names_of(global_variables(Pattern{pattern}));
   };
@@ -218,12 +220,13 @@ TEST_CASE_METHOD(InGraph, "device scopes merge by field, and an absent device st
   const Tensor unrelated = constant(tensor(1.F));
   CHECK(number(session.run(unrelated)) == 1);
   const DeviceScope job("/job:w");
-  const DeviceScope gpu("/gpu:0");
+  const DeviceScope gpu("/gpu:99");
   {
     const DeviceScope second_cpu("/cpu:1");
     CHECK(Operation(constant(unrelated)).device() == "/job:w/device:CPU:1");
     CHECK(number(Session(graph, {.cpus = 2, .max_gpus = 99}).run(unrelated)) == 1);
-    CHECK(Session(graph, {.cpus = 2}).devices() == Names{"/device:CPU:0", "/device:CPU:1"});
+    CHECK(Session(graph, {.cpus = 2, .max_gpus = 0}).devices() ==
+          Names{"/device:CPU:0", "/device:CPU:1"});
     const DeviceScope cleared(std::nullopt);
     CHECK(Operation(constant(unrelated)).device().empty());
   }
@@ -234,7 +237,9 @@ TEST_CASE_METHOD(InGraph, "device scopes merge by field, and an absent device st
   CHECK(refuses([&] { session.run(unrelated); }, "the devices are /device:CPU:0"));
   CHECK(number(Session(graph, {.soft_placement = true}).run(there)) == 2);
   const InStore eager;
-  CHECK(refuses([] { const DeviceScope scope("cuda:0"); }, "there is no device /device:GPU:0"));
+  CHECK(refuses([] { const DeviceScope scope("cuda:99"); }, "there is no device /device:GPU:99"));
+  CHECK(refuses([] { ones({2}).to(cuda(99)); },
+                gpu_count() == 0 ? "there is no device cuda:99: " : "the driver shows"));
 }
 
 TEST_CASE("a store shares by the rules of a graph, lists by name, and can be cloned") {

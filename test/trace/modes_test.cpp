@@ -82,14 +82,12 @@ class RandomProgram {
   unsigned seed_;
 };
 
-}  // namespace
-
-TEST_CASE("random programs with state, branches and loops agree in all four modes") {
-  for (unsigned seed = 0; seed < 40; ++seed) {
+void check_random_programs(unsigned count, Device device) {
+  for (unsigned seed = 0; seed < count; ++seed) {
     INFO("seed " << seed);
     const RandomProgram program(seed);
     restart_noise();
-    const Tensors inputs{noise({3}), noise({3})};
+    Tensors inputs{noise({3}), noise({3})};
     const auto twice = [&](const auto& run) { return stack({run(inputs[0]), run(inputs[1])}); };
     const auto in_store = [&](const auto& run) {
       const InStore opened;
@@ -98,6 +96,12 @@ TEST_CASE("random programs with state, branches and loops agree in all four mode
       return twice(run);
     };
     const Tensor eager = in_store(program);
+    for (Tensor& input : inputs) {
+      input = input.to(device);
+    }
+    if (device != cpu()) {
+      CHECK(near(in_store(program), eager, 1e-9));
+    }
     CHECK(near(in_store(trace(program)), eager, 1e-9));
     {
       const Tracer tracer;
@@ -118,6 +122,16 @@ TEST_CASE("random programs with state, branches and loops agree in all four mode
                           session.run(output, {{x, inputs[1]}})};
     CHECK(near(stack(results), eager, 1e-9));
   }
+}
+
+}  // namespace
+
+TEST_CASE("random programs with state, branches and loops agree in all four modes") {
+  check_random_programs(40, cpu());
+}
+
+TEST_CASE("on a GPU, random programs agree with the host in all four modes", "[.gpu][replays]") {
+  check_random_programs(8, cuda(0));
 }
 
 }  // namespace reel::test

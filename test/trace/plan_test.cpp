@@ -65,8 +65,12 @@ TEST_CASE_METHOD(InGraph, "a chain runs in the memory of a link or two") {
     in_place = tanh(in_place + 1);
     products = matmul(products, x);
   }
-  CHECK(plan_for(graph, x, in_place)->schedule().arena_bytes < 2 * 4096);
-  CHECK(plan_for(graph, x, products)->schedule().arena_bytes < 3 * 4096);
+  const auto arena_for = [&](const Tensor& result) {
+    const auto arenas = plan_for(graph, x, result)->schedule().arenas;
+    return arenas.empty() ? 0 : arenas[0].bytes;
+  };
+  CHECK(arena_for(in_place) < 2 * 4096);
+  CHECK(arena_for(products) < 3 * 4096);
 }
 
 TEST_CASE_METHOD(InGraph, "rewrites keep floating-point meaning, and spare what is fed") {

@@ -72,7 +72,7 @@ void add_run(CLI::App& app, RunArguments& given) {
   command.add_option("--export", given.export_to, "Afterwards, write the graph as reel holds it")
       ->type_name("FILE.meta");
   command.add_flag("--no-optimize", given.no_optimize, "Run node by node, with no rewrite");
-  command.add_option("--device", given.device, "cpu, or cuda:0")->type_name("D");
+  command.add_option("--device", given.device, "cpu, or a GPU such as cuda:0")->type_name("D");
   command.add_option("--threads", given.threads, "The most threads that an op uses")
       ->type_name("N")
       ->check(CLI::Range(1, 4096).description(""));

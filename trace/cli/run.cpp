@@ -11,14 +11,20 @@ using namespace reel;
 
 namespace {
 
+Device device_named(const std::string& name) {
+  if (name == "cpu" || name == "cpu:0") {
+    return cpu();
+  }
+  const std::string number = name.starts_with("cuda:") ? name.substr(5) : name == "cuda" ? "0" : "";
+  if (number.empty() || number.size() > 4 ||
+      number.find_first_not_of("0123456789") != std::string::npos) {
+    throw Misuse(fmt::format("--device takes cpu or cuda:N, not \"{}\"", name));
+  }
+  return cuda(std::stoi(number));
+}
+
 void check_usage(const RunArguments& given) {
-  if (given.device.starts_with("cuda")) {
-    throw Unimplemented(
-        fmt::format("there is no device {}: this reel has no GPU backend", given.device));
-  }
-  if (given.device != "cpu" && given.device != "cpu:0") {
-    throw Misuse(fmt::format("--device takes cpu or cuda:0, not \"{}\"", given.device));
-  }
+  cached_memory(device_named(given.device));  // it says why a GPU is not there
   if (given.fetches.empty() && given.targets.empty() && given.setup.empty() &&
       given.signature.empty() && given.gradient_of.empty() && given.save.empty() &&
       given.export_to.empty()) {
@@ -28,10 +34,16 @@ void check_usage(const RunArguments& given) {
 }
 
 ModelSignature chosen_signature(const Model& model, const std::string& name) {
-  if (name.empty()) return {};
-  if (model.signatures.contains(name)) return model.signatures.at(name);
+  if (name.empty()) {
+    return {};
+  }
+  if (model.signatures.contains(name)) {
+    return model.signatures.at(name);
+  }
   std::string offered;
-  for (const auto& [other, signature] : model.signatures) offered += fmt::format(" \"{}\"", other);
+  for (const auto& [other, signature] : model.signatures) {
+    offered += fmt::format(" \"{}\"", other);
+  }
   throw NotFound(fmt::format("there is no signature \"{}\"{}{}", name,
                              offered.empty() ? "" : "; there is", offered));
 }
@@ -52,7 +64,9 @@ Feeds read_feeds(const RunArguments& given, const ModelSignature& signature) {
     add(name, held.begin()->second);
   }
   for (const std::string& path : given.feed_files) {
-    for (const auto& [name, value] : load_tensors(path)) add(name, value);
+    for (const auto& [name, value] : load_tensors(path)) {
+      add(name, value);
+    }
   }
   return feeds;
 }
@@ -61,9 +75,15 @@ Feeds read_feeds(const RunArguments& given, const ModelSignature& signature) {
 std::map<std::string, Fetch> wanted_values(const RunArguments& given, const Model& model,
                                            const ModelSignature& signature) {
   std::map<std::string, Fetch> wanted;
-  for (const std::string& name : given.fetches) wanted.emplace(name, tensor_name(name));
-  for (const auto& [key, name] : signature.outputs) wanted.emplace(key, name);
-  if (given.gradient_of.empty()) return wanted;
+  for (const std::string& name : given.fetches) {
+    wanted.emplace(name, tensor_name(name));
+  }
+  for (const auto& [key, name] : signature.outputs) {
+    wanted.emplace(key, name);
+  }
+  if (given.gradient_of.empty()) {
+    return wanted;
+  }
 
   const Scope recording = model.graph.as_default();
   const NameScope names("reel_gradients");
@@ -89,7 +109,9 @@ std::map<std::string, Fetch> wanted_values(const RunArguments& given, const Mode
 }
 
 const Saver& saver_of(const Model& model) {
-  if (!model.saver) throw InvalidArgument("it has no variables to save");
+  if (!model.saver) {
+    throw InvalidArgument("it has no variables to save");
+  }
   return *model.saver;
 }
 
@@ -98,10 +120,14 @@ void write_outputs(const RunArguments& given, const Model& model,
                    const std::map<std::string, Tensor>& values) {
   std::vector<std::filesystem::path> made;
   const auto write = [&](const std::string& path, const auto& action) {
-    if (path.empty()) return;
+    if (path.empty()) {
+      return;
+    }
     const bool is_new = !std::filesystem::exists(path);
     action();
-    if (is_new) made.emplace_back(path);
+    if (is_new) {
+      made.emplace_back(path);
+    }
   };
   try {
     write(given.export_to, [&] {
@@ -122,8 +148,12 @@ void run_model(const RunArguments& given, const Model& model) {
   const ModelSignature signature = chosen_signature(model, given.signature);
   const Feeds feeds = read_feeds(given, signature);
   const std::pair work(wanted_values(given, model, signature), given.targets);
-  if (!given.save.empty()) saver_of(model);
-  for (const std::string& name : given.setup) model.session.run(name, feeds);
+  if (!given.save.empty()) {
+    saver_of(model);
+  }
+  for (const std::string& name : given.setup) {
+    model.session.run(name, feeds);
+  }
   // The set-up may have overwritten what was restored on loading.
   if (!given.setup.empty() && !given.model.checkpoint.empty() && model.saver) {
     model.saver->restore(model.session, given.model.checkpoint);
@@ -142,10 +172,16 @@ void run_model(const RunArguments& given, const Model& model) {
 
   write_outputs(given, model, values);
   for (const auto& [key, value] : values) {
-    if (given.out.empty()) fmt::print("{}: {}{}\n{}\n", key, value.dtype(), value.shape(), value);
+    if (given.out.empty()) {
+      fmt::print("{}: {}{}\n{}\n", key, value.dtype(), value.shape(), value);
+    }
   }
-  if (!given.time) return;
-  if (seconds.size() > 1) seconds.erase(seconds.begin());
+  if (!given.time) {
+    return;
+  }
+  if (seconds.size() > 1) {
+    seconds.erase(seconds.begin());
+  }
   std::ranges::sort(seconds);
   fmt::print("seconds_per_step {:.9f}\n", seconds[seconds.size() / 2]);
 }
@@ -154,7 +190,9 @@ void run_model(const RunArguments& given, const Model& model) {
 
 Model load(const ModelArguments& arguments, const SessionOptions& options) {
   LoadOptions how{arguments.tags, options};
-  if (!arguments.checkpoint.empty()) how.checkpoint = arguments.checkpoint;
+  if (!arguments.checkpoint.empty()) {
+    how.checkpoint = arguments.checkpoint;
+  }
   how.clear_devices = false;
   how.session.soft_placement = true;
   return load_model(arguments.path, how);
@@ -175,8 +213,15 @@ std::pair<std::string, std::string> split_assignment(const std::string& typed,
 
 void run(const RunArguments& arguments) {
   check_usage(arguments);
-  if (arguments.threads > 0) set_thread_count(arguments.threads);
-  const Model model = load(arguments.model, {.optimize = !arguments.no_optimize});
+  if (arguments.threads > 0) {
+    set_thread_count(arguments.threads);
+  }
+  const Device device = device_named(arguments.device);
+  // What the file says of GPUs counts only if one is asked for.
+  const SessionOptions options{.optimize = !arguments.no_optimize,
+                               .max_gpus = device == cpu() ? std::optional(0) : std::nullopt,
+                               .device = device};
+  const Model model = load(arguments.model, options);
   try {
     run_model(arguments, model);
   } catch (Error& error) {

@@ -29,7 +29,9 @@ constinit const Primitive identity_n_op{
     .run =
         [](Inputs in, Attributes) {
           Tensors outputs;
-          for (const Input& input : in) outputs.push_back(retained(*input.tensor));
+          for (const Input& input : in) {
+            outputs.push_back(retained(*input.tensor));
+          }
           return outputs;
         },
 };
@@ -40,7 +42,7 @@ namespace {
 Tensor compact(const Tensor& value) {
   const Body& all = body(value);
   const std::size_t item = item_size(all.dtype);
-  if (all.slot || all.size < 256 || !all.contiguous ||
+  if (all.slot || all.size < 256 || !all.contiguous || all.device != cpu() ||
       std::memcmp(all.data, all.as<char>() + item, all.bytes() - item) != 0) {
     return alias(value);
   }
@@ -92,8 +94,12 @@ bool GraphState::owns(const NodeRef& node) const {
 }
 
 bool GraphState::made(const Tensor& tensor) const {
-  if (owns(body(tensor).node)) return true;
-  if (tensor.has_value()) return false;
+  if (owns(body(tensor).node)) {
+    return true;
+  }
+  if (tensor.has_value()) {
+    return false;
+  }
   fail_foreign(Operation(tensor), tensor.name());
 }
 
@@ -117,25 +123,35 @@ std::vector<Operation> GraphState::operations(const std::vector<int>& indices) c
 std::vector<Operation> GraphState::operations() const {
   const auto guard = lock();
   std::vector<Operation> found(size());
-  for (int index = 0; index < size(); ++index) found[index] = operation(index);
+  for (int index = 0; index < size(); ++index) {
+    found[index] = operation(index);
+  }
   return found;
 }
 
 std::optional<Endpoint> GraphState::find(const Tensor& tensor) const {
-  if (made(tensor)) return endpoint_of(tensor);
+  if (made(tensor)) {
+    return endpoint_of(tensor);
+  }
   const auto guard = lock();
   const auto found = captured_.find(body(tensor).id);
-  if (found == captured_.end()) return std::nullopt;
+  if (found == captured_.end()) {
+    return std::nullopt;
+  }
   return Endpoint{found->second, 0};
 }
 
 Endpoint GraphState::find(const Operation& operation) const {
-  if (!owns(Access::node(operation))) fail_foreign(operation, operation.name());
+  if (!owns(Access::node(operation))) {
+    fail_foreign(operation, operation.name());
+  }
   return {Access::node(operation).index};
 }
 
 const std::unordered_map<std::string_view, int>& GraphState::by_name() const {
-  for (; indexed_ < size(); ++indexed_) by_name_.emplace(nodes_[indexed_].name, indexed_);
+  for (; indexed_ < size(); ++indexed_) {
+    by_name_.emplace(nodes_[indexed_].name, indexed_);
+  }
   return by_name_;
 }
 
@@ -146,7 +162,9 @@ Endpoint GraphState::find(std::string_view name) const {
   if (found == by_name().end()) {
     fail<NotFound>("the graph has no node \"{}\"", name.substr(0, colon));
   }
-  if (colon == std::string_view::npos) return {found->second};
+  if (colon == std::string_view::npos) {
+    return {found->second};
+  }
   unsigned output = 0;
   const auto [end, error] = std::from_chars(name.begin() + colon + 1, name.end(), output);
   if (error != std::errc() || end != name.end()) {
@@ -161,7 +179,9 @@ Endpoint GraphState::find(std::string_view name) const {
 
 Tensor GraphState::capture(const Tensor& tensor) {
   const auto guard = lock();
-  if (const std::optional<Endpoint> known = find(tensor)) return this->tensor(*known);
+  if (const std::optional<Endpoint> known = find(tensor)) {
+    return this->tensor(*known);
+  }
   Tensor stand_in = compact(in_memory(tensor));
   // With one identity, a gradient with respect to the host tensor finds its uses.
   body(stand_in).id = body(tensor).id;
@@ -225,7 +245,9 @@ NodeRef GraphState::add_node(Node node, std::string_view name) {
   registry_->require_open();
   const bool reserved = name.ends_with('/');
   node.name = reserved ? name.substr(0, name.size() - 1) : scoped_name(name);
-  if (!reserved || by_name().contains(node.name)) node.name = registry_->reserve_name(node.name);
+  if (!reserved || by_name().contains(node.name)) {
+    node.name = registry_->reserve_name(node.name);
+  }
   if (std::string device = current_context().device.text(); !device.empty()) {
     const auto [entry, is_new] = registry_->devices.try_emplace(std::move(device), node.name);
     node.device = entry->first;
@@ -253,22 +275,32 @@ Tensor GraphState::read_by_name(const Tensor& handle) {
 }
 
 void GraphState::rename(int index, std::string name) {
-  if (index < indexed_) by_name_.erase(nodes_[index].name);
+  if (index < indexed_) {
+    by_name_.erase(nodes_[index].name);
+  }
   nodes_[index].name = std::move(name);
-  if (index < indexed_) by_name_.emplace(nodes_[index].name, index);
+  if (index < indexed_) {
+    by_name_.emplace(nodes_[index].name, index);
+  }
 }
 
 void GraphState::prevent_feeding(int index) {
   for (std::vector<int> pending{index}; !pending.empty();) {
     const int next = pending.back();
     pending.pop_back();
-    if (!unfeedable_.insert(next).second) continue;
-    for (const Tensor& input : nodes_[next].inputs) pending.push_back(endpoint_of(input).node);
+    if (!unfeedable_.insert(next).second) {
+      continue;
+    }
+    for (const Tensor& input : nodes_[next].inputs) {
+      pending.push_back(endpoint_of(input).node);
+    }
   }
 }
 
 Tensor GraphState::as_source(const Tensor& tensor) const {
-  if (body(tensor).slot) return tensor;
+  if (body(tensor).slot) {
+    return tensor;
+  }
   if (!made(tensor)) {
     fail("this {} is host data, not a node of the graph; make it with constant() or placeholder()",
          describe(tensor));

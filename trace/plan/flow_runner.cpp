@@ -7,6 +7,7 @@
 #include "autodiff/flow_nodes.hpp"
 #include "core/interruption.hpp"
 #include "core/list.hpp"
+#include "core/placement.hpp"
 
 namespace reel::detail {
 namespace {
@@ -42,7 +43,9 @@ class FlowRunner::Passes {
         collected_(plans_.collected) {
     for (const std::size_t input : plans_.fed) {
       feeds_.push_back(retained(inputs[runner.bindings_[input].position]));
-      if (flow_.by_element[input]) lists_.emplace_back(feeds_.size() - 1, List::in(feeds_.back()));
+      if (flow_.by_element[input]) {
+        lists_.emplace_back(feeds_.size() - 1, List::in(feeds_.back()));
+      }
     }
     // The carried values are the first feeds.
     if (flow_.is_loop) {
@@ -53,30 +56,40 @@ class FlowRunner::Passes {
   const std::vector<Tensor>& results() const { return results_; }
 
   void make(std::int64_t position) {
-    for (const auto& [feed, list] : lists_) feeds_[feed] = list.at(position);
+    for (const auto& [feed, list] : lists_) {
+      feeds_[feed] = list.at(position);
+    }
     results_ = plan().run(feeds_);
     for (std::size_t i = 0; i < collected_.size(); ++i) {
       collected_[i].push_back(std::move(results_[plans_.results + i]));
     }
     results_.resize(plans_.results);
-    if (flow_.is_loop) std::ranges::copy(results_, feeds_.begin());
+    if (flow_.is_loop) {
+      std::ranges::copy(results_, feeds_.begin());
+    }
   }
 
   void add_lists_to(Tensors& outputs) {
     for (std::vector<Tensor>& items : collected_) {
-      if (flow_.reverse) std::ranges::reverse(items);
+      if (flow_.reverse) {
+        std::ranges::reverse(items);
+      }
       outputs.push_back(List(items).as_tensor());
     }
   }
 
  private:
   const Plan& plan() {
-    ShapeKey key;
+    ShapeKey key{key_of(listeners.device)};
     for (const Tensor& feed : feeds_) {
-      key.push_back(feed.rank());
-      for (const std::int64_t extent : feed.shape()) key.push_back(extent);
+      key.push_back(feed.rank() | key_of(feed.device()) << 32);
+      for (const std::int64_t extent : feed.shape()) {
+        key.push_back(extent);
+      }
     }
-    if (plan_ && key == key_) return *plan_;
+    if (plan_ && key == key_) {
+      return *plan_;
+    }
     key_ = key;
     for (std::size_t i = 0; flow_.is_loop && i < plans_.results; ++i) {
       require_carried(feeds_[i], flow_.results[plans_.fed[i] - 1],
@@ -86,10 +99,12 @@ class FlowRunner::Passes {
     // Shapes that keep changing are better served by one plan for any of them.
     constexpr int most_changes = 4;
     const bool exact = ++changes_ <= most_changes;
-    plan_ = plans_.by_shapes.find_or_make(exact ? key : ShapeKey{unknown}, [&] {
+    plan_ = plans_.by_shapes.find_or_make(exact ? key : ShapeKey{key[0], unknown}, [&] {
       Request request = plans_.request;
+      request.device = listeners.device;
       for (std::size_t i = 0; exact && i < feeds_.size(); ++i) {
         request.feeds[i].shape = feeds_[i].shape();
+        request.feeds[i].device = feeds_[i].device();
       }
       return std::make_shared<Plan>(graph_of(block_), request);
     });
@@ -109,23 +124,32 @@ class FlowRunner::Passes {
 };
 
 FlowRunner::FlowRunner(const Flow& flow, std::vector<bool> outputs, std::vector<Binding> bindings,
-                       bool optimize)
+                       bool optimize, int most_gpus)
     : flow_(flow), outputs_(std::move(outputs)), bindings_(std::move(bindings)) {
   for (std::size_t k = 0; k < flow.blocks.size(); ++k) {
     const Flow::Block& block = flow.blocks[k];
     BlockPlans& plans = blocks_[k];
     plans.request.optimize = optimize;
+    plans.request.most_gpus = most_gpus;
     plans.request.fetches = roots_of(block, outputs_);
-    for (std::size_t i = 0; i < block.results.size(); ++i) plans.results += outputs_[i] ? 1 : 0;
+    for (std::size_t i = 0; i < block.results.size(); ++i) {
+      plans.results += outputs_[i] ? 1 : 0;
+    }
     plans.collected =
         plans.request.fetches.size() - plans.results - graph_of(block).effects().size();
     for (std::size_t i = 1; i < bindings_.size(); ++i) {
       const Tensor& argument = block.arguments[i];
-      if (!argument.defined()) continue;
+      if (!argument.defined()) {
+        continue;
+      }
       const auto& [position, constant] = bindings_[i];
       const bool bound = constant.defined() && !flow.is_carried(i) && !flow.by_element[i];
-      if (bound) plans.request.bound.push_back({endpoint_of(argument), constant});
-      if (position < 0 || (bound && !body(argument).slot)) continue;
+      if (bound) {
+        plans.request.bound.push_back({endpoint_of(argument), constant});
+      }
+      if (position < 0 || (bound && !body(argument).slot)) {
+        continue;
+      }
       plans.request.feeds.push_back({endpoint_of(argument), argument.shape()});
       plans.fed.push_back(i);
     }
@@ -151,7 +175,9 @@ Tensors FlowRunner::run(Inputs inputs) {
     outputs.push_back(tensor(flow_.is_loop ? done : static_cast<std::int64_t>(block)));
   }
   for (std::size_t k = 0; k < flow_.blocks.size(); ++k) {
-    if (k == block) passes.add_lists_to(outputs);
+    if (k == block) {
+      passes.add_lists_to(outputs);
+    }
     for (std::size_t i = 0; k != block && i < blocks_[k].collected; ++i) {
       outputs.push_back(List().as_tensor());
     }

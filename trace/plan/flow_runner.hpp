@@ -19,7 +19,7 @@ class FlowRunner {
 
   // `flow` must outlive it.
   FlowRunner(const Flow& flow, std::vector<bool> outputs, std::vector<Binding> bindings,
-             bool optimize);
+             bool optimize, int most_gpus = INT_MAX);
 
   // Gives the outputs that are needed.
   Tensors run(Inputs inputs);

@@ -129,8 +129,10 @@ class ElementwiseFuser {
       const Instruction& link = given_[member];
       const int result = link.outputs[0];
       numbers_[result] = static_cast<int>(whole.inputs.size() + chain.links.size());
-      auto& operands =
-          chain.links.emplace_back(ChainAttributes::Link{link.primitive->name, {}}).operands;
+      auto& operands = chain.links
+                           .emplace_back(ChainAttributes::Link{
+                               link.primitive->name, {}, program_.layout(result).dtype})
+                           .operands;
       for (const int input : link.inputs) {
         operands.push_back(numbers_[input]);
       }

@@ -11,7 +11,7 @@ namespace {
 
 // TensorFlow's loops keep the shapes that their gradients need in lists too.
 bool may_be_sizes(const Body& x) {
-  return is_integer(x.dtype) && x.rank() == 1 && x.size > 0 && x.size <= 8;
+  return is_integer(x.dtype) && x.rank() == 1 && x.size > 0 && x.size <= 8 && x.device == cpu();
 }
 
 struct GuessAttributes {

@@ -20,9 +20,10 @@ class Lowering {
   Lowering(const GraphState& graph, const Request& request) : graph_(graph), request_(request) {}
 
   Program run() && {
-    for (const auto& [target, shape] : request_.feeds) {
+    for (const auto& [target, shape, device] : request_.feeds) {
       const Tensor& replaced = graph_.tensor(target);
       program_.feeds.push_back(add_value(symbol({replaced.dtype(), shape})));
+      body(program_.values.back()).device = device;
       (body(replaced).slot ? fed_reads_ : fed_)[target] = program_.feeds.back();
       if (const Rows* rows = body(replaced).rows.get()) {
         feed_all_rows(*rows, shape[0]);
@@ -148,8 +149,9 @@ class Lowering {
             outputs[i] = add_value(symbol({node.outputs[i].dtype(), node.outputs[i].shape()})));
       }
     }
-    instruction.attributes = KeptAttributes(RunnerAttributes{std::make_shared<FlowRunner>(
-        *flow_in(node.attributes), needs.outputs, std::move(bindings), request_.optimize)});
+    instruction.attributes = KeptAttributes(RunnerAttributes{
+        std::make_shared<FlowRunner>(*flow_in(node.attributes), needs.outputs, std::move(bindings),
+                                     request_.optimize, request_.most_gpus)});
     program_.instructions.push_back(std::move(instruction));
   }
 

@@ -58,7 +58,7 @@ std::vector<int> first_equal_constants(const Program& program) {
   for (int& value : first) {
     const Body& constant = body(program.values[value]);
     if (!constant.has_value || constant.slot || is_opaque(constant.dtype) || !constant.contiguous ||
-        constant.bytes() > largest_compared) {
+        constant.device != cpu() || constant.bytes() > largest_compared) {
       continue;
     }
     std::string key = describe(constant.dtype, constant.shape);
@@ -92,7 +92,9 @@ void merge_duplicates(Program& program) {
   }
   program.instructions = std::move(kept.instructions);
   for (int& fetch : program.fetches) {
-    if (fetch != Program::no_value) fetch = same_as[fetch];
+    if (fetch != Program::no_value) {
+      fetch = same_as[fetch];
+    }
   }
 }
 

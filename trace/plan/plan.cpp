@@ -2,11 +2,14 @@
 #include "trace/plan/plan.hpp"
 
 #include <algorithm>
+#include <map>
 
+#include "core/accelerator.hpp"
 #include "core/apply.hpp"
 #include "core/float_mode.hpp"
 #include "core/interruption.hpp"
 #include "core/nan_check.hpp"
+#include "core/placement.hpp"
 #include "ops/state.hpp"
 #include "trace/plan/guesser.hpp"
 
@@ -16,7 +19,10 @@ namespace reel::detail {
 class Execution {
  public:
   explicit Execution(const Schedule& schedule)
-      : schedule_(schedule), held_(schedule.values.size()), prepared_(schedule.steps.size()) {
+      : schedule_(schedule),
+        held_(schedule.values.size()),
+        prepared_(schedule.steps.size()),
+        arenas_(schedule.arenas.size()) {
     for (const Schedule::Value& value : schedule.values) {
       placed_.push_back(value.home == Home::constant ? value.layout : alias(value.layout));
       if (value.home != Home::constant) {
@@ -35,9 +41,13 @@ class Execution {
 
   void run(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) {
     // Taken for each run, so that idle plans hold no memory. It is nearly always the same block.
-    const Buffer arena = schedule_.arena_bytes == 0 ? Buffer() : host_buffer(schedule_.arena_bytes);
-    if (arena && arena->data != arena_) {
-      move_to(static_cast<char*>(arena->data));
+    SmallVector<Buffer, 2> memory;
+    for (const auto& [device, bytes] : schedule_.arenas) {
+      const Buffer& arena = memory.emplace_back(
+          is_gpu(device) ? backend_for(device).allocate(bytes, device) : host_buffer(bytes));
+      if (std::exchange(arenas_[memory.size() - 1], arena->data) != arena->data) {
+        move_to(device, static_cast<char*>(arena->data));
+      }
     }
     for (std::size_t i = 0; i < feeds.size(); ++i) {
       hold(schedule_.feeds[i], feeds[i]);
@@ -58,45 +68,96 @@ class Execution {
     }
   }
 
+  bool met_moved_variable = false;
+
  private:
   using Home = Schedule::Home;
   using Way = Schedule::Way;
 
+  using Arrays = const Array* const*;
+
   void run_steps(Guesses* seen) {
     const KernelFloatMode mode;
+    const RunningOn by_step(std::nullopt);
     const bool timed = Interruption::has_deadline();
-    const Array* const* arrays = arrays_.data();
-    for (std::size_t i = 0; i < schedule_.steps.size(); ++i) {
-      const auto& [instruction, way, kernel, is_guessed, released] = schedule_.steps[i];
-      const std::span inputs(arrays, instruction.inputs.size());
-      const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
-      arrays += inputs.size() + outputs.size();
-      try {
-        if (timed) {
-          Interruption::check();
-        }
-        if (way == Way::kernel) {
-          allocate_results(instruction);
-          const KernelCall call{inputs, outputs, instruction.attributes, kernel->context,
-                                &prepared_[i]};
-          listeners.checks_nan ? run_watched(*instruction.primitive, *kernel, call)
-                               : kernel->run(call);
-        } else if (way == Way::read && !listeners.checks_nan) {
-          hold(instruction.outputs[0], snapshot_of(placed_[instruction.inputs[0]]));
-        } else {
-          run_eagerly(instruction, way == Way::update && !listeners.checks_nan);
-          if (is_guessed && seen != nullptr) {
-            (*seen)[instruction.node] = guess_from(held_[instruction.outputs[0]]);
-          }
-        }
-      } catch (Error& error) {
-        blame(error, *instruction.node);
-        throw;
+    Arrays arrays = arrays_.data();
+    for (std::size_t i = 0; i < schedule_.steps.size();) {
+      const Schedule::Step& step = schedule_.steps[i];
+      if (step.stretch > 1) [[unlikely]] {
+        arrays = run_stretch(i, arrays);
+        i += step.stretch;
+        continue;
       }
-      for (const int value : released) {
+      if (step.way == Way::kernel) {
+        allocate_results(step.instruction);
+      }
+      arrays = run_step(i++, arrays, timed);
+      if (step.is_guessed && seen != nullptr) {
+        (*seen)[step.instruction.node] = guess_from(held_[step.instruction.outputs[0]]);
+      }
+      for (const int value : step.released) {
         held_[value] = {};
       }
     }
+  }
+
+  // Both give the arrays of the next step.
+  [[gnu::always_inline]] Arrays run_step(std::size_t i, Arrays arrays, bool timed) {
+    const Schedule::Step& step = schedule_.steps[i];
+    const Instruction& instruction = step.instruction;
+    const std::span inputs(arrays, instruction.inputs.size());
+    const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
+    try {
+      if (timed) {
+        Interruption::check();
+      }
+      if (step.way == Way::kernel) {
+        const KernelCall call{inputs, outputs, instruction.attributes, step.kernel->context,
+                              &prepared_[i]};
+        listeners.checks_nan ? run_watched(*instruction.primitive, *step.kernel, call)
+                             : step.kernel->run(call);
+      } else {
+        listeners.device = instruction.scope;
+        step.way == Way::read && !listeners.checks_nan
+            ? read(instruction)
+            : run_eagerly(instruction, step.way == Way::update && !listeners.checks_nan);
+      }
+    } catch (Error& error) {
+      blame(error, *instruction.node);
+      throw;
+    }
+    return outputs.data() + outputs.size();
+  }
+
+  [[gnu::noinline]] Arrays run_stretch(std::size_t first, Arrays arrays) {
+    const std::span steps(&schedule_.steps[first], schedule_.steps[first].stretch);
+    Arrays end = arrays;
+    for (const Schedule::Step& step : steps) {
+      allocate_results(step.instruction);
+      end += step.instruction.inputs.size() + step.instruction.outputs.size();
+    }
+    const Device device = end[-1]->device;
+    accelerator_for(device).run_stretch(device, {arrays, end}, stretches_[first], [&] {
+      Arrays next = arrays;
+      for (std::size_t i = 0; i < steps.size(); ++i) {
+        next = run_step(first + i, next, false);
+      }
+    });
+    for (const Schedule::Step& step : steps) {
+      for (const int value : step.released) {
+        held_[value] = {};
+      }
+    }
+    return end;
+  }
+
+  void read(const Instruction& instruction) {
+    Tensor snapshot = snapshot_of(placed_[instruction.inputs[0]]);
+    const Device device = body(snapshot).device;
+    if (is_gpu(device) && device != body(placed_[instruction.outputs[0]]).device) [[unlikely]] {
+      met_moved_variable = true;
+    }
+    hold(instruction.outputs[0], std::move(snapshot));
   }
 
   static void run_watched(const Primitive& primitive, const Kernel& kernel,
@@ -114,7 +175,12 @@ class Execution {
         continue;
       }
       const Body& layout = body(placed_[output]);
-      hold(output, allocate({layout.dtype, layout.shape}));
+      try {
+        hold(output, allocate({layout.dtype, layout.shape}, layout.device));
+      } catch (Error& error) {
+        blame(error, *instruction.node);
+        throw;
+      }
     }
   }
 
@@ -138,6 +204,10 @@ class Execution {
 
   void hold(int value, Tensor tensor) {
     const bool by_address = schedule_.values[value].used_by_address;
+    if (const Device planned = body(placed_[value]).device;
+        by_address && body(tensor).device != planned) [[unlikely]] {
+      tensor = moved_to(tensor, planned);
+    }
     // One without a buffer is a view of memory that this run will reuse.
     if (!body(tensor).buffer || (by_address && !body(tensor).contiguous)) {
       tensor = dense_copy(tensor);
@@ -153,10 +223,9 @@ class Execution {
     }
   }
 
-  void move_to(char* arena) {
-    arena_ = arena;
+  void move_to(Device device, char* arena) {
     for (const Schedule::Value& value : schedule_.values) {
-      if (value.home == Home::arena) {
+      if (value.home == Home::arena && body(value.layout).device == device) {
         point(value.owner, arena + value.offset);
       }
     }
@@ -179,7 +248,8 @@ class Execution {
   std::vector<Tensor> held_;
   std::vector<const Array*> arrays_;  // the inputs and outputs of all steps, in order
   std::vector<std::shared_ptr<void>> prepared_;
-  char* arena_ = nullptr;
+  std::map<std::size_t, std::shared_ptr<void>> stretches_;  // what the GPU keeps, by first step
+  std::vector<void*> arenas_;                               // where they were in the last run
 };
 
 namespace {
@@ -191,13 +261,24 @@ Schedule compile(const GraphState& graph, const Request& request) {
     merge_duplicates(program);
     remove_unused(program);
   }
-  if (request.optimize && request.fuse) {
-    for (const auto rewrite : {expand, share_transposes, fuse_products, mask_before_unpooling,
-                               remove_unused, fuse_elementwise}) {
+  const bool fuses = request.optimize && request.fuse;
+  if (fuses) {
+    for (const auto rewrite :
+         {expand, share_transposes, fuse_products, mask_before_unpooling, remove_unused}) {
       rewrite(program);
     }
   }
-  return make_schedule(std::move(program));
+  const bool has_gpu = place_on_devices(program, request);
+  if (fuses) {
+    fuse_elementwise(program);
+  }
+  if (!fuses || !has_gpu) {
+    return make_schedule(std::move(program));
+  }
+  hoist_host_steps(program);
+  Schedule schedule = make_schedule(std::move(program));
+  find_stretches(schedule);
+  return schedule;
 }
 
 }  // namespace
@@ -221,6 +302,11 @@ const Plan& Plan::unfused() const {
   return *unfused_;
 }
 
+const Plan& Plan::successor() const {
+  std::call_once(successor_once_, [&] { successor_ = std::make_unique<Plan>(graph_, request_); });
+  return *successor_;
+}
+
 std::vector<Tensor> Plan::run(std::span<const Tensor> feeds) const {
   std::vector<Tensor> results(schedule_.fetches.size());
   run(feeds, results);
@@ -231,9 +317,15 @@ void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results) const {
   if (listeners.checks_nan && request_.optimize && request_.fuse) [[unlikely]] {
     return unfused().run(feeds, results);
   }
-  if (!guesser_) {
-    return execute(feeds, results, nullptr);
+  if (is_outdated_) [[unlikely]] {
+    return successor().run(feeds, results);
   }
+  if (guesser_ ? execute_guessing(feeds, results) : execute(feeds, results, nullptr)) {
+    is_outdated_ = true;
+  }
+}
+
+bool Plan::execute_guessing(std::span<const Tensor> feeds, std::span<Tensor> results) const {
   if (const auto guessing = guesser_->plan_for(graph_, request_)) {
     try {
       return guessing->execute(feeds, results, nullptr);
@@ -242,11 +334,12 @@ void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results) const {
     }
   }
   Guesses seen;
-  execute(feeds, results, guesser_->is_learning() ? &seen : nullptr);
+  const bool moved = execute(feeds, results, guesser_->is_learning() ? &seen : nullptr);
   guesser_->note(std::move(seen));
+  return moved;
 }
 
-void Plan::execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const {
+bool Plan::execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const {
   std::unique_ptr<Execution> execution;
   std::unique_lock lock(mutex_);
   if (!idle_.empty()) {
@@ -261,7 +354,7 @@ void Plan::execute(std::span<const Tensor> feeds, std::span<Tensor> results, Gue
   // After an error the execution is dropped, with all that it holds.
   execution->run(feeds, results, seen);
   lock.lock();
-  idle_.push_back(std::move(execution));
+  return idle_.emplace_back(std::move(execution))->met_moved_variable;
 }
 
 }  // namespace reel::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -30,7 +31,10 @@ class Plan {
 
  private:
   const Plan& unfused() const;
-  void execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const;
+  const Plan& successor() const;
+  // True if a variable was not on the device that it was planned for.
+  bool execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const;
+  bool execute_guessing(std::span<const Tensor> feeds, std::span<Tensor> results) const;
 
   const GraphState& graph_;
   Request request_;
@@ -38,6 +42,9 @@ class Plan {
   std::unique_ptr<Guesser> guesser_;  // null if there is nothing to guess
   mutable std::once_flag unfused_once_;
   mutable std::unique_ptr<const Plan> unfused_;  // for a NanCheck, which names a single op
+  mutable std::atomic<bool> is_outdated_ = false;
+  mutable std::once_flag successor_once_;
+  mutable std::unique_ptr<const Plan> successor_;  // for where the variables are now
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Execution>> idle_;
 };

@@ -2,6 +2,7 @@
 // on.
 #pragma once
 
+#include <climits>
 #include <functional>
 #include <map>
 #include <string_view>
@@ -18,7 +19,8 @@ struct Instruction {
   KeptAttributes attributes;
   ValueList inputs;
   ValueList outputs;
-  const Node* node;  // what it came from, for errors
+  const Node* node;               // what it came from, for errors
+  std::optional<Device> scope{};  // for a step that chooses its device as it runs
 };
 
 struct Program {
@@ -51,6 +53,7 @@ struct Request {
   struct Fed {
     Endpoint target;
     Shape shape;
+    Device device{};
   };
 
   // A value or a handle that is the same on every run.
@@ -67,6 +70,8 @@ struct Request {
   std::vector<Bound> bound{};
   bool fuse = true;  // if it optimizes
   Guesses guesses{};
+  std::optional<Device> device{};  // for nodes that name none
+  int most_gpus = INT_MAX;         // nodes that name another count as naming none
 };
 
 // Takes the nodes that the request needs, works out their shapes, and folds constants.
@@ -90,6 +95,13 @@ void share_transposes(Program& program);
 
 // Applies a ReLU's gradient before that of the max-pooling which follows it.
 void mask_before_unpooling(Program& program);
+
+// Gives each value a device, and adds the copies between devices. False if all is on the host.
+bool place_on_devices(Program& program, const Request& request);
+
+// Moves the host's steps ahead of the GPU kernels that they do not need, so that those form long
+// stretches.
+void hoist_host_steps(Program& program);
 
 // Joins elementwise ops of one shape, so that what they hand each other stays out of memory.
 void fuse_elementwise(Program& program);

@@ -1,7 +1,9 @@
 #include "trace/plan/schedule.hpp"
 
 #include <algorithm>
+#include <map>
 
+#include "core/placement.hpp"
 #include "ops/rules.hpp"
 #include "ops/state.hpp"
 #include "trace/plan/arena.hpp"
@@ -35,7 +37,9 @@ class Scheduler {
     for (std::size_t step = 0; step < schedule_.steps.size(); ++step) {
       place_memory(step);
     }
-    schedule_.arena_bytes = arena_.size();
+    for (const auto& [key, arena] : arenas_) {
+      schedule_.arenas.push_back({arena.first, arena.second.size()});
+    }
     return std::move(schedule_);
   }
 
@@ -44,6 +48,11 @@ class Scheduler {
 
   Schedule::Value& value(int index) { return schedule_.values[index]; }
   const Body& layout(int index) { return body(value(index).layout); }
+
+  ArenaLayout& arena_of(int index) {
+    const Device device = layout(index).device;
+    return arenas_.try_emplace(key_of(device), device, ArenaLayout()).first->second.second;
+  }
 
   void add(Instruction instruction) {
     const Primitive& primitive = *instruction.primitive;
@@ -58,7 +67,7 @@ class Scheduler {
       if (becomes_view(instruction)) {
         return;
       }
-      kernel = kernel_for(primitive, layout(instruction.inputs[0]).device);
+      kernel = kernel_for(primitive, layout(instruction.outputs[0]).device);
     } else if (fixed && &primitive == &read_variable_op) {
       way = Way::read;
     } else if (fixed && primitive.update_in_place != nullptr &&
@@ -164,7 +173,8 @@ class Scheduler {
       if (may_overwrite(instruction.primitive->overwrites, index, i) &&
           value(owner).home == Home::arena && last_use_[owner] == step &&
           layout(input).contiguous && layout(input).dtype == output.dtype &&
-          layout(input).shape == output.shape && layout(owner).size == output.size && is_alone()) {
+          layout(input).shape == output.shape && layout(input).device == output.device &&
+          layout(owner).size == output.size && is_alone()) {
         return owner;
       }
     }
@@ -182,7 +192,8 @@ class Scheduler {
         output.offset = value(*dying).offset;
         last_use_[*dying] = forever;
       } else {
-        output.offset = static_cast<std::int64_t>(arena_.take(checked_bytes(body(output.layout))));
+        output.offset = static_cast<std::int64_t>(
+            arena_of(instruction.outputs[index]).take(checked_bytes(body(output.layout))));
       }
     }
     for (const int input : instruction.inputs) {
@@ -199,7 +210,7 @@ class Scheduler {
     }
     last_use_[owner] = forever;
     if (value(owner).home == Home::arena) {
-      arena_.give_back(value(owner).offset, layout(owner).bytes());
+      arena_of(owner).give_back(value(owner).offset, layout(owner).bytes());
     }
     if (value(owner).home == Home::held) {
       schedule_.steps[step].released.push_back(owner);
@@ -212,11 +223,32 @@ class Scheduler {
   bool changes_state_ = false;  // in the steps so far
   Schedule schedule_;
   std::vector<std::size_t> last_use_;  // by owner; `forever` once its memory is dealt with
-  ArenaLayout arena_;
+  std::map<std::int64_t, std::pair<Device, ArenaLayout>> arenas_;
 };
 
 }  // namespace
 
 Schedule make_schedule(Program program) { return Scheduler(std::move(program)).finish(); }
+
+void find_stretches(Schedule& schedule) {
+  const auto device_of = [&](int value) { return schedule.values[value].layout.device(); };
+  Schedule::Step* first = nullptr;
+  for (Schedule::Step& step : schedule.steps) {
+    const bool repeats =
+        step.way == Way::kernel && is_gpu(device_of(step.instruction.outputs[0])) &&
+        std::ranges::all_of(step.instruction.inputs, [&](int input) {
+          return is_gpu(device_of(input)) || schedule.values[input].home == Home::constant;
+        });
+    if (!repeats) {
+      first = nullptr;
+      continue;
+    }
+    if (first == nullptr ||
+        device_of(first->instruction.outputs[0]) != device_of(step.instruction.outputs[0])) {
+      first = &step;
+    }
+    ++first->stretch;
+  }
+}
 
 }  // namespace reel::detail

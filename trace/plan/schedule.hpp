@@ -10,7 +10,7 @@ namespace reel::detail {
 struct Schedule {
   enum class Home : std::uint8_t {
     constant,
-    arena,  // at a fixed offset in the run's one buffer
+    arena,  // at a fixed offset in the run's one buffer on its device
     held,   // in a tensor of its own: a feed, a result, or the output of an eager step
     view,   // in the memory of another value
   };
@@ -37,15 +37,24 @@ struct Schedule {
     const Kernel* kernel = nullptr;
     bool is_guessed = false;  // its result is noted for a Guesser
     ValueList released{};     // held values that are not needed afterwards
+    std::size_t stretch = 0;  // how many steps from here on a GPU may run as one
+  };
+
+  struct Arena {
+    Device device;
+    std::size_t bytes;
   };
 
   std::vector<Value> values;
   std::vector<Step> steps;
   std::vector<int> feeds;
   std::vector<int> fetches;
-  std::size_t arena_bytes = 0;
+  std::vector<Arena> arenas;
 };
 
 Schedule make_schedule(Program program);
+
+// Marks the runs of kernels on one GPU that read nothing on the host but constants.
+void find_stretches(Schedule& schedule);
 
 }  // namespace reel::detail

@@ -31,19 +31,24 @@ std::string near_miss(const std::string& key, const std::vector<std::string>& un
   for (const std::string& other : unused) {
     const bool rescoped = other.ends_with('/' + key) || key.ends_with('/' + other);
     const std::size_t distance = rescoped ? 0 : edit_distance(key, other);
-    if (distance < least) std::tie(least, best) = std::pair(distance, other);
+    if (distance < least) {
+      std::tie(least, best) = std::pair(distance, other);
+    }
   }
   return best;
 }
 
 bool can_fill(Slot& slot, const Shape& shape) {
-  return slot.value.defined() && owns_buffer(body(slot.value)) && slot.value.shape() == shape;
+  return slot.value.defined() && owns_buffer(body(slot.value)) && slot.value.shape() == shape &&
+         slot.value.device() == cpu();
 }
 
 }  // namespace
 
 Tensor live_handle(const Session* session, const Tensor& handle) {
-  if (session != nullptr) return Access::state(*session)->resolve(handle);
+  if (session != nullptr) {
+    return Access::state(*session)->resolve(handle);
+  }
   if (!handle.has_value()) {
     fail<FailedPrecondition>("variable \"{}\" belongs to a graph, so the saver needs a session",
                              body(handle).slot->name);
@@ -52,8 +57,12 @@ Tensor live_handle(const Session* session, const Tensor& handle) {
 }
 
 Tensor present_value(const Session* session, const Variable& variable) {
-  if (session != nullptr) return Access::state(*session)->value_of(variable);
-  for (const Variable& part : variable.parts()) live_handle(nullptr, handle_of(part));
+  if (session != nullptr) {
+    return Access::state(*session)->value_of(variable);
+  }
+  for (const Variable& part : variable.parts()) {
+    live_handle(nullptr, handle_of(part));
+  }
   const Unobserved unobserved;
   return variable.read();
 }
@@ -87,13 +96,17 @@ std::string KeyCheck::problems() const {
   for (std::size_t i = 0; i < report.missing.size(); ++i) {
     const std::string guess = i < most_guesses ? near_miss(report.missing[i], unused) : "";
     text += fmt::format("\n  \"{}\" is missing", report.missing[i]);
-    if (!guess.empty()) text += fmt::format("; there is \"{}\"", guess);
+    if (!guess.empty()) {
+      text += fmt::format("; there is \"{}\"", guess);
+    }
   }
   return text + mismatches_;
 }
 
 void Restoration::add(const std::string& key, const Variable& variable) {
-  if (state_of(variable).parts.empty()) return add(key, handle_of(variable));
+  if (state_of(variable).parts.empty()) {
+    return add(key, handle_of(variable));
+  }
   const Unobserved unobserved;
   update_parts(variable, reader_.read(key), [&](const Variable& part, const Tensor& share) {
     changes_.push_back({key, live_handle(session_, handle_of(part)), dense_copy(share)});

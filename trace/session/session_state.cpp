@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "core/accelerator.hpp"
 #include "core/interruption.hpp"
+#include "core/placement.hpp"
 #include "ops/all.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
@@ -16,23 +18,38 @@ SessionState::SessionState(std::shared_ptr<GraphState> graph, const SessionOptio
   if (options.cpus < 1 || options.cpus > most_cpus) {
     fail("Session: cpus must be from 1 to {}, got {}", most_cpus, options.cpus);
   }
-  if (options.max_gpus.value_or(0) < 0) fail("Session: max_gpus cannot be negative");
+  if (options.max_gpus.value_or(0) < 0) {
+    fail("Session: max_gpus cannot be negative");
+  }
 }
 
 std::vector<std::string> SessionState::devices() const {
   std::vector<std::string> names(options_.cpus);
-  for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("/device:CPU:{}", i);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    names[i] = fmt::format("/device:CPU:{}", i);
+  }
+  for (int i = 0; i < options_.max_gpus.value_or(INT_MAX) && i < gpu_count(); ++i) {
+    names.push_back(fmt::format("/device:GPU:{}", i));
+  }
   return names;
 }
 
 void SessionState::require_devices() const {
+  if (options_.device) {
+    backend_for(*options_.device);
+  }
   const auto guard = graph_->lock();
   for (const auto& [text, node] : graph_->registry().devices) {
     DeviceName name;
     name.merge(text);
-    if (options_.soft_placement || name.is_among(options_.cpus)) continue;
+    if (options_.soft_placement ||
+        name.is_among(options_.cpus, options_.max_gpus.value_or(INT_MAX))) {
+      continue;
+    }
     std::string listed;
-    for (const std::string& device : devices()) listed += (listed.empty() ? "" : ", ") + device;
+    for (const std::string& device : devices()) {
+      listed += (listed.empty() ? "" : ", ") + device;
+    }
     fail(
         "\"{}\" is to run on {}, but the devices are {}; with {{.soft_placement = true}} it would "
         "run on the CPU",
@@ -58,9 +75,13 @@ void SessionState::watch_growth() {
   constexpr int steady = 50;
   auto guard = graph_->lock();
   const int size_before = std::exchange(last_size_, graph_->size());
-  if (graph_->is_live() || growing_runs_ == steady) return;
+  if (graph_->is_live() || growing_runs_ == steady) {
+    return;
+  }
   growing_runs_ = last_size_ > size_before ? growing_runs_ + 1 : 0;
-  if (growing_runs_ < steady) return;
+  if (growing_runs_ < steady) {
+    return;
+  }
   const std::string newest = graph_->node(last_size_ - 1).name;
   guard.unlock();
   warn(
@@ -71,15 +92,21 @@ void SessionState::watch_growth() {
 
 Tensor SessionState::resolve(const Tensor& handle) {
   require_not_closed();
-  if (!graph_->made(handle) || handle.has_value()) return handle;
-  if (graph_->is_live()) return handle_for(body(handle).slot, true);
+  if (!graph_->made(handle) || handle.has_value()) {
+    return handle;
+  }
+  if (graph_->is_live()) {
+    return handle_for(body(handle).slot, true);
+  }
   Slot& declared = *body(handle).slot;
   const std::lock_guard lock(handles_mutex_);
   Tensor& own = handles_[&declared];
   if (!own.defined()) {
     auto slot = std::make_shared<Slot>(declared.name, declared.spec);
     const std::lock_guard declared_lock(declared.mutex);
-    if (declared.fresh_value) slot->value = declared.fresh_value();
+    if (declared.fresh_value) {
+      slot->value = declared.fresh_value();
+    }
     own = handle_for(std::move(slot), true);
   }
   return own;
@@ -88,7 +115,9 @@ Tensor SessionState::resolve(const Tensor& handle) {
 Tensor SessionState::value_of(const Variable& variable) {
   const Unobserved unobserved;
   const VariableSlot& slot = state_of(variable);
-  if (slot.compute && slot.parts.empty()) return variable.read();
+  if (slot.compute && slot.parts.empty()) {
+    return variable.read();
+  }
   std::vector<Tensor> values;
   for (const Variable& part : variable.parts()) {
     values.push_back(apply(read_variable_op, {resolve(handle_of(part))}));
@@ -98,7 +127,9 @@ Tensor SessionState::value_of(const Variable& variable) {
 
 // Host data, a variable with no node of its own, or an empty operation.
 Tensor SessionState::outside_value(const Fetch& fetch) {
-  if (const auto* variable = std::get_if<Variable>(&fetch)) return value_of(*variable);
+  if (const auto* variable = std::get_if<Variable>(&fetch)) {
+    return value_of(*variable);
+  }
   const auto* tensor = std::get_if<Tensor>(&fetch);
   return tensor == nullptr ? Tensor() : *tensor;
 }
@@ -115,7 +146,9 @@ PreparedRun SessionState::prepare(std::span<const Fetch> fetches, const RunOptio
       continue;
     }
     const auto* tensor = std::get_if<Tensor>(&fetches[i]);
-    if (tensor != nullptr && !body(*tensor).node.graph.expired()) graph_->find(Operation(*tensor));
+    if (tensor != nullptr && !body(*tensor).node.graph.expired()) {
+      graph_->find(Operation(*tensor));
+    }
     prepared.outside.emplace_back(i, fetches[i]);
   }
   prepared.key.push_back(-1);  // no node has this number, so it ends the fetches
@@ -144,8 +177,10 @@ std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<con
   SmallVector<Tensor, 8> feeds;
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Shape& shape = feeds.emplace_back(fitted(values[i], prepared.targets[i])).shape();
-    key.push_back(shape.rank());
-    for (const std::int64_t extent : shape) key.push_back(extent);
+    key.push_back(shape.rank() | key_of(feeds.back().device()) << 32);
+    for (const std::int64_t extent : shape) {
+      key.push_back(extent);
+    }
   }
   const auto plan = plans_.find_or_make(key, [&] {
     require_devices();
@@ -153,8 +188,11 @@ std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<con
                       return resolve(handle);
                     }};
     for (std::size_t i = 0; i < feeds.size(); ++i) {
-      request.feeds.push_back({endpoint_of(prepared.targets[i]), feeds[i].shape()});
+      request.feeds.push_back(
+          {endpoint_of(prepared.targets[i]), feeds[i].shape(), feeds[i].device()});
     }
+    request.device = options_.device;
+    request.most_gpus = options_.max_gpus.value_or(INT_MAX);
     return std::make_shared<Plan>(*graph_, request);
   });
 

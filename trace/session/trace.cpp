@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/placement.hpp"
 #include "core/recent.hpp"
 #include "state/repeats.hpp"
 #include "state/variable.hpp"
@@ -21,7 +22,13 @@ struct Recording {
 namespace {
 
 // Each kind of item starts with a number of its own, so that different signatures never agree.
-enum Tag : std::int8_t { tensor_tag = -1, variable_tag = -2, text_tag = -3, undefined_tag = -4 };
+enum Tag : std::int8_t {
+  tensor_tag = -1,
+  variable_tag = -2,
+  text_tag = -3,
+  undefined_tag = -4,
+  scope_tag = -5
+};
 
 Tensor argument_for(GraphState& graph, const Tensor& value, Request& request) {
   if (!value.defined()) {
@@ -29,7 +36,7 @@ Tensor argument_for(GraphState& graph, const Tensor& value, Request& request) {
   }
   Tensor argument = symbol({value.dtype(), value.shape()});
   graph.record({placeholder_op, InputList(), {}, "argument"}, {&argument, 1});
-  request.feeds.push_back({endpoint_of(argument), value.shape()});
+  request.feeds.push_back({endpoint_of(argument), value.shape(), value.device()});
   return argument;
 }
 
@@ -44,6 +51,7 @@ std::shared_ptr<const Recording> make_recording(
   const Scope scope = open_scope(std::move(context));
 
   Request& request = recording->request;
+  request.device = listeners.device;
   std::vector<Tensor> arguments;
   for (const Tensor& value : call.tensors) {
     arguments.push_back(argument_for(graph, value, request));
@@ -68,7 +76,7 @@ void Signature::add(const Tensor& tensor) {
   if (!tensor.defined()) {
     return;
   }
-  key.push_back(static_cast<std::int64_t>(tensor.dtype()));
+  key.push_back(static_cast<std::int64_t>(tensor.dtype()) | key_of(tensor.device()) << 8);
   key.push_back(tensor.rank());
   for (const std::int64_t extent : tensor.shape()) {
     key.push_back(extent);
@@ -91,13 +99,25 @@ void Signature::add(const std::string& text) {
 struct Recordings::State {
   std::shared_ptr<const Recording> recording_for(
       const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) {
-    if (std::shared_ptr<const Recording> found = by_signature.find(call.key)) {
+    if (listeners.device) [[unlikely]] {
+      auto key = call.key;
+      key.push_back(scope_tag);
+      key.push_back(key_of(listeners.device));
+      return recording_for(key, call, record);
+    }
+    return recording_for(call.key, call, record);
+  }
+
+  std::shared_ptr<const Recording> recording_for(
+      const decltype(Signature::key)& key, const Signature& call,
+      const std::function<Results(std::span<const Tensor>)>& record) {
+    if (std::shared_ptr<const Recording> found = by_signature.find(key)) {
       return found;
     }
     // One recording at a time, since it may make state. Making a variable takes this lock anyway.
     const std::shared_ptr<Registry> home = runs.home();
     const std::lock_guard lock(home->mutex);
-    return by_signature.find_or_make(call.key, [&] {
+    return by_signature.find_or_make(key, [&] {
       const Scope scope = runs.scope_of_run();
       return make_recording(call, record);
     });

@@ -10,4 +10,3 @@ foreach name : ['reel_tensor', 'reel_checkpoint', 'reel_events', 'reel_graph']
   schema_headers += generated[1]
   schema_targets += generated
 endforeach
-alias_target('generate-schemas', schema_targets)

@@ -18,7 +18,9 @@ Refs after_assertion(const Exported& x) {
   const auto& [text, labels] = x.attributes<MessageAttributes>();
   Refs shown = x.b.constant(string_tensor(text));
   for (std::size_t i = 0; i < labels.size(); ++i) {
-    if (!labels[i].empty()) shown.push_back(x.b.constant(string_tensor(labels[i])));
+    if (!labels[i].empty()) {
+      shown.push_back(x.b.constant(string_tensor(labels[i])));
+    }
     shown.push_back(x.in[i + 2]);
   }
   Refs inputs = shown;
@@ -36,7 +38,9 @@ Tensor positions_in_range(const Tensors& in, const RangeAttributes& range) {
 }
 
 Ref counted_from_front(const Exported& x, std::size_t i) {
-  if (x.input(i).has_value() && min(x.input(i)).item<std::int64_t>() >= 0) return x.in[i];
+  if (x.input(i).has_value() && min(x.input(i)).item<std::int64_t>() >= 0) {
+    return x.in[i];
+  }
   return x.in_ops(x.in[i], [](const Tensors& in) {
     return Tensors{mod(in[0], cast(size_of(in[0]), in[0].dtype()))};
   })[0];
@@ -48,7 +52,9 @@ Tensor listed_axes(const Tensor& axes, const Tensor& rank) {
 }
 
 Refs with_new_axes(const Exported& x) {
-  if (x.input(1).size() == 1) return x.b.op("ExpandDims T Tdim", x.in);
+  if (x.input(1).size() == 1) {
+    return x.b.op("ExpandDims T Tdim", x.in);
+  }
   return x.in_ops([](const Tensors& in) -> Tensors {
     const Tensor rank = size_of(shape_of(in[0])) + size_of(in[1]);
     const Tensor sizes = scatter(filled(joined({rank}), 1, int64),
@@ -58,7 +64,9 @@ Refs with_new_axes(const Exported& x) {
 }
 
 Refs without_axes(const Exported& x) {
-  if (x.in.size() == 1) return x.b.op("Squeeze T", x.in);
+  if (x.in.size() == 1) {
+    return x.b.op("Squeeze T", x.in);
+  }
   if (x.input(1).has_value() && x.input(1).size() > 0) {
     return x.b.op("Squeeze T", x.in[0], {{"squeeze_dims", integers_of(body(x.input(1)))}});
   }
@@ -69,7 +77,9 @@ Refs without_axes(const Exported& x) {
 }
 
 Refs concatenated(const Exported& x) {
-  if (x.in.size() == 1) return x.b.identity(x.in[0]);
+  if (x.in.size() == 1) {
+    return x.b.identity(x.in[0]);
+  }
   Refs inputs = x.in;
   inputs.push_back(x.b.integer(x.attributes<AxisAttributes>().axis));
   return x.b.op("ConcatV2 T", inputs, {{"N", static_cast<int>(x.in.size())}});
@@ -94,7 +104,9 @@ Refs on_slice(const Exported& x, std::string_view form, const Ref& whole,
     const auto [kind, has_start, has_stop] = items[i];
     const std::array flags{kind == Kind::range && !has_start, kind == Kind::range && !has_stop,
                            kind == Kind::ellipsis, kind == Kind::new_axis, kind == Kind::position};
-    for (std::size_t k = 0; k < masks.size(); ++k) masks[k] |= std::int64_t{flags[k] ? 1 : 0} << i;
+    for (std::size_t k = 0; k < masks.size(); ++k) {
+      masks[k] |= std::int64_t{flags[k] ? 1 : 0} << i;
+    }
   }
   const auto columns = [](const Tensors& in) {
     return Tensors{in[0](Slice{0, {}, 3}), in[0](Slice{1, {}, 3}), in[0](Slice{2, {}, 3})};
@@ -107,7 +119,9 @@ Refs on_slice(const Exported& x, std::string_view form, const Ref& whole,
   } else {
     std::ranges::copy(x.in_ops(x.in[1], columns), std::back_inserter(inputs));
   }
-  if (value) inputs.push_back(*value);
+  if (value) {
+    inputs.push_back(*value);
+  }
   return x.b.add(form, inputs,
                  {{"begin_mask", masks[0]},
                   {"end_mask", masks[1]},
@@ -165,7 +179,7 @@ Refs padded_suppression(const Exported& x) {
 }
 
 constexpr ExportRule array_export_table[] = {
-    {"Identity Snapshot CustomGradient OptimizationBarrier Recompute",
+    {"Identity Snapshot CopyToDevice CustomGradient OptimizationBarrier Recompute",
      [](const Exported& x) { return x.b.identity(x.in[0]); }},
     {"IdentityN",
      [](const Exported& x) {
@@ -233,7 +247,9 @@ constexpr ExportRule array_export_table[] = {
 }  // namespace
 
 Ref all_axes_of(Builder& b, const Ref& x) {
-  if (x.shape.has_rank()) return b.constant(arange(x.shape.rank()));
+  if (x.shape.has_rank()) {
+    return b.constant(arange(x.shape.rank()));
+  }
   return b.op("Range", {b.integer(0), b.op("Rank T", x), b.integer(1)});
 }
 

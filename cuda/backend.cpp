@@ -1,0 +1,116 @@
+// The plugin's one entry, and what the parts of core that it links need in turn.
+#include <atomic>
+#include <map>
+
+#include "capture.hpp"
+#include "core/accelerator.hpp"
+#include "core/fail.hpp"
+#include "core/immortal.hpp"
+#include "gpu.hpp"
+#include "kernels.hpp"
+#include "transfer.hpp"
+
+namespace reel::detail {
+namespace gpu {
+namespace {
+
+constinit const PluginHost* plugin_host = nullptr;
+constinit std::atomic<bool> tf32_allowed = false;
+
+void run_on_its_gpu(const KernelCall& call) {
+  const Using in_use(call.out().device);
+  const auto& own = *static_cast<const Kernel*>(call.context);
+  own.run({call.inputs, call.outputs, call.attributes, own.context, call.prepared});
+}
+
+class CudaBackend final : public Accelerator {
+ public:
+  CudaBackend() {
+    for (const auto family :
+         {copy_kernels, elementwise_kernels, fused_kernels, reduction_kernels, scan_kernels,
+          sorting_kernels, gathering_kernels, softmax_kernels, layer_norm_kernels,
+          batch_norm_kernels, pooling_kernels, convolution_kernels, matmul_kernels,
+          attention_kernels, random_kernels, optimizer_kernels}) {
+      for (const Kernel& own : family()) {
+        Kernel& wrapped = kernels_[own.primitive] = own;
+        wrapped.run = run_on_its_gpu;
+        wrapped.context = &own;
+      }
+    }
+  }
+
+  int count() override { return Gpu::count(); }
+
+  Buffer allocate(std::size_t bytes, Device device) override {
+    return Gpu::of(device).pool->allocate(bytes);
+  }
+
+  const Kernel* find_kernel(std::string_view primitive) override {
+    const auto found = kernels_.find(primitive);
+    return found == kernels_.end() ? nullptr : &found->second;
+  }
+
+  bool can_fuse(std::string_view primitive, std::span<const DType> inputs, DType output) override {
+    return can_chain(primitive, inputs, output);
+  }
+
+  void copy(const Array& from, const Array& to) override { copy_anywhere(from, to); }
+
+  void release_cached_memory() override {
+    for_each_open([](Gpu& gpu) {
+      gpu.pool->release();
+      gpu.staging->release();
+    });
+  }
+
+  std::size_t cached_bytes(Device device) override { return Gpu::of(device).pool->idle_bytes(); }
+
+  void synchronize() override {
+    for_each_open([](Gpu& gpu) { gpu.synchronize(); });
+  }
+
+  void allow_tf32(bool allowed) override { tf32_allowed = allowed; }
+
+  void run_stretch(Device device, std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
+                   FunctionRef<void()> work) override {
+    const Using in_use(device);
+    gpu::run_stretch(arrays, kept, work);
+  }
+
+ private:
+  static void for_each_open(FunctionRef<void(Gpu&)> visit) {
+    for (int i = 0; i < Gpu::count(); ++i) {
+      if (Gpu* gpu = Gpu::if_open(i)) {
+        const Using in_use(*gpu);
+        visit(*gpu);
+      }
+    }
+  }
+
+  std::map<std::string_view, Kernel> kernels_;
+};
+
+}  // namespace
+
+bool uses_tf32() { return tf32_allowed; }
+
+}  // namespace gpu
+
+Backend& cpu_backend() { return gpu::plugin_host->cpu; }
+
+Backend& backend_for(Device device) {
+  return device == cpu() ? cpu_backend() : immortal<gpu::CudaBackend>();
+}
+
+void warn(std::string_view message) { gpu::plugin_host->warn(message); }
+
+}  // namespace reel::detail
+
+extern "C" [[gnu::visibility("default")]] reel::detail::Accelerator* reel_open_plugin(
+    const char* version, const reel::detail::PluginHost* host) {
+  if (std::string_view(version) != REEL_VERSION) {
+    return nullptr;
+  }
+  reel::detail::gpu::plugin_host = host;
+  return &reel::detail::immortal<reel::detail::gpu::CudaBackend>();
+}

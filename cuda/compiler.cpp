@@ -1,0 +1,91 @@
+#include "compiler.hpp"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/immortal.hpp"
+#include "embedded_headers.hpp"
+#include "gpu.hpp"
+#include "status.hpp"
+
+namespace reel::detail::gpu {
+namespace {
+
+void check_nvrtc(nvrtcResult status) {
+  if (status != NVRTC_SUCCESS) {
+    fail<FailedPrecondition>("NVRTC failed: {}", nvrtcGetErrorString(status));
+  }
+}
+
+bool is_known_to_nvrtc(int architecture) {
+  int count = 0;
+  check_nvrtc(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check_nvrtc(nvrtcGetSupportedArchs(known.data()));
+  return std::ranges::count(known, architecture) != 0;
+}
+
+// For a card that is newer than NVRTC, PTX that the driver compiles.
+std::string machine_code(const std::string& source, int architecture) {
+  nvrtcProgram program = nullptr;
+  check_nvrtc(nvrtcCreateProgram(&program, source.c_str(), "fused.cu", std::size(header_names),
+                                 header_texts, header_names));
+  const auto destroy = [](nvrtcProgram* done) {
+    if (nvrtcDestroyProgram(done) != NVRTC_SUCCESS) {
+      warn("NVRTC could not free a program");
+    }
+  };
+  const std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program, destroy);
+  const bool is_known = is_known_to_nvrtc(architecture);
+  const std::string target =
+      "--gpu-architecture=" + (is_known ? fmt::format("sm_{}", architecture) : "compute_80");
+  const char* options[] = {target.c_str(), "--std=c++20", "--fmad=false"};
+  const nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options);
+  std::size_t size = 0;
+  if (status != NVRTC_SUCCESS) {
+    check_nvrtc(nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check_nvrtc(nvrtcGetProgramLog(program, log.data()));
+    fail<FailedPrecondition>("NVRTC failed: {}\n{}", nvrtcGetErrorString(status), log.c_str());
+  }
+  check_nvrtc((is_known ? nvrtcGetCUBINSize : nvrtcGetPTXSize)(program, &size));
+  std::string code(size, '\0');
+  check_nvrtc((is_known ? nvrtcGetCUBIN : nvrtcGetPTX)(program, code.data()));
+  return code;
+}
+
+struct CompiledKernels {
+  struct Entry {
+    std::string code;  // the driver may load it late
+    cudaKernel_t kernel = nullptr;
+  };
+
+  std::mutex mutex;
+  std::map<std::pair<int, std::string>, Entry> by_source;
+};
+
+}  // namespace
+
+const void* compiled(const std::string& source, const char* name) {
+  auto& all = immortal<CompiledKernels>();
+  const int architecture = Gpu::current().architecture;
+  const std::lock_guard lock(all.mutex);
+  auto& [code, kernel] = all.by_source[{architecture, source}];
+  if (kernel != nullptr) {
+    return kernel;
+  }
+  code = machine_code(source, architecture);
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a fused kernel");
+  check(cudaLibraryGetKernel(&kernel, library, name), "loading a fused kernel");
+  return kernel;
+}
+
+}  // namespace reel::detail::gpu

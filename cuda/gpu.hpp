@@ -1,0 +1,75 @@
+// One GPU. All its work goes to one stream, in the order of the calls, whichever threads make them.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include <reel/device.hpp>
+
+#include "fault.hpp"
+
+namespace reel::detail::gpu {
+
+class Pool;
+class Staging;
+
+class Gpu {
+ public:
+  // Made on first use, and never destroyed.
+  static Gpu& of(Device device);
+  // Null unless it has been used.
+  static Gpu* if_open(int index);
+  static int count();
+  // The one that this thread is `Using`.
+  static Gpu& current();
+
+  // Waits for all work so far, and throws if a kernel met a bad value.
+  void synchronize() const;
+
+  Device device;
+  int architecture = 0;  // 90 for sm_90
+  int processors = 0;
+  CUcontext context = nullptr;  // the primary one, which the runtime shares with users
+  cudaStream_t stream = nullptr;
+  Fault* fault = nullptr;  // in its memory
+  std::unique_ptr<Pool> pool;
+  std::unique_ptr<Staging> staging;
+
+  // Handles of cuBLAS and cuDNN, which one thread uses at a time. A capture holds it throughout.
+  std::recursive_mutex libraries;
+  std::shared_ptr<void> blas;
+  std::shared_ptr<void> dnn;
+
+ private:
+  explicit Gpu(Device which);
+};
+
+// Makes a GPU this thread's while it lives. It swaps contexts, since cudaSetDevice could not
+// restore a thread that had none without opening GPU 0.
+class Using {
+ public:
+  explicit Using(Gpu& gpu);
+  explicit Using(Device device) : Using(Gpu::of(device)) {}
+  Using(const Using&) = delete;
+  Using& operator=(const Using&) = delete;
+  ~Using();
+
+ private:
+  Gpu* outer_;
+  CUcontext before_ = nullptr;
+};
+
+// Where this thread's work goes: the current GPU's stream, or one that is being captured.
+cudaStream_t current_stream();
+
+// `entry` is a kernel whose one argument is at `argument`. It loops over any blocks that it lacks.
+void launch_blocks(const void* entry, std::int64_t blocks, const void* argument);
+
+// Whether float32 products may round their inputs to TF32.
+bool uses_tf32();
+
+}  // namespace reel::detail::gpu

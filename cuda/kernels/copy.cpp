@@ -1,0 +1,168 @@
+// Copies between layouts and types, and the primitives that are no more than that.
+#include "device/layout.hpp"
+
+namespace reel::detail::gpu {
+namespace {
+
+template <class Word>
+struct MoveWords {
+  REEL_DEVICE void operator()(Whole i) const {
+    Whole at[2];
+    layout.locate(i, at);
+    to[at[1]] = from[at[0]];
+  }
+
+  Layout<2> layout;
+  const Word* from;
+  Word* to;
+};
+
+// Through tiles in shared memory, so that both the loads and the stores are of adjacent words.
+// The target's are adjacent along `columns`, and the source's along `rows`.
+template <class Word>
+struct TurnWords {
+  static constexpr bool cooperates = true;
+  static constexpr int side = 32;
+
+  REEL_DEVICE void operator()() const {
+    REEL_SHARED Word tile[side][side + 1];  // a column then lies in different banks
+    const int lane = thread_index() % side;
+    const Whole down = (rows.extent + side - 1) / side;
+    const Whole along = (columns.extent + side - 1) / side;
+    for (Whole i = block_index(); i < sheets.size * down * along; i += block_count()) {
+      Whole at[2];
+      sheets.locate(i / (down * along), at);
+      const Whole row = i / along % down * side;
+      const Whole column = i % along * side;
+      for (int k = thread_index() / side; k < side; k += block_threads / side) {
+        if (row + lane >= rows.extent || column + k >= columns.extent) {
+          continue;
+        }
+        tile[k][lane] = from[at[0] + (column + k) * columns.strides[0] + row + lane];
+      }
+      barrier();
+      for (int k = thread_index() / side; k < side; k += block_threads / side) {
+        if (row + k >= rows.extent || column + lane >= columns.extent) {
+          continue;
+        }
+        to[at[1] + (row + k) * rows.strides[1] + column + lane] = tile[lane][k];
+      }
+      barrier();
+    }
+  }
+
+  Layout<2> sheets;
+  Layout<2>::Axis rows;
+  Layout<2>::Axis columns;
+  const Word* from;
+  Word* to;
+};
+
+template <class C>
+struct ConvertElements {
+  REEL_DEVICE void operator()(Whole i) const {
+    Whole at[2];
+    layout.locate(i, at);
+    to.set(at[1], from[at[0]]);
+  }
+
+  Layout<2> layout;
+  Operand<C> from;
+  Elements to;
+};
+
+template <class Word>
+void move_words(const Layout<2>& layout, const Array& from, const Array& to) {
+  const auto* axes = std::begin(layout.axes);
+  const auto* rows =
+      std::find_if(axes, axes + layout.rank, [](const auto& axis) { return axis.strides[0] == 1; });
+  if (rows == axes || rows == axes + layout.rank || axes->strides[1] != 1 ||
+      axes->strides[0] == 0 || std::min(rows->extent, axes->extent) < 8) {
+    return launch_items(layout.size, MoveWords<Word>{layout, typed<Word>(from), typed<Word>(to)});
+  }
+  TurnWords<Word> turn{layout, *rows, *axes, typed<Word>(from), typed<Word>(to)};
+  turn.sheets.size /= rows->extent * axes->extent;
+  turn.sheets.rank = 0;
+  for (const auto* axis = axes + 1; axis < axes + layout.rank; ++axis) {
+    if (axis != rows) {
+      turn.sheets.axes[turn.sheets.rank++] = *axis;
+    }
+  }
+  launch(turn.sheets.size * ceil_div(rows->extent, turn.side) * ceil_div(axes->extent, turn.side),
+         turn);
+}
+
+void copy_into_shape(const KernelCall& call) {
+  Array target = call.out();
+  target.lay_out(call.in(0).shape);
+  copy_within(call.in(0), target);
+}
+
+void update_slice(const KernelCall& call) {
+  const Array& out = call.out();
+  const Array part =
+      slice_for_update(out, call.attributes.as<SliceAttributes>(), call.in(1), call.in(2).shape);
+  if (out.data != call.in(0).data) {
+    copy_within(call.in(0), out);
+  }
+  copy_within(view_of(call.in(2), part.shape, {broadcast_strides(call.in(2), part.shape)}), part);
+}
+
+void concat(const KernelCall& call) {
+  const Array& out = call.out();
+  const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, out.rank());
+  std::int64_t start = 0;
+  for (const Array* part : call.inputs) {
+    copy_within(*part, view_of(out, part->shape, {out.strides, start * out.strides[axis]}));
+    start += part->shape[axis];
+  }
+}
+
+constexpr Kernel copy_table[] = {
+    {"Cast", copy_into_shape},
+    {"ConcatV2", concat},
+    {.primitive = "Reshape", .run = copy_into_shape, .host_inputs = input_bit(1)},
+    {"Snapshot", copy_into_shape},
+    {.primitive = "TensorStridedSliceUpdate", .run = update_slice, .host_inputs = input_bit(1)},
+};
+
+}  // namespace
+
+void copy_within(const Array& from, const Array& to) {
+  for_each_layout<2>(to.shape, {from.strides, to.strides}, [&](const Layout<2>& layout) {
+    if (from.dtype == to.dtype) {
+      return with_word_of(to.dtype, [&]<class Word>() { move_words<Word>(layout, from, to); });
+    }
+    with_computed_type(from.dtype, [&]<class C>() {
+      launch_items(layout.size, ConvertElements<C>{layout, Operand<C>(from), elements_in(to)});
+    });
+  });
+}
+
+void clear(const Array& array) {
+  for_each_layout<2>(array.shape, {array.strides, array.strides}, [&](const Layout<2>& layout) {
+    launch_items(layout.size, ConvertElements<float>{layout, {}, elements_in(array)});
+  });
+}
+
+Array permuted(const Array& array, std::span<const int> order) {
+  Shape shape;
+  Dims strides;
+  for (const int axis : order) {
+    shape.push_back(array.shape[axis]);
+    strides.push_back(array.strides[axis]);
+  }
+  return view_of(array, shape, {strides});
+}
+
+Around::Around(const Shape& shape, int axis) : length(shape[axis]) {
+  for (int k = 0; k < shape.rank(); ++k) {
+    if (k != axis) {
+      (k < axis ? outer : inner) *= shape[k];
+    }
+  }
+}
+
+std::span<const Kernel> copy_kernels() { return copy_table; }
+
+}  // namespace reel::detail::gpu

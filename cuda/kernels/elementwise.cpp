@@ -1,0 +1,263 @@
+// Elementwise primitives: one kernel for any op and layout, and one with vector loads for each
+// common op.
+#include "device/layout.hpp"
+
+namespace reel::detail::gpu {
+namespace {
+
+#define REEL_NAME(name, count, result) name,
+enum class Code : std::uint8_t { REEL_REAL_OPS(REEL_NAME) LeftShift, RightShift };
+#undef REEL_NAME
+
+template <class C>
+REEL_DEVICE C real_result(Code code, C a, C b, C c) {
+  switch (code) {
+#define REEL_CASE(name, count, result) \
+  case Code::name: return op::name::of(a, b, c);
+    REEL_REAL_OPS(REEL_CASE)
+#undef REEL_CASE
+    default: return a;
+  }
+}
+
+// In 64 bits, which the store cuts down. Unsigned arithmetic wraps, so it stands in for signed.
+template <class C>
+struct IntegerOps {
+  REEL_DEVICE Unsigned result(Code code, C a, C b, C c) const {
+    const auto x = static_cast<Unsigned>(a);
+    const auto y = static_cast<Unsigned>(b);
+    const C shift = smaller<C>(larger<C>(b, 0), bits - 1);
+    switch (code) {
+      case Code::AddV2: return x + y;
+      case Code::Sub: return x - y;
+      case Code::Mul: return x * y;
+      case Code::Square: return x * x;
+      case Code::Neg: return 0 - x;
+      case Code::Abs: return is_negative(a) ? 0 - x : x;
+      case Code::Sign: return is_negative(a) ? ~Unsigned{0} : static_cast<Unsigned>(a != 0);
+      case Code::Relu: return is_negative(a) ? 0 : x;
+      case Code::Maximum: return larger(a, b);
+      case Code::Minimum: return smaller(a, b);
+      case Code::FloorDiv: return quotient(a, b);
+      case Code::FloorMod: return x - quotient(a, b) * y;
+      case Code::Pow: return power(x, b);
+      case Code::BitwiseAnd: return x & y;
+      case Code::BitwiseOr: return x | y;
+      case Code::BitwiseXor: return x ^ y;
+      case Code::Invert: return ~x;
+      case Code::LeftShift: return x << shift;
+      case Code::RightShift: return a >> shift;
+      case Code::Equal: return op::Equal::of(a, b);
+      case Code::NotEqual: return op::NotEqual::of(a, b);
+      case Code::Less: return op::Less::of(a, b);
+      case Code::LessEqual: return op::LessEqual::of(a, b);
+      case Code::Greater: return op::Greater::of(a, b);
+      case Code::GreaterEqual: return op::GreaterEqual::of(a, b);
+      default: return op::SelectV2::of(a, b, c);
+    }
+  }
+
+  static REEL_DEVICE bool is_negative(C value) {
+    return std::is_signed_v<C> && static_cast<Whole>(value) < 0;
+  }
+
+  REEL_DEVICE Unsigned quotient(C a, C b) const {
+    if (b == 0) {
+      report(fault, Fault::divisor);
+      return 0;
+    }
+    // The lowest value has no quotient by -1.
+    if (is_negative(b) && b + 1 == 0) {
+      return 0 - static_cast<Unsigned>(a);
+    }
+    return a / b - (a % b != 0 && is_negative(a) != is_negative(b) ? 1 : 0);
+  }
+
+  REEL_DEVICE Unsigned power(Unsigned base, C exponent) const {
+    if (is_negative(exponent)) {
+      report(fault, Fault::exponent, static_cast<Whole>(exponent));
+    }
+    Unsigned product = 1;
+    for (; exponent > 0; exponent /= 2, base *= base) {
+      product *= exponent % 2 != 0 ? base : 1;
+    }
+    return product;
+  }
+
+  int bits;
+  Fault* fault;
+};
+
+template <class C>
+struct AnyElementwise {
+  REEL_DEVICE void operator()(Whole i) const {
+    Whole at[4];
+    layout.locate(i, at);
+    if constexpr (is_real<C>) {
+      out.set_real(at[3], real_result(code, in[0][at[0]], in[1][at[1]], in[2][at[2]]));
+    } else {
+      out.set(at[3],
+              IntegerOps<C>{bits, fault}.result(code, in[0][at[0]], in[1][at[1]], in[2][at[2]]));
+    }
+  }
+
+  Layout<4> layout;
+  Operand<C> in[3];
+  Elements out;
+  Code code;
+  int bits;
+  Fault* fault;
+};
+
+template <Type type>
+struct alignas(type == Type::float32 ? 16 : 8) Pack {
+  static constexpr int size = 4;
+
+  REEL_DEVICE float operator[](int i) const {
+    if constexpr (type == Type::float32) {
+      return items[i];
+    } else {
+      return type == Type::float16 ? from_float16(items[i]) : from_bfloat16(items[i]);
+    }
+  }
+
+  REEL_DEVICE void set(int i, float value) {
+    if constexpr (type == Type::float32) {
+      items[i] = value;
+    } else {
+      items[i] = type == Type::float16 ? to_float16(value) : to_bfloat16(value);
+    }
+  }
+
+  std::conditional_t<type == Type::float32, float, unsigned short> items[size];
+};
+
+// Each input is dense, one row that repeats, or one number.
+struct PackedOperands {
+  Operand<float> in[3];
+  Whole periods[3];  // in packs; 0 for one number
+  Whole packs;
+  void* out;
+};
+
+template <class Op, Type type>
+struct PackedElementwise : PackedOperands {
+  REEL_DEVICE void operator()(Whole i) const {
+    using Items = Pack<type>;
+    float values[3][Items::size] = {};
+    for (int k = 0; k < Op::inputs; ++k) {
+      if (periods[k] == 0) {
+        for (float& value : values[k]) {
+          value = in[k][0];
+        }
+        continue;
+      }
+      const Items pack =
+          in[k].elements.template as<Items>()[periods[k] == packs ? i : i % periods[k]];
+      for (int j = 0; j < Items::size; ++j) {
+        values[k][j] = pack[j];
+      }
+    }
+    Items results;
+    for (int j = 0; j < Items::size; ++j) {
+      results.set(j, Op::of(values[0][j], values[1][j], values[2][j]));
+    }
+    static_cast<Items*>(out)[i] = results;
+  }
+};
+
+// False if the layouts do not allow it.
+bool find_packs(const Layout<4>& layout, std::span<const Array* const> inputs, const Array& out,
+                PackedOperands& found) {
+  const auto is_aligned = [&](const Array& array) {
+    return reinterpret_cast<std::uintptr_t>(array.data) % (4 * item_size(out.dtype)) == 0;
+  };
+  const auto& [columns, along] = layout.axes[0];
+  if (layout.rank < 1 || layout.rank > 2 || columns % 4 != 0 || !is_aligned(out)) {
+    return false;
+  }
+  found.packs = out.size / 4;
+  found.out = elements_in(out).data;
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    const Whole down = layout.rank == 1 ? 0 : layout.axes[1].strides[k];
+    const bool is_number = along[k] == 0 && down == 0;
+    if (!is_number &&
+        (along[k] != 1 || (down != 0 && down != columns) || !is_aligned(*inputs[k]))) {
+      return false;
+    }
+    found.in[k] = Operand<float>(*inputs[k]);
+    found.periods[k] = is_number ? 0 : down == 0 ? columns / 4 : found.packs;
+  }
+  return true;
+}
+
+template <class Op>
+void launch_packed(DType dtype, const PackedOperands& operands) {
+  if (dtype == float32) {
+    return launch_items(operands.packs, PackedElementwise<Op, Type::float32>{operands});
+  }
+  if (dtype == float16) {
+    return launch_items(operands.packs, PackedElementwise<Op, Type::float16>{operands});
+  }
+  launch_items(operands.packs, PackedElementwise<Op, Type::bfloat16>{operands});
+}
+
+using PackedLauncher = void (*)(DType, const PackedOperands&);
+
+void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array* const> inputs,
+                         const Array& out) {
+  std::array<Dims, 4> strides;
+  for (std::size_t k = 0; k < 3; ++k) {
+    strides[k] = k < inputs.size() ? broadcast_strides(*inputs[k], out.shape) : Dims(out.rank());
+  }
+  strides[3] = out.strides;
+  const DType dtype = inputs.back()->dtype;
+  for_each_layout<4>(out.shape, strides, [&](const Layout<4>& layout) {
+    if (PackedOperands operands{}; packed != nullptr && computed_as(dtype) == float32 &&
+                                   find_packs(layout, inputs, out, operands)) {
+      return packed(dtype, operands);
+    }
+    with_computed_type(dtype, [&]<class C>() {
+      AnyElementwise<C> any{layout,
+                            {},
+                            elements_in(out),
+                            code,
+                            static_cast<int>(8 * item_size(dtype)),
+                            Gpu::current().fault};
+      for (std::size_t k = 0; k < inputs.size(); ++k) {
+        any.in[k] = Operand<C>(*inputs[k]);
+      }
+      launch_items(layout.size, any);
+    });
+  });
+}
+
+template <Code code, PackedLauncher packed = nullptr>
+constexpr Kernel elementwise(std::string_view name) {
+  return {.primitive = name,
+          .run =
+              [](const KernelCall& call) {
+                compute_elementwise(code, packed, call.inputs, call.out());
+              },
+          .host_scalars = input_bit(0) | input_bit(1) | input_bit(2)};
+}
+
+#define REEL_COMMON(name, count, result) elementwise<Code::name, launch_packed<op::name>>(#name),
+#define REEL_OTHER(name, count, result) elementwise<Code::name>(#name),
+
+constexpr Kernel elementwise_table[] = {elementwise<Code::LeftShift>("LeftShift"),
+                                        elementwise<Code::RightShift>("RightShift"),
+                                        REEL_COMMON_OPS(REEL_COMMON) REEL_OTHER_OPS(REEL_OTHER)};
+
+}  // namespace
+
+#undef REEL_COMMON
+#undef REEL_OTHER
+
+void add_to(const Array& out, const Array& addend) {
+  compute_elementwise(Code::AddV2, launch_packed<op::AddV2>, std::array{&out, &addend}, out);
+}
+
+std::span<const Kernel> elementwise_kernels() { return elementwise_table; }
+
+}  // namespace reel::detail::gpu

@@ -1,0 +1,189 @@
+// Reading and writing at indices along one axis. A bad index touches no memory.
+#include "device/launch.hpp"
+
+namespace reel::detail::gpu {
+namespace {
+
+// Indices along the middle axis of [outer, length, inner].
+struct Indices {
+  Indices(const KernelCall& call, const Array& dense, Fault::Kind complaint)
+      : elements(elements_in(dense)),
+        count(dense.size),
+        sizes(call.in(0).shape,
+              checked_axis(call.attributes.as<AxisAttributes>().axis, call.in(0).rank())),
+        fault(Gpu::current().fault),
+        kind(complaint) {}
+
+  // The place in that array for item `i` of [outer, count, inner], or -1.
+  REEL_DEVICE Whole place(Whole i, Whole index) const {
+    if (index >= 0 && index < sizes.length) {
+      return (i / sizes.inner / count * sizes.length + index) * sizes.inner + i % sizes.inner;
+    }
+    report(fault, kind, index, sizes.length);
+    return -1;
+  }
+
+  REEL_DEVICE Whole operator[](Whole k) const { return elements.get<Whole>(k); }
+
+  Elements elements;
+  Whole count;
+  Around sizes;
+  Fault* fault;
+  Fault::Kind kind;
+};
+
+template <class Word>
+struct GatherWords {
+  REEL_DEVICE void operator()(Whole i) const {
+    const Whole at = indices.place(i, indices[i / indices.sizes.inner % indices.count]);
+    out[i] = at < 0 ? 0 : x[at];
+  }
+
+  Indices indices;
+  const Word* x;
+  Word* out;
+};
+
+void gather_slices(const KernelCall& call) {
+  const Dense x(call.in(0));
+  const Dense listed(call.in(1));
+  const Indices indices(call, listed, Fault::gather_index);
+  with_word_of(x.dtype, [&]<class Word>() {
+    launch_items(call.out().size,
+                 GatherWords<Word>{indices, typed<Word>(x), typed<Word>(call.out())});
+  });
+}
+
+enum class Update : std::uint8_t { replace, add, max, min };
+
+// The indices are sorted, and one thread makes all the updates of an element in their order. So
+// there are no atomics, and the result is the same on every run.
+template <class C>
+struct ScatterRuns {
+  REEL_DEVICE void operator()(Whole i) const {
+    const Whole inner = indices.sizes.inner;
+    const Whole first = i / inner % indices.count;
+    const Whole index = indices[order[first]];
+    if (first > 0 && indices[order[first - 1]] == index) {
+      return;
+    }
+    const Whole at = indices.place(i, index);
+    if (at < 0) {
+      return;
+    }
+    C value = out.get<C>(at);
+    for (Whole k = first; k < indices.count && indices[order[k]] == index; ++k) {
+      value = updated(value, updates.get<C>(i + (order[k] - first) * inner));
+    }
+    out.set(at, value);
+  }
+
+  REEL_DEVICE C updated(C old, C given) const {
+    using Wrapping = std::conditional_t<is_real<C>, C, Unsigned>;
+    if (update == Update::replace) {
+      return given;
+    }
+    if (update == Update::add) {
+      return static_cast<C>(static_cast<Wrapping>(old) + static_cast<Wrapping>(given));
+    }
+    return update == Update::max ? larger(old, given) : smaller(old, given);
+  }
+
+  Indices indices;
+  const Whole* order;
+  Elements updates;
+  Elements out;
+  Update update;
+};
+
+template <Update update>
+void scatter_slices(const KernelCall& call) {
+  const Array& out = call.out();
+  if (out.data != call.in(0).data) {
+    copy_within(call.in(0), out);
+  }
+  const Dense updates(call.in(2));
+  if (updates.size == 0) {
+    return;
+  }
+  const Dense listed(call.in(1));
+  const Temporary order(int64, {listed.size});
+  rank_rows(view_of(listed, order.shape, {order.strides}), false, order);
+  with_computed_type(out.dtype, [&]<class Narrow>() {
+    using C = std::conditional_t<is_real<Narrow>, double, Narrow>;  // for long sums
+    launch_items(updates.size,
+                 ScatterRuns<C>{Indices(call, listed, Fault::scatter_index), typed<Whole>(order),
+                                elements_in(updates), elements_in(out), update});
+  });
+}
+
+struct BringInRange {
+  REEL_DEVICE void operator()(Whole i) const {
+    const auto index = in.get<Whole>(i);
+    const bool fits = index < extent && index >= (wraps ? -extent : 0);
+    if (!fits) {
+      report(fault, Fault::index, index, extent);
+    }
+    out[i] = !fits ? 0 : index < 0 ? index + extent : index;
+  }
+
+  Elements in;
+  Whole* out;
+  Whole extent;
+  bool wraps;
+  Fault* fault;
+};
+
+void indices_in_range(const KernelCall& call) {
+  const Dense in(call.in(0));
+  const bool wraps =
+      call.attributes.as<RangeAttributes>().negatives_from_the_end && in.dtype != uint64;
+  launch_items(in.size, BringInRange{elements_in(in), typed<Whole>(call.out()),
+                                     integers_of(call.in(1))[0], wraps, Gpu::current().fault});
+}
+
+struct PlaceTrue {
+  REEL_DEVICE void operator()(Whole i) const {
+    if (flags[i] && counts[i] <= wanted) {
+      out[counts[i] - 1] = i;
+    }
+    if (i == size - 1 && counts[i] < wanted) {
+      report(fault, Fault::true_count, counts[i], wanted);
+    }
+  }
+
+  const bool* flags;
+  const Whole* counts;
+  Whole* out;
+  Whole size;
+  Whole wanted;
+  Fault* fault;
+};
+
+void positions_of_true(const KernelCall& call) {
+  const Dense flags(call.in(0));
+  if (flags.size == 0) {
+    throw InvalidArgument("no element is true");
+  }
+  const Temporary counts(int64, {flags.size});
+  count_along(flags, counts);
+  launch_items(flags.size,
+               PlaceTrue{typed<bool>(flags), typed<Whole>(counts), typed<Whole>(call.out()),
+                         flags.size, call.out().size, Gpu::current().fault});
+}
+
+constexpr Kernel gathering_table[] = {
+    {"GatherV2", gather_slices},
+    {"IndexReplace", scatter_slices<Update::replace>},
+    {"IndexAdd", scatter_slices<Update::add>},
+    {"IndexMax", scatter_slices<Update::max>},
+    {"IndexMin", scatter_slices<Update::min>},
+    {.primitive = "IndexInRange", .run = indices_in_range, .host_inputs = input_bit(1)},
+    {.primitive = "NonZero", .run = positions_of_true, .host_inputs = input_bit(1)},
+};
+
+}  // namespace
+
+std::span<const Kernel> gathering_kernels() { return gathering_table; }
+
+}  // namespace reel::detail::gpu

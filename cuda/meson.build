@@ -1,0 +1,66 @@
+# The plugin is built where nvcc and the CUDA libraries are found. With -Dcuda=enabled it must be.
+nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin',  required: get_option('cuda'))
+has_cuda = nvcc.found() and get_option('b_sanitize') == 'none'
+if not has_cuda
+  subdir_done()
+endif
+
+cuda_root = fs.parent(fs.parent(nvcc.full_path()))
+cuda_folders = []
+foreach folder : ['lib64', 'lib']
+  cuda_folders += fs.is_dir(cuda_root / folder) ? [cuda_root / folder] : []
+endforeach
+cuda_headers = declare_dependency(compile_args: cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include'])
+cuda_libraries = {}
+# Each symbol shows a version that is new enough.
+foreach name, probe : {
+  'cudart': ['cuda_runtime_api.h', 'cudaLibraryGetKernel'],
+  'cublas': ['cublas_v2.h', 'cublasGetStatusString'],
+  'cudnn': ['cudnn.h', 'CUDNN_STATUS_CATEGORY'],
+  'nvrtc': ['nvrtc.h', 'nvrtcGetSupportedArchs'],
+}
+  found = cpp.find_library(name, dirs: cuda_folders, required: get_option('cuda'))
+  has_cuda = has_cuda and found.found()
+  has_cuda = has_cuda and cpp.has_header_symbol(probe[0], probe[1], dependencies: cuda_headers, required: get_option('cuda'))
+  cuda_libraries += {name: found}
+endforeach
+if not has_cuda
+  subdir_done()
+endif
+
+cuda_includes = [internal_headers, include_directories('.')]
+cuda_kernels = files(
+  'kernels/batch_norm.cpp', 'kernels/convolution.cpp', 'kernels/copy.cpp', 'kernels/elementwise.cpp',
+  'kernels/gathering.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp', 'kernels/optimizer.cpp',
+  'kernels/pooling.cpp', 'kernels/random.cpp', 'kernels/reduction.cpp', 'kernels/scan.cpp',
+  'kernels/softmax.cpp', 'kernels/sorting.cpp',
+)
+
+embedded_headers = custom_target(
+  input: ['device/elements.hpp', 'device/functions.hpp', 'device/intrinsics.hpp', 'device/real_ops.hpp'],
+  output: 'embedded_headers.hpp',
+  command: [find_program('awk'), '-f', files('embed.awk'), '@INPUT@'],
+  capture: true)
+
+# The host's side, which the simulator links too. It has its own copy of the stateless parts of core.
+cuda_host = static_library('cuda-host', embedded_headers,
+  'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'dnn.cpp', 'fused.cpp',
+  'gpu.cpp', 'memory.cpp', 'transfer.cpp', stateless_core,
+  include_directories: cuda_includes,
+  dependencies: [cuda_headers, fmt],
+  cpp_args: [part_arguments['core'], '-O2', '-ffunction-sections', cpp.get_supported_arguments('-Wno-subobject-linkage')],
+  override_options: ['unity=on', 'unity_size=100'],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true)
+cuda_link_arguments = ['-Wl,--gc-sections', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
+
+# Meson's own CUDA support misses changes in headers. The kernels are one unit, like the other parts,
+# and one pass makes the PTX from which both architectures' code comes.
+all_kernels = custom_target(input: cuda_kernels, output: 'all_kernels.cu',
+  command: [find_program('printf'), '#include "%s"\n', '@INPUT@'], capture: true)
+root = meson.project_source_root()
+cuda_objects = custom_target(input: all_kernels, output: 'all_kernels.o', depfile: 'all_kernels.d',
+  command: [nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-std=c++20', '-O2',
+    '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]', '--fmad=false', '--expt-relaxed-constexpr',
+    '-Xptxas', '--warn-on-spills', get_option('werror') ? ['-Werror', 'all-warnings'] : [],
+    '-Xcompiler', '-fPIC,-fvisibility=hidden', '-I.', '-I', root / 'include', '-I', root / 'lib', '-I', root / 'cuda'])

@@ -1,0 +1,157 @@
+#include "transfer.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "gpu.hpp"
+#include "kernels.hpp"
+#include "memory.hpp"
+#include "status.hpp"
+
+namespace reel::detail::gpu {
+namespace {
+
+bool is_plain(const Array& array, DType dtype) { return array.contiguous && array.dtype == dtype; }
+
+// A row-major array like `model`, in `memory`.
+Array on_host(const Array& model, DType dtype, std::vector<char>& memory) {
+  Array array;
+  array.dtype = dtype;
+  array.lay_out(model.shape);
+  memory.resize(array.bytes());
+  array.data = memory.data();
+  return array;
+}
+
+// Calls `fill` with row-major memory of `dtype` on the current GPU, which then becomes `to`.
+template <class Fill>
+void fill_through_dense(const Array& to, DType dtype, const Fill& fill) {
+  if (is_plain(to, dtype)) {
+    return fill(to);
+  }
+  const Temporary dense(dtype, to.shape);
+  fill(dense);
+  copy_within(dense, to);
+}
+
+void upload(const Array& from, const Array& to) {
+  std::vector<char> memory;
+  const Array dense = from.contiguous ? from : on_host(from, from.dtype, memory);
+  if (!from.contiguous) {
+    cpu_backend().copy(from, dense);
+  }
+  const Using in_use(to.device);
+  fill_through_dense(to, from.dtype, [&](const Array& target) {
+    Gpu::current().staging->upload(dense.as<char>(), target.as<char>(), dense.bytes());
+  });
+}
+
+void download(const Array& from, const Array& to) {
+  const Using in_use(from.device);
+  const Dense source(from);
+  std::vector<char> memory;
+  const Array dense = is_plain(to, from.dtype) ? to : on_host(to, from.dtype, memory);
+  check(cudaMemcpyAsync(dense.data, source.data, source.bytes(), cudaMemcpyDeviceToHost,
+                        current_stream()),
+        "reading a tensor");
+  Gpu::current().synchronize();
+  if (dense.data != to.data) {
+    cpu_backend().copy(dense, to);
+  }
+}
+
+// Makes what `waiting` does next come after what `busy` has been given.
+void wait_for(Gpu& busy, Gpu& waiting) {
+  const Using in_use(busy);
+  cudaEvent_t done = nullptr;
+  check(cudaEventCreateWithFlags(&done, cudaEventDisableTiming), "ordering two devices");
+  const auto destroy = [](cudaEvent_t event) {
+    check_quietly(cudaEventDestroy(event), "ordering two devices");
+  };
+  const std::unique_ptr<CUevent_st, decltype(destroy)> owner(done, destroy);
+  check(cudaEventRecord(done, busy.stream), "ordering two devices");
+  check(cudaStreamWaitEvent(waiting.stream, done, 0), "ordering two devices");
+}
+
+void copy_between(const Array& from, const Array& to) {
+  Gpu& giver = Gpu::of(from.device);
+  Gpu& taker = Gpu::of(to.device);
+  const Using giving(giver);
+  const Dense source(from);
+  const Using taking(taker);
+  fill_through_dense(to, from.dtype, [&](const Array& target) {
+    wait_for(giver, taker);
+    check(cudaMemcpyPeerAsync(target.data, to.device.index, source.data, from.device.index,
+                              source.bytes(), taker.stream),
+          "copying between devices");
+    wait_for(taker, giver);  // which may reuse the source's memory
+  });
+}
+
+}  // namespace
+
+Staging::Block& Staging::next_of(std::deque<Block>& ring, std::size_t size, std::size_t most) {
+  const cudaError_t oldest =
+      ring.empty() ? cudaErrorNotReady : cudaEventQuery(ring.front().free_after);
+  if (oldest == cudaErrorNotReady) {
+    static_cast<void>(cudaGetLastError());
+  }
+  if (oldest == cudaErrorNotReady && ring.size() < most) {
+    Block block;
+    check(cudaMallocHost(&block.memory, size), "pinning host memory");
+    check(cudaEventCreateWithFlags(&block.free_after, cudaEventDisableTiming),
+          "pinning host memory");
+    return ring.emplace_back(block);
+  }
+  if (oldest != cudaSuccess) {
+    check(cudaEventSynchronize(ring.front().free_after), "waiting for an upload");
+  }
+  ring.push_back(ring.front());
+  ring.pop_front();
+  return ring.back();
+}
+
+void Staging::upload(const char* from, char* to, std::size_t bytes) {
+  constexpr std::size_t small = 16 << 10;
+  constexpr std::size_t large = 4 << 20;
+  const std::lock_guard lock(mutex_);
+  for (std::size_t done = 0; done < bytes; done += large) {
+    const std::size_t count = std::min(large, bytes - done);
+    const Block& block = count <= small ? next_of(small_, small, 256) : next_of(large_, large, 32);
+    std::memcpy(block.memory, from + done, count);
+    check(cudaMemcpyAsync(to + done, block.memory, count, cudaMemcpyHostToDevice, current_stream()),
+          "uploading a tensor");
+    check(cudaEventRecord(block.free_after, current_stream()), "uploading a tensor");
+  }
+}
+
+void Staging::release() {
+  const std::lock_guard lock(mutex_);
+  for (std::deque<Block>* ring : {&small_, &large_}) {
+    for (const Block& block : std::exchange(*ring, {})) {
+      check(cudaEventSynchronize(block.free_after), "freeing pinned memory");
+      check(cudaEventDestroy(block.free_after), "freeing pinned memory");
+      check(cudaFreeHost(block.memory), "freeing pinned memory");
+    }
+  }
+}
+
+void copy_anywhere(const Array& from, const Array& to) {
+  if (to.size == 0) {
+    return;
+  }
+  if (from.device == cpu()) {
+    return upload(from, to);
+  }
+  if (to.device == cpu()) {
+    return download(from, to);
+  }
+  if (from.device != to.device) {
+    return copy_between(from, to);
+  }
+  const Using in_use(to.device);
+  copy_within(from, to);
+}
+
+}  // namespace reel::detail::gpu

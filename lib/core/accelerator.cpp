@@ -1,0 +1,105 @@
+#include "core/accelerator.hpp"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+
+#include <reel/runtime.hpp>
+
+#include "core/fail.hpp"
+#include "core/immortal.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+constinit std::atomic<Accelerator*> loaded = nullptr;
+constinit std::atomic<bool> wants_tf32 = false;
+
+void* open_library(const std::string& path, std::string_view complaint) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail<NotFound>("{} ({})", complaint, dlerror());  // NOLINT(concurrency-mt-unsafe)
+  }
+  return library;
+}
+
+std::string plugin_path() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (const char* chosen = std::getenv("REEL_CUDA_PLUGIN"); chosen != nullptr && *chosen != 0) {
+    return chosen;
+  }
+  // This is quick, and the plugin's libraries are not.
+  open_library("libcuda.so.1", "NVIDIA's driver is not installed");
+  constexpr const char* name = "libreel-cuda.so";
+  Dl_info own{};
+  if (dladdr(&loaded, &own) == 0 || own.dli_fname == nullptr) {
+    return name;
+  }
+  const auto beside = std::filesystem::path(own.dli_fname).replace_filename(name);
+  std::error_code ignored;
+  return std::filesystem::exists(beside, ignored) ? std::filesystem::absolute(beside).string()
+                                                  : name;
+}
+
+struct Plugin {
+  Plugin() {
+    try {
+      const std::string path = plugin_path();
+      void* library = open_library(
+          path,
+          "reel's CUDA plugin, which is built where the CUDA toolkit is found, does not load");
+      const auto open = reinterpret_cast<Accelerator* (*)(const char*, const PluginHost*)>(
+          dlsym(library, "reel_open_plugin"));
+      Accelerator* backend =
+          open == nullptr ? nullptr : open(std::string(version()).c_str(), &host);
+      if (backend == nullptr) {
+        fail("{} is not the plugin of reel {}", path, version());
+      }
+      count = backend->count();
+      why_not = fmt::format("the driver shows {} GPU{}", count, count == 1 ? "" : "s");
+      loaded = backend;
+      backend->allow_tf32(wants_tf32);
+    } catch (const Error& error) {
+      why_not = error.what();
+    }
+  }
+
+  PluginHost host{cpu_backend(), warn};
+  int count = 0;
+  std::string why_not;
+};
+
+}  // namespace
+
+Accelerator& accelerator_for(Device device) {
+  if (device.index < 0 || device.index >= gpu_count()) {
+    fail("there is no device {}: {}", to_string(device), why_no_gpu());
+  }
+  return *loaded;
+}
+
+Accelerator* loaded_accelerator() { return loaded; }
+
+std::string why_no_gpu() { return immortal<Plugin>().why_not; }
+
+}  // namespace detail
+
+int gpu_count() { return detail::immortal<detail::Plugin>().count; }
+
+void synchronize() {
+  if (detail::Accelerator* gpus = detail::loaded) {
+    gpus->synchronize();
+  }
+}
+
+void allow_tf32(bool allowed) {
+  detail::wants_tf32 = allowed;
+  if (detail::Accelerator* gpus = detail::loaded) {
+    gpus->allow_tf32(allowed);
+  }
+}
+
+}  // namespace reel

@@ -1,0 +1,38 @@
+// The backend of GPUs. It is a plugin, since linking cuBLAS would cost every process 100 ms.
+#pragma once
+
+#include <string>
+
+#include "core/backend.hpp"
+#include "core/function_ref.hpp"
+
+namespace reel::detail {
+
+class Accelerator : public Backend {
+ public:
+  virtual int count() = 0;
+  virtual std::size_t cached_bytes(Device device) = 0;
+  virtual void synchronize() = 0;
+  virtual void allow_tf32(bool allowed) = 0;
+  // Does `work`, which only runs kernels on `device`. What it does must depend on nothing but the
+  // addresses of `arrays`, so that the backend may record it in `kept` and repeat that.
+  virtual void run_stretch(Device device, std::span<const Array* const> arrays,
+                           std::shared_ptr<void>& kept, FunctionRef<void()> work) = 0;
+};
+
+// What the plugin gets from the library.
+struct PluginHost {
+  Backend& cpu;
+  void (*warn)(std::string_view);
+};
+
+// Throws if that GPU is not there.
+Accelerator& accelerator_for(Device device);
+
+// Null unless something has loaded it.
+Accelerator* loaded_accelerator();
+
+// Why there is no GPU beyond the first `gpu_count()`.
+std::string why_no_gpu();
+
+}  // namespace reel::detail

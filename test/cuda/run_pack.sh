@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# run [STAGE...]: checks reel on this machine's first GPU. The stages are tests, programs, sanitizer and timing.
+# BENCH_TORCH names a Python that has PyTorch, if python3 is not one.
+set -euo pipefail
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+tar -C "$work" -xzf "$(dirname "$0")/check.tar.gz"
+cd "$work"
+
+# cuDNN is no part of the toolkit, but comes with PyTorch.
+export BENCH_TORCH=${BENCH_TORCH:-python3}
+wheels=$("$BENCH_TORCH" -c 'import glob, nvidia; print(*glob.glob(list(nvidia.__path__)[0] + "/*/lib"), sep=":")' 2>/dev/null || true)
+libraries=$work${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
+export REEL_CUDA_PLUGIN=${REEL_CUDA_PLUGIN:-$work/libreel-cuda.so}
+own() { LD_LIBRARY_PATH=$libraries "$@"; }
+
+train() { own ./reel run model/model.meta --checkpoint model --feeds model/before.feeds.npz --target train --fetch loss --steps 5 --device "$1"; }
+
+stage_tests() { own ./reel-tests '[gpu]'; }
+
+stage_programs() {
+  paste <(train cpu) <(train cuda:0) | tail -n 1 | awk '{ print; exit !($1 > 0 && ($2 / $1 - 1) ^ 2 < 1e-8) }'
+}
+
+stage_sanitizer() {
+  REEL_CUDA_CACHE=0 own compute-sanitizer --tool memcheck --error-exitcode 1 ./reel-tests "a GPU's*~[cached]" &&
+    own compute-sanitizer --tool racecheck --error-exitcode 1 ./reel-tests "*several passes"
+}
+
+# PyTorch must not see the copied libraries.
+stage_timing() {
+  printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$work/reel-bench" >bench
+  chmod +x bench
+  local compare=("$BENCH_TORCH" peers/compare.py --reel ./bench --gpu 0 --rounds 3 --seconds 0.05)
+  { "${compare[@]}" && "${compare[@]}" -k training --batch-scale 32; } | tee table && ! grep -q MISSING table
+}
+
+train cuda:0 >/dev/null # with no GPU, this says why
+nvidia-smi --query-gpu=name,driver_version --format=csv,noheader || true
+(($#)) || set -- tests programs sanitizer timing
+failed=()
+for name in "$@"; do
+  echo "== $name, at $SECONDS s"
+  "stage_$name" || failed+=("$name")
+done
+echo "failed stages: ${failed[*]:-none}, after $SECONDS s"
+((${#failed[@]} == 0))

@@ -1,0 +1,153 @@
+#include <map>
+#include <utility>
+
+#include "core/apply.hpp"
+#include "core/op_attributes.hpp"
+#include "core/placement.hpp"
+#include "core/slot.hpp"
+#include "ops/named_primitives.hpp"
+#include "ops/state.hpp"
+#include "state/device_name.hpp"
+#include "trace/plan/program.hpp"
+
+namespace reel::detail {
+namespace {
+
+// For a handle, that of its variable's value.
+Device device_now(const Tensor& value) {
+  Slot* slot = body(value).slot.get();
+  if (slot == nullptr) {
+    return value.device();
+  }
+  const std::lock_guard lock(slot->mutex);
+  return slot->value.defined() ? slot->value.device() : cpu();
+}
+
+class Placer {
+ public:
+  Placer(Program& program, const Request& request)
+      : program_(program), most_gpus_(request.most_gpus), usual_(request.device) {
+    for (const Tensor& value : program.values) {
+      if (const Device device = device_now(value); is_gpu(device)) {
+        has_gpu_ = true;
+        usual_ = usual_.value_or(device);
+      }
+    }
+    for (Instruction& instruction : program.instructions) {
+      instruction.scope = scope_of(*instruction.node);
+      has_gpu_ = has_gpu_ || is_gpu(instruction.scope.value_or(cpu())) ||
+                 instruction.primitive == &transfer_op;
+    }
+  }
+
+  bool run() {
+    if (!has_gpu_) {
+      return false;
+    }
+    for (Instruction& instruction : std::exchange(program_.instructions, {})) {
+      const Device device = instruction.primitive->run != nullptr ? device_of_host_code(instruction)
+                                                                  : place(instruction);
+      for (const int output : instruction.outputs) {
+        Body& result = body(program_.values[output]);
+        result.device = instruction.primitive->run != nullptr
+                            ? likely_device(instruction, result, device)
+                            : device;
+      }
+      program_.instructions.push_back(std::move(instruction));
+    }
+    return true;
+  }
+
+ private:
+  std::optional<Device> scope_of(const Node& node) {
+    if (node.device.empty()) {
+      return usual_;
+    }
+    const auto [known, is_new] = scopes_.try_emplace(node.device, usual_);
+    if (is_new) {
+      DeviceName name;
+      name.merge(node.device);
+      if (name.device() && name.is_among(INT_MAX, most_gpus_)) {
+        known->second = name.device();
+      }
+    }
+    return known->second;
+  }
+
+  // That of the tensor which it passes on, or of the variable.
+  Device device_of_host_code(const Instruction& instruction) const {
+    if (instruction.primitive == &transfer_op) {
+      return instruction.attributes.as<DeviceAttributes>().device;
+    }
+    return device_now(program_.values[instruction.inputs[0]]);
+  }
+
+  // A run moves the result if it turns out to be elsewhere.
+  Device likely_device(const Instruction& instruction, const Body& result, Device first) const {
+    if (instruction.primitive == &transfer_op) {
+      return first;
+    }
+    if (is_gpu(first) && result.dtype == program_.layout(instruction.inputs[0]).dtype) {
+      return first;
+    }
+    return follows_scope(result.dtype, result.shape) ? instruction.scope.value_or(cpu()) : cpu();
+  }
+
+  Device place(Instruction& instruction) {
+    const Primitive& primitive = *instruction.primitive;
+    // The other inputs of a view say which elements.
+    const std::size_t operands = primitive.view != nullptr ? 1 : instruction.inputs.size();
+    InputList inputs;
+    for (std::size_t i = 0; i < operands; ++i) {
+      inputs.emplace_back(program_.values[instruction.inputs[i]]);
+    }
+    Specs outputs;
+    for (const int output : instruction.outputs) {
+      outputs.push_back({program_.layout(output).dtype, program_.layout(output).shape});
+    }
+    const Device device =
+        device_with_kernel(primitive, device_for(inputs, outputs, instruction.scope));
+    instruction.scope = device;
+    const Kernel* kernel = kernel_for(primitive, device);
+    for (std::size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const bool on_host = i >= operands || (kernel != nullptr && needs_on_host(*kernel, i));
+      instruction.inputs[i] =
+          copy_on(on_host ? cpu() : device, instruction.inputs[i], instruction.node);
+    }
+    return device;
+  }
+
+  int copy_on(Device device, int value, const Node* node) {
+    const Tensor source = program_.values[value];
+    if (source.device() == device) {
+      return value;
+    }
+    const auto [copy, is_new] = copies_.try_emplace({value, key_of(device)});
+    if (!is_new) {
+      return copy->second;
+    }
+    if (source.has_value()) {
+      return copy->second = program_.add_value(moved_to(source, device));
+    }
+    copy->second = program_.add_value(symbol({source.dtype(), source.shape()}));
+    body(program_.values.back()).device = device;
+    program_.instructions.push_back(
+        {&transfer_op, KeptAttributes(DeviceAttributes{device}), {value}, {copy->second}, node});
+    return copy->second;
+  }
+
+  Program& program_;
+  int most_gpus_;
+  std::optional<Device> usual_;
+  bool has_gpu_ = false;
+  std::map<std::string_view, std::optional<Device>> scopes_;
+  std::map<std::pair<int, std::int64_t>, int> copies_;  // by value and device
+};
+
+}  // namespace
+
+bool place_on_devices(Program& program, const Request& request) {
+  return Placer(program, request).run();
+}
+
+}  // namespace reel::detail
