@@ -1,5 +1,5 @@
 # The plugin is built where nvcc and the CUDA libraries are found. With -Dcuda=enabled it must be.
-nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin',  required: get_option('cuda'))
+nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin', required: get_option('cuda'))
 has_cuda = nvcc.found() and get_option('b_sanitize') == 'none'
 if not has_cuda
   subdir_done()

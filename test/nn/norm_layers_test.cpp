@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "trace/in_graph.hpp"
 
 namespace reel::test {

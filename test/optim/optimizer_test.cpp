@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "support/support.hpp"
 #include "trace/in_graph.hpp"
 
@@ -69,7 +71,9 @@ TEST_CASE("in a graph, minimize makes its state once, under the scope, and count
 
   const Session session(graph);
   session.run(global_variables_initializer());
-  for (int step = 0; step < 2; ++step) session.run(train, {{rate, tensor(0.1)}});
+  for (int step = 0; step < 2; ++step) {
+    session.run(train, {{rate, tensor(0.1)}});
+  }
   CHECK(near(session.run(w), 0.800413));
   CHECK(near(session.run(steps), 2));
 }
@@ -223,14 +227,18 @@ TEST_CASE("every optimizer takes the same steps eagerly, traced and in a graph")
         optimizer.minimize(tape, square(w - target));
       };
       const auto replay = trace(step);
-      for (int i = 0; i < 5; ++i) traced ? replay() : step();
+      for (int i = 0; i < 5; ++i) {
+        traced ? replay() : step();
+      }
       ends.push_back(w);
     }
     const InGraph opened;
     const Variable w(ones({2}) * 3);
     const Operation step = make().minimize(square(w - target));
     opened.session.initialize_remaining();
-    for (int i = 0; i < 5; ++i) opened.session.run(step);
+    for (int i = 0; i < 5; ++i) {
+      opened.session.run(step);
+    }
     CHECK(same(ends[1], ends[0]));
     CHECK(same(opened.session.run(w), ends[0]));
     CHECK(all(ends[0] < 3).item<bool>());
@@ -260,7 +268,9 @@ TEST_CASE("loss scaling saves a gradient that float16 would lose, and skips an o
   step(1e3);
   CHECK(near(w, 0.9, 1e-3));
   CHECK(near(scaled.loss_scale(), 512));
-  for (int i = 0; i < 2; ++i) step(0);
+  for (int i = 0; i < 2; ++i) {
+    step(0);
+  }
   CHECK(near(scaled.loss_scale(), 1024));
 }
 
