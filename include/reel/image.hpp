@@ -72,7 +72,7 @@ struct SuppressionOptions {
   /// A box goes if its intersection over union with one that stays is above this, from 0 to 1.
   double max_overlap = 0.5;
   /// A box goes unless its score is above this.
-  double min_score = -std::numeric_limits<double>::infinity();
+  double min_score = std::numeric_limits<double>::lowest();
 };
 
 /// The int32 positions of the boxes that stay, best first, and at most `limit` of them. `boxes` is

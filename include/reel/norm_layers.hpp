@@ -16,10 +16,10 @@ namespace reel::nn {
 /// Batch renormalization: in training, the normalized value is scaled by r and shifted by d, toward
 /// what running statistics would give.
 struct Renorm {
-  double momentum = 0.99;                                 ///< That of those statistics.
-  double rmin = 0;                                        ///< The least r.
-  double rmax = std::numeric_limits<double>::infinity();  ///< The greatest r.
-  double dmax = std::numeric_limits<double>::infinity();  ///< The greatest |d|.
+  double momentum = 0.99;                            ///< That of those statistics.
+  double rmin = 0;                                   ///< The least r.
+  double rmax = std::numeric_limits<double>::max();  ///< The greatest r.
+  double dmax = std::numeric_limits<double>::max();  ///< The greatest |d|.
 };
 
 /// Takes the input's shape, and gives a scale and a shift for the normalized value in training.
