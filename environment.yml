@@ -18,6 +18,7 @@ dependencies:
   - ninja
   - nlohmann_json
   - onednn
+  - openmpi
   - pkg-config
   - snappy
   - xsimd

@@ -65,9 +65,21 @@ if has_cuda
   # Here, so that it is built beside the library, which looks for it there.
   cuda_plugin = shared_module('reel-cuda', cuda_objects,
     link_whole: cuda_host,
-    dependencies: [fmt, threads, cuda_libraries['cudart'], cuda_libraries['cublas'], cuda_libraries['cudnn'], cuda_libraries['nvrtc']],
+    dependencies: [fmt, loader, threads, cuda_libraries['cudart'], cuda_libraries['cublas'], cuda_libraries['cudnn'], cuda_libraries['nvrtc'], has_nccl ? nccl : []],
     link_args: [cuda_link_arguments, '-Wl,--no-undefined'],
     install_rpath: ':'.join(cuda_folders),
+    install: true)
+endif
+
+mpi = dependency('ompi-c', 'mpi-c', 'mpich', method: 'pkg-config', include_type: 'system', required: get_option('mpi'))
+if mpi.found()
+  mpi = declare_dependency(dependencies: mpi, compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'])
+  mpi_plugin = shared_module('reel-mpi', 'lib/distributed/mpi_plugin.cpp',
+    include_directories: internal_headers,
+    dependencies: mpi,
+    cpp_args: part_arguments['core'],
+    link_args: '-Wl,--no-undefined',
+    gnu_symbol_visibility: 'inlineshidden',
     install: true)
 endif
 

@@ -8,6 +8,7 @@
 #include "families.hpp"
 #include "graphs.hpp"
 #include "limits.hpp"
+#include "ranks.hpp"
 #include "report.hpp"
 #include "serve.hpp"
 
@@ -19,6 +20,7 @@ struct Options {
   bool list = false;
   bool ops = false;
   bool graphs = false;
+  bool ranks = false;
   bool serving = false;
   std::vector<int> threads{reel::thread_count()};
   std::vector<std::int64_t> sizes{1 << 20};
@@ -71,7 +73,8 @@ void describe(CLI::App& app, Options& options) {
       ->capture_default_str();
   app.add_option("--batch-scale", options.batch_scale, "Multiplies the training batches")
       ->check(CLI::Range(0.001, 1000.0));
-  app.add_option("--gpu", options.gpu, "Run on the GPU with this number")
+  app.add_option("--gpu", options.gpu,
+                 "Run on the GPU with this number; with --ranks, from this one on")
       ->check(CLI::NonNegativeNumber);
   app.add_option("--json", options.json, "Write the results to this file");
   app.add_option("--svg", options.svg, "Draw them in this file");
@@ -80,6 +83,8 @@ void describe(CLI::App& app, Options& options) {
       ->expected(1, 2)
       ->check(CLI::ExistingFile);
   app.add_flag("--graphs", options.graphs, "Only time the smallest runs, and building long graphs");
+  app.add_flag("--ranks", options.ranks,
+               "Under mpirun: only time training together, beside training apart");
   app.add_option("--checkpoint", options.checkpoint_folder,
                  "Only time saving 1 GiB in this folder, and restoring it");
   app.add_flag("--serve", options.serving,
@@ -160,10 +165,26 @@ void go_through(const Workloads& workloads, const Options& options, Report& repo
   }
 }
 
+void time_ranks(const Options& options) {
+  const Workloads apart = network_workloads(options.batch_scale);
+  const Workloads together = network_workloads(options.batch_scale, true);
+  bool any = false;
+  for (std::size_t i = 0; i < apart.size(); ++i) {
+    if (apart[i].group == "training" && options.chooses(apart[i].name, apart[i].group)) {
+      any = true;
+      print_scaling(apart[i], together[i], options.seconds);
+    }
+  }
+  if (!any) {
+    throw std::runtime_error("no training workload matches the filters; --list shows the names");
+  }
+}
+
 void run(const Options& options) {
   std::optional<reel::DeviceScope> scope;
   if (options.gpu >= 0) {
-    scope.emplace(device = reel::cuda(options.gpu));
+    scope.emplace(
+        device = reel::cuda(options.gpu + (options.ranks ? reel::distributed::local_rank() : 0)));
   }
   Workloads workloads = kernel_workloads();
   std::ranges::move(network_workloads(options.batch_scale), std::back_inserter(workloads));
@@ -173,6 +194,9 @@ void run(const Options& options) {
   }
   if (!options.checkpoint_folder.empty()) {
     return print_checkpoint_costs(options.checkpoint_folder);
+  }
+  if (options.ranks) {
+    return time_ranks(options);
   }
   if (options.graphs) {
     return print_graph_costs(options.seconds);

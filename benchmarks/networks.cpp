@@ -146,19 +146,17 @@ Inputs tokens_and_labels(const Shape& batch) {
       [=](DataSource& data) { return Tensors{data.labels(batch, 256), data.labels(batch, 256)}; };
 }
 
-Workload training(const std::string& name, double flop, Network network, const Inputs& inputs) {
-  const auto prepare = [network](Mode mode) {
-    return in_mode(
-        mode, [network, layers = Layers(true),
-               adam = optim::Adam({.epsilon_after_correction = true})](const Tensors& in) mutable {
-          layers.restart();
-          Tape tape;
-          Tensor loss = mean(sparse_softmax_cross_entropy(network(layers, in[0]), in[1]));
-          adam.minimize(tape, loss);
-          return loss;
-        });
-  };
-  return {name, "training", {.flop = flop}, inputs, prepare};
+template <class Optimizer>
+Steps training_steps(Mode mode, Network network, Optimizer optimizer) {
+  return in_mode(
+      mode, [network, layers = Layers(true),
+             held = std::make_shared<Optimizer>(std::move(optimizer))](const Tensors& in) mutable {
+        layers.restart();
+        Tape tape;
+        Tensor loss = mean(sparse_softmax_cross_entropy(network(layers, in[0]), in[1]));
+        held->minimize(tape, loss);
+        return loss;
+      });
 }
 
 Workload inference(const std::string& name, double bytes, Network network, const Shape& batch) {
@@ -177,7 +175,16 @@ Workload inference(const std::string& name, double bytes, Network network, const
 
 }  // namespace
 
-Workloads network_workloads(double batch_scale) {
+Workloads network_workloads(double batch_scale, bool data_parallel) {
+  const auto training = [=](const std::string& name, double flop, Network network,
+                            const Inputs& inputs) {
+    const auto prepare = [=](Mode mode) {
+      const optim::Adam adam({.epsilon_after_correction = true});
+      return data_parallel ? training_steps(mode, network, distributed::DataParallel(adam))
+                           : training_steps(mode, network, adam);
+    };
+    return Workload{name, "training", {.flop = flop}, inputs, prepare};
+  };
   const auto batch = [=](double usual) {
     return std::max<std::int64_t>(std::llround(usual * batch_scale), 1);
   };

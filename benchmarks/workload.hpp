@@ -78,7 +78,7 @@ double median(std::vector<double> samples);
 using Workloads = std::vector<Workload>;
 
 Workloads kernel_workloads();
-Workloads network_workloads(double batch_scale);
+Workloads network_workloads(double batch_scale, bool data_parallel = false);
 
 // A workload that has run its first three steps.
 class Started {

@@ -8,6 +8,7 @@
 #include "core/immortal.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
+#include "team.hpp"
 #include "transfer.hpp"
 
 namespace reel::detail {
@@ -58,6 +59,7 @@ class CudaBackend final : public Accelerator {
 
   void release_cached_memory() override {
     for_each_open([](Gpu& gpu) {
+      const std::lock_guard no_capture(gpu.libraries);
       gpu.pool->release();
       gpu.staging->release();
     });
@@ -76,6 +78,10 @@ class CudaBackend final : public Accelerator {
     const Using in_use(device);
     gpu::run_stretch(arrays, kept, work);
   }
+
+  std::string name_a_team(bool leads) override { return new_team_name(leads); }
+
+  std::unique_ptr<GpuTeam> join_team(const TeamPlace& place) override { return make_team(place); }
 
  private:
   static void for_each_open(FunctionRef<void(Gpu&)> visit) {

@@ -74,6 +74,10 @@ struct Matrices {
         return std::nullopt;
       }
     }
+    // cuBLAS's manual asks for a step that is not 0. NVIDIA's own MatX broadcasts with one.
+    if (count == 1) {
+      found.step = found.leading * (found.operation == CUBLAS_OP_N ? rows : columns);
+    }
     return found.step >= 0 && found.leading <= INT_MAX ? std::optional(found) : std::nullopt;
   }
 

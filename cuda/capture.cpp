@@ -31,6 +31,9 @@ Capture* Capture::current() { return current_capture; }
 
 Capture::~Capture() {
   try {
+    if (driver_is_gone()) {
+      return;
+    }
     const Using in_use(gpu_);
     if (graph_ != nullptr) {
       check_quietly(cudaGraphExecDestroy(graph_), "freeing a graph");

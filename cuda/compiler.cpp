@@ -1,5 +1,6 @@
 #include "compiler.hpp"
 
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -29,6 +30,15 @@ bool is_known_to_nvrtc(int architecture) {
   std::vector<int> known(count);
   check_nvrtc(nvrtcGetSupportedArchs(known.data()));
   return std::ranges::count(known, architecture) != 0;
+}
+
+// NVRTC loads these by name, and would not search the plugin's run path. If they are not there
+// either, compiling says so.
+void* load_builtins() {
+  int major = 0;
+  int minor = 0;
+  check_nvrtc(nvrtcVersion(&major, &minor));
+  return dlopen(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor).c_str(), RTLD_NOW);
 }
 
 // For a card that is newer than NVRTC, PTX that the driver compiles.
@@ -61,13 +71,9 @@ std::string machine_code(const std::string& source, int architecture) {
 }
 
 struct CompiledKernels {
-  struct Entry {
-    std::string code;  // the driver may load it late
-    cudaKernel_t kernel = nullptr;
-  };
-
+  void* builtins = load_builtins();
   std::mutex mutex;
-  std::map<std::pair<int, std::string>, Entry> by_source;
+  std::map<std::pair<int, std::string>, cudaKernel_t> by_source;
 };
 
 }  // namespace
@@ -76,11 +82,11 @@ const void* compiled(const std::string& source, const char* name) {
   auto& all = immortal<CompiledKernels>();
   const int architecture = Gpu::current().architecture;
   const std::lock_guard lock(all.mutex);
-  auto& [code, kernel] = all.by_source[{architecture, source}];
+  cudaKernel_t& kernel = all.by_source[{architecture, source}];
   if (kernel != nullptr) {
     return kernel;
   }
-  code = machine_code(source, architecture);
+  const std::string code = machine_code(source, architecture);
   cudaLibrary_t library = nullptr;
   check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "loading a fused kernel");

@@ -20,6 +20,10 @@ namespace reel::detail::gpu {
 namespace {
 
 void check_cudnn(cudnnStatus_t status, const char* doing) {
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+      status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED) {
+    fail<ResourceExhausted>("out of memory while {}", doing);
+  }
   if (status != CUDNN_STATUS_SUCCESS) {
     fail<FailedPrecondition>("cuDNN failed while {}: {}", doing, cudnnGetErrorString(status));
   }
@@ -72,7 +76,8 @@ void describe_images(const Images& images, cudnnDataType_t type, const std::vect
 
 class Convolver {
  public:
-  Convolver(cudnnHandle_t handle, const Problem& p) : handle_(handle), direction_(p.direction) {
+  Convolver(cudnnHandle_t handle, const Problem& p)
+      : handle_(handle), direction_(p.direction), math_(p.math) {
     describe_images(x_, p.type, p.x);
     describe_images(y_, p.type, p.y);
     const char* doing = "describing a convolution";
@@ -118,11 +123,13 @@ class Convolver {
  private:
   struct Candidate {
     int algorithm;
+    cudnnMathType_t math;
     std::size_t workspace;
   };
 
   cudnnStatus_t run_by(Candidate candidate, void* x, void* filter, void* y) const {
-    const auto [algorithm, workspace] = candidate;
+    const auto [algorithm, math, workspace] = candidate;
+    check_cudnn(cudnnSetConvolutionMathType(how_, math), "convolving");
     const Temporary room(uint8, {static_cast<std::int64_t>(workspace)});
     const float one = 1;
     const float zero = 0;
@@ -141,8 +148,8 @@ class Convolver {
                                           room.data, workspace, &zero, filter_, filter);
   }
 
-  // Those in cuDNN's ranking that are repeatable, and work with the math type that was set. The
-  // type that the ranking suggests is never taken, since it may be TF32.
+  // Those in cuDNN's ranking that are repeatable, with the greediest last. Each runs with the math
+  // type that it was ranked for, unless that would round its inputs unasked.
   template <class Result>
   void choose(auto* rank, auto* find_workspace, const auto&... descriptors) {
     constexpr std::size_t largest_workspace = std::size_t{1} << 30;
@@ -155,18 +162,26 @@ class Convolver {
     }
     check_cudnn(status, "choosing an algorithm");
     for (const Result& result : std::span(results.data(), count)) {
+      const cudnnMathType_t math =
+          math_ == CUDNN_FMA_MATH || result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION
+              ? math_
+              : result.mathType;
+      check_cudnn(cudnnSetConvolutionMathType(how_, math), "choosing an algorithm");
       std::size_t workspace = 0;
       if (result.status == CUDNN_STATUS_SUCCESS && result.determinism == CUDNN_DETERMINISTIC &&
           find_workspace(handle_, descriptors..., result.algo, &workspace) ==
-              CUDNN_STATUS_SUCCESS &&
-          workspace <= largest_workspace) {
-        candidates_.push_back({result.algo, workspace});
+              CUDNN_STATUS_SUCCESS) {
+        candidates_.push_back({result.algo, math, workspace});
       }
     }
+    std::stable_partition(candidates_.begin(), candidates_.end(), [](const Candidate& each) {
+      return each.workspace <= largest_workspace;
+    });
   }
 
   cudnnHandle_t handle_;
   Direction direction_;
+  cudnnMathType_t math_;
   Images x_;
   Images y_;
   Described<cudnnFilterDescriptor_t, cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor>

@@ -152,6 +152,11 @@ Using::~Using() {
   }
 }
 
+bool driver_is_gone() {
+  CUcontext ignored = nullptr;
+  return immortal<Driver>().current(&ignored) == CUDA_ERROR_DEINITIALIZED;
+}
+
 cudaStream_t current_stream() {
   const Capture* capture = Capture::current();
   return capture != nullptr ? capture->stream() : current_gpu->stream;

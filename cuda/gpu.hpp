@@ -63,6 +63,9 @@ class Using {
   CUcontext before_ = nullptr;
 };
 
+// At exit the driver may shut down before a global object is destroyed.
+bool driver_is_gone();
+
 // Where this thread's work goes: the current GPU's stream, or one that is being captured.
 cudaStream_t current_stream();
 

@@ -102,15 +102,16 @@ void Pool::give(void* block, std::size_t size) {
     const std::lock_guard lock(mutex_);
     idle_.give(block, size);
   }
-  if (!caches()) {
+  if (!caches() && !driver_is_gone()) {
     release();
   }
 }
 
 void Pool::release() {
+  // Held throughout, since freeing may synchronize, which would spoil another thread's capture.
+  const std::lock_guard graphs_lock(gpu_.libraries);
   std::array<IdleBlocks, 2> freed;
   {
-    const std::lock_guard graphs_lock(gpu_.libraries);
     const std::lock_guard lock(mutex_);
     freed = {std::exchange(idle_, {}), std::exchange(for_graphs, {})};
     ++releases;

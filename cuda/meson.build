@@ -28,6 +28,9 @@ if not has_cuda
   subdir_done()
 endif
 
+nccl = cpp.find_library('nccl', dirs: cuda_folders, required: get_option('nccl'))
+has_nccl = nccl.found() and cpp.has_header('nccl.h', dependencies: cuda_headers, required: get_option('nccl'))
+
 cuda_includes = [internal_headers, include_directories('.')]
 cuda_kernels = files(
   'kernels/batch_norm.cpp', 'kernels/convolution.cpp', 'kernels/copy.cpp', 'kernels/elementwise.cpp',
@@ -45,7 +48,7 @@ embedded_headers = custom_target(
 # The host's side, which the simulator links too. It has its own copy of the stateless parts of core.
 cuda_host = static_library('cuda-host', embedded_headers,
   'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'dnn.cpp', 'fused.cpp',
-  'gpu.cpp', 'memory.cpp', 'transfer.cpp', stateless_core,
+  'gpu.cpp', 'memory.cpp', has_nccl ? 'team.cpp' : 'no_team.cpp', 'transfer.cpp', stateless_core,
   include_directories: cuda_includes,
   dependencies: [cuda_headers, fmt],
   cpp_args: [part_arguments['core'], '-O2', '-ffunction-sections', cpp.get_supported_arguments('-Wno-subobject-linkage')],

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "event.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 #include "memory.hpp"
@@ -64,14 +65,7 @@ void download(const Array& from, const Array& to) {
 // Makes what `waiting` does next come after what `busy` has been given.
 void wait_for(Gpu& busy, Gpu& waiting) {
   const Using in_use(busy);
-  cudaEvent_t done = nullptr;
-  check(cudaEventCreateWithFlags(&done, cudaEventDisableTiming), "ordering two devices");
-  const auto destroy = [](cudaEvent_t event) {
-    check_quietly(cudaEventDestroy(event), "ordering two devices");
-  };
-  const std::unique_ptr<CUevent_st, decltype(destroy)> owner(done, destroy);
-  check(cudaEventRecord(done, busy.stream), "ordering two devices");
-  check(cudaStreamWaitEvent(waiting.stream, done, 0), "ordering two devices");
+  check(cudaStreamWaitEvent(waiting.stream, mark(busy.stream).get(), 0), "ordering two devices");
 }
 
 void copy_between(const Array& from, const Array& to) {
@@ -92,19 +86,15 @@ void copy_between(const Array& from, const Array& to) {
 }  // namespace
 
 Staging::Block& Staging::next_of(std::deque<Block>& ring, std::size_t size, std::size_t most) {
-  const cudaError_t oldest =
-      ring.empty() ? cudaErrorNotReady : cudaEventQuery(ring.front().free_after);
-  if (oldest == cudaErrorNotReady) {
-    static_cast<void>(cudaGetLastError());
-  }
-  if (oldest == cudaErrorNotReady && ring.size() < most) {
+  const bool is_free = !ring.empty() && has_passed(ring.front().free_after);
+  if (!is_free && ring.size() < most) {
     Block block;
     check(cudaMallocHost(&block.memory, size), "pinning host memory");
     check(cudaEventCreateWithFlags(&block.free_after, cudaEventDisableTiming),
           "pinning host memory");
     return ring.emplace_back(block);
   }
-  if (oldest != cudaSuccess) {
+  if (!is_free) {
     check(cudaEventSynchronize(ring.front().free_after), "waiting for an upload");
   }
   ring.push_back(ring.front());

@@ -4,7 +4,7 @@ subdir('io/schema')
 lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
-    'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp',
+    'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp', 'core/plugin.cpp',
     'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
     'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
@@ -36,7 +36,7 @@ lib_parts = {
   'state': files(
     'autodiff/differentiation.cpp', 'autodiff/flow_gradient.cpp', 'autodiff/flow_nodes.cpp',
     'autodiff/history.cpp', 'autodiff/recompute.cpp', 'autodiff/tape.cpp', 'state/collection.cpp',
-    'state/control_flow.cpp', 'state/device_name.cpp', 'state/generator.cpp',
+    'state/control_flow.cpp', 'state/device_name.cpp', 'state/device_scope.cpp', 'state/generator.cpp',
     'state/get_variable.cpp', 'state/init.cpp', 'state/make_variable.cpp', 'state/names.cpp',
     'state/partitioned.cpp', 'state/random.cpp', 'state/repeats.cpp', 'state/scope.cpp',
     'state/store.cpp', 'state/tensor_array.cpp', 'state/trackable.cpp', 'state/variable.cpp',
@@ -50,6 +50,10 @@ lib_parts = {
     'optim/formulas.cpp', 'optim/moving_average.cpp', 'optim/optimizer.cpp', 'optim/schedules.cpp',
     'optim/sgd.cpp', 'optim/slots.cpp', 'optim/wrappers.cpp', 'prob/bijectors.cpp',
     'prob/continuous.cpp', 'prob/discrete.cpp', 'prob/flows.cpp', 'prob/stochastic.cpp',
+  ),
+  'distributed': files(
+    'distributed/collectives.cpp', 'distributed/data_parallel.cpp', 'distributed/exchange_queue.cpp',
+    'distributed/towers.cpp', 'distributed/transport.cpp', 'distributed/world.cpp',
   ),
   'io': files(
     'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp', 'io/checkpoint_names.cpp',
@@ -74,6 +78,7 @@ part_arguments = {
   'factorizations': ['-O2', '-DEigen=ReelEigen', '-DEIGEN_DONT_PARALLELIZE', '-DEIGEN_NO_DEBUG'],
   # These only call ops, where the time goes.
   'training': '-O1',
+  'distributed': '-O1',
   # These run once for a file, and build in half the time with less optimization.
   'io': '-O1',
   'schemas': '-O1',

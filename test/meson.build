@@ -41,6 +41,10 @@ suites = {
   ),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
   'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
+  'distributed': files(
+    'distributed/collectives_test.cpp', 'distributed/data_parallel_test.cpp',
+    'distributed/towers_test.cpp', 'ops/collective_rows.cpp',
+  ),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -58,7 +62,8 @@ foreach name, sources : suites
   test_parts += static_library('test-' + name, sources, schema_headers,
     include_directories: internal_headers,
     dependencies: [catch2, fmt, openmp, protobuf, threads, zlib, xtensor],
-    cpp_args: [xtensor_arguments, '-DREEL_FIXTURES="@0@"'.format(fixtures)],
+    cpp_args: [xtensor_arguments, '-DREEL_FIXTURES="@0@"'.format(fixtures),
+      name == 'distributed' and has_cuda and has_nccl ? '-DREEL_HAS_NCCL' : []],
     override_options: ['optimization=0', 'unity=on', 'unity_size=100'],
     build_by_default: false)
 endforeach
@@ -91,6 +96,8 @@ if has_cuda
   subdir('cuda')
 endif
 
+subdir('distributed')
+
 test('large sizes', tests, args: '[slow]', suite: 'slow', timeout: 1800)
 
 callers = [executable('caller', 'programs/caller.cpp', dependencies: reel, build_by_default: false)]
@@ -111,7 +118,8 @@ test('benchmarks', find_program('programs/benchmarks.sh'),
   args: [reel_bench, files('../benchmarks/peers/checks.json')], suite: 'programs', timeout: 300)
 
 snippets = custom_target(
-  input: ['../README.md', '../docs/checkpoints.md', '../docs/gpu.md', '../docs/graph-files.md', '../docs/guide.md',
+  input: ['../README.md', '../docs/checkpoints.md', '../docs/distributed.md', '../docs/gpu.md',
+    '../docs/graph-files.md', '../docs/guide.md',
     '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
     '../docs/training.md'],
   output: 'snippets.cpp',

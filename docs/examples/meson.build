@@ -5,11 +5,12 @@ endforeach
 # Their time goes to the library, so they are built the quickest way, and only when they are wanted.
 quickly = {'dependencies': reel, 'override_options': ['optimization=0'], 'build_by_default': false}
 foreach name : [
-  'detection', 'eager_then_graph', 'evaluation', 'fine_tuning', 'flows', 'freeze', 'named_modules',
+  'data_parallel', 'detection', 'eager_then_graph', 'evaluation', 'fine_tuning', 'flows', 'freeze', 'named_modules',
   'optimize_input', 'policy_gradient', 'pruned_lstm', 'resume', 'slim_networks', 'slimming',
-  'variational',
+  'towers', 'variational',
 ]
-  test(name, executable(name, name + '.cpp', kwargs: quickly), suite: 'examples', timeout: 300)
+  set_variable(name, executable(name, name + '.cpp', kwargs: quickly))
+  test(name, get_variable(name), suite: 'examples', timeout: 300)
 endforeach
 
 # These need a download.

@@ -26,6 +26,11 @@ struct BatchOptions {
   bool pad = false;  ///< Make the rows of a batch alike, with zeros at the end of each axis.
 };
 
+/// Options of `Dataset::shard`.
+struct ShardOptions {
+  bool drop_remainder = false;  ///< Leave the last few elements out, so that all have one length.
+};
+
 /// A recipe for a sequence of elements. Loop over it, or take elements with an Iterator, whose
 /// `get_next` is an op. The tensors that it starts from may be placeholders.
 ///
@@ -57,6 +62,8 @@ class Dataset {
   Dataset repeat(std::optional<std::int64_t> count = {}) const;
   /// At most the first `count`.
   Dataset take(std::int64_t count) const;
+  /// One element of each `count`, from the one at `index` on. Shard before shuffling.
+  Dataset shard(std::int64_t count, std::int64_t index, const ShardOptions& options = {}) const;
   /// Makes up to `count` elements ahead, on a thread. An error there is thrown in its turn.
   Dataset prefetch(std::int64_t count) const;
 

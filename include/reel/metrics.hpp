@@ -22,6 +22,9 @@ class Metric {
   /// The result so far, as a float32 scalar; 0 before any data.
   Tensor result() const;
 
+  /// The result for what all ranks have added. It is a collective, and changes no total.
+  Tensor result_of_all_ranks() const;
+
   /// Sets the totals to zero, which in a session also initializes them.
   Operation reset() const;
 

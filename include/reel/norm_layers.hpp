@@ -46,6 +46,8 @@ struct BatchNormOptions {
       scoped_or(&BatchNormOptions::virtual_batch_size, {});
   /// Applied before gamma and beta.
   Adjustment adjustment = scoped_or(&BatchNormOptions::adjustment, {});
+  /// In training, use the statistics of all ranks' batches together, which may differ in size.
+  bool synchronized = scoped_or(&BatchNormOptions::synchronized, false);
   /// In a graph, the output runs the updates, which then join no collection.
   bool updates_in_place = scoped_or(&BatchNormOptions::updates_in_place, false);
   /// Its scope; by default "batch_normalization", numbered.

@@ -20,10 +20,12 @@
 #include <reel/creation.hpp>
 #include <reel/custom.hpp>
 #include <reel/data.hpp>
+#include <reel/data_parallel.hpp>
 #include <reel/dataset.hpp>
 #include <reel/debugging.hpp>
 #include <reel/device.hpp>
 #include <reel/differentiation.hpp>
+#include <reel/distributed.hpp>
 #include <reel/distributions.hpp>
 #include <reel/dtype.hpp>
 #include <reel/error.hpp>

@@ -9,7 +9,8 @@
 namespace reel {
 
 /// The most threads that one op uses. It starts as `REEL_THREADS`, else `OMP_NUM_THREADS`, else
-/// the processors that the affinity mask and the container's quota allow.
+/// the processors that the affinity mask and the container's quota allow, shared among the
+/// ranks that `mpirun` started on this machine.
 int thread_count();
 
 /// Sets `thread_count()` for the whole process. With 1, reel starts no threads.

@@ -85,5 +85,21 @@ class DeviceScope : public Scope {
   explicit DeviceScope(std::nullopt_t /*none*/);
 };
 
+/// Options of a ReplicaDeviceScope.
+struct ReplicaDeviceOptions {
+  int ps_tasks = 0;                           ///< With none, the scope does nothing.
+  std::string ps_device = "/job:ps";          ///< For variables, with a task added.
+  std::string worker_device = "/job:worker";  ///< For all other nodes.
+};
+
+/// Names devices as TensorFlow's `replica_device_setter` does: variables are dealt to the parameter
+/// tasks in turn, and their slots follow them. An inner DeviceScope wins field by field. The names
+/// are kept and exported; reel's own sessions heed only the type and index.
+class ReplicaDeviceScope : public Scope {
+ public:
+  /// Starts with task 0.
+  explicit ReplicaDeviceScope(const ReplicaDeviceOptions& options);
+};
+
 }  // namespace reel
 #pragma GCC visibility pop

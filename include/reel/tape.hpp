@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <utility>
@@ -55,6 +56,8 @@ struct GradientOptions {
   Tensor upstream{};  ///< The gradient arriving at the target; by default ones, as for its sum.
   bool zeros_if_unconnected = false;  ///< Give zeros, not an undefined tensor, for such a source.
   std::vector<Tensor> constants{};  ///< Tensors to hold constant: nothing flows back through them.
+  /// Called during the backward pass, as soon as the gradient of the source at `index` is whole.
+  std::function<void(std::size_t index, const Tensor& gradient)> on_gradient{};
 };
 
 /// Options of a Tape.

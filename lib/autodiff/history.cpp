@@ -191,17 +191,40 @@ void History::step_back(std::size_t index, std::vector<Stream>& streams) {
   }
 }
 
+std::vector<std::pair<std::size_t, std::size_t>> History::first_uses(
+    std::span<const Tensor> sources) const {
+  if (sources.empty()) {
+    return {};
+  }
+  std::vector<std::size_t> by_number(table_.size(), entries_.size());
+  for (std::size_t i = entries_.size(); i-- > 0;) {
+    for (const int number : std::span(&numbers_[entries_[i].first], entries_[i].inputs)) {
+      if (number != absent) {
+        by_number[number] = i;
+      }
+    }
+  }
+  std::vector<std::pair<std::size_t, std::size_t>> uses;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (const int number = table_.find(body(sources[i]).id); number != absent) {
+      uses.emplace_back(by_number[number], i);
+    }
+  }
+  std::ranges::sort(uses);
+  return uses;
+}
+
 std::vector<Tensor> History::backward(std::span<const Tensor> targets,
                                       std::span<const Tensor> upstream,
                                       std::span<const Tensor> sources,
-                                      std::span<const Tensor> constants) {
+                                      const GradientOptions& options) {
   if (spent_) {
     fail<FailedPrecondition>(
         "gradient: this tape was already used; ask for all sources in one call to gradients(), or "
         "open it as Tape({{.persistent = true}})");
   }
   std::vector<Stream> streams = streams_from(sources);
-  for (const Tensor& constant : constants) {
+  for (const Tensor& constant : options.constants) {
     const int number = table_.find(body(constant).id);
     if (number != absent) {
       streams[number].is_constant = true;
@@ -222,8 +245,20 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
       streams[number].add(upstream[i]);
     }
   }
+  auto untold = first_uses(options.on_gradient ? sources : std::span<const Tensor>());
+  const auto tell_from = [&](std::size_t entry) {
+    for (; !untold.empty() && untold.back().first >= entry; untold.pop_back()) {
+      const std::size_t source = untold.back().second;
+      if (const Tensor& whole = streams[table_.find(body(sources[source]).id)].total();
+          whole.defined()) {
+        options.on_gradient(source, whole);
+      }
+    }
+  };
+  tell_from(count);
   for (std::size_t i = count; i-- > 0;) {
     step_back(i, streams);
+    tell_from(i);
   }
 
   std::vector<Tensor> results;
@@ -249,7 +284,7 @@ std::vector<Tensor> History::gradients(std::span<const Tensor> targets, const So
   for (const Tensor& target : targets) {
     upstream.push_back(first_gradient(target, options.upstream));
   }
-  std::vector<Tensor> results = backward(targets, upstream, tensors, options.constants);
+  std::vector<Tensor> results = backward(targets, upstream, tensors, options);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() && options.zeros_if_unconnected) {
       results[i] = contiguous(zero_gradient_for(tensors[i]));

@@ -27,7 +27,7 @@ class History final : public Observer {
   // target whose gradient is undefined is ignored.
   std::vector<Tensor> backward(std::span<const Tensor> targets, std::span<const Tensor> upstream,
                                std::span<const Tensor> sources,
-                               std::span<const Tensor> constants = {});
+                               const GradientOptions& options = {});
 
   // The same for the public functions, which check their arguments and apply `options`.
   std::vector<Tensor> gradients(std::span<const Tensor> targets, const Sources& sources,
@@ -65,6 +65,9 @@ class History final : public Observer {
   void save(const Tensor& tensor, int number, bool value_needed);
   std::vector<Stream> streams_from(std::span<const Tensor> sources) const;
   void step_back(std::size_t index, std::vector<Stream>& streams);
+  // For each source, the first entry that uses it, with the source's index; the latest comes last.
+  std::vector<std::pair<std::size_t, std::size_t>> first_uses(
+      std::span<const Tensor> sources) const;
 
   TapeOptions options_;
   bool spent_ = false;

@@ -29,26 +29,42 @@ struct Stretch {
   // The values of `made`, or at least those for which `is_wanted`.
   Tensors run(Inputs given, FunctionRef<bool(std::size_t)> is_wanted) const {
     std::vector<bool> needed(tensors);
-    for (std::size_t i = 0; i < made.size(); ++i) needed[made[i]] = is_wanted(i);
+    for (std::size_t i = 0; i < made.size(); ++i) {
+      needed[made[i]] = is_wanted(i);
+    }
     const auto is_needed = [&](const Step& step) {
       return std::ranges::any_of(step.outputs, [&](int output) { return bool{needed[output]}; });
     };
     for (std::size_t i = steps.size(); i-- > 0;) {
-      if (!is_needed(steps[i])) continue;
-      for (const int input : steps[i].inputs) needed[input] = true;
+      if (!is_needed(steps[i])) {
+        continue;
+      }
+      for (const int input : steps[i].inputs) {
+        needed[input] = true;
+      }
     }
 
     std::vector<Tensor> values(tensors);
-    for (std::size_t i = 0; i < given.size(); ++i) values[arguments[i]] = given[i];
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      values[arguments[i]] = given[i];
+    }
     for (const Step& step : steps) {
-      if (!is_needed(step)) continue;
+      if (!is_needed(step)) {
+        continue;
+      }
       InputList inputs;
-      for (const int input : step.inputs) inputs.emplace_back(values[input]);
+      for (const int input : step.inputs) {
+        inputs.emplace_back(values[input]);
+      }
       const Tensors outputs = apply_all({*step.primitive, inputs, step.attributes});
-      for (std::size_t i = 0; i < outputs.size(); ++i) values[step.outputs[i]] = outputs[i];
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        values[step.outputs[i]] = outputs[i];
+      }
     }
     Tensors results;
-    for (const int number : made) results.push_back(values[number]);
+    for (const int number : made) {
+      results.push_back(values[number]);
+    }
     return results;
   }
 };
@@ -85,15 +101,21 @@ class StretchWriter final : public Observer {
                                                       KeptAttributes(call.attributes),
                                                       {},
                                                       Tensors(outputs.begin(), outputs.end())});
-      for (const Input& input : call.inputs) kept.inputs.push_back(*input.tensor);
+      for (const Input& input : call.inputs) {
+        kept.inputs.push_back(*input.tensor);
+      }
       repeatable &= !call.primitive.deferred || call.primitive.effect == Effect::none;
     }
     if (call.primitive.effect == Effect::reads) {
       reads.push_back({&call.primitive, call.inputs[0], outputs[0]});
     }
-    if (call.primitive.effect > Effect::checks) return;
+    if (call.primitive.effect > Effect::checks && !call.primitive.is_collective) {
+      return;
+    }
     Stretch::Step step{&call.primitive, KeptAttributes(call.attributes), {}, {}};
-    for (const Input& input : call.inputs) step.inputs.push_back(number_of(*input.tensor));
+    for (const Input& input : call.inputs) {
+      step.inputs.push_back(number_of(*input.tensor));
+    }
     for (const Tensor& output : outputs) {
       step.outputs.push_back(numbers_[body(output).id] =
                                  stretch.made.emplace_back(stretch.tensors++));
@@ -217,7 +239,9 @@ Tensor recompute(const std::function<Tensor()>& function) {
   }
   const StretchAttributes attributes{std::make_shared<Stretch>(std::move(writer.stretch))};
   InputList inputs{result};
-  for (const Tensor& argument : writer.arguments) inputs.emplace_back(argument);
+  for (const Tensor& argument : writer.arguments) {
+    inputs.emplace_back(argument);
+  }
   tell_tapes({intermediates_op, {inputs.data() + 1, writer.arguments.size()}, attributes},
              writer.stand_ins);
   return apply(recompute_op, inputs, attributes);

@@ -3,13 +3,12 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <cstdlib>
-#include <filesystem>
 
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
 #include "core/immortal.hpp"
+#include "core/plugin.hpp"
 
 namespace reel {
 namespace detail {
@@ -18,30 +17,13 @@ namespace {
 constinit std::atomic<Accelerator*> loaded = nullptr;
 constinit std::atomic<bool> wants_tf32 = false;
 
-void* open_library(const std::string& path, std::string_view complaint) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    fail<NotFound>("{} ({})", complaint, dlerror());  // NOLINT(concurrency-mt-unsafe)
-  }
-  return library;
-}
-
 std::string plugin_path() {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  if (const char* chosen = std::getenv("REEL_CUDA_PLUGIN"); chosen != nullptr && *chosen != 0) {
-    return chosen;
+  if (const auto chosen = from_environment("REEL_CUDA_PLUGIN")) {
+    return *chosen;
   }
   // This is quick, and the plugin's libraries are not.
   open_library("libcuda.so.1", "NVIDIA's driver is not installed");
-  constexpr const char* name = "libreel-cuda.so";
-  Dl_info own{};
-  if (dladdr(&loaded, &own) == 0 || own.dli_fname == nullptr) {
-    return name;
-  }
-  const auto beside = std::filesystem::path(own.dli_fname).replace_filename(name);
-  std::error_code ignored;
-  return std::filesystem::exists(beside, ignored) ? std::filesystem::absolute(beside).string()
-                                                  : name;
+  return beside_library("libreel-cuda.so");
 }
 
 struct Plugin {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/backend.hpp"
+#include "core/exchange.hpp"
 #include "core/function_ref.hpp"
 
 namespace reel::detail {
@@ -18,6 +19,9 @@ class Accelerator : public Backend {
   // addresses of `arrays`, so that the backend may record it in `kept` and repeat that.
   virtual void run_stretch(Device device, std::span<const Array* const> arrays,
                            std::shared_ptr<void>& kept, FunctionRef<void()> work) = 0;
+  // Both throw without NCCL. The leader makes a name, which replaces the others' blank ones.
+  virtual std::string name_a_team(bool leads) = 0;
+  virtual std::unique_ptr<GpuTeam> join_team(const TeamPlace& place) = 0;
 };
 
 // What the plugin gets from the library.

@@ -132,6 +132,8 @@ struct Primitive {
   bool (*update_in_place)(Inputs, Attributes) = nullptr;
 
   Effect effect = Effect::none;
+  // Its effect is on other ranks and not on slots, so it gives the same if all ranks repeat it.
+  bool is_collective = false;
   // The outputs follow from the inputs' shapes, whatever their values.
   bool reads_only_shapes = false;
   // Recording does not compute it even from constants, unless the recorder is live.

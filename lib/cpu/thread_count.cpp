@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -39,29 +40,43 @@ std::optional<int> quota_in(const std::filesystem::path& folder) {
   };
   const bool found = read("cpu.max", quota, period) ||
                      (read("cpu.cfs_quota_us", quota) && read("cpu.cfs_period_us", period));
-  if (!found || quota <= 0 || period <= 0) return std::nullopt;
+  if (!found || quota <= 0 || period <= 0) {
+    return std::nullopt;
+  }
   return static_cast<int>(std::clamp<long long>(quota / period, 1, most_threads));
 }
 
 std::optional<int> count_in_environment(const char* variable) {
   const char* set = std::getenv(variable);
-  if (set == nullptr || *set == '\0') return std::nullopt;
+  if (set == nullptr || *set == '\0') {
+    return std::nullopt;
+  }
   const std::string_view text = set;
   int count = 0;
   std::from_chars(text.begin(), text.end(), count);
-  if (count >= 1 && count <= most_threads) return count;
+  if (count >= 1 && count <= most_threads) {
+    return count;
+  }
   warn(fmt::format("ignoring {}={}: it must be from 1 to {}", variable, text, most_threads));
   return std::nullopt;
 }
 
+int processors_of(pid_t process) {
+  cpu_set_t allowed;
+  return sched_getaffinity(process, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
 int default_count() {
   for (const char* variable : {"REEL_THREADS", "OMP_NUM_THREADS"}) {
-    if (const auto count = count_in_environment(variable)) return *count;
+    if (const auto count = count_in_environment(variable)) {
+      return *count;
+    }
   }
-  cpu_set_t allowed;
-  const int processors =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return std::min(processors, processor_quota("/").value_or(processors));
+  // The ranks on a machine share what their launcher may use, unless it has bound each to less.
+  const int ranks = count_in_environment("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(1);
+  const int own = processors_of(0);
+  const int all = ranks > 1 ? processors_of(getppid()) : own;
+  return std::clamp(std::min(all, processor_quota("/").value_or(all)) / ranks, 1, own);
 }
 
 }  // namespace
@@ -73,7 +88,9 @@ std::optional<int> processor_quota(const std::filesystem::path& root) {
   for (std::string line; std::getline(groups, line);) {
     const std::size_t first = line.find(':') + 1;
     const std::size_t second = line.find(':', first);
-    if (second == std::string::npos) continue;
+    if (second == std::string::npos) {
+      continue;
+    }
     const std::string controllers = line.substr(first, second - first);
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
       continue;
@@ -95,8 +112,12 @@ std::optional<int> processor_quota(const std::filesystem::path& root) {
 int thread_count() {
   using namespace detail::host;
   // ThreadSanitizer cannot see OpenMP's synchronization, and would report every region.
-  if (detail::thread_sanitizer || forked.load(std::memory_order_relaxed)) return 1;
-  if (const int count = chosen_count.load(std::memory_order_relaxed)) return count;
+  if (detail::thread_sanitizer || forked.load(std::memory_order_relaxed)) {
+    return 1;
+  }
+  if (const int count = chosen_count.load(std::memory_order_relaxed)) {
+    return count;
+  }
   static const int by_default = default_count();
   return by_default;
 }

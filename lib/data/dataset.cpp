@@ -38,7 +38,9 @@ DatasetRecipe followed_by(const DatasetRecipe& before,
 
 std::vector<Spec> specs_of(const Element& element) {
   std::vector<Spec> specs;
-  for (const Tensor& part : element) specs.push_back({part.dtype(), part.shape()});
+  for (const Tensor& part : element) {
+    specs.push_back({part.dtype(), part.shape()});
+  }
   return specs;
 }
 
@@ -69,7 +71,9 @@ void pad_alike(std::vector<Element>& elements) {
       }
     }
     for (Element& element : elements) {
-      if (element[part].shape() == largest) continue;
+      if (element[part].shape() == largest) {
+        continue;
+      }
       std::vector<std::pair<std::int64_t, std::int64_t>> cells(largest.rank());
       for (int axis = 0; axis < largest.rank(); ++axis) {
         cells[axis].second = largest[axis] - element[part].shape()[axis];
@@ -87,7 +91,9 @@ Dataset::Dataset(DatasetRecipe recipe)
 Dataset Dataset::slices(const std::vector<Tensor>& tensors) {
   with_errors_named("Dataset::slices", [&] { return common_rows(tensors); });
   std::vector<Spec> specs = specs_of(tensors);
-  for (Spec& spec : specs) spec.shape = without_first(spec.shape);
+  for (Spec& spec : specs) {
+    spec.shape = without_first(spec.shape);
+  }
   const auto open = [](const Element& values, std::uint64_t) -> Stream {
     return [values, rows = common_rows(values), next = std::int64_t{0}]() mutable {
       return next < rows ? std::optional(row_of(values, next++)) : std::nullopt;
@@ -116,7 +122,9 @@ Dataset Dataset::records(const Tensor& paths) {
         if (auto record = reader ? reader->next() : std::nullopt) {
           return Element{string_tensor(std::move(*record))};
         }
-        if (next == files.size()) return std::nullopt;
+        if (next == files.size()) {
+          return std::nullopt;
+        }
       }
     };
   };
@@ -154,7 +162,9 @@ Dataset Dataset::filter(const std::function<bool(const Element&)>& keeps) const 
   return Dataset(followed_by(*recipe_, [keeps](const Stream& source, std::uint64_t) -> Stream {
     return [=] {
       std::optional<Element> element;
-      while ((element = source()) && !keeps(*element)) Interruption::check();
+      while ((element = source()) && !keeps(*element)) {
+        Interruption::check();
+      }
       return element;
     };
   }));
@@ -169,7 +179,9 @@ Dataset Dataset::shuffle(std::int64_t buffer) const {
           for (std::optional<Element> next; std::ssize(held) < buffer && (next = source());) {
             held.push_back(std::move(*next));
           }
-          if (held.empty()) return std::nullopt;
+          if (held.empty()) {
+            return std::nullopt;
+          }
           std::swap(held[mixed(seed, draws++) % held.size()], held.back());
           Element drawn = std::move(held.back());
           held.pop_back();
@@ -186,9 +198,13 @@ Dataset Dataset::batch(std::int64_t size, const BatchOptions& options) const {
       for (std::optional<Element> next; std::ssize(rows) < size && (next = source());) {
         rows.push_back(std::move(*next));
       }
-      if (std::ssize(rows) < (options.drop_remainder ? size : 1)) return std::nullopt;
+      if (std::ssize(rows) < (options.drop_remainder ? size : 1)) {
+        return std::nullopt;
+      }
       return with_errors_named("Dataset::batch", [&] {
-        if (options.pad) pad_alike(rows);
+        if (options.pad) {
+          pad_alike(rows);
+        }
         return stacked(rows);
       });
     };
@@ -204,7 +220,9 @@ Dataset Dataset::batch(std::int64_t size, const BatchOptions& options) const {
 }
 
 Dataset Dataset::repeat(std::optional<std::int64_t> count) const {
-  if (count.value_or(0) < 0) fail("Dataset::repeat: the count cannot be {}", count.value_or(0));
+  if (count.value_or(0) < 0) {
+    fail("Dataset::repeat: the count cannot be {}", count.value_or(0));
+  }
   DatasetRecipe repeated = *recipe_;
   repeated.open = [passes = count.value_or(INT64_MAX), open = recipe_->open](
                       const Element& values, std::uint64_t seed) -> Stream {
@@ -215,7 +233,9 @@ Dataset Dataset::repeat(std::optional<std::int64_t> count) const {
         source = open(values, mixed(seed, started++));
         element = source();
         // Passes without end over nothing would never return.
-        if (!element && passes == INT64_MAX) started = passes;
+        if (!element && passes == INT64_MAX) {
+          started = passes;
+        }
       }
       return element;
     };
@@ -224,9 +244,32 @@ Dataset Dataset::repeat(std::optional<std::int64_t> count) const {
 }
 
 Dataset Dataset::take(std::int64_t count) const {
-  if (count < 0) fail("Dataset::take: the count cannot be {}", count);
+  if (count < 0) {
+    fail("Dataset::take: the count cannot be {}", count);
+  }
   return Dataset(followed_by(*recipe_, [count](const Stream& source, std::uint64_t) -> Stream {
     return [source, left = count]() mutable { return left-- > 0 ? source() : std::nullopt; };
+  }));
+}
+
+Dataset Dataset::shard(std::int64_t count, std::int64_t index, const ShardOptions& options) const {
+  if (index < 0 || index >= count) {
+    fail("Dataset::shard: there is no shard {} among {}", index, count);
+  }
+  return Dataset(followed_by(*recipe_, [=](const Stream& source, std::uint64_t) -> Stream {
+    return [=]() -> std::optional<Element> {
+      std::optional<Element> own;
+      for (std::int64_t i = 0; i < count; ++i) {
+        std::optional<Element> next = source();
+        if (!next) {
+          return options.drop_remainder ? std::nullopt : own;
+        }
+        if (i == index) {
+          own = std::move(next);
+        }
+      }
+      return own;
+    };
   }));
 }
 

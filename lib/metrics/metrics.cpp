@@ -4,6 +4,7 @@
 
 #include <reel/assertions.hpp>
 #include <reel/collection.hpp>
+#include <reel/distributed.hpp>
 #include <reel/matrices.hpp>
 #include <reel/scan.hpp>
 #include <reel/scope.hpp>
@@ -19,7 +20,9 @@ using namespace detail;
 namespace {
 
 std::int64_t at_least(std::int64_t least, std::int64_t count, std::string_view what) {
-  if (count < least) fail("{} must be at least {}, got {}", what, least, count);
+  if (count < least) {
+    fail("{} must be at least {}, got {}", what, least, count);
+  }
   return count;
 }
 
@@ -63,6 +66,14 @@ Metric::Metric(std::string_view name, std::initializer_list<std::pair<const char
 }
 
 Tensor Metric::result() const { return cast(value_of({totals_.begin(), totals_.end()}), float32); }
+
+Tensor Metric::result_of_all_ranks() const {
+  std::vector<Tensor> sums(totals_.size());
+  std::ranges::transform(totals_, sums.begin(), [](const Variable& total) {
+    return distributed::all_reduce(total, {.name = total.name()});
+  });
+  return cast(value_of(sums), float32);
+}
 
 Operation Metric::reset() const {
   std::vector<Operation> resets(totals_.size());

@@ -3,6 +3,7 @@
 
 #include <reel/collection.hpp>
 #include <reel/control_flow.hpp>
+#include <reel/distributed.hpp>
 #include <reel/norm_layers.hpp>
 #include <reel/normalization.hpp>
 #include <reel/statistics.hpp>
@@ -25,7 +26,9 @@ class BatchNorm::Call {
       : layer_(layer), options_(layer.options_), x_(x), spread_(Dims(known_rank(x, 1), 1)) {
     for (const int given : options_.axes) {
       const int axis = checked_axis(given, x.rank());
-      if (std::ranges::count(kept_, axis) != 0) fail("batch_norm: axis {} is repeated", axis);
+      if (std::ranges::count(kept_, axis) != 0) {
+        fail("batch_norm: axis {} is repeated", axis);
+      }
       if (x.shape()[axis] == unknown) {
         fail("batch_norm: the extent of axis {} of the input must be known, got {}", axis,
              describe(x));
@@ -37,7 +40,9 @@ class BatchNorm::Call {
 
   // That of each variable, as TensorFlow has it.
   Shape shape() const {
-    if (options_.virtual_batch_size) return with_first(1, spread_);
+    if (options_.virtual_batch_size) {
+      return with_first(1, spread_);
+    }
     return kept_.size() == 1 ? Shape{spread_[kept_[0]]} : spread_;
   }
 
@@ -52,12 +57,17 @@ class BatchNorm::Call {
   Normalized train() const {
     const bool is_plain = kept_.size() == 1 && !options_.renorm && !options_.virtual_batch_size &&
                           !options_.adjustment;
+    Tensor count;  // of the values in each statistic, if they are not this rank's alone
     auto [output, mean, variance] =
-        is_plain && kept_[0] == x_.rank() - 1 ? in_one_op() : in_steps();
+        is_plain && kept_[0] == x_.rank() - 1 && !is_shared() ? in_one_op() : in_steps(count);
     const NoGradient no_gradient;
     if (is_plain && x_.rank() == 4) {
-      const Tensor count = size_of(x_) / spread_.size();
+      count = count.defined() ? count : size_of(x_) / spread_.size();
       variance *= cast(count / maximum(count - 1, 1), x_.dtype());
+    }
+    if (is_shared()) {
+      return {output, where(count > 0, mean, layer_.moving_mean_),
+              where(count > 0, variance, layer_.moving_variance_)};
     }
     return {output, mean, variance};
   }
@@ -67,7 +77,9 @@ class BatchNorm::Call {
     const auto& [output, mean, variance] = batch;
     // An empty batch has no statistics.
     Tensor moves = flag;
-    if (x_.size() <= 0) moves = flag.defined() ? flag & (size_of(x_) > 0) : size_of(x_) > 0;
+    if (x_.size() <= 0 && !is_shared()) {
+      moves = flag.defined() ? flag & (size_of(x_) > 0) : size_of(x_) > 0;
+    }
     const auto move = [&](const Variable& average, const Tensor& value, double momentum) {
       const Tensor change = (average - value) * (1 - momentum);
       return average.assign_sub(moves.defined() ? where(moves, change, 0) : change);
@@ -85,6 +97,24 @@ class BatchNorm::Call {
   }
 
  private:
+  bool is_shared() const { return options_.synchronized && distributed::size() > 1; }
+
+  // One collective carries each rank's count and moments. The spread between the ranks' means is
+  // kept apart from that within each, so that little cancels.
+  Moments shared_moments(const Tensor& x, const Axes& axes, Tensor& count) const {
+    const auto [mean, variance] = moments(cast(x, computed_as(x.dtype())), axes, true);
+    const Tensor own = cast(size_of(x), float64) / spread_.size();
+    const Tensor centre = cast(mean, float64);
+    const Tensor figures =
+        stack({ones_like(centre), centre, square(centre), cast(variance, float64)});
+    const Tensor sums = distributed::all_reduce(where(own > 0, figures, 0) * own,
+                                                {.name = layer_.moving_mean_.name()});
+    count = stop_gradient(max(sums(0)));
+    const Tensor means = sums / maximum(count, 1);
+    return {cast(means(1), x.dtype()),
+            cast(means(3) + relu(means(2) - square(means(1))), x.dtype())};
+  }
+
   Tensor gamma() const { return options_.scale ? layer_.gamma_.read() : ones(shape(), x_.dtype()); }
   Tensor beta() const { return options_.center ? layer_.beta_.read() : zeros(shape(), x_.dtype()); }
 
@@ -98,7 +128,7 @@ class BatchNorm::Call {
   }
 
   // On [rows of a group, groups, ...].
-  Normalized in_steps() const {
+  Normalized in_steps(Tensor& count) const {
     const Tensor grouped =
         options_.virtual_batch_size
             ? composed("batch_norm",
@@ -106,9 +136,12 @@ class BatchNorm::Call {
             : expand_dims(x_, 1);
     std::vector<int> reduced{0};
     for (int axis = 1; axis < x_.rank(); ++axis) {
-      if (std::ranges::count(kept_, axis) == 0) reduced.push_back(axis + 1);
+      if (std::ranges::count(kept_, axis) == 0) {
+        reduced.push_back(axis + 1);
+      }
     }
-    const auto [mean, variance] = moments(grouped, reduced, true);
+    const auto [mean, variance] =
+        is_shared() ? shared_moments(grouped, reduced, count) : moments(grouped, reduced, true);
     const Tensor stddev = sqrt(variance + options_.epsilon);
     Tensor normalized = (grouped - mean) / stddev;
     if (const std::optional<Renorm>& renorm = options_.renorm) {
@@ -141,6 +174,9 @@ BatchNorm::BatchNorm(BatchNormOptions options, const char* default_name)
     : options_(std::move(options)), default_name_(default_name) {
   require_share("batch_norm: momentum", options_.momentum);
   positive_count(options_.virtual_batch_size.value_or(1), "batch_norm: virtual_batch_size");
+  if (options_.synchronized && options_.virtual_batch_size) {
+    fail("batch_norm: virtual batches cannot be synchronized");
+  }
   if (options_.axes.empty() || std::ranges::count(options_.axes, 0) != 0) {
     fail("batch_norm: needs some axes other than the batch's");
   }
@@ -153,8 +189,12 @@ Tensor BatchNorm::operator()(const Tensor& x, const Training& training) {
     const auto make = [&](const char* name, int start, bool trainable = false) {
       return get_variable(name, call.shape(), {x.dtype(), init::constant(start), trainable});
     };
-    if (options_.scale) gamma_ = make("gamma", 1, options_.trainable);
-    if (options_.center) beta_ = make("beta", 0, options_.trainable);
+    if (options_.scale) {
+      gamma_ = make("gamma", 1, options_.trainable);
+    }
+    if (options_.center) {
+      beta_ = make("beta", 0, options_.trainable);
+    }
     moving_mean_ = make("moving_mean", 0);
     moving_variance_ = make("moving_variance", 1);
     if (options_.renorm) {
@@ -167,7 +207,9 @@ Tensor BatchNorm::operator()(const Tensor& x, const Training& training) {
     fail("the layer of \"{}\" was built for {} channels, but the input is {}", moving_mean_.name(),
          moving_mean_.shape().size(), describe(x));
   }
-  if (!training.may_be()) return std::get<0>(call.infer());
+  if (!training.may_be()) {
+    return std::get<0>(call.infer());
+  }
 
   const Call::Normalized batch =
       training.flag().defined()
@@ -175,12 +217,18 @@ Tensor BatchNorm::operator()(const Tensor& x, const Training& training) {
                 training.flag(), [&] { return call.train(); }, [&] { return call.infer(); })
           : call.train();
   const Tensor& output = std::get<0>(batch);
-  if (!options_.trainable) return output;
+  if (!options_.trainable) {
+    return output;
+  }
   const std::vector<Operation> updates = call.update(batch, training.flag());
   Registry& registry = *current_context().registry;
   // In a branch or a loop, the updates run with it.
-  if (!registry.is_graph() || is_recording_nested()) return output;
-  if (options_.updates_in_place) return with_dependencies(updates, {output})[0];
+  if (!registry.is_graph() || is_recording_nested()) {
+    return output;
+  }
+  if (options_.updates_in_place) {
+    return with_dependencies(updates, {output})[0];
+  }
   const std::lock_guard lock(registry.mutex);
   for (const Operation& update : updates) {
     add_to_collection(keys::update_ops, update);

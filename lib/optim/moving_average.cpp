@@ -17,13 +17,17 @@ namespace {
 
 std::uint64_t id_of(const Variable& variable) { return body(handle_of(variable)).id; }
 
-Variable make_average(const std::string& name, const Spec& spec, const Initializer& start) {
+Variable make_average(const std::string& name, const Spec& spec, const Initializer& start,
+                      const Variable& beside = {}) {
   if (!is_floating(spec.dtype) || !spec.shape.is_known()) {
     fail("MovingAverage: \"{}\" needs a floating-point value of known shape, got {}", name,
          describe(spec.dtype, spec.shape));
   }
-  return make_variable(
-      {.name = scoped_name(name), .spec = spec, .initializer = start, .trainable = false});
+  return make_variable({.name = scoped_name(name),
+                        .spec = spec,
+                        .initializer = start,
+                        .trainable = false,
+                        .beside = beside});
 }
 
 std::vector<Variable> parts_of(const std::vector<Variable>& variables) {
@@ -31,7 +35,9 @@ std::vector<Variable> parts_of(const std::vector<Variable>& variables) {
   std::unordered_set<std::uint64_t> seen;
   for (const Variable& whole : variables) {
     for (const Variable& part : whole.parts()) {
-      if (seen.insert(id_of(part)).second) parts.push_back(part);
+      if (seen.insert(id_of(part)).second) {
+        parts.push_back(part);
+      }
     }
   }
   return parts;
@@ -44,7 +50,9 @@ MovingAverage::MovingAverage(MovingAverageOptions options) : options_(std::move(
 }
 
 Tensor MovingAverage::decay(DType dtype) const {
-  if (!options_.updates.defined()) return tensor(options_.decay, dtype);
+  if (!options_.updates.defined()) {
+    return tensor(options_.decay, dtype);
+  }
   const Tensor count = cast(options_.updates, dtype);
   return minimum(options_.decay, (1 + count) / (10 + count));
 }
@@ -61,10 +69,12 @@ Operation MovingAverage::apply(const std::optional<std::vector<Variable>>& varia
     fail("MovingAverage: there are no variables; make them in a graph or Store, or list them");
   }
   for (const Variable& variable : averaged) {
-    if (average(variable).defined()) continue;
-    const Variable made =
-        make_average(key_of(variable) + '/' + options_.name, {variable.dtype(), variable.shape()},
-                     [&](const Shape&, DType) { return variable.read(); });
+    if (average(variable).defined()) {
+      continue;
+    }
+    const Variable made = make_average(
+        key_of(variable) + '/' + options_.name, {variable.dtype(), variable.shape()},
+        [&](const Shape&, DType) { return variable.read(); }, variable);
     track_slot(variable, "average", made);
     of_variables_.emplace(id_of(variable), made);
     const InitScope lifted;
@@ -96,7 +106,9 @@ Tensor MovingAverage::apply(std::string_view name, const Tensor& value) {
     of_tensors_.emplace(name, made);
   }
   const auto& [average, biased, steps] = of_tensors_.find(name)->second;
-  if (!options_.zero_debias) return moved(average, value);
+  if (!options_.zero_debias) {
+    return moved(average, value);
+  }
   const Tensor total = cast(moved(biased, value), steps.dtype());
   return average.assign(
       cast(total / (1 - pow(decay(steps.dtype()), steps.assign_add(1))), value.dtype()));
@@ -128,7 +140,9 @@ std::map<std::string, Variable> MovingAverage::variables_to_restore(
     taken.insert(id_of(variable));
   }
   for (const Variable& variable : variables_to_save()) {
-    if (!taken.contains(id_of(variable))) by_key.emplace(key_of(variable), variable);
+    if (!taken.contains(id_of(variable))) {
+      by_key.emplace(key_of(variable), variable);
+    }
   }
   return by_key;
 }

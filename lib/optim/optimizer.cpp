@@ -54,15 +54,21 @@ std::vector<Operation> updates_owed_by(std::vector<Tensor> results) {
   const Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
   std::erase_if(results, [](const Tensor& x) { return !x.defined() || !body(x).recorded(); });
-  if (registry.owed_updates.empty() || results.empty()) return {};
+  if (registry.owed_updates.empty() || results.empty()) {
+    return {};
+  }
   std::unordered_set<std::uint64_t> ancestors;
   recorder_of(body(results[0]).node)
       ->visit_ancestors(results, [&](const Call&, std::span<const Tensor> outputs) {
-        for (const Tensor& output : outputs) ancestors.insert(body(output).id);
+        for (const Tensor& output : outputs) {
+          ancestors.insert(body(output).id);
+        }
       });
   std::vector<Operation> updates;
   for (const auto& [output, update] : registry.owed_updates) {
-    if (ancestors.contains(body(output).id)) updates.push_back(update);
+    if (ancestors.contains(body(output).id)) {
+      updates.push_back(update);
+    }
   }
   return updates;
 }
@@ -108,17 +114,29 @@ Rate Rate::computed(const std::function<Tensor()>& schedule) {
   return rate;
 }
 
-std::vector<Gradient> Optimizer::gradients_by(
-    const std::function<std::vector<Tensor>(const GradientOptions&)>& backward, const Tensor& loss,
-    const std::vector<Variable>& variables, const MinimizeOptions& options) {
+std::vector<Tensor> Optimizer::run_backward(const BackwardPass& pass,
+                                            const GradientOptions& options,
+                                            const std::vector<Variable>& /*variables*/) {
+  return pass(options);
+}
+
+std::vector<Gradient> Optimizer::gradients_by(const BackwardPass& backward, const Tensor& loss,
+                                              const std::vector<Variable>& variables,
+                                              const MinimizeOptions& options) {
   const Tensor scale = loss_scale();
-  std::vector<Tensor> found = backward(
+  std::vector<Tensor> found = run_backward(
+      backward,
       {.upstream =
-           scale.defined() ? broadcast_to(cast(scale, loss.dtype()), shape_of(loss)) : Tensor()});
+           scale.defined() ? broadcast_to(cast(scale, loss.dtype()), shape_of(loss)) : Tensor()},
+      variables);
   for (Tensor& gradient : found) {
-    if (scale.defined() && gradient.defined()) gradient = divided(gradient, scale);
+    if (scale.defined() && gradient.defined()) {
+      gradient = divided(gradient, scale);
+    }
   }
-  if (options.clip_norm) found = clip_by_global_norm(found, *options.clip_norm).tensors;
+  if (options.clip_norm) {
+    found = clip_by_global_norm(found, *options.clip_norm).tensors;
+  }
   std::vector<Gradient> pairs;
   pairs.reserve(variables.size());
   for (std::size_t i = 0; i < variables.size(); ++i) {
@@ -163,8 +181,7 @@ Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
   std::vector<Tensor> slopes(gradients.size());
   std::ranges::transform(gradients, slopes.begin(), &Gradient::gradient);
   // An optimizer inside another steps in a branch, and the outer one has run the updates.
-  return step(
-      gradients, global_step,
+  return step(take_given(checked(gradients, name_)), global_step,
       is_recording_nested() ? std::vector<Operation>() : updates_owed_by(std::move(slopes)));
 }
 
@@ -176,8 +193,12 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   std::ranges::transform(present, stepped.begin(), &Gradient::variable);
   build(stepped);
   std::ranges::move(update(present), std::back_inserter(also));
-  if (!inner_) add_constraints(stepped, also);
-  if (global_step.defined()) also.emplace_back(global_step.assign_add(1));
+  if (!inner_) {
+    add_constraints(stepped, also);
+  }
+  if (global_step.defined()) {
+    also.emplace_back(global_step.assign_add(1));
+  }
   return group(also, name_);
 }
 

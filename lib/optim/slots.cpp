@@ -16,7 +16,9 @@ using namespace detail;
 const Variable& Optimizer::make_slot(const Variable& variable, const std::string& name,
                                      double initial) {
   const std::pair key(body(handle_of(variable)).id, name);
-  if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
+  if (const auto found = slots_.find(key); found != slots_.end()) {
+    return found->second;
+  }
   const Context& context = current_context();
   std::string full_name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
   const auto earlier =
@@ -31,7 +33,8 @@ const Variable& Optimizer::make_slot(const Variable& variable, const std::string
   const Variable made = make_variable({.name = full_name,
                                        .spec = {variable.dtype(), variable.shape()},
                                        .initializer = init::constant(initial),
-                                       .trainable = false});
+                                       .trainable = false,
+                                       .beside = variable});
   state_and_starts_.emplace_back(made, tensor(initial, made.dtype()));
   track_slot(variable, name, made);
   return slots_.emplace(key, made).first->second;
@@ -53,27 +56,35 @@ void Optimizer::wrap(std::shared_ptr<Optimizer> inner) {
 
 std::vector<Variable> Optimizer::variables() const {
   std::vector<Variable> all = inner_ ? inner_->variables() : std::vector<Variable>();
-  for (const auto& [variable, start] : state_and_starts_) all.push_back(variable);
+  for (const auto& [variable, start] : state_and_starts_) {
+    all.push_back(variable);
+  }
   return all;
 }
 
 Variable Optimizer::slot(const Variable& variable, const std::string& name) const {
   const auto found = slots_.find({body(handle_of(variable)).id, name});
-  if (found != slots_.end()) return found->second;
+  if (found != slots_.end()) {
+    return found->second;
+  }
   return inner_ ? inner_->slot(variable, name) : Variable();
 }
 
 std::vector<std::string> Optimizer::slot_names() const {
   std::set<std::string> names;
   for (const Optimizer* each = this; each != nullptr; each = each->inner_.get()) {
-    for (const auto& [key, variable] : each->slots_) names.insert(key.second);
+    for (const auto& [key, variable] : each->slots_) {
+      names.insert(key.second);
+    }
   }
   return {names.begin(), names.end()};
 }
 
 Operation Optimizer::reset() const {
   std::vector<Operation> resets;
-  if (inner_) resets.push_back(inner_->reset());
+  if (inner_) {
+    resets.push_back(inner_->reset());
+  }
   for (const auto& [variable, start] : state_and_starts_) {
     resets.emplace_back(variable.assign(broadcast_to(start, variable.shape())));
   }
@@ -86,9 +97,13 @@ std::vector<Operation> Optimizer::update_by(const std::vector<Gradient>& gradien
   std::vector<Operation> updates;
   for (const auto& [gradient, variable] : gradients) {
     std::vector changed{variable};
-    for (const std::string& name : slots) changed.push_back(slot(variable, name));
+    for (const std::string& name : slots) {
+      changed.push_back(slot(variable, name));
+    }
     std::optional<SparseRows> rows = sparse_rows(gradient);
-    if (rows) rows = merge_repeats(*rows);
+    if (rows) {
+      rows = merge_repeats(*rows);
+    }
 
     const DType wide = computed_as(variable.dtype());
     std::vector<Tensor> state(changed.size());

@@ -19,9 +19,13 @@ Accumulated::Accumulated(std::shared_ptr<Optimizer> inner, std::int64_t count)
 
 void Accumulated::build(const std::vector<Variable>& variables) {
   inner().build(variables);
-  if (!held_.defined()) held_ = add_state("accumulated_steps", tensor(0, int64));
+  if (!held_.defined()) {
+    held_ = add_state("accumulated_steps", tensor(0, int64));
+  }
   for (const Variable& variable : variables) {
-    if (slot(variable, "sum").defined()) continue;
+    if (slot(variable, "sum").defined()) {
+      continue;
+    }
     // The step that was recorded would end a round without this one.
     if (was_recorded_) {
       fail<FailedPrecondition>(
@@ -47,9 +51,13 @@ std::vector<Operation> Accumulated::update(const std::vector<Gradient>& gradient
   const auto step_and_clear = [&] {
     std::vector<Gradient> means;
     means.reserve(summed_.size());
-    for (const Variable& variable : summed_) means.push_back({slot(variable, "sum"), variable});
+    for (const Variable& variable : summed_) {
+      means.push_back({slot(variable, "sum"), variable});
+    }
     inner().apply_gradients(means);
-    for (const auto& [mean, variable] : means) slot(variable, "sum").assign(zeros_like(mean));
+    for (const auto& [mean, variable] : means) {
+      slot(variable, "sum").assign(zeros_like(mean));
+    }
     held_.assign(0);
   };
   const ControlDependencies after(updates);
@@ -62,6 +70,9 @@ LossScaled::LossScaled(std::shared_ptr<Optimizer> inner, const LossScaleOptions&
   require_above_zero("LossScaled: the initial scale", options.initial);
   require_above_zero("LossScaled: growth_steps", static_cast<double>(options.growth_steps));
   wrap(std::move(inner));
+  if (Optimizer::joins_ranks()) {
+    fail("LossScaled: ranks would skip different steps; write DataParallel(LossScaled(...))");
+  }
 }
 
 Tensor LossScaled::loss_scale() {
@@ -74,7 +85,9 @@ Tensor LossScaled::loss_scale() {
 
 void LossScaled::build(const std::vector<Variable>& variables) {
   inner().build(variables);
-  if (!scale_.defined()) loss_scale();
+  if (!scale_.defined()) {
+    loss_scale();
+  }
 }
 
 std::vector<Operation> LossScaled::update(const std::vector<Gradient>& gradients) {

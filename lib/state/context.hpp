@@ -1,6 +1,7 @@
 // A thread's defaults. Each open Scope holds a changed copy of the context that was current.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,16 @@ class SessionState;
 // Why code that may make variables is running again.
 enum class Repeats : std::uint8_t { no, template_call, trace_or_loop };
 
+// Where a ReplicaDeviceScope puts variables.
+struct ParameterDevices {
+  DeviceName next() const;
+
+  DeviceName device;  // with the fields of inner scopes
+  std::string job;
+  int tasks;
+  std::shared_ptr<std::atomic<std::int64_t>> dealt;
+};
+
 struct Context {
   std::shared_ptr<Registry> registry;
   Recorder* recorder = nullptr;
@@ -26,6 +37,7 @@ struct Context {
   std::string name_scope{};  // empty, or ends in a slash
   std::vector<Operation> control_inputs{};
   DeviceName device{};
+  std::optional<ParameterDevices> parameter_devices{};
   std::optional<Device> runs_on{};  // for ops that are computed now
 
   std::string variable_scope{};  // empty, or ends in a slash

@@ -47,18 +47,34 @@ Tensor initialized_handle(const std::shared_ptr<VariableSlot>& slot,
   return handle;
 }
 
+Context placed_context(const VariableRecipe& recipe) {
+  Context context = derived_context();
+  if (recipe.beside.defined() && body(handle_of(recipe.beside)).recorded()) {
+    context.device = {};
+    context.device.merge(Operation(handle_of(recipe.beside)).device());
+  } else if (context.parameter_devices) {
+    context.device = context.parameter_devices->next();
+  }
+  context.parameter_devices.reset();
+  return context;
+}
+
 void join_collections(const Variable& variable, const VariableRecipe& recipe) {
   auto joined = recipe.collections.value_or(std::vector<std::string>{keys::global_variables});
   if (variable.trainable() && std::ranges::count(joined, keys::trainable_variables) == 0) {
     joined.emplace_back(keys::trainable_variables);
   }
-  for (const std::string& key : joined) add_to_collection(key, variable);
+  for (const std::string& key : joined) {
+    add_to_collection(key, variable);
+  }
 }
 
 // A partitioned variable is copied through its parts, and a computed one not at all.
 Variable copy_of(const Variable& original, const ItemCopier& copier) {
   const VariableSlot& slot = state_of(original);
-  if (!slot.compute) return copier.variable(original);
+  if (!slot.compute) {
+    return copier.variable(original);
+  }
   std::vector<Variable> parts(slot.parts.size());
   std::ranges::transform(slot.parts, parts.begin(), copier.variable);
   return !parts.empty() && std::ranges::all_of(parts, &Variable::defined) ? join_parts(parts)
@@ -85,6 +101,7 @@ Initializer seeded_for(std::string_view name, const Initializer& initializer) {
 
 Variable make_variable(const VariableRecipe& recipe) {
   const InitScope lifted;
+  const Scope placed = open_scope(placed_context(recipe));
   Registry& registry = *current_context().registry;
   if (recipe.shared && !recipe.spec.shape.is_known()) {
     fail("variable \"{}\" needs a fully known shape, got {}", recipe.name, recipe.spec.shape);
@@ -147,7 +164,9 @@ Variable blank_twin(const Variable& original, const std::string& name) {
 void copy_collections(const Registry& source, const std::string& prefix, const ItemCopier& copier) {
   Registry& registry = *current_context().registry;
   const auto add = [](std::string_view key, const auto& copy) {
-    if (copy.defined()) add_to_collection(key, copy);
+    if (copy.defined()) {
+      add_to_collection(key, copy);
+    }
   };
   for (const auto& [key, items] : source.collections) {
     for (const std::any& item : items) {
@@ -171,7 +190,9 @@ void copy_collections(const Registry& source, const std::string& prefix, const I
   }
   for (const auto& [output, update] : source.owed_updates) {
     const std::pair copy(copier.tensor(output), copier.operation(update));
-    if (copy.first.defined() && copy.second.defined()) registry.owed_updates.push_back(copy);
+    if (copy.first.defined() && copy.second.defined()) {
+      registry.owed_updates.push_back(copy);
+    }
   }
 }
 

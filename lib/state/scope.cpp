@@ -1,10 +1,7 @@
 #include <reel/scope.hpp>
 
-#include <climits>
-
 #include <reel/shaping.hpp>
 
-#include "core/accelerator.hpp"
 #include "state/context.hpp"
 
 namespace reel {
@@ -141,25 +138,5 @@ std::vector<Tensor> with_dependencies(const std::vector<Operation>& operations,
 }
 
 InitScope::InitScope() : Scope(lifted_context()) {}
-
-DeviceScope::DeviceScope(std::string_view name)
-    : Scope(changed_context([&](Context& changed) {
-        changed.device.merge(name);
-        // A graph's session checks it.
-        if (changed.registry->is_graph() && !changed.graph->is_live()) {
-          return;
-        }
-        if (!changed.device.is_among(1, INT_MAX)) {
-          fail("there is no device {}: {}", changed.device.text(),
-               changed.device.type == "GPU" ? why_no_gpu() : "the host is /device:CPU:0");
-        }
-        changed.runs_on = changed.device.device();
-      })) {}
-
-DeviceScope::DeviceScope(std::nullopt_t /*none*/)
-    : Scope(changed_context([](Context& changed) {
-        changed.device = {};
-        changed.runs_on.reset();
-      })) {}
 
 }  // namespace reel

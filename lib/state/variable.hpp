@@ -42,6 +42,7 @@ struct VariableRecipe {
   std::optional<std::vector<std::string>> collections{};
   bool shared = false;  // made by get_variable
   Constraint constraint{};
+  Variable beside{};  // in a graph, it takes the device of this one
 };
 
 // While it lives, it is told of each real variable that `get_variable` makes or finds on this

@@ -92,6 +92,8 @@ TEST_CASE("a GPU's products and convolutions take any layout", "[.gpu]") {
   }
   if (before) {
     CHECK(simulated_counts().value_or(*before).convolutions == before->convolutions + 8);
+  } else {
+    CHECK(of_slow_kernels.all.empty());
   }
 }
 

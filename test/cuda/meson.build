@@ -10,7 +10,7 @@ simulated_kernels = static_library('simulated-kernels', cuda_kernels,
 # The plugin, with the simulator in place of all NVIDIA's libraries but NVRTC.
 simulated_plugin = shared_module('reel-cuda-simulated',
   'simulator/cublas.cpp', 'simulator/cudnn.cpp', 'simulator/device_memory.cpp', 'simulator/loader.cpp',
-  'simulator/runtime.cpp', 'simulator/threads.cpp',
+  'simulator/runtime.cpp', 'simulator/threads.cpp', has_nccl ? 'simulator/nccl.cpp' : [],
   include_directories: internal_headers,
   link_whole: [cuda_host, simulated_kernels],
   dependencies: [cuda_headers, cuda_libraries['nvrtc'], fmt, loader, threads],

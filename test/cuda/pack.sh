@@ -9,9 +9,11 @@ trap 'rm -rf "$stage"' EXIT
 programs=("$build/test/reel-tests" "$build/reel-bench" "$build/reel" "$build/libreel-cuda.so")
 cp "${programs[@]}" "$stage"
 # The C library and NVIDIA's are the other machine's.
-ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|cu.*|nv.*)\.so/ { print $3 }' | sort -u |
+ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|cu.*|nv.*|nccl)\.so/ { print $3 }' | sort -u |
   xargs -d '\n' cp -L -t "$stage"
+[[ ! -e $build/libreel-mpi.so ]] || cp "$build/libreel-mpi.so" "$stage"
 strip "$stage"/*
+cp "$root"/test/distributed/{launch,ranks}.sh "$stage"
 cp -r "$root/benchmarks/peers" "$stage"
 cp -r "$root/test/tensorflow/fixtures/ref" "$stage/model"
 

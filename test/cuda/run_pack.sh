@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run [STAGE...]: checks reel on this machine's first GPU. The stages are tests, programs, sanitizer and timing.
+# run [STAGE...]: checks reel on this machine's first GPU. The stages are tests, programs, ranks, sanitizer and timing.
 # BENCH_TORCH names a Python that has PyTorch, if python3 is not one.
 set -euo pipefail
 work=$(mktemp -d)
@@ -7,7 +7,7 @@ trap 'rm -rf "$work"' EXIT
 tar -C "$work" -xzf "$(dirname "$0")/check.tar.gz"
 cd "$work"
 
-# cuDNN is no part of the toolkit, but comes with PyTorch.
+# cuDNN and NCCL are no part of the toolkit, but come with PyTorch.
 export BENCH_TORCH=${BENCH_TORCH:-python3}
 wheels=$("$BENCH_TORCH" -c 'import glob, nvidia; print(*glob.glob(list(nvidia.__path__)[0] + "/*/lib"), sep=":")' 2>/dev/null || true)
 libraries=$work${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
@@ -16,10 +16,20 @@ own() { LD_LIBRARY_PATH=$libraries "$@"; }
 
 train() { own ./reel run model/model.meta --checkpoint model --feeds model/before.feeds.npz --target train --fetch loss --steps 5 --device "$1"; }
 
-stage_tests() { own ./reel-tests '[gpu]'; }
+# The warning that cuDNN is not used comes only once in a process.
+stage_tests() { own ./reel-tests '*take any layout' && own ./reel-tests '[gpu]'; }
 
 stage_programs() {
   paste <(train cpu) <(train cuda:0) | tail -n 1 | awk '{ print; exit !($1 > 0 && ($2 / $1 - 1) ^ 2 < 1e-8) }'
+}
+
+# With one GPU the ranks share it and go through the host; the tests have run NCCL on it alone.
+stage_ranks() {
+  if [[ -e libreel-mpi.so ]] && command -v mpirun >/dev/null; then
+    REEL_MPI_PLUGIN=$work/libreel-mpi.so own ./ranks.sh ./reel-tests 2 gpu
+  else
+    echo "left out: it needs Open MPI, both here and where reel was built"
+  fi
 }
 
 stage_sanitizer() {
@@ -37,7 +47,7 @@ stage_timing() {
 
 train cuda:0 >/dev/null # with no GPU, this says why
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader || true
-(($#)) || set -- tests programs sanitizer timing
+(($#)) || set -- tests programs ranks sanitizer timing
 failed=()
 for name in "$@"; do
   echo "== $name, at $SECONDS s"

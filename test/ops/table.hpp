@@ -47,5 +47,6 @@ Rows window_rows();
 Rows image_rows();
 Rows state_rows();
 Rows flow_rows();
+Rows collective_rows();
 
 }  // namespace reel::test

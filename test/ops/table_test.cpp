@@ -19,7 +19,7 @@ const Rows& all_rows() {
     Rows joined;
     for (const auto family :
          {elementwise_rows, array_rows, sequence_rows, selection_rows, matrix_rows, network_rows,
-          window_rows, image_rows, state_rows, flow_rows}) {
+          window_rows, image_rows, state_rows, flow_rows, collective_rows}) {
       std::ranges::move(family(), std::back_inserter(joined));
     }
     return joined;

@@ -73,6 +73,7 @@ std::vector<int> first_equal_constants(const Program& program) {
 void merge_duplicates(Program& program) {
   std::vector<int> same_as = first_equal_constants(program);
   std::unordered_map<const Slot*, int> writes;
+  int collectives = 0;
   Kept kept;
   kept.instructions.reserve(program.instructions.size());
   for (Instruction& instruction : program.instructions) {
@@ -85,6 +86,8 @@ void merge_duplicates(Program& program) {
       }
     }
     const ValueList outputs = instruction.outputs;
+    // Another rank's inputs may not be equal.
+    writes_so_far += instruction.primitive->is_collective ? ++collectives : 0;
     const Instruction* twin = kept.twin_or_keep(instruction, writes_so_far);
     for (std::size_t i = 0; twin != nullptr && i < outputs.size(); ++i) {
       same_as[outputs[i]] = twin->outputs[i];

@@ -10,6 +10,7 @@ struct Counts {
   long allocations = 0;
   long convolutions = 0;
   long bytes = 0;  // allocated now
+  long collectives = 0;
 };
 
 }  // namespace reel::simulator
