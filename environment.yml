@@ -11,6 +11,7 @@ dependencies:
   - dlpack
   - eigen
   - fmt
+  - graphviz
   - libpng
   - libprotobuf
   - libzip

@@ -41,7 +41,7 @@ subdir('trace')
 parts = []
 foreach name, sources : lib_parts + trace_parts
   parts += static_library(name, sources, name in users_of_schemas ? schema_headers : [],
-    include_directories: internal_headers,
+    include_directories: [internal_headers, name == 'view' ? include_directories('trace') : []],
     dependencies: [dependencies, eigen, json],
     cpp_args: part_arguments.get(name, []),
     override_options: [name == 'schemas' ? 'unity=off' : 'unity=on', 'unity_size=100'],
@@ -60,7 +60,7 @@ libreel = library('reel',
   install: true)
 
 subdir('cuda')
-alias_target('generate-headers', schema_targets + (has_cuda ? [embedded_headers] : []))
+alias_target('generate-headers', schema_targets + [page_template] + (has_cuda ? [embedded_headers] : []))
 if has_cuda
   # Here, so that it is built beside the library, which looks for it there.
   cuda_plugin = shared_module('reel-cuda', cuda_objects,
@@ -87,6 +87,8 @@ reel = declare_dependency(link_with: libreel, include_directories: public_header
 meson.override_dependency('reel', reel)
 
 install_subdir('include/reel', install_dir: get_option('includedir'))
+
+install_data('trace/view/reel_gdb.py', install_dir: get_option('datadir') / 'reel')
 
 # The run path lets programs find a library that was installed outside the system's folders.
 import('pkgconfig').generate(libreel,
@@ -115,6 +117,26 @@ if cli11.found()
     override_options: ['unity=on', 'unity_size=100'],
     cpp_args: '-O1',
     install_rpath: get_option('prefix') / get_option('libdir'),
+    install: true)
+endif
+
+if get_option('prompt')
+  llvm_config = find_program('llvm-config-22', 'llvm-config', version: ['>=22', '<23'])
+  llvm_libraries = run_command(llvm_config, '--libdir', check: true).stdout().strip()
+  llvm_headers = run_command(llvm_config, '--includedir', check: true).stdout().strip()
+  bindir_to_prefix = ''
+  foreach _ : get_option('bindir').split('/')
+    bindir_to_prefix += '../'
+  endforeach
+  reel_prompt = executable('reel-prompt', prompt_sources,
+    dependencies: [reel, cli11, dependency('libedit'),
+      cpp.find_library('clang-cpp', dirs: llvm_libraries), cpp.find_library('LLVM', dirs: llvm_libraries)],
+    cpp_args: ['-O1', '-isystem', llvm_headers,
+      '-DREEL_CLANG_RESOURCES="@0@"'.format(llvm_libraries / 'clang/22'),
+      '-DREEL_BINDIR_TO_INCLUDEDIR="@0@"'.format(bindir_to_prefix + get_option('includedir')),
+      '-DREEL_SOURCE_HEADERS="@0@"'.format(meson.project_source_root() / 'include')],
+    override_options: ['unity=on', 'unity_size=100'],
+    install_rpath: get_option('prefix') / get_option('libdir') + ':' + llvm_libraries,
     install: true)
 endif
 

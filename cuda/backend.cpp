@@ -67,6 +67,15 @@ class CudaBackend final : public Accelerator {
 
   std::size_t cached_bytes(Device device) override { return Gpu::of(device).pool->idle_bytes(); }
 
+  Usage take_usage() override {
+    Usage total;
+    for_each_open([&](Gpu& gpu) {
+      const Usage own = gpu.pool->take_usage();
+      total = {total.now + own.now, total.most + own.most};
+    });
+    return total;
+  }
+
   void synchronize() override {
     for_each_open([](Gpu& gpu) { gpu.synchronize(); });
   }

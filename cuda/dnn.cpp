@@ -161,6 +161,7 @@ class Convolver {
       return;
     }
     check_cudnn(status, "choosing an algorithm");
+    std::vector<Candidate> greedy;
     for (const Result& result : std::span(results.data(), count)) {
       const cudnnMathType_t math =
           math_ == CUDNN_FMA_MATH || result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION
@@ -171,12 +172,11 @@ class Convolver {
       if (result.status == CUDNN_STATUS_SUCCESS && result.determinism == CUDNN_DETERMINISTIC &&
           find_workspace(handle_, descriptors..., result.algo, &workspace) ==
               CUDNN_STATUS_SUCCESS) {
-        candidates_.push_back({result.algo, math, workspace});
+        (workspace <= largest_workspace ? candidates_ : greedy)
+            .push_back({result.algo, math, workspace});
       }
     }
-    std::stable_partition(candidates_.begin(), candidates_.end(), [](const Candidate& each) {
-      return each.workspace <= largest_workspace;
-    });
+    candidates_.insert(candidates_.end(), greedy.begin(), greedy.end());
   }
 
   cudnnHandle_t handle_;

@@ -73,6 +73,10 @@ Buffer Pool::allocate(std::size_t bytes) {
   }
   storage->bytes = bytes;
   storage->destroy = DeviceStorage::free;
+  if (!storage->is_captured) {
+    const std::lock_guard lock(mutex_);
+    usage_.add(block_size(bytes));
+  }
   return Buffer(storage.release());
 }
 
@@ -101,6 +105,7 @@ void Pool::give(void* block, std::size_t size) {
   {
     const std::lock_guard lock(mutex_);
     idle_.give(block, size);
+    usage_.now -= size;
   }
   if (!caches() && !driver_is_gone()) {
     release();
@@ -125,6 +130,11 @@ void Pool::release() {
       }
     }
   }
+}
+
+Usage Pool::take_usage() {
+  const std::lock_guard lock(mutex_);
+  return usage_.take();
 }
 
 std::size_t Pool::idle_bytes() {

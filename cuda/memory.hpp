@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/array.hpp"
+#include "core/usage.hpp"
 
 namespace reel::detail::gpu {
 
@@ -33,6 +34,7 @@ class Pool {
   // again.
   void release();
   std::size_t idle_bytes();
+  Usage take_usage();
 
   // The temporaries of all graphs, which never run at once. Both need the GPU's `libraries` lock.
   IdleBlocks for_graphs;
@@ -44,6 +46,7 @@ class Pool {
   Gpu& gpu_;
   std::mutex mutex_;
   IdleBlocks idle_;
+  Usage usage_;
 };
 
 // A row-major array on the current GPU that lives for part of a kernel.

@@ -82,25 +82,25 @@ class NcclTeam final : public GpuTeam {
     }
   }
 
- void abandon() override {
+  void abandon() override {
     if (ranks_ != nullptr) {
       const Using in_use(gpu_);
       check_nccl(ncclCommAbort(std::exchange(ranks_, nullptr)), "leaving the ranks");
     }
   }
 
-private:
+ private:
   ncclResult_t launch(const Exchange& exchange) const {
-    const auto& [pattern, dtype, elements, from, to, root] = exchange;
+    const auto& [routing, dtype, elements, from, to, root] = exchange;
     const auto count = static_cast<std::size_t>(elements);
     const std::size_t bytes = count * item_size(dtype);
-    switch (pattern) {
-      case Pattern::all_reduce:
+    switch (routing) {
+      case Routing::all_reduce:
         return ncclAllReduce(from, to, count, summed_type(dtype), ncclSum, ranks_, stream_);
-      case Pattern::broadcast:
+      case Routing::broadcast:
         return ncclBroadcast(from, to, bytes, ncclUint8, root, ranks_, stream_);
-      case Pattern::all_gather: return ncclAllGather(from, to, bytes, ncclUint8, ranks_, stream_);
-      case Pattern::reduce_scatter: break;
+      case Routing::all_gather: return ncclAllGather(from, to, bytes, ncclUint8, ranks_, stream_);
+      case Routing::reduce_scatter: break;
     }
     return ncclReduceScatter(from, to, count, summed_type(dtype), ncclSum, ranks_, stream_);
   }
@@ -115,7 +115,7 @@ private:
     }
   }
 
-    Gpu& gpu_;
+  Gpu& gpu_;
   ncclComm_t ranks_ = nullptr;
   cudaStream_t stream_ = nullptr;
   std::deque<Event> unfinished_;

@@ -4,7 +4,7 @@ subdir('io/schema')
 lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
-    'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp', 'core/plugin.cpp',
+    'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp', 'core/plugin.cpp', 'core/debugger.cpp',
     'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
     'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
@@ -57,7 +57,7 @@ lib_parts = {
   ),
   'io': files(
     'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp', 'io/checkpoint_names.cpp',
-    'io/crc32c.cpp', 'io/file.cpp', 'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp',
+    'io/crc32c.cpp', 'io/file.cpp', 'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp', 'io/png.cpp',
     'io/records.cpp', 'io/safetensors.cpp', 'io/summary.cpp', 'io/summary_ops.cpp', 'io/table.cpp',
     'io/tensor_files.cpp', 'io/tensor_value.cpp', 'data/idx.cpp', 'data/progress_bar.cpp',
   ),
@@ -81,6 +81,7 @@ part_arguments = {
   'distributed': '-O1',
   # These run once for a file, and build in half the time with less optimization.
   'io': '-O1',
+  'view': '-O1',
   'schemas': '-O1',
   'import': '-O1',
   'import-rules': '-O1',

@@ -45,6 +45,7 @@ suites = {
     'distributed/collectives_test.cpp', 'distributed/data_parallel_test.cpp',
     'distributed/towers_test.cpp', 'ops/collective_rows.cpp',
   ),
+  'view': files('view/pictures_test.cpp', 'view/profile_test.cpp', 'view/tracer_test.cpp'),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -61,7 +62,7 @@ test_parts = []
 foreach name, sources : suites
   test_parts += static_library('test-' + name, sources, schema_headers,
     include_directories: internal_headers,
-    dependencies: [catch2, fmt, openmp, protobuf, threads, zlib, xtensor],
+    dependencies: [catch2, fmt, json, openmp, png, protobuf, threads, zlib, xtensor],
     cpp_args: [xtensor_arguments, '-DREEL_FIXTURES="@0@"'.format(fixtures),
       name == 'distributed' and has_cuda and has_nccl ? '-DREEL_HAS_NCCL' : []],
     override_options: ['optimization=0', 'unity=on', 'unity_size=100'],
@@ -97,6 +98,7 @@ if has_cuda
 endif
 
 subdir('distributed')
+subdir('view')
 
 test('large sizes', tests, args: '[slow]', suite: 'slow', timeout: 1800)
 

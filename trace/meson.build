@@ -1,6 +1,9 @@
+page_template = custom_target(input: 'view/page.html', output: 'page_template.hpp', capture: true,
+  command: [find_program('awk'), '-f', files('view/embed.awk'), '@INPUT@'])
+
 trace_parts = {
   'trace': files(
-    'graph/copying.cpp', 'graph/fetches.cpp', 'graph/foreign.cpp', 'graph/graph.cpp',
+    'graph/copying.cpp', 'graph/dropping.cpp', 'graph/fetches.cpp', 'graph/foreign.cpp', 'graph/graph.cpp',
     'graph/graph_state.cpp', 'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp',
     'graph/subgraph.cpp', 'graph/transcriber.cpp', 'plan/arena.cpp', 'plan/flow_runner.cpp',
     'plan/hoist_host_steps.cpp', 'plan/place_on_devices.cpp',
@@ -12,6 +15,10 @@ trace_parts = {
     'session/session_state.cpp', 'session/trace.cpp', 'session/tracer.cpp',
     'session/warm_start.cpp',
   ),
+  'view': files(
+    'view/graphviz.cpp', 'view/listing.cpp', 'view/outline.cpp', 'view/page.cpp', 'view/picture.cpp',
+    'view/profile.cpp', 'view/text.cpp', 'view/work.cpp',
+  ) + [page_template],
   'import': files(
     'tensorflow/attrs.cpp', 'tensorflow/graph_file.cpp', 'tensorflow/model.cpp',
     'tensorflow/signatures.cpp', 'tensorflow/import/choices_and_loops.cpp',
@@ -39,3 +46,4 @@ trace_parts = {
 }
 
 cli_sources = files('cli/main.cpp', 'cli/inspect.cpp', 'cli/run.cpp', 'cli/convert.cpp')
+prompt_sources = files('cli/prompt/console.cpp', 'cli/prompt/interpreter.cpp', 'cli/prompt/main.cpp', 'cli/prompt/statements.cpp')

@@ -26,8 +26,8 @@ struct DataParallelOptions {
   bool broadcasts = true;
 };
 
-/// Gives another optimizer the mean of all ranks' gradients, and keeps sparse ones sparse. All ranks
-/// need gradients for the same variables. It adds nothing to a Saver's checkpoint.
+/// Gives another optimizer the mean of all ranks' gradients, and keeps sparse ones sparse. All
+/// ranks need gradients for the same variables. It adds nothing to a Saver's checkpoint.
 ///
 /// `minimize` and `compute_gradients` average while the backward pass runs, and before any
 /// clipping. `apply_gradients` averages whatever it is given, so using both costs two exchanges.
@@ -57,13 +57,12 @@ class DataParallel final : public optim::Optimizer {
   std::vector<Tensor> run_backward(const BackwardPass& pass, const GradientOptions& options,
                                    const std::vector<Variable>& variables) override;
   std::vector<optim::Gradient> take_given(std::vector<optim::Gradient> gradients) override;
-std::vector<Operation> update(const std::vector<optim::Gradient>& gradients) override;
+  std::vector<Operation> update(const std::vector<optim::Gradient>& gradients) override;
   bool joins_ranks() const override { return true; }
 
   DataParallelOptions options_;
   std::vector<Cohort> cohorts_;
   std::set<const void*> known_;  // the members of all cohorts
-  
 };
 
 /// For towers in one process: the mean gradient of each variable. Every tower lists the same

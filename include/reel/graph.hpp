@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <iosfwd>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include <reel/operation.hpp>
@@ -55,6 +57,13 @@ class Graph {
 
   std::shared_ptr<detail::GraphState> state_;
 };
+
+/// A line for each node, with its inputs, attributes, types and shapes. Small constants are shown
+/// where they are used, and the bodies of branches and loops are indented.
+std::string to_string(const Graph& graph);
+
+/// Writes `to_string(graph)`.
+std::ostream& operator<<(std::ostream& stream, const Graph& graph);
 
 /// This thread's default graph, which a Tracer has too.
 std::optional<Graph> default_graph();

@@ -53,6 +53,8 @@
 #include <reel/optim.hpp>
 #include <reel/optimizer.hpp>
 #include <reel/option_scope.hpp>
+#include <reel/picture.hpp>
+#include <reel/profile.hpp>
 #include <reel/pruning.hpp>
 #include <reel/queue.hpp>
 #include <reel/random.hpp>

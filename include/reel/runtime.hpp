@@ -26,6 +26,10 @@ void release_cached_memory();
 /// The bytes that reel holds on a device for reuse; on the host, those of large blocks.
 std::size_t cached_memory(Device device = cpu());
 
+/// Makes the next op that this thread computes throw Cancelled. A signal handler may call it.
+/// Updates that were made before stay.
+void interrupt() noexcept;
+
 /// The library's version, as "major.minor.patch".
 std::string_view version();
 

@@ -146,6 +146,9 @@ class Session {
                                     like);
   }
 
+  /// The steps that `run` would take for these fetches and feeds, with what was fused, as text.
+  std::string explain(const std::vector<Fetch>& fetches, const Feeds& feeds = {}) const;
+
   // The next five add no node, so they can be used in a loop or on a finalized graph.
 
   /// Sets a variable in this session, initializing it if need be.

@@ -62,6 +62,9 @@ class Recordings {
   Graph graph(const Signature& call,
               const std::function<Results(std::span<const Tensor> inputs)>& record) const;
 
+  std::string explain(const Signature& call,
+                      const std::function<Results(std::span<const Tensor> inputs)>& record) const;
+
  private:
   struct State;
   std::shared_ptr<State> state_;
@@ -111,6 +114,12 @@ class Traced {
   template <class... Arguments>
   Graph graph(const Arguments&... arguments) const {
     return recordings_.graph(signature_of(arguments...), recorder_for(arguments...));
+  }
+
+  /// The steps of a replay for arguments like these, with what was fused, as text.
+  template <class... Arguments>
+  std::string explain(const Arguments&... arguments) const {
+    return recordings_.explain(signature_of(arguments...), recorder_for(arguments...));
   }
 
  private:

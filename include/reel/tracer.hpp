@@ -1,6 +1,12 @@
 #pragma once
 
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <span>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include <reel/graph.hpp>
 #include <reel/session.hpp>
@@ -10,7 +16,7 @@ namespace reel {
 
 /// While it lives, this thread's ops run at once and are recorded too, so that they can be replayed
 /// on other inputs. Replay follows the path that was recorded, whatever values chose it, and each
-/// result keeps its recorded shape. The tracer keeps every recorded value.
+/// result keeps its recorded shape. The tracer keeps every recorded value, until `keep` drops some.
 ///
 ///     Tracer tracer;
 ///     Tensor x = tracer.input("x", tensor({1.f, 2.f}));
@@ -21,8 +27,42 @@ class Tracer {
   /// Starts recording into a new graph.
   Tracer();
 
-  /// `value` as a named input, which a replay may replace by another of its type and shape.
+  /// `value` as a named input, which a replay may replace by another of its type and shape. An
+  /// earlier input of that name gets a number.
   Tensor input(std::string_view name, const Tensor& value) const;
+
+  /// Gives a result a name, such as "logits", and returns it. An earlier result or input of that
+  /// name gets a number. One of several outputs of a node gets a node of its own, which is
+  /// returned.
+  Tensor name(const Tensor& result, std::string_view name) const;
+  /// The same, which also makes `result` what is returned.
+  Tensor name(Tensor& result, std::string_view name) const {
+    return result = this->name(std::as_const(result), name);
+  }
+
+  /// Drops the nodes that neither `wanted` nor the making of variables needs, and returns how many.
+  /// Their tensors keep their values, as host data, and their updates stay made.
+  std::size_t keep(const std::vector<Fetch>& wanted) const;
+
+  /// What was recorded between `inputs` and `outputs`, as a function of a tensor of the same type
+  /// and shape for each input. `outputs` and the result are structured as in `Session::run`. It
+  /// runs the ops anew, on the same variables, so tapes and recorders see it. It may outlive the
+  /// tracer.
+  ///
+  ///     auto model = tracer.function({x}, y);
+  ///     Tensor other = model(ones({2}));
+  template <class Outputs>
+  auto function(const std::vector<Fetch>& inputs, const Outputs& outputs) const {
+    return [run = flat_function(inputs, detail::listed_fetches(outputs)),
+            like = detail::map_leaves(outputs, [](const auto&) { return Tensor(); })](
+               const auto&... values) {
+      return detail::shaped_like(like, run(std::array<Tensor, sizeof...(values)>{values...}));
+    };
+  }
+
+  /// Writes what `outputs` need, with the variables' present values, as `save_model` does. Inputs
+  /// become placeholders, and the signature "serving_default" has them and the output tensors.
+  void save(const std::filesystem::path& folder, const std::vector<Fetch>& outputs) const;
 
   /// What has been recorded.
   const Graph& graph() const { return graph_; }
@@ -32,6 +72,10 @@ class Tracer {
   const Session& session() const { return session_; }
 
  private:
+  std::function<std::vector<Tensor>(std::span<const Tensor>)> flat_function(
+      const std::vector<Fetch>& inputs, const std::vector<Fetch>& outputs) const;
+
+  mutable std::vector<int> inputs_;  // their nodes
   Graph graph_;
   Session session_;
   Scope recording_;

@@ -6,6 +6,7 @@
 #include "core/backend.hpp"
 #include "core/exchange.hpp"
 #include "core/function_ref.hpp"
+#include "core/usage.hpp"
 
 namespace reel::detail {
 
@@ -13,6 +14,8 @@ class Accelerator : public Backend {
  public:
   virtual int count() = 0;
   virtual std::size_t cached_bytes(Device device) = 0;
+  // Of all GPUs, but for the temporaries of captured graphs.
+  virtual Usage take_usage() = 0;
   virtual void synchronize() = 0;
   virtual void allow_tf32(bool allowed) = 0;
   // Does `work`, which only runs kernels on `device`. What it does must depend on nothing but the

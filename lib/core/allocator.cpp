@@ -62,21 +62,21 @@ class Pool {
     void* memory = found->memory;
     blocks_.erase(std::next(found).base());
     cached_ -= size;
-    live_ += size;
+    live_.add(size);
     return memory;
   }
 
   void note_new(std::size_t size) {
     const std::lock_guard lock(mutex_);
-    live_ += size;
-    peak_ = std::max(peak_, live_);
+    live_.add(size);
+    peak_ = std::max(peak_, live_.now);
   }
 
   void give(void* memory, std::size_t size) noexcept {
     const std::lock_guard lock(mutex_);
     blocks_.push_back({memory, size});
     cached_ += size;
-    live_ -= size;
+    live_.now -= size;
     // A training step's blocks are not all live at once, hence the slack above the peak.
     trim(std::max(least_limit, 2 * peak_));
   }
@@ -84,7 +84,12 @@ class Pool {
   void release() {
     const std::lock_guard lock(mutex_);
     trim(0);
-    peak_ = live_;
+    peak_ = live_.now;
+  }
+
+  Usage take_usage() {
+    const std::lock_guard lock(mutex_);
+    return live_.take();
   }
 
   std::size_t cached() {
@@ -112,7 +117,7 @@ class Pool {
   std::mutex mutex_;
   std::vector<Block> blocks_;  // oldest first
   std::size_t cached_ = 0;
-  std::size_t live_ = 0;
+  Usage live_;
   std::size_t peak_ = 0;
 };
 
@@ -304,5 +309,7 @@ void release_cached_blocks() {
 }
 
 std::size_t pooled_bytes() { return immortal<Pool>().cached(); }
+
+Usage take_host_usage() { return immortal<Pool>().take_usage(); }
 
 }  // namespace reel::detail

@@ -4,6 +4,8 @@
 
 #include <cstddef>
 
+#include "core/usage.hpp"
+
 namespace reel::detail {
 
 inline constexpr std::size_t block_alignment = 64;
@@ -18,6 +20,9 @@ void free_block(void* block, std::size_t bytes) noexcept;
 void release_cached_blocks();
 
 std::size_t pooled_bytes();
+
+// Of the large blocks.
+Usage take_host_usage();
 
 // Like the first two, but the same thread frees it, soon, and mostly in reverse order. A thread
 // gets the same memory again and again, so it stays in that processor's cache.

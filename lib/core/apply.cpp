@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include <reel/runtime.hpp>
+
 #include "core/element.hpp"
 #include "core/float_mode.hpp"
+#include "core/meter.hpp"
 #include "core/nan_check.hpp"
 #include "core/placement.hpp"
 #include "core/rows.hpp"
@@ -139,29 +142,39 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
   produce_on(cpu(), call, specs, overwrites, outputs);
 }
 
-// An input is a sparse gradient, or NaN is being looked for.
-[[gnu::noinline]] void produce_with_care(const Call& call, const Specs& specs, Tensors& outputs) {
+// An input is a sparse gradient, or the thread's ops are being watched.
+[[gnu::noinline]] void produce_with_care(const Call& call, const Specs& specs,
+                                         Overwrites overwrites, Tensors& outputs) {
+  heed_interrupt();
   InputList inputs;
   SmallVector<const Array*, 8> arrays;
   for (const Input& input : call.inputs) {
-    arrays.push_back(&body(*inputs.emplace_back(in_memory(*input.tensor)).tensor));
+    const Tensor& dense = in_memory(*input.tensor);
+    arrays.push_back(&body(dense));
+    inputs.emplace_back(dense, input.expiring && &dense == input.tensor && !listeners.checks_nan);
   }
   const NanWatch watch(call.primitive, arrays);
-  produce({call.primitive, inputs, call.attributes}, specs, Overwrites::nothing, true, outputs);
+  Metered metered(call.primitive);
+  produce({call.primitive, inputs, call.attributes}, specs, overwrites, true, outputs);
+  SmallVector<const Array*, 8> made;
   for (const Tensor& output : outputs) {
-    watch.check(body(output));
+    made.push_back(&body(output));
+  }
+  metered.finish({arrays, made, call.attributes});
+  for (const Array* output : made) {
+    watch.check(*output);
   }
 }
 
 void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensors& outputs) {
-  bool unusual = listeners.checks_nan;
+  bool unusual = listeners.is_watched;
   bool is_placed = is_gpu(listeners.device.value_or(cpu()));
   for (const Input& input : call.inputs) {
     unusual |= Access::body(*input.tensor)->rows != nullptr;
     is_placed |= is_gpu(Access::body(*input.tensor)->device);
   }
   if (unusual) [[unlikely]] {
-    return produce_with_care(call, specs, outputs);
+    return produce_with_care(call, specs, overwrites, outputs);
   }
   produce(call, specs, overwrites, is_placed, outputs);
 }
@@ -257,7 +270,7 @@ template <std::size_t count>
                                                        : nullptr;
   // Only an op that keeps its type can overwrite.
   bool plain = loop != nullptr && primitive.overwrites == Overwrites::any_input &&
-               open.recorder == nullptr && !open.checks_nan &&
+               open.recorder == nullptr && !open.is_watched &&
                !is_gpu(open.device.value_or(cpu())) && lead.size > 0 && lead.size <= largest;
   std::array<Sheet, count + 1> sheets;
   for (std::size_t i = 0; i < count; ++i) {
@@ -290,6 +303,13 @@ template <std::size_t count>
 }
 
 }  // namespace
+
+void heed_interrupt() {
+  if (std::exchange(listeners.is_interrupted, false)) {
+    listeners.rewatch();
+    fail<Cancelled>("interrupted");
+  }
+}
 
 void tell_tapes(const Call& call, std::span<const Tensor> outputs) {
   const Listeners& open = listeners;
@@ -390,3 +410,7 @@ ListedPrimitive::ListedPrimitive(const Primitive& listed) noexcept
 const ListedPrimitive* ListedPrimitive::first() { return first_listed; }
 
 }  // namespace reel::detail
+
+void reel::interrupt() noexcept {
+  detail::listeners.is_interrupted = detail::listeners.is_watched = true;
+}

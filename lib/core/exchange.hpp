@@ -10,12 +10,12 @@
 
 namespace reel::detail {
 
-enum class Pattern : std::uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
+enum class Routing : std::uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
 
 // A broadcast works in place. Open MPI would sum in place by a tree, and not by a ring.
 // Sums are of float32, float64, int32 or int64.
 struct Exchange {
-  Pattern pattern;
+  Routing routing;
   DType dtype;
   std::int64_t count;  // the elements of the smaller side
   void* from;

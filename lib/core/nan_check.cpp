@@ -13,7 +13,9 @@ namespace {
 
 bool holds_nan(const Array& array) {
   // A handle has no elements.
-  if (!is_floating(array.dtype) || array.data == nullptr) return false;
+  if (!is_floating(array.dtype) || array.data == nullptr) {
+    return false;
+  }
   const Tensor copy = allocate({float64, array.shape});
   backend_for(array.device).copy(array, body(copy));
   return std::ranges::any_of(copy.data<double>(), [](double x) { return std::isnan(x); });
@@ -23,7 +25,9 @@ bool holds_nan(const Array& array) {
 
 NanWatch::NanWatch(const Primitive& primitive, std::span<const Array* const> inputs) {
   // A view makes no values, and looking at a NaN through one must stay possible.
-  if (!listeners.checks_nan || primitive.view != nullptr || primitive.deferred) return;
+  if (!listeners.checks_nan || primitive.view != nullptr || primitive.deferred) {
+    return;
+  }
   complaint_ = primitive.function.empty() ? fmt::format("{}: ", primitive.name) : "";
   const bool inherited =
       primitive.effect != Effect::none ||
@@ -36,13 +40,20 @@ NanWatch::NanWatch(const Primitive& primitive, std::span<const Array* const> inp
 }
 
 void NanWatch::check(const Array& output) const {
-  if (!complaint_.empty() && holds_nan(output)) fail("{}", complaint_);
+  if (!complaint_.empty() && holds_nan(output)) {
+    fail("{}", complaint_);
+  }
 }
 
 }  // namespace detail
 
-NanCheck::NanCheck() : was_checking_(std::exchange(detail::listeners.checks_nan, true)) {}
+NanCheck::NanCheck() : was_checking_(std::exchange(detail::listeners.checks_nan, true)) {
+  detail::listeners.rewatch();
+}
 
-NanCheck::~NanCheck() { detail::listeners.checks_nan = was_checking_; }
+NanCheck::~NanCheck() {
+  detail::listeners.checks_nan = was_checking_;
+  detail::listeners.rewatch();
+}
 
 }  // namespace reel

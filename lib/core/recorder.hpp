@@ -97,6 +97,8 @@ class Observer {
   std::int64_t serial = 0;  // in order of opening; 0 if not open
 };
 
+class Meter;
+
 struct Listeners {
   Recorder* recorder = nullptr;
   Observer* newest_tape = nullptr;
@@ -104,13 +106,20 @@ struct Listeners {
   std::int64_t tapes_hidden = 0;  // tapes with a serial up to this one see nothing
   bool keeps_all_inputs = false;  // a tape will run calls again, so none may overwrite an input
   bool checks_nan = false;
+  bool is_interrupted = false;
+  bool is_watched = false;  // by either of those or a meter; the one flag that hot paths test
+  Meter* meter = nullptr;
   std::optional<Device> device;  // that of the innermost device scope
   std::string_view composing;    // the op made of others that the user called, which errors name
 
   bool taping() const { return newest_tape != nullptr && newest_tape->serial > tapes_hidden; }
+  void rewatch() { is_watched = checks_nan || is_interrupted || meter != nullptr; }
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Listeners listeners;
+
+// Throws if `interrupt` was called, once for each time.
+void heed_interrupt();
 
 inline bool is_recording_nested() {
   return listeners.recorder != nullptr && listeners.recorder->is_nested();

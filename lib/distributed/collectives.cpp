@@ -29,7 +29,7 @@ std::string with_name(std::string text, const std::string& name) {
   return name.empty() ? std::move(text) : fmt::format("{} \"{}\"", text, name);
 }
 
-template <Pattern pattern>
+template <Routing routing>
 void infer_collective(Inputs in, Attributes attributes, Specs& out) {
   require(in[0], Accepts::numbers_or_bools);
   Shape shape = in[0].shape();
@@ -40,21 +40,21 @@ void infer_collective(Inputs in, Attributes attributes, Specs& out) {
   if (shape.size() > INT_MAX) {
     fail("{} has more than {} elements; send it in parts", describe(in[0]), INT_MAX);
   }
-  if (pattern == Pattern::all_gather || pattern == Pattern::reduce_scatter) {
+  if (routing == Routing::all_gather || routing == Routing::reduce_scatter) {
     if (shape.rank() == 0) {
       fail("needs an axis of rows, got {}", describe(in[0]));
     }
     if (shape.rank() > 0 && shape[0] != unknown) {
-      if (pattern == Pattern::reduce_scatter && shape[0] % ranks != 0) {
+      if (routing == Routing::reduce_scatter && shape[0] % ranks != 0) {
         fail("the rows of {} do not divide among {} ranks", describe(in[0]), ranks);
       }
-      shape.set(0, pattern == Pattern::all_gather ? shape[0] * ranks : shape[0] / ranks);
+      shape.set(0, routing == Routing::all_gather ? shape[0] * ranks : shape[0] / ranks);
     }
   }
   out.push_back({in[0].dtype(), shape});
 }
 
-template <Pattern pattern>
+template <Routing routing>
 Tensors run_collective(Inputs in, Attributes attributes) {
   World* world = World::joined();
   if (world == nullptr) {
@@ -62,26 +62,26 @@ Tensors run_collective(Inputs in, Attributes attributes) {
   }
   const auto& [name, function, root, waits] = attributes.as<CollectiveAttributes>();
   Specs specs;
-  infer_collective<pattern>(in, attributes, specs);
+  infer_collective<routing>(in, attributes, specs);
   const std::string description =
       fmt::format("{} of {}{}", function, describe(in[0]),
-                  pattern == Pattern::broadcast ? fmt::format(" from rank {}", root) : "");
+                  routing == Routing::broadcast ? fmt::format(" from rank {}", root) : "");
   const Tensor result =
-      world->start(with_name(description, name), pattern, in[0], specs[0].shape, root);
+      world->start(with_name(description, name), routing, in[0], specs[0].shape, root);
   // A NanCheck reads every result at once.
   waits || listeners.checks_nan ? world->await() : world->continue_in_background();
   return {alias(result)};
 }
 
-template <Pattern pattern>
+template <Routing routing>
 constexpr Primitive collective(std::string_view name, std::string_view function,
                                void (*gradient)(Backward&)) {
   return {.name = name,
           .function = function,
-          .infer = infer_collective<pattern>,
+          .infer = infer_collective<routing>,
           .gradient = gradient,
           .keeps = Keeps::shapes,
-          .run = run_collective<pattern>,
+          .run = run_collective<routing>,
           .effect = Effect::writes,
           .is_collective = true};
 }
@@ -92,24 +92,24 @@ Tensor summed_upstream(const Backward& b) {
 
 }  // namespace
 
-REEL_PRIMITIVE(all_reduce_op) = collective<Pattern::all_reduce>("AllReduce", "all_reduce",
+REEL_PRIMITIVE(all_reduce_op) = collective<Routing::all_reduce>("AllReduce", "all_reduce",
                                                                 [](Backward& b) {
                                                                   b.results[0] = summed_upstream(b);
                                                                 });
 
 REEL_PRIMITIVE(broadcast_from_op) =
-    collective<Pattern::broadcast>("Broadcast", "broadcast", [](Backward& b) {
+    collective<Routing::broadcast>("Broadcast", "broadcast", [](Backward& b) {
       const bool is_root = distributed::rank() == b.attributes.as<CollectiveAttributes>().root;
       b.results[0] = where(tensor(is_root), summed_upstream(b), 0);
     });
 
 REEL_PRIMITIVE(all_gather_op) =
-    collective<Pattern::all_gather>("AllGather", "all_gather", [](Backward& b) {
+    collective<Routing::all_gather>("AllGather", "all_gather", [](Backward& b) {
       b.results[0] = distributed::reduce_scatter(b.grad(), {name_in(b.attributes)});
     });
 
 REEL_PRIMITIVE(reduce_scatter_op) =
-    collective<Pattern::reduce_scatter>("ReduceScatter", "reduce_scatter", [](Backward& b) {
+    collective<Routing::reduce_scatter>("ReduceScatter", "reduce_scatter", [](Backward& b) {
       b.results[0] = distributed::all_gather(b.grad(), {.name = name_in(b.attributes)});
     });
 

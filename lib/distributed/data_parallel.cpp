@@ -53,7 +53,8 @@ class Averaging {
       send(bucket);
     }
     // A rank with fewer gradients than the others must not step either.
-    const ControlDependencies after({barrier(fmt::format("after {} buckets of gradients, with {} to come", sent_.size(), unsized_.size()))});
+    const ControlDependencies after({barrier(fmt::format(
+        "after {} buckets of gradients, with {} to come", sent_.size(), unsized_.size()))});
     for (const Bucket& bucket : sent_) {
       const std::vector<Tensor> parts =
           split_sizes(finish_all_reduce(bucket.total) / size(), Shape(bucket.sizes));

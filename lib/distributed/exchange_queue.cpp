@@ -23,7 +23,7 @@ int ExchangeQueue::advance() {
   while (!entries_.empty()) {
     Entry& oldest = entries_.front();
     if (stage_ == Stage::waiting) {
-      transport_.start({Pattern::all_gather, uint8, sizeof(Note), &oldest.note, notes_.data()});
+      transport_.start({Routing::all_gather, uint8, sizeof(Note), &oldest.note, notes_.data()});
       stage_ = Stage::notes;
     }
     if (!transport_.is_done()) {

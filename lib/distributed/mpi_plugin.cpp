@@ -52,16 +52,16 @@ class Mpi final : public Transport {
   }
 
   void start(const Exchange& exchange) override {
-    const auto& [pattern, dtype, elements, from, to, root] = exchange;
+    const auto& [routing, dtype, elements, from, to, root] = exchange;
     const auto count = static_cast<int>(elements);
     MPI_Datatype type = type_for(dtype);
-    switch (pattern) {
-      case Pattern::all_reduce:
+    switch (routing) {
+      case Routing::all_reduce:
         return check(MPI_Iallreduce(from, to, count, type, MPI_SUM, ranks_, &request_));
-      case Pattern::broadcast: return check(MPI_Ibcast(to, count, type, root, ranks_, &request_));
-      case Pattern::all_gather:
+      case Routing::broadcast: return check(MPI_Ibcast(to, count, type, root, ranks_, &request_));
+      case Routing::all_gather:
         return check(MPI_Iallgather(from, count, type, to, count, type, ranks_, &request_));
-      case Pattern::reduce_scatter:
+      case Routing::reduce_scatter:
         return check(MPI_Ireduce_scatter_block(from, to, count, type, MPI_SUM, ranks_, &request_));
     }
   }

@@ -59,8 +59,8 @@ void World::join() {
   server_ = std::thread(&World::serve, this);
   if (!changed_.wait_for(lock, patience.load(), [&] { return queue_ || failure_; })) {
     failure_ = overdue("to start");
- }
- has_joined_ = !failure_;
+  }
+  has_joined_ = !failure_;
   on_exit(leave_at_exit, this);
 }
 
@@ -126,9 +126,9 @@ void World::leave(int status) {
     warn(error.what());
   }
   if (ending == Ending::alone) {
- give_up(failure_);
- }
- ending_ = ending;
+    give_up(failure_);
+  }
+  ending_ = ending;
   changed_.notify_all();
   lock.unlock();
   if (ending == Ending::together) {
@@ -137,8 +137,13 @@ void World::leave(int status) {
 }
 
 void World::require_sound() const {
-  if (failure_) { throw_kept(failure_); } if (ending_ != Ending::no || getpid() != process_) {
-    fail<FailedPrecondition>("a collective cannot run in a forked child, or after main has ended"); } }
+  if (failure_) {
+    throw_kept(failure_);
+  }
+  if (ending_ != Ending::no || getpid() != process_) {
+    fail<FailedPrecondition>("a collective cannot run in a forked child, or after main has ended");
+  }
+}
 
 // An exchange that never ends would hold the GPU, and with it this process.
 void World::give_up(std::exception_ptr failure) {
@@ -193,8 +198,8 @@ void World::meet(std::string_view description) {
 }
 
 void World::await() {
- std::vector<Tensor> landed; // freed without the lock, since that may wait for the GPU
- Lock lock(mutex_);
+  std::vector<Tensor> landed;  // freed without the lock, since that may wait for the GPU
+  Lock lock(mutex_);
   settle(lock);
   if (team_) {
     team_->await();
@@ -204,9 +209,10 @@ void World::await() {
 
 // If any rank cannot join, as when two share a GPU, all go through the host.
 void World::form_team(Lock& lock, Device device) {
-  const auto exchange = [&](Pattern pattern, const Tensor& from, const Tensor& to) {
+  const auto exchange = [&](Routing routing, const Tensor& from, const Tensor& to) {
     in_flight_.insert(in_flight_.end(), {from, to});
-    queue_->add("its first use of NCCL", Exchange{pattern, to.dtype(), to.size(), body(from).data, body(to).data});
+    queue_->add("its first use of NCCL",
+                Exchange{routing, to.dtype(), to.size(), body(from).data, body(to).data});
     settle(lock);
   };
   std::string why_not = "it failed on another rank";
@@ -219,7 +225,7 @@ void World::form_team(Lock& lock, Device device) {
       failed = true;
     }
     const Tensor failures = allocate({int32, {}});
-    exchange(Pattern::all_reduce, tensor(failed ? 1 : 0, int32), failures);
+    exchange(Routing::all_reduce, tensor(failed ? 1 : 0, int32), failures);
     return failures.item<int>() == 0;
   };
 
@@ -230,7 +236,7 @@ void World::form_team(Lock& lock, Device device) {
   if (succeeds([&] { place.name = gpus.name_a_team(place.rank == 0); })) {
     const Tensor name = allocate({uint8, {std::ssize(place.name)}});
     place.name.copy(body(name).as<char>(), place.name.size());
-    exchange(Pattern::broadcast, name, name);
+    exchange(Routing::broadcast, name, name);
     place.name.assign(body(name).as<char>(), place.name.size());
     if (succeeds([&] { team = gpus.join_team(place); })) {
       team_ = std::move(team);
@@ -243,7 +249,7 @@ void World::form_team(Lock& lock, Device device) {
   warn(fmt::format("collectives on GPUs go through the host, without NCCL: {}", why_not));
 }
 
-Tensor World::start(std::string_view description, Pattern pattern, const Tensor& input,
+Tensor World::start(std::string_view description, Routing routing, const Tensor& input,
                     const Shape& shape, int root) {
   Lock lock(mutex_);
   require_sound();
@@ -257,7 +263,7 @@ Tensor World::start(std::string_view description, Pattern pattern, const Tensor&
   }
   const Device device = is_gpu(home) && team_ ? team_device_.value_or(home) : cpu();
   lock.unlock();  // allocating may wait for the GPU, which the server must be free to watch
-  const bool in_place = pattern == Pattern::broadcast;
+  const bool in_place = routing == Routing::broadcast;
   Tensor from = moved_to(input, device);
   if (in_place || !body(from).buffer || !body(from).contiguous) {
     from = dense_copy(from);
@@ -268,7 +274,7 @@ Tensor World::start(std::string_view description, Pattern pattern, const Tensor&
   in_flight_.insert(in_flight_.end(), {from, to});
   std::optional<Exchange> exchange;
   if (to.size() > 0) {
-    exchange = {pattern,         to.dtype(),    std::min(from.size(), to.size()),
+    exchange = {routing,         to.dtype(),    std::min(from.size(), to.size()),
                 body(from).data, body(to).data, root};
   }
   if (!is_gpu(device)) {

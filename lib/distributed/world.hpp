@@ -23,7 +23,7 @@ class World {
   const Transport& transport() const { return *transport_; }
 
   // Gives a tensor of `shape` whose elements are there after the next `await`.
-  Tensor start(std::string_view description, Pattern pattern, const Tensor& input,
+  Tensor start(std::string_view description, Routing routing, const Tensor& input,
                const Shape& shape, int root);
 
   // Waits for all that was started. Throws if the ranks disagreed on any of it.

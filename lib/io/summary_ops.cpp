@@ -1,7 +1,5 @@
 #include "io/summary_ops.hpp"
 
-#include <png.h>
-
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
@@ -9,6 +7,7 @@
 
 #include <reel/strings.hpp>
 
+#include "io/png.hpp"
 #include "io/schema/reel_events.pb.h"
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
@@ -17,7 +16,9 @@ namespace reel::detail {
 namespace {
 
 void require_strings(const Tensor& x) {
-  if (x.dtype() != DType::string) fail("needs a string tensor, got {}", describe(x));
+  if (x.dtype() != DType::string) {
+    fail("needs a string tensor, got {}", describe(x));
+  }
 }
 
 void gives_summary(Inputs in, Specs& out) {
@@ -53,7 +54,9 @@ Tensors run_scalar_summary(Inputs in, Attributes /*attributes*/) {
 // TensorFlow's: they grow by a tenth from 1e-12 to 1e20, on both sides of 0.
 std::vector<double> bucket_limits() {
   std::vector<double> positive{1e-12};
-  while (positive.back() * 1.1 < 1e20) positive.push_back(positive.back() * 1.1);
+  while (positive.back() * 1.1 < 1e20) {
+    positive.push_back(positive.back() * 1.1);
+  }
   positive.push_back(DBL_MAX);
   std::vector<double> limits(positive.size() + 1);
   std::ranges::transform(positive, limits.rbegin() + 1, std::negate());
@@ -70,7 +73,9 @@ Tensors run_histogram_summary(Inputs in, Attributes /*attributes*/) {
   made.set_max(-DBL_MAX);
   made.set_count(static_cast<double>(in[1].size()));
   for (const double value : in[1].to_vector<double>()) {
-    if (!std::isfinite(value)) fail("\"{}\" holds a NaN or an infinity", summary.values(0).tag());
+    if (!std::isfinite(value)) {
+      fail("\"{}\" holds a NaN or an infinity", summary.values(0).tag());
+    }
     ++counts[std::upper_bound(limits.begin(), limits.end() - 1, value) - limits.begin()];
     made.set_min(std::min(made.min(), value));
     made.set_max(std::max(made.max(), value));
@@ -79,53 +84,34 @@ Tensors run_histogram_summary(Inputs in, Attributes /*attributes*/) {
   }
   // A run of empty buckets is stored as one.
   for (std::size_t i = 0; i < limits.size(); ++i) {
-    if (counts[i] == 0 && i + 1 < limits.size() && counts[i + 1] == 0) continue;
+    if (counts[i] == 0 && i + 1 < limits.size() && counts[i + 1] == 0) {
+      continue;
+    }
     made.add_limits(limits[i]);
     made.add_counts(counts[i]);
   }
   return serialized(summary);
 }
 
-// With no negative value, the largest becomes 255. Otherwise 0 becomes 128.
-Tensor as_bytes(const Tensor& image) {
-  if (image.dtype() == uint8) return image;
-  const Tensor finite = all(isfinite(image), -1, true);
-  const Tensor x = where(finite, cast(image, float32), 0);
-  const auto largest = max(abs(x)).item<float>();
-  const bool is_signed = min(x).item<float>() < 0;
-  const float scale = largest < 1e-6F ? 0 : (is_signed ? 127.F : 255.F) / largest;
-  const Tensor red = tensor({255, 0, 0, 255}, uint8)(Slice{.stop = image.shape()[-1]});
-  return where(finite, cast(x * scale + (is_signed ? 128 : 0), uint8), red);
-}
-
 void store_image(const Tensor& bytes, schema::Summary::Image& stored) {
   stored.set_height(static_cast<int>(bytes.shape()[0]));
   stored.set_width(static_cast<int>(bytes.shape()[1]));
   stored.set_channels(static_cast<int>(bytes.shape()[2]));
-  png_image image{};
-  image.version = PNG_IMAGE_VERSION;
-  image.height = stored.height();
-  image.width = stored.width();
-  image.format = stored.channels() == 1   ? PNG_FORMAT_GRAY
-                 : stored.channels() == 3 ? PNG_FORMAT_RGB
-                                          : PNG_FORMAT_RGBA;
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string& png = *stored.mutable_png();
-  png.resize(size);
-  if (png_image_write_to_memory(&image, png.data(), &size, 0, body(bytes).data, 0, nullptr) == 0) {
-    fail("cannot encode {}: {}", describe(bytes), image.message);
-  }
-  png.resize(size);
+  stored.set_png(png_of(bytes));
 }
 
 void infer_image_summary(Inputs in, Attributes attributes, Specs& out) {
   const Shape& shape = in[1].shape();
   require_shape(in[1], {unknown, unknown, unknown, unknown}, "the images");
-  if (in[1].dtype() != uint8) require(in[1], Accepts::floats);
+  if (in[1].dtype() != uint8) {
+    require(in[1], Accepts::floats);
+  }
   if (shape[1] == 0 || shape[2] == 0 || shape[3] == 0 || shape[3] == 2 || shape[3] > 4) {
     fail("an image needs pixels of 1, 3 or 4 channels, got {}", describe(in[1]));
   }
-  if (attributes.as<ImageCountAttributes>().count < 1) fail("the count must be at least 1");
+  if (attributes.as<ImageCountAttributes>().count < 1) {
+    fail("the count must be at least 1");
+  }
   infer_tagged(in, attributes, out);
 }
 
@@ -136,7 +122,7 @@ Tensors run_image_summary(Inputs in, Attributes attributes) {
   schema::Summary summary;
   for (std::int64_t i = 0; i < std::min(count, in[1].shape()[0]); ++i) {
     store_image(
-        in_order(as_bytes(in[1](i))),
+        as_bytes(in[1](i)),
         *add_value(summary, count == 1 ? tag : fmt::format("{}/{}", tag, i)).mutable_image());
   }
   return serialized(summary);
@@ -156,7 +142,9 @@ Tensors run_merge_summary(Inputs in, Attributes /*attributes*/) {
   schema::Summary summary;
   for (const Input& input : in) {
     for (const std::string& part : strings_of(*input.tensor)) {
-      if (!summary.MergeFromString(part)) fail("an input is a string, but not a summary");
+      if (!summary.MergeFromString(part)) {
+        fail("an input is a string, but not a summary");
+      }
     }
   }
   std::set<std::string_view> tags;
@@ -217,7 +205,9 @@ constinit const Primitive merge_summary_op{
     .function = "summary::merge",
     .infer =
         [](Inputs in, Attributes, Specs& out) {
-          for (const Input& input : in) require_strings(*input.tensor);
+          for (const Input& input : in) {
+            require_strings(*input.tensor);
+          }
           gives_summary(in, out);
         },
     .run = run_merge_summary,

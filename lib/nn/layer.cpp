@@ -42,9 +42,13 @@ struct Layer::Building::State {
     const Context& context = current_context();
     const std::lock_guard lock(context.registry->mutex);
     std::weak_ptr<void>& claim = context.registry->layer_scopes[home->scope];
-    if (unique && context.repeats != Repeats::no && !claim.expired()) return false;
+    if (unique && context.repeats != Repeats::no && !claim.expired()) {
+      return false;
+    }
     home->claim = claim.lock();
-    if (!home->claim) claim = home->claim = std::make_shared<char>();
+    if (!home->claim) {
+      claim = home->claim = std::make_shared<char>();
+    }
     return true;
   }
 
@@ -53,7 +57,9 @@ struct Layer::Building::State {
   void adopt(const Variable& variable) const {
     const void* identity = &state_of(variable);
     const auto place = std::ranges::lower_bound(layer.identities_, identity);
-    if (place != layer.identities_.end() && *place == identity) return;
+    if (place != layer.identities_.end() && *place == identity) {
+      return;
+    }
     layer.identities_.insert(place, identity);
     layer.variables_.push_back(variable);
     for (const Variable& part : variable.parts()) {
@@ -78,7 +84,9 @@ struct Layer::Building::State {
         parent.track(path.substr(0, slash), Trackable());
       }
       object = std::shared_ptr(child(path.substr(0, slash))->object);
-      if (!object) fail("\"{}\" lies under the name of a variable", key_of(variable));
+      if (!object) {
+        fail("\"{}\" lies under the name of a variable", key_of(variable));
+      }
     }
     const auto known = child(path);
     if (known == object->children.end() || !known->variable.defined() ||
@@ -92,6 +100,7 @@ struct Layer::Building::State {
   std::size_t children_before;
   int exceptions = std::uncaught_exceptions();
   std::optional<VariableScope> first_scope;
+  std::optional<NameScope> later_names;
   std::unique_ptr<const Scope> run;
   VariableListener listener{[this](const Variable& variable) { adopt(variable); }};
 };
@@ -99,10 +108,21 @@ struct Layer::Building::State {
 Layer::Building::Building(Layer& layer, std::string_view name, std::string_view default_name,
                           Builds builds)
     : is_first_(!layer.home_) {
-  for (const Variable& variable : layer.variables_) VariableListener::tell_all(variable);
-  if (!is_first_ && builds == Builds::on_first_call) return;
+  for (const Variable& variable : layer.variables_) {
+    VariableListener::tell_all(variable);
+  }
+  // Only graphs and profiles show the names of ops.
+  const bool shows_names = listeners.recorder != nullptr || listeners.meter != nullptr;
+  if (!is_first_ && builds == Builds::on_first_call && !shows_names) {
+    return;
+  }
   state_ = std::make_unique<State>(layer);
   while (is_first_ && !state_->open_first(name.empty() ? default_name : name, name.empty())) {
+  }
+  if (!is_first_) {
+    const std::string& scope = state_->home->scope;
+    state_->later_names.emplace(current_context().name_scope + scope.substr(scope.rfind('/') + 1) +
+                                '/');
   }
   if (builds == Builds::on_any_call) {
     // NOLINTNEXTLINE(modernize-make-unique): a Scope cannot be moved, so it could not be passed
@@ -112,7 +132,9 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
 
 // After an error in the first call, the next one starts again.
 Layer::Building::~Building() {
-  if (!is_first_) return;
+  if (!is_first_) {
+    return;
+  }
   Layer& layer = state_->layer;
   if (std::uncaught_exceptions() == state_->exceptions) {
     layer.home_ = state_->home;
@@ -132,7 +154,9 @@ std::vector<Variable> Layer::trainable_variables() const {
 Tensor Sequential::operator()(const Tensor& x, const Training& training) {
   const Building building(*this, "", "sequential");
   Tensor y = x;
-  for (const auto& step : steps_) y = step(y, training);
+  for (const auto& step : steps_) {
+    y = step(y, training);
+  }
   return y;
 }
 

@@ -181,7 +181,8 @@ Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
   std::vector<Tensor> slopes(gradients.size());
   std::ranges::transform(gradients, slopes.begin(), &Gradient::gradient);
   // An optimizer inside another steps in a branch, and the outer one has run the updates.
-  return step(take_given(checked(gradients, name_)), global_step,
+  return step(
+      take_given(checked(gradients, name_)), global_step,
       is_recording_nested() ? std::vector<Operation>() : updates_owed_by(std::move(slopes)));
 }
 
@@ -192,6 +193,7 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   std::vector<Variable> stepped(present.size());
   std::ranges::transform(present, stepped.begin(), &Gradient::variable);
   build(stepped);
+  const NameScope names(name_);
   std::ranges::move(update(present), std::back_inserter(also));
   if (!inner_) {
     add_constraints(stepped, also);
@@ -199,7 +201,7 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   if (global_step.defined()) {
     also.emplace_back(global_step.assign_add(1));
   }
-  return group(also, name_);
+  return group(also, names.name());
 }
 
 }  // namespace reel::optim

@@ -164,11 +164,11 @@ TEST_CASE("a team of one GPU runs each of NCCL's collectives", "[.gpu]") {
   using namespace detail;
   Accelerator& gpus = accelerator_for(cuda(0));
   const auto team = gpus.join_team({gpus.name_a_team(true), 0, 1, cuda(0)});
-  for (const Pattern pattern :
-       {Pattern::all_reduce, Pattern::broadcast, Pattern::all_gather, Pattern::reduce_scatter}) {
+  for (const Routing routing :
+       {Routing::all_reduce, Routing::broadcast, Routing::all_gather, Routing::reduce_scatter}) {
     const Tensor x = noise({1000}).to(cuda(0)) + 1;
     const Tensor y = x * 0;
-    team->start({pattern, float64, 1000, body(x).data, body(y).data});
+    team->start({routing, float64, 1000, body(x).data, body(y).data});
     team->await();
     CHECK(near(y - x, zeros({1000}), 0));
     CHECK_NOTHROW(team->watch(std::chrono::milliseconds(0)));
@@ -176,7 +176,7 @@ TEST_CASE("a team of one GPU runs each of NCCL's collectives", "[.gpu]") {
   // A simulated stream does nothing until it is waited for, as if another rank had stalled.
   if (simulated_counts()) {
     const Tensor x = ones({1}).to(cuda(0));
-    team->start({Pattern::all_reduce, float32, 1, body(x).data, body(x).data});
+    team->start({Routing::all_reduce, float32, 1, body(x).data, body(x).data});
     CHECK_NOTHROW(team->watch(std::chrono::hours(1)));
     CHECK(refuses<DeadlineExceeded>([&] { team->watch(std::chrono::milliseconds(0)); }, "stalled"));
   }

@@ -33,6 +33,15 @@ expect 0 seconds_per_step run "${model[@]}" "${feeds[@]}" --target train --steps
 expect 0 $'\n3' run out/m.meta --checkpoint out --fetch global_step
 expect 0 $'\n0' run out/m.meta --setup init --fetch global_step
 
+expect 0 Gflop/s run "${model[@]}" "${feeds[@]}" --target train --steps 3 --profile --trace trace.json --picture timed.dot
+grep -q '"ph": "X"' trace.json
+grep -q ' [um]s"' timed.dot
+expect 2 --profile run "${model[@]}" --fetch loss --trace trace.json
+expect 0 "" view "$fixtures/saved_model" --out saved.svg
+grep -q '<svg' saved.svg
+expect 1 ".svg, .html or .dot" view "${model[0]}" --out refused.png
+PATH=$work expect 1 "install graphviz" view "${model[0]}" --out refused.html
+
 expect 0 "" freeze "${model[@]}" --outputs loss --fix training=false --out frozen.pb
 expect 0 "" convert frozen.pb frozen.pbtxt
 expect 0 "$loss" run frozen.pbtxt "${feeds[@]}" --fetch loss

@@ -41,6 +41,15 @@ struct RunArguments {
   std::string device = "cpu";
   int threads = 0;
   bool time = false;
+  bool profile = false;
+  std::string trace;
+  std::string picture;
+};
+
+struct ViewArguments {
+  ModelArguments model;
+  std::string out;
+  int depth = -1;
 };
 
 struct FreezeArguments {
@@ -54,6 +63,7 @@ void run(const RunArguments& arguments);
 void inspect(const ModelArguments& arguments, bool as_json);
 void convert(const std::string& from, const std::string& to);
 void freeze(const FreezeArguments& arguments);
+void view(const ViewArguments& arguments);
 
 // With the variables restored, if the arguments or the model say from where.
 reel::Model load(const ModelArguments& arguments, const reel::SessionOptions& options = {});

@@ -12,13 +12,19 @@ using namespace reel;
 namespace {
 
 Tensor typed_value(const std::string& text) {
-  if (text == "true" || text == "false") return tensor(text == "true");
+  if (text == "true" || text == "false") {
+    return tensor(text == "true");
+  }
   const auto is_all = [&](auto& number) {
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
     return error == std::errc() && end == text.data() + text.size();
   };
-  if (std::int64_t whole = 0; is_all(whole)) return tensor(whole);
-  if (double real = 0; is_all(real)) return tensor(real, float64);
+  if (std::int64_t whole = 0; is_all(whole)) {
+    return tensor(whole);
+  }
+  if (double real = 0; is_all(real)) {
+    return tensor(real, float64);
+  }
   const std::map<std::string, Tensor> held = load_tensors(text);
   if (held.size() != 1) {
     throw InvalidArgument(
@@ -35,6 +41,20 @@ void convert(const std::string& from, const std::string& to) {
     return GraphFile::read(from).write(to);
   }
   save_tensors(to, load_tensors(from));
+}
+
+void view(const ViewArguments& arguments) {
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  const GraphFile file = GraphFile::read(arguments.model.path, arguments.model.tags);
+  try {
+    import_graph(file, {.prefix = ""});
+  } catch (Error& error) {
+    error.surround(arguments.model.path + ": ");
+    throw;
+  }
+  save_picture(arguments.out, graph,
+               {arguments.depth < 0 ? std::nullopt : std::optional(arguments.depth)});
 }
 
 void freeze(const FreezeArguments& arguments) {

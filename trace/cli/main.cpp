@@ -78,6 +78,15 @@ void add_run(CLI::App& app, RunArguments& given) {
       ->check(CLI::Range(1, 4096).description(""));
   command.add_flag("--time", given.time,
                    "Print the median seconds of a step, leaving the first out");
+  CLI::Option* profile = command.add_flag(
+      "--profile", given.profile,
+      "Print what each op and scope took, leaving the first step out if there are more");
+  command.add_option("--trace", given.trace, "Write the profile's calls, for Perfetto")
+      ->type_name("FILE.json")
+      ->needs(profile);
+  command.add_option("--picture", given.picture, "Draw the graph with the profile's times")
+      ->type_name("FILE.html")
+      ->needs(profile);
   command.callback([&given] { run(given); });
 }
 
@@ -97,8 +106,29 @@ void add_freeze(CLI::App& app, FreezeArguments& given) {
   command.callback([&given] { freeze(given); });
 }
 
+void add_view(CLI::App& app, ViewArguments& given) {
+  CLI::App& command = *app.add_subcommand("view", "Draw a model's graph");
+  command
+      .add_option("MODEL", given.model.path,
+                  "A GraphDef (binary or text), a MetaGraphDef, or a SavedModel's folder")
+      ->type_name("")
+      ->required();
+  add_tags(command, given.model);
+  command
+      .add_option("--out", given.out,
+                  "Ends in .svg, .dot, or .html for a page in which scopes unfold")
+      ->type_name("FILE")
+      ->required();
+  command
+      .add_option("--depth", given.depth,
+                  "Unfold this many levels of scopes; by default, what reads well")
+      ->type_name("N")
+      ->check(CLI::Range(0, 1000).description(""));
+  command.callback([&given] { view(given); });
+}
+
 int dispatch(int argc, char** argv) {
-  CLI::App app("Runs, lists, converts and freezes TensorFlow's models and files of tensors.",
+  CLI::App app("Runs, lists, draws, converts and freezes TensorFlow's models and files of tensors.",
                "reel");
   app.footer(
       "`reel SUBCOMMAND --help` tells more. The exit status is 0 if done, 1 for refused input, and "
@@ -138,6 +168,8 @@ int dispatch(int argc, char** argv) {
 
   FreezeArguments to_freeze;
   add_freeze(app, to_freeze);
+  ViewArguments to_view;
+  add_view(app, to_view);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -25,6 +25,10 @@ Device device_named(const std::string& name) {
 
 void check_usage(const RunArguments& given) {
   cached_memory(device_named(given.device));  // it says why a GPU is not there
+  if (const std::string ending = std::filesystem::path(given.picture).extension();
+      !given.picture.empty() && ending != ".html" && ending != ".svg" && ending != ".dot") {
+    throw Misuse("--picture must end in .svg, .html or .dot");
+  }
   if (given.fetches.empty() && given.targets.empty() && given.setup.empty() &&
       given.signature.empty() && given.gradient_of.empty() && given.save.empty() &&
       given.export_to.empty()) {
@@ -117,7 +121,7 @@ const Saver& saver_of(const Model& model) {
 
 // If one cannot be written, the new files before it go again.
 void write_outputs(const RunArguments& given, const Model& model,
-                   const std::map<std::string, Tensor>& values) {
+                   const std::map<std::string, Tensor>& values, const Profile& costs) {
   std::vector<std::filesystem::path> made;
   const auto write = [&](const std::string& path, const auto& action) {
     if (path.empty()) {
@@ -134,6 +138,8 @@ void write_outputs(const RunArguments& given, const Model& model,
       export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
           .write(given.export_to);
     });
+    write(given.trace, [&] { costs.write_trace(given.trace); });
+    write(given.picture, [&] { save_picture(given.picture, model.graph, {.profile = costs}); });
     write(given.out, [&] { save_tensors(given.out, values); });
     write(given.save, [&] { saver_of(model).save(model.session, given.save); });
   } catch (...) {
@@ -161,20 +167,28 @@ void run_model(const RunArguments& given, const Model& model) {
 
   std::map<std::string, Tensor> values;
   std::vector<double> seconds;
-  for (std::int64_t step = 0; step < given.steps; ++step) {
-    const auto start = std::chrono::steady_clock::now();
-    values = model.session.run(work, feeds).first;
-    if (given.time) {
-      seconds.push_back(
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  const auto take_steps = [&](std::int64_t count) {
+    for (; count > 0; --count) {
+      const auto start = std::chrono::steady_clock::now();
+      values = model.session.run(work, feeds).first;
+      if (given.time) {
+        seconds.push_back(
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      }
     }
-  }
+  };
+  const std::int64_t profiled = given.profile ? std::max<std::int64_t>(given.steps - 1, 1) : 0;
+  take_steps(given.steps - profiled);
+  const Profile costs = given.profile ? profile([&] { take_steps(profiled); }) : Profile();
 
-  write_outputs(given, model, values);
+  write_outputs(given, model, values, costs);
   for (const auto& [key, value] : values) {
     if (given.out.empty()) {
       fmt::print("{}: {}{}\n{}\n", key, value.dtype(), value.shape(), value);
     }
+  }
+  if (given.profile) {
+    fmt::print("{}\n", to_string(costs));
   }
   if (!given.time) {
     return;

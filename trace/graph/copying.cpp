@@ -27,7 +27,9 @@ void add_swaps(Transcriber& transcriber, const GraphState& source, const std::ve
     const bool by_handle =
         variable != nullptr && body(replaced).slot && !state_of(*variable).compute;
     Tensor given = tensor != nullptr ? *tensor : Tensor();
-    if (variable != nullptr) given = by_handle ? handle_of(*variable) : variable->read();
+    if (variable != nullptr) {
+      given = by_handle ? handle_of(*variable) : variable->read();
+    }
     require_replacement(given, replaced);
     listeners.recorder->made(given);
     transcriber.swap(at, given);
@@ -40,7 +42,9 @@ Tensor generator_like(const Node& node) {
   const std::lock_guard lock(original.mutex);
   slot->fresh_value = original.fresh_value;
   const bool live = listeners.recorder->is_live();
-  if (live) slot->value = slot->fresh_value();
+  if (live) {
+    slot->value = slot->fresh_value();
+  }
   Tensor handle = handle_for(slot, live);
   listeners.recorder->record({variable_handle_op, InputList(), {}, node.name}, {&handle, 1});
   return handle;
@@ -50,13 +54,26 @@ Tensor generator_like(const Node& node) {
 
 Tensor state_like(const Node& node) {
   const Tensor& original = node.outputs[0];
-  if (!body(original).slot) return {};
+  if (!body(original).slot) {
+    return {};
+  }
   // The graph only refers to eager state.
-  if (node.primitive != &variable_handle_op) return handle_for(body(original).slot, true);
+  if (node.primitive != &variable_handle_op) {
+    return handle_for(body(original).slot, true);
+  }
   const Variable variable = variable_of(original);
   return variable.defined()
              ? handle_of(blank_twin(variable, current_context().name_scope + node.name))
              : generator_like(node);
+}
+
+Variable listed_twin(const Variable& original) {
+  Variable twin = blank_twin(original, key_of(original));
+  add_to_collection(keys::global_variables, twin);
+  if (twin.trainable()) {
+    add_to_collection(keys::trainable_variables, twin);
+  }
+  return twin;
 }
 
 void initialize_with(const Variable& variable, const Tensor& value) {
@@ -70,16 +87,18 @@ Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& in
   Graph result;
   const Scope recording = result.as_default();
   const auto own_state = [](const Node& node) {
-    if (!body(node.outputs[0]).slot) return Tensor();
+    if (!body(node.outputs[0]).slot) {
+      return Tensor();
+    }
     const Variable original = variable_of(node.outputs[0]);
-    if (!original.defined()) return generator_like(node);
-    const Variable twin = blank_twin(original, key_of(original));
+    if (!original.defined()) {
+      return generator_like(node);
+    }
+    const Variable twin = listed_twin(original);
     initialize_with(twin, [&] {
       const Unobserved unobserved;
       return original.read();
     }());
-    add_to_collection(keys::global_variables, twin);
-    if (twin.trainable()) add_to_collection(keys::trainable_variables, twin);
     return handle_of(twin);
   };
   const Transcriber::Rules rules{own_state};
@@ -95,13 +114,17 @@ Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& in
   GraphState& graph = recording_graph();
   std::vector<int> stateful;
   for (const int index : source.needed_by(roots).nodes) {
-    if (source.node(index).primitive->effect == Effect::none) continue;
+    if (source.node(index).primitive->effect == Effect::none) {
+      continue;
+    }
     stateful.push_back(graph.find(transcriber.operation(index)).node);
   }
   int earlier = -1;
   auto next = stateful.begin();
   graph.edit(stateful, [&](Node& node) {
-    if (earlier >= 0) node.after.push_back(earlier);
+    if (earlier >= 0) {
+      node.after.push_back(earlier);
+    }
     earlier = *next++;
   });
 
@@ -117,7 +140,9 @@ ItemCopier items_through(const Transcriber& transcriber, const GraphState& sourc
   return {.variable =
               [&](const Variable& original) {
                 const Tensor& handle = handle_of(original);
-                if (!source.owns(body(handle).node)) return original;
+                if (!source.owns(body(handle).node)) {
+                  return original;
+                }
                 const Tensor copy = transcriber.tensor(endpoint_of(handle));
                 return copy.defined() ? variable_of(copy) : Variable();
               },
@@ -154,7 +179,9 @@ Tensor GraphState::with_reads_guarded(const Tensor& value) {
                })) {
       changed.insert(index);
     } else {
-      for (const Tensor& output : next.outputs) transcriber.swap(endpoint_of(output), output);
+      for (const Tensor& output : next.outputs) {
+        transcriber.swap(endpoint_of(output), output);
+      }
     }
   }
   transcriber.run({endpoint_of(value)});
@@ -167,7 +194,9 @@ using namespace detail;
 
 std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
                                     const std::vector<Swap>& swaps, const CopyOptions& options) {
-  if (targets.empty()) return {};
+  if (targets.empty()) {
+    return {};
+  }
   const std::shared_ptr<GraphState> graph = graph_of(targets[0]);
   if (graph->is_nested()) {
     fail("copy_with_swaps: \"{}\" is inside a branch or a loop body; copy its result",
@@ -181,7 +210,9 @@ std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
   Transcriber transcriber(*graph, rules);
   for (int index = 0; index < graph->size(); ++index) {
     const Node& node = graph->node(index);
-    if (node.function == with_default_op.function) transcriber.swap({index, 0}, node.outputs[0]);
+    if (node.function == with_default_op.function) {
+      transcriber.swap({index, 0}, node.outputs[0]);
+    }
   }
   add_swaps(transcriber, *graph, swaps);
 
@@ -227,6 +258,9 @@ std::string import_graph(const Graph& source, const ImportOptions& options) {
 
   std::vector<Endpoint> everything;
   for (int index = 0; index < graph.size(); ++index) {
+    if (graph.node(index).is_dropped()) {
+      continue;
+    }
     everything.push_back({index});
     for (const Tensor& output : graph.node(index).outputs) {
       everything.push_back(endpoint_of(output));
@@ -235,7 +269,8 @@ std::string import_graph(const Graph& source, const ImportOptions& options) {
   transcriber.run(everything);
   const ItemCopier copier = items_through(transcriber, graph);
   for (int index = 0; index < graph.size(); ++index) {
-    const Variable original = graph.operation(index).variable();
+    const Variable original =
+        graph.node(index).is_dropped() ? Variable() : graph.operation(index).variable();
     const Operation copy = transcriber.operation(index);
     if (original.defined() && graph.node(index).primitive == &variable_handle_op &&
         copy.defined()) {

@@ -13,6 +13,9 @@ namespace reel::detail {
 // other, an undefined tensor.
 Tensor state_like(const Node& node);
 
+// A variable like `original` in the current graph and its collections, with no value.
+Variable listed_twin(const Variable& original);
+
 // Gives the copies that `transcriber` has made of the items of collections.
 ItemCopier items_through(const Transcriber& transcriber, const GraphState& source);
 

@@ -19,19 +19,23 @@ Tensor Graph::tensor(std::string_view name) const {
     fail("\"{0}\" names a node; its first tensor is \"{0}:0\"", name);
   }
   const Tensor& named = state_->tensor(found);
-  if (!body(named).slot) return named;
+  if (!body(named).slot) {
+    return named;
+  }
   return state_->registry().finalized ? without_value(named) : state_->read_by_name(named);
 }
 
 Operation Graph::operation(std::string_view name) const {
   const Endpoint found = state_->find(name);
-  if (found.output != Endpoint::whole_node) fail("\"{}\" names a tensor, not a node", name);
+  if (found.output != Endpoint::whole_node) {
+    fail("\"{}\" names a tensor, not a node", name);
+  }
   return state_->operation(found.node);
 }
 
 std::size_t Graph::size() const {
   const auto guard = state_->lock();
-  return static_cast<std::size_t>(state_->size());
+  return static_cast<std::size_t>(state_->size() - state_->dropped());
 }
 
 std::vector<Operation> Graph::operations() const { return state_->operations(); }
@@ -43,7 +47,9 @@ void Graph::finalize() const {
 
 std::optional<Graph> default_graph() {
   const Context& context = current_context();
-  if (!context.registry->is_graph()) return std::nullopt;
+  if (!context.registry->is_graph()) {
+    return std::nullopt;
+  }
   return Access::make<Graph>(std::static_pointer_cast<GraphState>(context.graph));
 }
 
@@ -54,7 +60,9 @@ Tensor placeholder(DType dtype, const Shape& shape, std::string_view name) {
         "placeholder: needs a default graph, from Graph::as_default(); a Tracer has input()");
   }
   for (const std::int64_t extent : shape) {
-    if (extent < unknown) fail("placeholder: shape {} has a negative extent", shape);
+    if (extent < unknown) {
+      fail("placeholder: shape {} has a negative extent", shape);
+    }
   }
   check_name(name, false);
   Tensor input = symbol({dtype, shape});
@@ -68,9 +76,13 @@ Tensor placeholder_with_default(const Tensor& value, const Shape& shape, std::st
 }
 
 Tensor constant(const Tensor& value, std::string_view name) {
-  if (!value.has_value()) fail("constant: \"{}\" has no value", value.name());
+  if (!value.has_value()) {
+    fail("constant: \"{}\" has no value", value.name());
+  }
   check_name(name, false);
-  if (listeners.recorder == nullptr) return value;
+  if (listeners.recorder == nullptr) {
+    return value;
+  }
   Tensor recorded = alias(value);
   listeners.recorder->record({constant_op, InputList(), {}, name}, {&recorded, 1});
   return recorded;

@@ -122,9 +122,12 @@ std::vector<Operation> GraphState::operations(const std::vector<int>& indices) c
 
 std::vector<Operation> GraphState::operations() const {
   const auto guard = lock();
-  std::vector<Operation> found(size());
+  std::vector<Operation> found;
+  found.reserve(size() - dropped_);
   for (int index = 0; index < size(); ++index) {
-    found[index] = operation(index);
+    if (!nodes_[index].is_dropped()) {
+      found.push_back(operation(index));
+    }
   }
   return found;
 }
@@ -145,12 +148,17 @@ Endpoint GraphState::find(const Operation& operation) const {
   if (!owns(Access::node(operation))) {
     fail_foreign(operation, operation.name());
   }
+  if (dropped_ > 0) {
+    require_kept(Access::node(operation).index);
+  }
   return {Access::node(operation).index};
 }
 
 const std::unordered_map<std::string_view, int>& GraphState::by_name() const {
   for (; indexed_ < size(); ++indexed_) {
-    by_name_.emplace(nodes_[indexed_].name, indexed_);
+    if (!nodes_[indexed_].is_dropped()) {
+      by_name_.emplace(nodes_[indexed_].name, indexed_);
+    }
   }
   return by_name_;
 }
@@ -302,8 +310,10 @@ Tensor GraphState::as_source(const Tensor& tensor) const {
     return tensor;
   }
   if (!made(tensor)) {
-    fail("this {} is host data, not a node of the graph; make it with constant() or placeholder()",
-         describe(tensor));
+    fail(
+        "this {} is host data, not a node of the graph; make it with constant() or placeholder(), "
+        "or a Tracer's input()",
+        describe(tensor));
   }
   const auto guard = lock();
   const int index = endpoint_of(tensor).node;

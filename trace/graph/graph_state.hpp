@@ -31,6 +31,9 @@ struct Node {
   std::string name;
   std::string_view function;  // the op that the user called
   std::string_view device;
+
+  // A Tracer has let go of it. It stays, empty, so that the others keep their numbers.
+  bool is_dropped() const { return name.empty(); }
 };
 
 // An output of a node, or the node itself.
@@ -133,6 +136,11 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   void run_effects_on_demand() { effects_on_demand_ = true; }
   bool runs_effects_on_demand() const { return effects_on_demand_; }
 
+  // Drops all that neither `roots` nor the making of state needs, and gives their number.
+  std::size_t keep_only(std::vector<int> roots);
+  void require_kept(int node) const;
+  int dropped() const { return dropped_; }
+
   // Changes the edges into some nodes, and undoes that if it makes a cycle.
   void edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change);
 
@@ -149,9 +157,11 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   int position(int node) const { return node < std::ssize(positions_) ? positions_[node] : node; }
   // The nodes' places in a running order. Throws if there is none.
   std::vector<int> sorted_positions() const;
+  void forget_dropped();
 
   bool live_;
   bool closed_ = false;
+  int dropped_ = 0;
   bool effects_on_demand_ = false;
   std::shared_ptr<Registry> registry_;
   std::deque<Node> nodes_;

@@ -18,6 +18,7 @@ template <class Look>
 auto look_at(const Operation& operation, const Look& look) {
   const std::shared_ptr<GraphState> graph = graph_of(operation);
   const auto guard = graph->lock();
+  graph->require_kept(Access::node(operation).index);
   return look(graph->node(Access::node(operation).index), *graph);
 }
 
@@ -32,7 +33,9 @@ std::vector<Tensor> shown_tensors(const Tensors& tensors) {
 std::vector<int> consumers_in(const GraphState& graph, Endpoint at) {
   std::vector<int> found;
   for (int index = 0; index < graph.size(); ++index) {
-    if (std::ranges::count(graph.node(index).inputs, at, endpoint_of) != 0) found.push_back(index);
+    if (std::ranges::count(graph.node(index).inputs, at, endpoint_of) != 0) {
+      found.push_back(index);
+    }
   }
   return found;
 }
@@ -54,25 +57,39 @@ std::map<std::string, Attribute> window_attributes_of(const WindowAttributes& wi
 
 std::map<std::string, Attribute> listed_attributes(Attributes all) {
   using Int = std::int64_t;
-  if (const auto* a = all.get_if<WindowAttributes>()) return window_attributes_of(*a);
-  if (const auto* a = all.get_if<TypeAttributes>()) return {{"dtype", a->dtype}};
-  if (const auto* a = all.get_if<AxisAttributes>()) return {{"axis", Int{a->axis}}};
+  if (const auto* a = all.get_if<WindowAttributes>()) {
+    return window_attributes_of(*a);
+  }
+  if (const auto* a = all.get_if<TypeAttributes>()) {
+    return {{"dtype", a->dtype}};
+  }
+  if (const auto* a = all.get_if<AxisAttributes>()) {
+    return {{"axis", Int{a->axis}}};
+  }
   if (const auto* a = all.get_if<SplitAttributes>()) {
     return {{"axis", Int{a->axis}}, {"count", Int{a->count}}};
   }
-  if (const auto* a = all.get_if<ReduceAttributes>()) return {{"keepdims", a->keepdims}};
+  if (const auto* a = all.get_if<ReduceAttributes>()) {
+    return {{"keepdims", a->keepdims}};
+  }
   if (const auto* a = all.get_if<ScanAttributes>()) {
     return {{"axis", Int{a->axis}}, {"exclusive", a->exclusive}, {"reverse", a->reverse}};
   }
   if (const auto* a = all.get_if<RankingAttributes>()) {
     return {{"count", a->count.value_or(unknown)}, {"descending", a->descending}};
   }
-  if (const auto* a = all.get_if<SearchAttributes>()) return {{"right", a->past_equals}};
-  if (const auto* a = all.get_if<TriangleAttributes>()) return {{"lower", a->lower}};
+  if (const auto* a = all.get_if<SearchAttributes>()) {
+    return {{"right", a->past_equals}};
+  }
+  if (const auto* a = all.get_if<TriangleAttributes>()) {
+    return {{"lower", a->lower}};
+  }
   if (const auto* a = all.get_if<MatmulAttributes>()) {
     return {{"transpose_a", a->transpose_a}, {"transpose_b", a->transpose_b}};
   }
-  if (const auto* a = all.get_if<NormAttributes>()) return {{"epsilon", a->epsilon}};
+  if (const auto* a = all.get_if<NormAttributes>()) {
+    return {{"epsilon", a->epsilon}};
+  }
   if (const auto* a = all.get_if<AdamAttributes>()) {
     return {{"beta1", a->beta1}, {"beta2", a->beta2}};
   }
@@ -121,7 +138,9 @@ std::vector<Operation> Operation::control_inputs() const {
 Variable Operation::variable() const {
   return look_at(*this, [](const Node& node, const GraphState& graph) {
     const Tensors& ends = node.inputs.empty() ? node.outputs : node.inputs;
-    if (ends.empty() || !body(ends[0]).slot) return Variable();
+    if (ends.empty() || !body(ends[0]).slot) {
+      return Variable();
+    }
     return variable_of(graph.origin_of(ends[0]));
   });
 }
@@ -130,7 +149,9 @@ std::vector<std::vector<Operation>> Operation::bodies() const {
   return look_at(*this, [](const Node& node, const GraphState&) {
     std::vector<std::vector<Operation>> found;
     if (const Flow* flow = flow_in(node.attributes)) {
-      for (const Flow::Block& block : flow->blocks) found.push_back(graph_of(block).operations());
+      for (const Flow::Block& block : flow->blocks) {
+        found.push_back(graph_of(block).operations());
+      }
     }
     return found;
   });

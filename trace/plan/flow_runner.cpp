@@ -12,8 +12,8 @@
 namespace reel::detail {
 namespace {
 
-constexpr Primitive planned_flow(Effect effect) {
-  return {.name = "PlannedFlow",
+constexpr Primitive planned_flow(std::string_view name, Effect effect) {
+  return {.name = name,
           .function = "",
           .infer = [](Inputs, Attributes, Specs&) {},
           .run =
@@ -24,13 +24,19 @@ constexpr Primitive planned_flow(Effect effect) {
           .deferred = true};
 }
 
-constinit const Primitive pure_flow_step = planned_flow(Effect::none);
-constinit const Primitive stateful_flow_step = planned_flow(Effect::writes);
+constinit const Primitive pure_branch_step = planned_flow("If", Effect::none);
+constinit const Primitive pure_loop_step = planned_flow("While", Effect::none);
+constinit const Primitive stateful_branch_step = planned_flow("If", Effect::writes);
+constinit const Primitive stateful_loop_step = planned_flow("While", Effect::writes);
 
 }  // namespace
 
 const Primitive& flow_step(const Primitive& node_kind) {
-  return node_kind.effect == Effect::none ? pure_flow_step : stateful_flow_step;
+  const bool is_loop = node_kind.name.ends_with("While");
+  if (node_kind.effect == Effect::none) {
+    return is_loop ? pure_loop_step : pure_branch_step;
+  }
+  return is_loop ? stateful_loop_step : stateful_branch_step;
 }
 
 // The passes through one block in one run.

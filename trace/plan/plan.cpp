@@ -8,6 +8,7 @@
 #include "core/apply.hpp"
 #include "core/float_mode.hpp"
 #include "core/interruption.hpp"
+#include "core/meter.hpp"
 #include "core/nan_check.hpp"
 #include "core/placement.hpp"
 #include "ops/state.hpp"
@@ -83,7 +84,7 @@ class Execution {
     Arrays arrays = arrays_.data();
     for (std::size_t i = 0; i < schedule_.steps.size();) {
       const Schedule::Step& step = schedule_.steps[i];
-      if (step.stretch > 1) [[unlikely]] {
+      if (step.stretch > 1 && !listeners.is_watched) [[unlikely]] {
         arrays = run_stretch(i, arrays);
         i += step.stretch;
         continue;
@@ -91,7 +92,8 @@ class Execution {
       if (step.way == Way::kernel) {
         allocate_results(step.instruction);
       }
-      arrays = run_step(i++, arrays, timed);
+      arrays = listeners.is_watched ? run_watched(i, arrays, timed) : run_step(i, arrays, timed);
+      ++i;
       if (step.is_guessed && seen != nullptr) {
         (*seen)[step.instruction.node] = guess_from(held_[step.instruction.outputs[0]]);
       }
@@ -101,7 +103,7 @@ class Execution {
     }
   }
 
-  // Both give the arrays of the next step.
+  // Each of these gives the arrays of the next step.
   [[gnu::always_inline]] Arrays run_step(std::size_t i, Arrays arrays, bool timed) {
     const Schedule::Step& step = schedule_.steps[i];
     const Instruction& instruction = step.instruction;
@@ -112,10 +114,8 @@ class Execution {
         Interruption::check();
       }
       if (step.way == Way::kernel) {
-        const KernelCall call{inputs, outputs, instruction.attributes, step.kernel->context,
-                              &prepared_[i]};
-        listeners.checks_nan ? run_watched(*instruction.primitive, *step.kernel, call)
-                             : step.kernel->run(call);
+        step.kernel->run(
+            {inputs, outputs, instruction.attributes, step.kernel->context, &prepared_[i]});
       } else {
         listeners.device = instruction.scope;
         step.way == Way::read && !listeners.checks_nan
@@ -160,13 +160,35 @@ class Execution {
     hold(instruction.outputs[0], std::move(snapshot));
   }
 
-  static void run_watched(const Primitive& primitive, const Kernel& kernel,
-                          const KernelCall& call) {
-    const NanWatch watch(primitive, call.inputs);
-    kernel.run(call);
-    for (const Array* output : call.outputs) {
-      watch.check(*output);
+  [[gnu::noinline]] Arrays run_watched(std::size_t i, Arrays arrays, bool timed) {
+    heed_interrupt();
+    const Schedule::Step& step = schedule_.steps[i];
+    const Instruction& instruction = step.instruction;
+    const std::span inputs(arrays, instruction.inputs.size());
+    // The other ways look for NaN themselves.
+    std::optional<NanWatch> watch;
+    if (step.way == Way::kernel) {
+      watch.emplace(*instruction.primitive, inputs);
     }
+    Metered metered(*instruction.primitive, instruction.node->name);
+    const Arrays next = run_step(i, arrays, timed);
+    SmallVector<const Array*, 8> actual;
+    for (const ValueList* values : {&instruction.inputs, &instruction.outputs}) {
+      for (const int value : *values) {
+        actual.push_back(&body(held_[value].defined() ? held_[value] : placed_[value]));
+      }
+    }
+    const std::span<const Array* const> all = actual;
+    metered.finish({all.first(inputs.size()), all.subspan(inputs.size()), instruction.attributes});
+    try {
+      for (Arrays output = arrays + inputs.size(); watch && output != next; ++output) {
+        watch->check(**output);
+      }
+    } catch (Error& error) {
+      blame(error, *instruction.node);
+      throw;
+    }
+    return next;
   }
 
   void allocate_results(const Instruction& instruction) {
@@ -314,8 +336,11 @@ std::vector<Tensor> Plan::run(std::span<const Tensor> feeds) const {
 }
 
 void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results) const {
-  if (listeners.checks_nan && request_.optimize && request_.fuse) [[unlikely]] {
-    return unfused().run(feeds, results);
+  if (listeners.is_watched) [[unlikely]] {
+    heed_interrupt();
+    if (listeners.checks_nan && request_.optimize && request_.fuse) {
+      return unfused().run(feeds, results);
+    }
   }
   if (is_outdated_) [[unlikely]] {
     return successor().run(feeds, results);

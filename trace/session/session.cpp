@@ -5,6 +5,7 @@
 #include "core/apply.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
+#include "trace/graph/fetches.hpp"
 #include "trace/session/session_state.hpp"
 
 namespace reel {
@@ -36,8 +37,21 @@ std::shared_ptr<const PreparedRun> Session::prepare_flat(std::span<const Fetch> 
                                                          std::span<const Fetch> fed,
                                                          const RunOptions& options) const {
   auto prepared = std::make_shared<PreparedRun>(state_->prepare(fetches, options));
-  for (const Fetch& target : fed) state_->add_target(*prepared, target);
+  for (const Fetch& target : fed) {
+    state_->add_target(*prepared, target);
+  }
   return prepared;
+}
+
+std::string Session::explain(const std::vector<Fetch>& fetches, const Feeds& feeds) const {
+  const Unobserved unobserved;
+  PreparedRun prepared = state_->prepare(fetches, {});
+  std::vector<Tensor> values;
+  for (const auto& [target, value] : feeds) {
+    state_->add_target(prepared, target);
+    values.push_back(fitted(value, prepared.targets.back()));
+  }
+  return state_->explain(prepared, values);
 }
 
 void Session::assign(const Variable& variable, const Tensor& value) const {
@@ -55,7 +69,9 @@ void Session::assign(const Variable& variable, const Tensor& value) const {
 void Session::initialize(const std::vector<Variable>& variables, const Feeds& feeds) const {
   std::vector<Operation> initializers;
   for (const Variable& variable : variables) {
-    for (const Variable& part : variable.parts()) initializers.push_back(part.initializer());
+    for (const Variable& part : variable.parts()) {
+      initializers.push_back(part.initializer());
+    }
   }
   run(initializers, feeds);
 }
@@ -80,7 +96,9 @@ std::vector<Variable> Session::uninitialized_variables(
     for (const Variable& part : variable.parts()) {
       const bool has_value =
           apply(is_initialized_op, {state_->resolve(handle_of(part))}).item<bool>();
-      if (!has_value && seen.insert(&state_of(part)).second) lacking.push_back(part);
+      if (!has_value && seen.insert(&state_of(part)).second) {
+        lacking.push_back(part);
+      }
     }
   }
   return lacking;
@@ -131,12 +149,16 @@ Tensor eval(const Fetch& fetch, const Feeds& feeds) {
     const auto* tensor = std::get_if<Tensor>(&fetch);
     const auto* variable = std::get_if<Variable>(&fetch);
     const auto* operation = std::get_if<Operation>(&fetch);
-    if (tensor != nullptr && !body(*tensor).recorded()) return *tensor;
+    if (tensor != nullptr && !body(*tensor).recorded()) {
+      return *tensor;
+    }
     if (variable != nullptr && listeners.recorder == nullptr &&
         !variable->parts()[0].initializer().defined()) {
       return variable->read();
     }
-    if (operation != nullptr && !operation->defined()) return {};
+    if (operation != nullptr && !operation->defined()) {
+      return {};
+    }
   }
   fail(
       "eval: this thread has no default session; see Session::as_default() and InteractiveSession");

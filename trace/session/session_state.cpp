@@ -9,6 +9,7 @@
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/fetches.hpp"
+#include "trace/view/listing.hpp"
 
 namespace reel::detail {
 
@@ -166,28 +167,27 @@ void SessionState::add_target(PreparedRun& prepared, const Fetch& target) const 
   prepared.key.push_back(at.output);
 }
 
-std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<const Tensor> values) {
-  require_not_closed();
-  if (values.size() != prepared.targets.size()) {
-    fail("the run was prepared for {} feeds, but got {}", prepared.targets.size(), values.size());
-  }
-  const Unobserved unobserved;
+[[gnu::always_inline]] inline std::shared_ptr<const Plan> SessionState::plan_for(
+    const PreparedRun& prepared, std::span<const Tensor> feeds) {
   PlanKey key = prepared.key;
   key.push_back(-1 - graph_->registry().version);
-  SmallVector<Tensor, 8> feeds;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const Shape& shape = feeds.emplace_back(fitted(values[i], prepared.targets[i])).shape();
-    key.push_back(shape.rank() | key_of(feeds.back().device()) << 32);
+  for (const Tensor& feed : feeds) {
+    const Shape& shape = feed.shape();
+    key.push_back(shape.rank() | key_of(feed.device()) << 32);
     for (const std::int64_t extent : shape) {
       key.push_back(extent);
     }
   }
-  const auto plan = plans_.find_or_make(key, [&] {
+  return plans_.find_or_make(key, [&] {
     require_devices();
+    for (const Endpoint fetch : prepared.fetches) {
+      graph_->require_kept(fetch.node);
+    }
     Request request{prepared.fetches, {}, options_.optimize, [this](const Tensor& handle) {
                       return resolve(handle);
                     }};
     for (std::size_t i = 0; i < feeds.size(); ++i) {
+      graph_->require_kept(endpoint_of(prepared.targets[i]).node);
       request.feeds.push_back(
           {endpoint_of(prepared.targets[i]), feeds[i].shape(), feeds[i].device()});
     }
@@ -195,7 +195,23 @@ std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<con
     request.most_gpus = options_.max_gpus.value_or(INT_MAX);
     return std::make_shared<Plan>(*graph_, request);
   });
+}
 
+std::string SessionState::explain(const PreparedRun& prepared, std::span<const Tensor> feeds) {
+  return listing_of(plan_for(prepared, feeds)->schedule());
+}
+
+std::vector<Tensor> SessionState::run(const PreparedRun& prepared, std::span<const Tensor> values) {
+  require_not_closed();
+  if (values.size() != prepared.targets.size()) {
+    fail("the run was prepared for {} feeds, but got {}", prepared.targets.size(), values.size());
+  }
+  const Unobserved unobserved;
+  SmallVector<Tensor, 8> feeds;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    feeds.push_back(fitted(values[i], prepared.targets[i]));
+  }
+  const auto plan = plan_for(prepared, feeds);
   const Interruption interruption(closed_, prepared.timeout);
   std::vector<Tensor> results = plan->run(feeds);
   for (const auto& [place, fetch] : prepared.outside) {

@@ -39,6 +39,8 @@ class SessionState : public std::enable_shared_from_this<SessionState> {
   PreparedRun prepare(std::span<const Fetch> fetches, const RunOptions& options);
   void add_target(PreparedRun& prepared, const Fetch& target) const;
   std::vector<Tensor> run(const PreparedRun& prepared, std::span<const Tensor> values);
+  // `feeds` fit their targets.
+  std::string explain(const PreparedRun& prepared, std::span<const Tensor> feeds);
 
   // Warns once if the graph has grown before each of many runs.
   void watch_growth();
@@ -48,12 +50,16 @@ class SessionState : public std::enable_shared_from_this<SessionState> {
   Tensor value_of(const Variable& variable);
 
   void close();
+  // They hold on to constants.
+  void forget_plans() { plans_.clear(); }
   bool is_closed() const { return closed_; }
 
  private:
   void require_not_closed() const;
   void require_devices() const;
   Tensor outside_value(const Fetch& fetch);
+  inline std::shared_ptr<const Plan> plan_for(const PreparedRun& prepared,
+                                              std::span<const Tensor> feeds);
 
   std::shared_ptr<GraphState> graph_;
   SessionOptions options_;

@@ -9,6 +9,7 @@
 #include "state/variable.hpp"
 #include "trace/graph/copying.hpp"
 #include "trace/plan/plan.hpp"
+#include "trace/view/listing.hpp"
 
 namespace reel::detail {
 
@@ -29,6 +30,14 @@ enum Tag : std::int8_t {
   undefined_tag = -4,
   scope_tag = -5
 };
+
+void require_replayable(const Signature& call) {
+  if (Recordings::must_run_inline(call)) {
+    fail<FailedPrecondition>(
+        "a traced function gives its graph or plan only in eager code, with no tape open; under a "
+        "Tracer, open `Store().as_default()` first");
+  }
+}
 
 Tensor argument_for(GraphState& graph, const Tensor& value, Request& request) {
   if (!value.defined()) {
@@ -161,12 +170,15 @@ Results Recordings::replay(const Signature& call,
   return results;
 }
 
+std::string Recordings::explain(
+    const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) const {
+  require_replayable(call);
+  return listing_of(state_->recording_for(call, record)->plan->schedule());
+}
+
 Graph Recordings::graph(const Signature& call,
                         const std::function<Results(std::span<const Tensor>)>& record) const {
-  if (must_run_inline(call)) {
-    fail<FailedPrecondition>(
-        "a traced function gives its graph only in eager code, with no tape open");
-  }
+  require_replayable(call);
   const std::shared_ptr<const Recording> recording = state_->recording_for(call, record);
   std::vector<Endpoint> inputs;
   inputs.reserve(recording->request.feeds.size());

@@ -1,10 +1,98 @@
 #include <reel/tracer.hpp>
 
+#include <algorithm>
+
+#include <reel/graph_file.hpp>
+#include <reel/shaping.hpp>
+
+#include "ops/state.hpp"
+#include "trace/graph/copying.hpp"
+#include "trace/graph/fetches.hpp"
 #include "trace/session/session_state.hpp"
 
 namespace reel {
 
 using namespace detail;
+
+namespace {
+
+std::vector<Endpoint> recorded_places(const GraphState& graph, const std::vector<Fetch>& fetches,
+                                      std::string_view function) {
+  std::vector<Endpoint> places;
+  for (const Fetch& fetch : fetches) {
+    const std::optional<Endpoint> at = locate(graph, fetch);
+    if (!at) {
+      fail("{}: item {} was not recorded; it is host data, which only input() makes a node of",
+           function, places.size());
+    }
+    // A name without ":0" is the usual way to list a result.
+    const bool means_tensor =
+        std::holds_alternative<std::string>(fetch) && !graph.node(at->node).outputs.empty();
+    places.push_back({at->node, means_tensor ? std::max(at->output, 0) : at->output});
+  }
+  return places;
+}
+
+// A step that is typed again takes its name back. Variables and scopes keep theirs.
+void free_name(GraphState& graph, std::string_view name) {
+  if (!graph.registry().names.contains(name)) {
+    return;
+  }
+  for (int index = 0; index < graph.size(); ++index) {
+    if (graph.node(index).name == name && graph.node(index).primitive != &variable_handle_op) {
+      graph.rename(index, graph.registry().reserve_name(name));
+      graph.registry().names.release(name);
+      return;
+    }
+  }
+}
+
+// The gradient of a branch or a loop needs its graph, so that must last while the open tapes do.
+void keep_for_tapes(std::shared_ptr<GraphState> graph) {
+  thread_local std::vector<std::pair<std::int64_t, std::shared_ptr<GraphState>>> kept;
+  std::int64_t oldest_open = INT64_MAX;
+  for (const Observer* tape = listeners.newest_tape; tape != nullptr; tape = tape->older) {
+    oldest_open = tape->serial;
+  }
+  kept.emplace_back(listeners.tapes_opened, std::move(graph));
+  std::erase_if(kept, [&](const auto& entry) { return entry.first < oldest_open; });
+}
+
+std::vector<Tensor> run_again(const GraphState& graph, const std::vector<Endpoint>& inputs,
+                              const std::vector<Endpoint>& outputs,
+                              std::span<const Tensor> values) {
+  if (values.size() != inputs.size()) {
+    fail("the tracer's function takes {} tensors, got {}", inputs.size(), values.size());
+  }
+  const auto guard = graph.lock();
+  for (const auto* places : {&inputs, &outputs}) {
+    std::ranges::for_each(*places, [&](Endpoint at) { graph.require_kept(at.node); });
+  }
+  // Branches and loops are copied as nodes, so even eager code needs a graph for them.
+  const auto scratch = listeners.recorder == nullptr ? std::make_shared<GraphState>(true) : nullptr;
+  const RecordingTo recording(scratch ? scratch.get() : listeners.recorder);
+  const Transcriber::Rules rules{[](const Node& shared) { return shared.outputs[0]; }};
+  Transcriber transcriber(graph, rules);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    require_replacement(values[i], graph.tensor(inputs[i]));
+
+    transcriber.swap(inputs[i], values[i]);
+  }
+  transcriber.run(outputs);
+  bool has_flow = false;
+  for (int index = 0; scratch && index < scratch->size(); ++index) {
+    has_flow = has_flow || flow_in(scratch->node(index).attributes) != nullptr;
+  }
+  keep_for_tapes(has_flow ? scratch : nullptr);
+  std::vector<Tensor> results;
+  for (const Endpoint at : outputs) {
+    const Tensor copy = at.output == Endpoint::whole_node ? Tensor() : transcriber.required(at);
+    results.push_back(copy.defined() && body(copy).slot ? variable_of(copy).read() : copy);
+  }
+  return results;
+}
+
+}  // namespace
 
 Tracer::Tracer()
     : graph_(Access::make<Graph>(std::make_shared<GraphState>(true))),
@@ -16,8 +104,109 @@ Tracer::Tracer()
       }()) {}
 
 Tensor Tracer::input(std::string_view name, const Tensor& value) const {
+  const auto guard = Access::state(graph_)->lock();
   const RecordingTo here(Access::state(graph_).get());
-  return constant(value, name);
+  free_name(*Access::state(graph_), scoped_name(name));
+  Tensor recorded = constant(value, name);
+  inputs_.push_back(endpoint_of(recorded).node);
+  return recorded;
+}
+
+Tensor Tracer::name(const Tensor& result, std::string_view name) const {
+  GraphState& graph = *Access::state(graph_);
+  const auto guard = graph.lock();
+  check_name(name, true);
+  if (!graph.made(result)) {
+    fail("Tracer::name: this {} is host data, whose uses were not all recorded; start from input()",
+         describe(result));
+  }
+  const bool is_alone =
+      !body(result).slot && graph.node(endpoint_of(result).node).outputs.size() == 1;
+  if (is_alone && Operation(result).name() == name) {
+    return result;
+  }
+  free_name(graph, name);
+  if (graph.registry().names.contains(name)) {
+    fail(
+        "Tracer::name: \"{}\" is taken by a variable, a scope, or a name that differs only in case",
+        name);
+  }
+  const Scope root = open_scope(graph.root_context());
+  if (!is_alone) {
+    return identity(result, name);
+  }
+  graph.registry().names.release(Operation(result).name());
+  graph.rename(endpoint_of(result).node, graph.registry().reserve_name(name));
+  return result;
+}
+
+std::size_t Tracer::keep(const std::vector<Fetch>& wanted) const {
+  GraphState& graph = *Access::state(graph_);
+  if (is_recording_nested()) {
+    fail<FailedPrecondition>("Tracer::keep: cannot be called inside a branch or a loop body");
+  }
+  std::vector<int> roots;
+  std::ranges::transform(recorded_places(graph, wanted, "Tracer::keep"), std::back_inserter(roots),
+                         &Endpoint::node);
+  Access::state(session_)->forget_plans();
+  return graph.keep_only(std::move(roots));
+}
+
+std::function<std::vector<Tensor>(std::span<const Tensor>)> Tracer::flat_function(
+    const std::vector<Fetch>& inputs, const std::vector<Fetch>& outputs) const {
+  const std::shared_ptr<GraphState> graph = Access::state(graph_);
+  std::vector<Endpoint> from(inputs.size());
+  std::ranges::transform(inputs, from.begin(), [&](const Fetch& input) {
+    return locate_tensor(*graph, input, "replace");
+  });
+  return [graph, from, to = recorded_places(*graph, outputs, "Tracer::function")](
+             std::span<const Tensor> values) { return run_again(*graph, from, to, values); };
+}
+
+void Tracer::save(const std::filesystem::path& folder, const std::vector<Fetch>& outputs) const {
+  const Unobserved unobserved;
+  const GraphState& source = *Access::state(graph_);
+  const auto guard = source.lock();
+  const std::vector<Endpoint> roots = recorded_places(source, outputs, "Tracer::save");
+  if (roots.empty()) {
+    fail("Tracer::save: needs at least one output");
+  }
+  const Graph saved;
+  const Scope recording = saved.as_default();
+  std::vector<std::pair<Variable, Variable>> twins;
+  const Transcriber::Rules rules{[&](const Node& node) {
+    const Variable original = variable_of(node.outputs[0]);
+    if (!original.defined()) {
+      return state_like(node);
+    }
+    return handle_of(twins.emplace_back(original, listed_twin(original)).second);
+  }};
+  Transcriber transcriber(source, rules);
+  ModelSignature signature;
+  for (const int index : source.needed_by(roots).nodes) {
+    if (std::ranges::binary_search(inputs_, index)) {
+      const Node& node = source.node(index);
+      const Tensor fed = placeholder(node.outputs[0].dtype(), node.outputs[0].shape(), node.name);
+      transcriber.swap({index, 0}, fed);
+      signature.inputs.emplace(node.name, fed.name());
+    }
+  }
+  transcriber.run(roots);
+  for (const Endpoint at : roots) {
+    if (at.output != Endpoint::whole_node) {
+      Tensor output = transcriber.required(at);
+      // A file numbers the outputs of a branch or a loop in its own way.
+      if (const Node& node = source.node(at.node); node.outputs.size() > 1) {
+        output = identity(output, fmt::format("{}_output_{}", node.name, at.output));
+      }
+      signature.outputs.emplace(Operation(output).name(), output.name());
+    }
+  }
+  const Session session(saved);
+  for (const auto& [original, twin] : twins) {
+    session.assign(twin, Access::state(session_)->value_of(original));
+  }
+  save_model(folder, session, {.signatures = {{"serving_default", signature}}});
 }
 
 }  // namespace reel

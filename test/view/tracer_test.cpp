@@ -1,0 +1,123 @@
+#include "support/support.hpp"
+
+namespace reel::test {
+
+TEST_CASE("a result is named afterwards, and replayed from by that name") {
+  Tracer tracer;
+  const Tensor x = tracer.input("x", tensor({1.F, 2.F}));
+  const Tensor hidden = x * 3;
+  const Tensor y = sum(hidden);
+  CHECK(tracer.name(hidden, "net/hidden").name() == "net/hidden:0");
+  CHECK(hidden.name() == "net/hidden:0");
+  CHECK(tracer.name(hidden, "net/hidden").name() == "net/hidden:0");
+  CHECK(near(eval(y, {{"net/hidden:0", ones({2})}}), 2));
+  CHECK(refuses([&] { tracer.name(y, "X"); }, "is taken"));
+  CHECK(refuses([&] { tracer.name(y, "a b"); }, "a b"));
+  Tensor part = split(x, 2)[1];
+  tracer.name(part, "second");
+  CHECK(part.name() == "second:0");
+  CHECK(refuses([&] { tracer.name(tensor(1), "host"); }, "host data"));
+  CHECK(tracer.name(y, "net/hidden").name() == "net/hidden:0");
+  CHECK(hidden.name() == "net/hidden_1:0");
+  CHECK(tracer.input("x", ones({3})).name() == "x:0");
+  CHECK(x.name() == "x_1:0");
+  CHECK(near(eval("second:0", {{x, tensor({5.F, 6.F})}}), tensor({6.F})));
+}
+
+TEST_CASE("dead ends are dropped, and all that stays still works") {
+  Tracer tracer;
+  const Tensor x = tracer.input("x", tensor({{1.F}, {3.F}}));
+  const Variable w(tensor(2.F), {.name = "w"});
+  const Tensor shared = tensor(10.F);
+  const Tensor dead = tracer.name(exp(x) + shared, "dead");
+  const Operation dead_node = dead;
+  const auto prepared = tracer.session().prepare(dead, {x});
+  const auto dead_function = tracer.function({x}, dead);
+  nn::batch_norm(x, true);
+  w.assign(5);
+  const Tensor y = tracer.name(cond(sum(x) > 0, [&] { return x * w; }, [&] { return -x; }), "y");
+  prepared(x);
+
+  const std::size_t before = tracer.graph().size();
+  const std::size_t dropped = tracer.keep({y});
+  CHECK(dropped > 10);
+  CHECK(tracer.graph().size() == before - dropped);
+  CHECK(tracer.graph().operations().size() == before - dropped);
+  CHECK(tracer.keep({"y"}) == 0);
+  CHECK(to_string(tracer.graph()).find("Exp") == std::string::npos);
+  CHECK(get_collection<Operation>(keys::update_ops).empty());
+  CHECK(near(eval(y, {{x, ones({2, 1})}}), full({2, 1}, 5.F)));
+
+  CHECK(dead.name().empty());
+  CHECK(refuses<FailedPrecondition>([&] { dead_node.type(); }, "dropped"));
+  CHECK(refuses<FailedPrecondition>([&] { prepared(x); }, "dropped"));
+  CHECK(refuses<FailedPrecondition>([&] { dead_function(x); }, "dropped"));
+  CHECK(refuses([&] { tracer.keep({dead}); }, "host data"));
+  const Tensor again = tracer.name(dead - shared + y, "dead");
+  CHECK(near(eval(again, {{x, zeros({2, 1})}}), exp(tensor({{1.F}, {3.F}}))));
+
+  CHECK(export_graph(tracer.graph()).node_names().size() > 3);
+  const InteractiveSession copy;
+  import_graph(tracer.graph());
+  copy.initialize_remaining();
+  CHECK(near(copy.run("import/y:0"), tensor({{2.F}, {6.F}})));
+}
+
+TEST_CASE("a stretch of a tracer is a function, anywhere") {
+  std::optional<Tracer> tracer(std::in_place);
+  const Variable w(tensor(2.F));
+  const Tensor x = tracer->input("x", tensor({1.F, 2.F}));
+  const Tensor middle = x + 1;
+  const Tensor y =
+      cond(sum(middle) > 0, [&] { return sum(middle * w); }, [&] { return sum(middle); });
+  const auto tail = tracer->function({middle}, y);
+  const auto both = tracer->function({x}, std::tuple(y, Operation(w.assign_add(1))));
+  CHECK(near(eval(tail(x * 2), {{x, ones({2})}}), 12));
+  tracer.reset();
+
+  CHECK(near(tail(ones({2})), 6));
+  CHECK(near(tail(-ones({2})), -2));
+  CHECK(near(trace(tail)(ones({2})), 6));
+  {
+    Tape tape;
+    CHECK(near(tape.gradient(tail(tensor({3.F, 4.F})), w), 7));
+  }
+  CHECK(near(std::get<0>(both(zeros({2}))), 6));
+  CHECK(near(w, 4));
+  CHECK(refuses([&] { tail(ones({3})); }, "float32[3] cannot replace it"));
+  CHECK(refuses([&] { tail(); }, "takes 1 tensors"));
+}
+
+TEST_CASE_METHOD(InStore, "a tracer saves what its outputs need, with the present weights") {
+  const Folder folder;
+  const Variable outside(tensor(10.F), {.name = "outside"});
+  {
+    Tracer tracer;
+    const Variable w(tensor(2.F), {.name = "w"});
+    const Variable unused(tensor(0.F), {.name = "unused"});
+    const Tensor x = tracer.input("x", tensor({1.F, 2.F}));
+    tracer.input("labels", tensor(1));
+    w.assign(3);
+    const Tensor y = tracer.name(nn::dropout(x, 1e-9, true) * w + outside, "y");
+    tracer.save(folder / "model", {y});
+    const auto [count, doubled] =
+        while_loop([](const Tensor& i, const Tensor&) { return i < 3; },
+                   [](const Tensor& i, const Tensor& z) { return std::tuple(i + 1, z * 2); },
+                   std::tuple(tensor(0), x));
+    tracer.save(folder / "loop", {doubled});
+    CHECK(refuses([&] { tracer.save(folder / "none", {}); }, "at least one"));
+    CHECK(refuses<FailedPrecondition>([&] { tracer.save(folder / "model", {"y"}); }, "exists"));
+  }
+  const Model loop = load_model(folder / "loop");
+  const auto& [key, name] = *loop.signatures.at("serving_default").outputs.begin();
+  CHECK(name == key + ":0");
+  CHECK(near(loop.session.run(name, {{"x:0", ones({2})}}), full({2}, 8.F)));
+  const Model model = load_model(folder / "model");
+  const ModelSignature& signature = model.signatures.at("serving_default");
+  CHECK(signature.inputs == std::map<std::string, std::string>{{"x", "x:0"}});
+  CHECK(signature.outputs == std::map<std::string, std::string>{{"y", "y:0"}});
+  CHECK(CheckpointReader(folder / "model").keys() == Names{"outside", "w"});
+  CHECK(near(model.session.run("y:0", {{"x:0", tensor({5.F, 6.F})}}), tensor({25.F, 28.F})));
+}
+
+}  // namespace reel::test

@@ -1,0 +1,65 @@
+#include "trace/view/work.hpp"
+
+#include "core/element.hpp"
+#include "core/op_attributes.hpp"
+
+namespace reel::detail {
+namespace {
+
+// An axis that repeats one element counts once.
+double distinct_bytes(const Array& array) {
+  if (array.size <= 0 || is_opaque(array.dtype)) {
+    return 0;
+  }
+  auto bytes = static_cast<double>(item_size(array.dtype));
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    bytes *= array.strides[axis] == 0 ? 1 : static_cast<double>(array.shape[axis]);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+double bytes_moved(const Primitive& primitive, const MeteredCall& call) {
+  const bool is_view = primitive.view != nullptr && call.outputs[0]->data != nullptr &&
+                       primitive.name != "Contiguous";
+  if (is_view || primitive.deferred || primitive.reads_only_shapes ||
+      primitive.effect == Effect::reads) {
+    return 0;
+  }
+  double bytes = 0;
+  for (const auto arrays : {call.inputs, call.outputs}) {
+    for (const Array* array : arrays) {
+      bytes += distinct_bytes(*array);
+    }
+  }
+  // It reads only what it gives.
+  if (primitive.name.starts_with("Gather")) {
+    bytes += distinct_bytes(*call.outputs[0]) - distinct_bytes(*call.inputs[0]);
+  }
+  return bytes;
+}
+
+double flop_of(const Primitive& primitive, const MeteredCall& call) {
+  const auto size = [](const Array* array) { return static_cast<double>(array->size); };
+  const auto convolution = [&](const Array* result, const Array* filter) {
+    return filter->size == 0
+               ? 0
+               : 2 * size(result) * size(filter) / static_cast<double>(filter->shape[-1]);
+  };
+  const std::string_view name = primitive.name;
+  const auto& [in, out, attributes] = call;
+  if (const auto* turned = attributes.get_if<MatmulAttributes>()) {
+    return 2 * size(out[0]) * static_cast<double>(in[0]->shape[turned->transpose_a ? -2 : -1]);
+  }
+  if (const auto* how = attributes.get_if<AttentionAttributes>()) {
+    const double products = name == "Attention" ? 2 : 5;
+    return products * (how->causal ? 1 : 2) * size(in[0]) * static_cast<double>(in[1]->shape[-2]);
+  }
+  return name == "Conv"                 ? convolution(out[0], in[1])
+         : name == "ConvBackpropInput"  ? convolution(in[0], in[1])
+         : name == "ConvBackpropFilter" ? convolution(in[1], out[0])
+                                        : 0;
+}
+
+}  // namespace reel::detail
