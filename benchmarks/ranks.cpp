@@ -10,7 +10,7 @@ namespace bench {
 void print_scaling(const Workload& apart, const Workload& together, double seconds) {
   using namespace reel;
   using namespace reel::distributed;
-  constexpr int rounds = 15;
+  constexpr int pairs = 15;
   DataSource data(1 + 2 * rank());
   const Tensors inputs = apart.inputs(data);
   for (const Mode mode : {Mode::eager, Mode::replay}) {
@@ -30,7 +30,7 @@ void print_scaling(const Workload& apart, const Workload& together, double secon
     const auto count = 1 + static_cast<std::int64_t>(seconds * throughput(steps[0], 3) / size());
     std::array<std::vector<double>, 2> rates;
     std::vector<double> shares;
-    for (int round = 0; round < rounds; ++round) {
+    for (int round = 0; round < pairs; ++round) {
       for (const int which : {round % 2, 1 - round % 2}) {
         rates.at(which).push_back(throughput(steps.at(which), count));
       }
