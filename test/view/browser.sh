@@ -24,4 +24,6 @@ END
 # It may reach no host.
 chromium --headless --no-sandbox --disable-gpu --disable-background-networking --user-data-dir="$work/profile" \
   --host-resolver-rules='MAP * ~NOTFOUND' --dump-dom "file://$work/used.html" >dom 2>log || { cat log >&2 && exit 1; }
-grep -o '<title>[^<]*' dom | tee /dev/stderr | grep -qx '<title>passed'
+verdict=$(grep -oP '<title>\K[^<]*' dom)
+echo "the page: $verdict"
+[[ $verdict == passed ]]
