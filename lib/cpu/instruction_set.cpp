@@ -1,10 +1,10 @@
 // Chooses the vector loops for this processor.
-#include <cstdlib>
 #include <vector>
 
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
+#include "core/plugin.hpp"
 #include "cpu/loops.hpp"
 
 using reel::detail::host::InstructionSet;
@@ -37,13 +37,13 @@ std::vector<const InstructionSet*> supported_sets() {
 
 const InstructionSet& choose() {
   const std::vector<const InstructionSet*> sets = supported_sets();
-  const char* asked = std::getenv("REEL_INSTRUCTION_SET");
-  if (asked == nullptr || *asked == '\0') return *sets.back();
+  const auto asked = from_environment("REEL_INSTRUCTION_SET");
+  if (!asked) return *sets.back();
   for (const InstructionSet* set : sets) {
-    if (set->name == asked) return *set;
+    if (set->name == *asked) return *set;
   }
   warn(fmt::format("ignoring REEL_INSTRUCTION_SET={}: the best that this processor has is {}",
-                   asked, sets.back()->name));
+                   *asked, sets.back()->name));
   return *sets.back();
 }
 

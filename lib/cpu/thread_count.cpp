@@ -8,13 +8,13 @@
 #include <algorithm>
 #include <atomic>
 #include <charconv>
-#include <cstdlib>
 #include <fstream>
 #include <string>
 
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
+#include "core/plugin.hpp"
 #include "core/sanitizers.hpp"
 
 namespace reel {
@@ -47,11 +47,11 @@ std::optional<int> quota_in(const std::filesystem::path& folder) {
 }
 
 std::optional<int> count_in_environment(const char* variable) {
-  const char* set = std::getenv(variable);
-  if (set == nullptr || *set == '\0') {
+  const auto set = from_environment(variable);
+  if (!set) {
     return std::nullopt;
   }
-  const std::string_view text = set;
+  const std::string_view text = *set;
   int count = 0;
   std::from_chars(text.begin(), text.end(), count);
   if (count >= 1 && count <= most_threads) {

@@ -7,6 +7,7 @@
 #include <reel/picture.hpp>
 
 #include "io/file.hpp"
+#include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 
 namespace reel {
@@ -26,7 +27,7 @@ Tensor as_bytes(const Tensor& pixels) {
 }
 
 std::string png_of(const Tensor& image) {
-  const Tensor bytes = contiguous(image.to(cpu()));
+  const Tensor bytes = in_order(image);
   png_image header{};
   header.version = PNG_IMAGE_VERSION;
   header.height = bytes.shape()[0];

@@ -164,12 +164,13 @@ std::vector<Gradient> Optimizer::compute_gradients(const Tensor& loss,
 }
 
 Operation Optimizer::minimize(Tape& tape, const Tensor& loss, const MinimizeOptions& options) {
-  return step(compute_gradients(tape, loss, options), options.global_step, updates_owed_by({loss}));
+  return step(checked(compute_gradients(tape, loss, options), name_), options.global_step,
+              updates_owed_by({loss}));
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) {
-  Operation train =
-      step(compute_gradients(loss, options), options.global_step, updates_owed_by({loss}));
+  Operation train = step(checked(compute_gradients(loss, options), name_), options.global_step,
+                         updates_owed_by({loss}));
   if (current_context().registry->is_graph() && !is_recording_nested()) {
     add_to_collection(keys::train_op, train);
   }
@@ -186,15 +187,15 @@ Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
       is_recording_nested() ? std::vector<Operation>() : updates_owed_by(std::move(slopes)));
 }
 
+// `gradients` have been checked.
 Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable& global_step,
                           std::vector<Operation> also) {
-  const std::vector<Gradient> present = checked(gradients, name_);
   const NoGradient no_gradient;
-  std::vector<Variable> stepped(present.size());
-  std::ranges::transform(present, stepped.begin(), &Gradient::variable);
+  std::vector<Variable> stepped(gradients.size());
+  std::ranges::transform(gradients, stepped.begin(), &Gradient::variable);
   build(stepped);
   const NameScope names(name_);
-  std::ranges::move(update(present), std::back_inserter(also));
+  std::ranges::move(update(gradients), std::back_inserter(also));
   if (!inner_) {
     add_constraints(stepped, also);
   }

@@ -75,7 +75,6 @@ std::vector<Tensor> run_again(const GraphState& graph, const std::vector<Endpoin
   Transcriber transcriber(graph, rules);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require_replacement(values[i], graph.tensor(inputs[i]));
-
     transcriber.swap(inputs[i], values[i]);
   }
   transcriber.run(outputs);

@@ -9,7 +9,6 @@
 
 #include <reel/graph.hpp>
 
-#include "core/element.hpp"
 #include "core/op_attributes.hpp"
 #include "core/slot.hpp"
 #include "trace/view/text.hpp"
@@ -104,9 +103,8 @@ class PlanListing {
       return fmt::format("{} as {}", name_of(value.owner), layout.shape);
     }
     if (value.home == Schedule::Home::constant) {
-      return layout.rank() <= 1 && layout.size <= 6 && !is_opaque(layout.dtype)
-                 ? to_string(value.layout)
-                 : "constant " + describe(value.layout);
+      return fits_in_line(value.layout) ? to_string(value.layout)
+                                        : "constant " + describe(value.layout);
     }
     return fmt::format("%{}", numbers_.try_emplace(index, numbers_.size()).first->second);
   }

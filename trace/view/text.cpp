@@ -67,6 +67,10 @@ std::string attributes_text(const Operation& operation) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+bool fits_in_line(const Tensor& value) {
+  return value.has_value() && !is_opaque(value.dtype()) && value.rank() <= 1 && value.size() <= 6;
+}
+
 std::string inline_constant(const Operation& operation) {
   const std::string name = operation.name();
   const std::string leaf = name.substr(name.rfind('/') + 1);
@@ -75,9 +79,7 @@ std::string inline_constant(const Operation& operation) {
     return {};
   }
   const Tensor value = operation.outputs()[0];
-  const bool is_small =
-      value.has_value() && !is_opaque(value.dtype()) && value.rank() <= 1 && value.size() <= 6;
-  std::string text = is_small ? to_string(value) : "";
+  std::string text = fits_in_line(value) ? to_string(value) : "";
   return text.find('\n') == std::string::npos ? text : "";
 }
 

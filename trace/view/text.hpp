@@ -25,6 +25,9 @@ std::size_t characters_in(std::string_view printable_text);
 // "transpose_a: true, ...", without those that are false or empty.
 std::string attributes_text(const Operation& operation);
 
+// Whether it has values, and few enough to show in a line of other text.
+bool fits_in_line(const Tensor& value);
+
 // The value of a constant that is small and has no name of its own, to show where it is used; else
 // nothing.
 std::string inline_constant(const Operation& operation);

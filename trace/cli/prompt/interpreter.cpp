@@ -125,17 +125,6 @@ int try_out(clang::Interpreter& interpreter, const std::string& code) try {
   return 3;
 }
 
-// Whether it can only be meant as something that no function may hold.
-bool looks_like_definition(const std::string& statement) {
-  const auto starts_with_any =
-      [word = first_word(statement)](std::initializer_list<std::string_view> words) {
-        return std::ranges::count(words, word) != 0;
-      };
-  return starts_with_any({"template", "namespace", "inline", "extern"}) ||
-         (statement.ends_with('}') &&
-          !starts_with_any({"", "for", "while", "do", "if", "switch", "try"}));
-}
-
 std::string all_from(int descriptor) {
   std::string text;
   std::array<char, 4096> chunk{};

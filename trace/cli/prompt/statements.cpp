@@ -19,6 +19,12 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
+// Empty if it starts with anything else but blanks.
+std::string_view first_word(std::string_view text) {
+  text = trimmed(text);
+  return {text.begin(), std::ranges::find_if_not(text, is_word_letter)};
+}
+
 std::size_t length_through(std::string_view text, std::string_view end, std::size_t from) {
   const std::size_t found = text.find(end, from);
   return found == none ? none : found + end.size();
@@ -113,9 +119,11 @@ bool ends_here(std::string_view current, std::string_view token, std::string_vie
 
 }  // namespace
 
-std::string_view first_word(std::string_view text) {
-  text = trimmed(text);
-  return {text.begin(), std::ranges::find_if_not(text, is_word_letter)};
+bool looks_like_definition(std::string_view statement) {
+  const std::string_view word = first_word(statement);
+  return is_one_of(word, {"template", "namespace", "inline", "extern"}) ||
+         (statement.ends_with('}') &&
+          !is_one_of(word, {"", "for", "while", "do", "if", "switch", "try"}));
 }
 
 bool continues(std::string_view code, std::string_view line) {

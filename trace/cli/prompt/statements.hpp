@@ -19,7 +19,7 @@ Statements statements_in(std::string_view code);
 // Whether `line` can only belong to `code`, though that is complete without it.
 bool continues(std::string_view code, std::string_view line);
 
-// Empty if it starts with anything else but blanks.
-std::string_view first_word(std::string_view text);
+// Whether it can only be meant as something that no function may hold.
+bool looks_like_definition(std::string_view statement);
 
 }  // namespace prompt
