@@ -21,4 +21,10 @@ inline constexpr bool thread_sanitizer = true;
 inline constexpr bool thread_sanitizer = false;
 #endif
 
+#if defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+inline constexpr bool fuzzing = true;
+#else
+inline constexpr bool fuzzing = false;
+#endif
+
 }  // namespace reel::detail

@@ -208,7 +208,9 @@ class Bundle final : public TensorSource {
 
   static void require_checksum(const std::string& key, const schema::BundleEntry& entry,
                                std::uint32_t found) {
-    if (found != entry.crc32c()) fail<DataLoss>("\"{}\" does not match its checksum", key);
+    if (!checksums_agree(entry.crc32c(), found)) {
+      fail<DataLoss>("\"{}\" does not match its checksum", key);
+    }
   }
 
   // With no `destination`, they are only checked.

@@ -69,7 +69,8 @@ struct RecordReader::State {
   static std::optional<std::uint64_t> length_in(const std::string& head) {
     Cursor cursor(head);
     const auto length = cursor.fixed<std::uint64_t>();
-    if (cursor.fixed<std::uint32_t>() != masked_crc32c({head.data(), sizeof length})) {
+    if (!checksums_agree(cursor.fixed<std::uint32_t>(),
+                         masked_crc32c({head.data(), sizeof length}))) {
       return std::nullopt;
     }
     return length;
@@ -119,7 +120,7 @@ std::optional<std::string> RecordReader::next() {
     std::string record = state_->take(length.value_or(0));
     const std::string checksum = state_->take(sizeof(std::uint32_t));
     if (checksum.size() < sizeof(std::uint32_t)) refuse("is cut short");
-    if (Cursor(checksum).fixed<std::uint32_t>() != masked_crc32c(record)) {
+    if (!checksums_agree(Cursor(checksum).fixed<std::uint32_t>(), masked_crc32c(record))) {
       refuse("does not match its checksum");
     }
     return record;

@@ -118,7 +118,7 @@ void TableReader::read_block(std::string_view place, Table& table) const {
   const std::string stored = file_.read(offset, size + trailer_size);
   Cursor trailer(std::string_view(stored).substr(size));
   const char compression = trailer.fixed<char>();
-  if (trailer.fixed<std::uint32_t>() != masked_crc32c({stored.data(), size + 1})) {
+  if (!checksums_agree(trailer.fixed<std::uint32_t>(), masked_crc32c({stored.data(), size + 1}))) {
     fail<DataLoss>("a block does not match its checksum");
   }
 
