@@ -14,7 +14,7 @@ lib_parts = {
     'ops/blocks.cpp', 'ops/borrow.cpp', 'ops/checks.cpp', 'ops/convolution.cpp', 'ops/counting.cpp',
     'ops/creation.cpp', 'ops/custom.cpp', 'ops/draws.cpp', 'ops/einsum.cpp',
     'ops/factorizations.cpp', 'ops/gathering.cpp', 'ops/images.cpp', 'ops/joining.cpp',
-    'ops/linalg.cpp', 'ops/list_batches.cpp', 'ops/lists.cpp', 'ops/logic.cpp', 'ops/loss.cpp',
+    'ops/linalg.cpp', 'ops/list_batches.cpp', 'ops/lists.cpp', 'ops/logic.cpp', 'ops/cross_entropy.cpp',
     'ops/math.cpp', 'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/operands.cpp',
     'ops/pooling.cpp', 'ops/powers.cpp', 'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp',
     'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp', 'ops/shaping.cpp', 'ops/sizes.cpp',
@@ -45,7 +45,7 @@ lib_parts = {
   'training': files(
     'data/dataset.cpp', 'data/host_op.cpp', 'data/iterator.cpp', 'data/prefetch.cpp', 'data/queue.cpp',
     'metrics/metrics.cpp', 'nn/attention_layers.cpp', 'nn/batch_norm.cpp', 'nn/cells.cpp',
-    'nn/item_norms.cpp', 'nn/layer.cpp', 'nn/layers.cpp', 'nn/objectives.cpp',
+    'nn/item_norms.cpp', 'nn/layer.cpp', 'nn/layers.cpp', 'nn/losses.cpp',
     'nn/option_scope.cpp', 'nn/pruning.cpp', 'nn/recurrent.cpp', 'nn/slim.cpp', 'optim/adam.cpp',
     'optim/formulas.cpp', 'optim/moving_average.cpp', 'optim/optimizer.cpp', 'optim/schedules.cpp',
     'optim/sgd.cpp', 'optim/slots.cpp', 'optim/wrappers.cpp', 'prob/bijectors.cpp',

@@ -22,7 +22,7 @@ void example() {
   const Tensor paths = placeholder(DType::string);
   const Tensor passes = placeholder(int32, {});
   const data::Iterator batches(
-      data::Dataset::records(paths).map(parse, {zeros({3}), zeros({}, uint8)}).batch(4),
+      data::Dataset::records(paths).map(parse, {.like = {zeros({3}), zeros({}, uint8)}}).batch(4),
       {.initializable = true});
   const metrics::HitRate hits(2);
   const metrics::CalibrationError calibration;

@@ -33,7 +33,7 @@ struct Examples {
 Examples load(const path& folder, const std::string& part) {
   const path images = folder / (part + "-images-idx3-ubyte");
   const path labels = folder / (part + "-labels-idx1-ubyte");
-  Examples set{read_idx(images), read_idx(labels)};
+  Examples set{load_idx(images), load_idx(labels)};
   if (set.images.dtype() != uint8 || !set.images.shape().compatible_with({unknown, 28, 28}) ||
       set.images.size() == 0) {
     throw DataLoss(images.string() + " does not hold 28 x 28 images");

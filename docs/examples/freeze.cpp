@@ -29,7 +29,7 @@ void example() {
       freeze(trained.session, {"embeddings:0"}, {.fixed = {{"training:0", tensor(false)}}}))
       .write(folder.path / "frozen.pb");
 
-  const std::string text = GraphFile::read(folder.path / "frozen.pb").text();
+  const std::string text = GraphFile::load(folder.path / "frozen.pb").text();
   expect(text.find("VarHandleOp") == std::string::npos &&
              text.find("op: \"Assign") == std::string::npos,
          "it has no state");

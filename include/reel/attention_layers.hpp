@@ -41,8 +41,8 @@ struct KeyValueCache {
 struct AttentionInputs {
   Tensor memory{};  ///< What is attended to, [..., keys, width]; by default, the input itself.
   Tensor mask{};    ///< True where a query may see a key. It broadcasts to [..., queries, keys].
-  bool causal =
-      false;  ///< A query sees no key after its own position, counting those in the cache.
+  /// A query sees no key after its own position, counting those in the cache.
+  bool causal = false;
   KeyValueCache* cache = nullptr;  ///< Its keys and values come first, and the new ones join it.
 };
 

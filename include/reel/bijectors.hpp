@@ -21,7 +21,7 @@ struct Mapped {
 
 /// A function with an inverse. It remembers its last result in each direction: given that very
 /// tensor, the other direction gives the original back, and computes nothing. Pass `identity` of it
-/// if the parameters have changed since. To make your own, give `map_forward` and `map_back`.
+/// if the parameters have changed since. To make your own, give `map_forward` and `map_inverse`.
 class Bijector {
  public:
   virtual ~Bijector() = default;
@@ -49,7 +49,7 @@ class Bijector {
   /// The function. Its log-determinant need only broadcast to the batch.
   virtual Mapped map_forward(const Tensor& x) const = 0;
   /// Its inverse.
-  virtual Mapped map_back(const Tensor& y) const = 0;
+  virtual Mapped map_inverse(const Tensor& y) const = 0;
 
  private:
   struct Memory;
@@ -68,7 +68,7 @@ class Exp : public Bijector {
 
  private:
   Mapped map_forward(const Tensor& x) const override;
-  Mapped map_back(const Tensor& y) const override;
+  Mapped map_inverse(const Tensor& y) const override;
 };
 
 /// y = x * scale + shift.
@@ -79,7 +79,7 @@ class Affine : public Bijector {
 
  private:
   Mapped map_forward(const Tensor& x) const override;
-  Mapped map_back(const Tensor& y) const override;
+  Mapped map_inverse(const Tensor& y) const override;
 
   Tensor shift_;
   Tensor scale_;
@@ -93,7 +93,7 @@ class Permute : public Bijector {
 
  private:
   Mapped map_forward(const Tensor& x) const override;
-  Mapped map_back(const Tensor& y) const override;
+  Mapped map_inverse(const Tensor& y) const override;
 
   Tensor order_;
 };
@@ -107,7 +107,7 @@ class Chain : public Bijector {
 
  private:
   Mapped map_forward(const Tensor& x) const override;
-  Mapped map_back(const Tensor& y) const override;
+  Mapped map_inverse(const Tensor& y) const override;
   Chain(std::vector<std::shared_ptr<const Bijector>> steps, int /*tag*/);
 
   std::vector<std::shared_ptr<const Bijector>> steps_;
@@ -119,11 +119,17 @@ struct ShiftAndLogScale {
   Tensor log_scale{};  ///< Undefined for a shift alone.
 };
 
+/// Options of the ready-made networks of flows.
+struct FlowNetworkOptions {
+  bool shift_only = false;  ///< Give no log-scale, so that the flow keeps volumes.
+};
+
 /// Takes the entries that are kept, and the number of the others.
 using CouplingNetwork = std::function<ShiftAndLogScale(const Tensor& kept, std::int64_t count)>;
 
 /// Dense relu layers of these widths, in the template "real_nvp_default_template".
-CouplingNetwork coupling_network(const std::vector<std::int64_t>& hidden, bool shift_only = false);
+CouplingNetwork coupling_network(const std::vector<std::int64_t>& hidden,
+                                 const FlowNetworkOptions& options = {});
 
 /// Keeps the first entries of the last axis, and from them shifts and scales the others.
 class RealNVP : public Bijector {
@@ -133,7 +139,7 @@ class RealNVP : public Bijector {
 
  private:
   Mapped map_forward(const Tensor& x) const override;
-  Mapped map_back(const Tensor& y) const override;
+  Mapped map_inverse(const Tensor& y) const override;
   Mapped coupled(const Tensor& point, bool is_forward) const;
 
   std::int64_t kept_;
@@ -147,7 +153,7 @@ using AutoregressiveNetwork = std::function<ShiftAndLogScale(const Tensor&)>;
 /// "masked_autoregressive_default_template". The log-scale is held to [-5, 3], but not its
 /// gradient.
 AutoregressiveNetwork autoregressive_network(const std::vector<std::int64_t>& hidden,
-                                             bool shift_only = false);
+                                             const FlowNetworkOptions& options = {});
 
 /// Shifts and scales each entry of the last axis by the results before it. The inverse, and so the
 /// density, takes one pass, and the function itself one for each entry.
@@ -158,7 +164,7 @@ class MaskedAutoregressiveFlow : public Bijector {
 
  private:
   Mapped map_forward(const Tensor& x) const override;
-  Mapped map_back(const Tensor& y) const override;
+  Mapped map_inverse(const Tensor& y) const override;
 
   AutoregressiveNetwork network_;
 };

@@ -29,7 +29,7 @@ Elements elements_of(const Tensor& x);
 /// A tensor on memory that you own, without a copy. reel never writes to it, and it must not change
 /// while the tensor or a view of it lives. `owner`, if given, is kept that long. One extent of
 /// `shape` may be `unknown`. Elements that are not aligned for their type are copied.
-template <Element T>
+template <ElementType T>
 Tensor borrow(std::span<const T> elements, const Shape& shape = {unknown},
               std::shared_ptr<const void> owner = {}) {
   return detail::borrow_elements(elements.data(), elements.size(), dtype_of<T>, shape,

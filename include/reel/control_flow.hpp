@@ -40,7 +40,7 @@ Tensor exclusive_among(const Tensor& condition, const std::vector<Tensor>& all);
 /// `if_true()` if the bool scalar `condition` holds, and else `if_false()`. Both give the same
 /// structure and types. If they return nothing or an Operation, the result is the Operation to run.
 ///
-///     cond(x > 0, [&] { return log(x); }, [&] { return x; })
+///     cond(x > 0, [&] { return log(x); }, [&] { return x; });
 template <class IfTrue, class IfFalse>
 auto cond(const Tensor& condition, IfTrue if_true, IfFalse if_false) {
   using Result = decltype(if_true());
@@ -85,7 +85,7 @@ struct CaseOptions {
 
 /// The branch of the first of `choices` whose condition holds, or else `otherwise()`.
 ///
-///     cases({{x < 0, negated}, {x > 1, clipped}}, [&] { return x; })
+///     cases({{x < 0, negated}, {x > 1, clipped}}, [&] { return x; });
 template <class Otherwise, class Result = std::invoke_result_t<Otherwise&>>
 auto cases(const std::vector<Case<std::type_identity_t<Result>>>& choices, Otherwise otherwise,
            const CaseOptions& options = {}) {
@@ -183,22 +183,23 @@ auto while_loop(Condition condition, Body body, const State& initial,
   return detail::with_values(*state, last);
 }
 
-/// The order in which `scan` takes rows.
-enum class Direction : std::uint8_t { forward, reverse };
+/// Options of `scan`.
+struct ScanOptions {
+  bool reverse = false;  ///< Take the rows from the last to the first.
+};
 
 /// For each row, replaces the state by `function(state, row)`, and gives all the new states,
 /// stacked in the order of their rows. The tensors of `rows` have one first extent.
 template <class Function, class Rows, class State>
 auto scan(Function function, const Rows& rows, const State& initial,
-          Direction direction = Direction::forward) {
-  return detail::accumulate("scan", function, rows, initial, direction == Direction::reverse, true);
+          const ScanOptions& options = {}) {
+  return detail::accumulate("scan", function, rows, initial, options.reverse, true);
 }
 
 /// The same, with the first row that is taken as the first state. There must be one.
 template <class Function, class Rows>
-auto scan(Function function, const Rows& rows, Direction direction = Direction::forward) {
-  return detail::accumulate_from_first("scan", function, rows, direction == Direction::reverse,
-                                       true);
+auto scan(Function function, const Rows& rows, const ScanOptions& options = {}) {
+  return detail::accumulate_from_first("scan", function, rows, options.reverse, true);
 }
 
 /// The last state of `scan`.

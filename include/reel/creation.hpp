@@ -82,7 +82,7 @@ Tensor tensor(
 /// A copy of a vector, array or span, with its element type. `shape` must hold as many elements,
 /// and one of its extents may be `unknown`; by default the result is a vector.
 template <std::ranges::contiguous_range Range>
-  requires Element<std::ranges::range_value_t<Range>>
+  requires ElementType<std::ranges::range_value_t<Range>>
 Tensor tensor(const Range& values, const Shape& shape = {unknown}) {
   return detail::copy_elements(std::ranges::data(values), std::ranges::size(values),
                                dtype_of<std::ranges::range_value_t<Range>>, shape);

@@ -20,7 +20,7 @@ using GradientRule = std::function<std::vector<Tensor>(
 /// really computed no longer counts.
 ///
 ///     // Rounds, but passes the gradient straight through.
-///     custom_gradient(round(x), {x}, [](auto&, auto&, const Tensor& g) { return std::vector{g}; })
+///     custom_gradient(round(x), {x}, [](auto&, auto&, Tensor g) { return std::vector{g}; });
 Tensor custom_gradient(const Tensor& output, const std::vector<Tensor>& inputs, GradientRule rule);
 
 /// An op with a kernel of your own, which works eagerly and in every kind of recording.

@@ -26,6 +26,14 @@ struct BatchOptions {
   bool pad = false;  ///< Make the rows of a batch alike, with zeros at the end of each axis.
 };
 
+/// Options of `Dataset::map`.
+struct MapOptions {
+  /// For a function that needs values, as a parser does: a tensor of the type and shape of each
+  /// result. The function is then not called on placeholders.
+  Element like{};
+  bool ragged = false;  ///< The results' extents may differ from those of `like`.
+};
+
 /// Options of `Dataset::shard`.
 struct ShardOptions {
   bool drop_remainder = false;  ///< Leave the last few elements out, so that all have one length.
@@ -34,7 +42,8 @@ struct ShardOptions {
 /// A recipe for a sequence of elements. Loop over it, or take elements with an Iterator, whose
 /// `get_next` is an op. The tensors that it starts from may be placeholders.
 ///
-///     for (const Element& batch : Dataset::slices({images, labels}).shuffle(1000).batch(32)) ...
+///     const Dataset batches = Dataset::slices({images, labels}).shuffle(1000).batch(32);
+///     for (const Element& batch : batches) step(batch[0], batch[1]);
 class Dataset {
  public:
   /// The rows of `tensors`, side by side.
@@ -47,11 +56,9 @@ class Dataset {
   /// What `function` makes of each element. It runs eagerly, perhaps on another thread, with a
   /// random generator of its own. For a recorded `get_next` it is also called once on placeholders,
   /// to find its results' types and shapes.
-  Dataset map(const std::function<Element(const Element&)>& function) const;
-  /// The same for a function that needs values, as a parser does. `like` has a tensor of the type
-  /// and shape of each result; `ragged` leaves their extents open.
-  Dataset map(const std::function<Element(const Element&)>& function, const Element& like,
-              bool ragged = false) const;
+  Dataset map(const std::function<Element(const Element&)>& function,
+              const MapOptions& options = {}) const;
+
   /// Only the elements that `keeps`.
   Dataset filter(const std::function<bool(const Element&)>& keeps) const;
   /// Draws each element from a buffer of the next `buffer`. Each pass has another order.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <string>
 
 #pragma GCC visibility push(default)
@@ -40,6 +41,9 @@ void allow_tf32(bool allowed);
 
 /// "cpu:0" or "cuda:1".
 std::string to_string(Device device);
+
+/// Writes `to_string(device)`.
+std::ostream& operator<<(std::ostream& stream, Device device);
 
 }  // namespace reel
 #pragma GCC visibility pop

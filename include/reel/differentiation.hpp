@@ -36,7 +36,7 @@ auto value_and_grad(Function function) {
 
 /// As `value_and_grad`, giving only the gradient.
 ///
-///     grad([](const Tensor& x) { return x * x; })(tensor(3.F))   // 6
+///     grad([](const Tensor& x) { return x * x; })(tensor(3.F));  // 6
 template <class Function>
 auto grad(Function function) {
   return [both = value_and_grad(std::move(function))](const auto&... arguments) {

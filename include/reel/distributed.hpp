@@ -36,8 +36,8 @@ enum class Reduce : std::uint8_t { sum, mean, max, min };
 
 /// Options of `all_reduce`.
 struct AllReduceOptions {
-  Reduce how = Reduce::sum;  ///< As the reduction of that name does it.
-  std::string name{};        ///< Ranks must agree on it, which tells tensors of one shape apart.
+  Reduce reduce = Reduce::sum;  ///< As the reduction of that name does it.
+  std::string name{};           ///< Ranks must agree on it, which tells tensors of one shape apart.
 };
 
 /// Gives every rank the elementwise sum of all ranks' tensors, or what `options` says.
@@ -70,7 +70,7 @@ struct ReduceScatterOptions {
 Tensor reduce_scatter(const Tensor& x, const ReduceScatterOptions& options = {});
 
 /// Waits until all ranks have reached a barrier of this name.
-Operation barrier(const std::string& name = {});
+Operation barrier(std::string_view name = {});
 
 /// Calls `action` now on rank 0 alone, between two barriers, as for saving a checkpoint. If it
 /// throws, so does every rank.

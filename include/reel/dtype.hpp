@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <string_view>
 #include <type_traits>
 
@@ -53,6 +54,9 @@ constexpr std::size_t item_size(DType dtype) {
 /// NumPy's name for the type, such as "float32" or "bool".
 std::string_view to_string(DType dtype);
 
+/// Writes `to_string(dtype)`.
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+
 /// An IEEE half-precision number: the C++ element type of `float16` tensors.
 struct Float16 {
   std::uint16_t bits;  ///< The encoding.
@@ -81,10 +85,10 @@ concept Number = std::is_arithmetic_v<T> && sizeof(T) <= 8;
 
 /// A C++ type that a tensor's elements can have.
 template <class T>
-concept Element = Number<T> || std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+concept ElementType = Number<T> || std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
 /// The DType whose elements are `T`.
-template <Element T>
+template <ElementType T>
 inline constexpr DType dtype_of = [] {
   if (std::is_same_v<T, bool>) {
     return boolean;

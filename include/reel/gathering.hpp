@@ -15,7 +15,7 @@ namespace reel {
 /// The slices of `x` along `axis` at `indices`, whose axes take the place of that one. Along axis 0
 /// the gradient is sparse; see `sparse_rows`.
 ///
-///     gather(table, tokens)   // [vocabulary, width] and [batch, time] give [batch, time, width]
+///     gather(table, tokens);  // [vocabulary, width] and [batch, time] give [batch, time, width]
 Tensor gather(const Tensor& x, const Tensor& indices, int axis = 0);
 
 /// How a scatter joins an update with what is already there. Updates are taken in order.

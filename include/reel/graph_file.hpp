@@ -56,7 +56,7 @@ class GraphFile {
 
   /// Writes it whole or not at all: a MetaGraphDef if `path` ends in ".meta", else only the
   /// GraphDef, which is text if it ends in ".pbtxt".
-  void write(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path) const;
 
   /// Whether it is a MetaGraphDef.
   bool is_meta_graph() const;
@@ -137,14 +137,14 @@ struct Model {
 
 /// Options of `load_model`.
 struct LoadOptions {
-  std::vector<std::string> tags{};  ///< As for `GraphFile::read`.
+  std::vector<std::string> tags{};  ///< As for `GraphFile::load`.
   SessionOptions session{};         ///< Of the model's session.
   /// Where to restore the variables from. By default, from a SavedModel's own, and else not at all.
   std::optional<std::filesystem::path> checkpoint{};
   bool clear_devices = true;  ///< Forget where nodes were to run.
 };
 
-/// Imports anything that `GraphFile::read` reads into a new graph, with a session.
+/// Imports anything that `GraphFile::load` reads into a new graph, with a session.
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Writes the graph and the variables of `session` as a SavedModel for "serve". `folder` must be

@@ -45,13 +45,13 @@ Tensor crop_and_resize(const Tensor& images, const Tensor& boxes, const Tensor& 
 
 /// Options of `glimpse`.
 struct GlimpseOptions {
-  bool centred = true;  ///< Measure from the image's centre, in half units; else from its corner.
+  bool centered = true;  ///< Measure from the image's center, in half units; else from its corner.
   bool normalized = true;  ///< The unit is the image's extent; else a pixel.
 };
 
-/// From each image of a batch, the part of `size` around its row of `centres`, which is (y, x). By
+/// From each image of a batch, the part of `size` around its row of `centers`, which is (y, x). By
 /// default -1 and 1 are the image's edges. Beyond them are zeros.
-Tensor glimpse(const Tensor& images, const Tensor& centres, const Sizes& size,
+Tensor glimpse(const Tensor& images, const Tensor& centers, const Sizes& size,
                const GlimpseOptions& options = {});
 
 /// The middle of the images, cut or padded with zeros to `size`. An odd cell is at the end.

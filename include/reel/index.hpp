@@ -11,10 +11,14 @@ namespace reel {
 
 class Tensor;
 
+namespace detail {
+struct Access;
+}
+
 /// NumPy's `start:stop:step`. Negative bounds count from the end, and bounds past an end are
 /// clamped.
 ///
-///     x(Slice{1, 3}, Slice{.step = -1})   // x[1:3, ::-1]
+///     x(Slice{1, 3}, Slice{.step = -1});  // x[1:3, ::-1]
 struct Slice {
   std::optional<std::int64_t> start{};  ///< The first position; by default, the near end.
   std::optional<std::int64_t> stop{};   ///< The position not reached; by default, the far end.
@@ -32,20 +36,25 @@ struct NewAxis {};
 inline constexpr NewAxis newaxis;
 
 /// One item of an index expression. A position drops its axis.
-struct Index : std::variant<std::int64_t, Slice, Ellipsis, NewAxis, std::shared_ptr<const Tensor>> {
+class Index {
+ public:
   /// Integer positions, or a bool mask over as many axes as it has.
   Index(const Tensor& positions);
   /// A range of positions.
-  Index(Slice slice) : variant(slice) {}
+  Index(Slice slice) : value_(slice) {}
   /// `ellipsis`.
-  Index(Ellipsis rest) : variant(rest) {}
+  Index(Ellipsis rest) : value_(rest) {}
   /// `newaxis`.
-  Index(NewAxis added) : variant(added) {}
+  Index(NewAxis added) : value_(added) {}
   /// `x(true)` is a slip, not position 1.
   Index(bool) = delete;
   /// A position; negative ones count from the end.
   template <std::integral T>
-  Index(T position) : variant(static_cast<std::int64_t>(position)) {}
+  Index(T position) : value_(static_cast<std::int64_t>(position)) {}
+
+ private:
+  friend struct detail::Access;
+  std::variant<std::int64_t, Slice, Ellipsis, NewAxis, std::shared_ptr<const Tensor>> value_;
 };
 
 }  // namespace reel

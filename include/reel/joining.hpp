@@ -45,9 +45,9 @@ enum class PadMode : std::uint8_t {
 
 /// Options of `pad`.
 struct PadOptions {
-  PadMode mode =
-      PadMode::constant;  ///< A mirrored border can be at most as wide as what it mirrors.
-  Scalar value = 0;       ///< For `PadMode::constant`.
+  /// A mirrored border can be at most as wide as what it mirrors.
+  PadMode mode = PadMode::constant;
+  Scalar value = 0;  ///< For `PadMode::constant`.
 };
 
 /// Adds cells before and after each axis: `pad(matrix, {{1, 1}, {0, 2}})`.

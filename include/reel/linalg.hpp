@@ -23,7 +23,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options = {
 /// `...` broadcast. Operands are joined in pairs from the left, by matrix products where they can
 /// be.
 ///
-///     einsum("bqd,bkd->bqk", {queries, keys})
+///     einsum("bij,bjk->bik", {a, b});
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
 
 // The ops below take batches of floating-point matrices, of known rank, and work in float64. A

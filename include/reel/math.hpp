@@ -18,7 +18,7 @@ Tensor multiply(Operand a, Operand b);
 /// True division. Integers of 8 and 16 bits give float32, and wider ones float64.
 Tensor divide(Operand a, Operand b);
 /// a / b, but 0 where `b` is, with no NaN in the gradient either.
-Tensor divide_no_nan(const Tensor& a, const Tensor& b);
+Tensor divide_no_nan(Operand a, Operand b);
 /// floor(a / b). For integers, a divisor of 0 is an error.
 Tensor floor_divide(Operand a, Operand b);
 /// a / b, rounded toward zero as C++ divides integers. For integers, a divisor of 0 is an error.
@@ -29,7 +29,7 @@ Tensor mod(Operand a, Operand b);
 /// x to the power y. An integer exponent cannot be negative. The gradient by y is 0 where x <= 0.
 Tensor pow(Operand x, Operand y);
 /// x log(y), but 0 where `x` is.
-Tensor xlogy(const Tensor& x, const Tensor& y);
+Tensor xlogy(Operand x, Operand y);
 /// `x`, moved into [low, high]. NaN stays, and the gradient passes at the bounds.
 Tensor clip(Operand x, Operand low, Operand high);
 /// The larger of each pair, or NaN if either is. At a tie the gradient goes to `a`.
@@ -62,7 +62,7 @@ Tensor floor(Operand x);
 /// The smallest whole number that is not below `x`.
 Tensor ceil(Operand x);
 /// `x` without its fraction.
-Tensor trunc(const Tensor& x);
+Tensor trunc(Operand x);
 
 /// The nearest whole number; halves go to the even one.
 Tensor round(Operand x);

@@ -37,7 +37,7 @@ class RestoreStatus {
 /// by the shortest path of names that leads to it from here, whatever it is called itself.
 ///
 ///     ObjectSaver saver;
-///     saver.track("model", model);
+///     saver.track("model", net);
 ///     saver.track("optimizer", adam);
 ///     saver.save("run/c");   // run/c-1
 class ObjectSaver : public Trackable {

@@ -83,7 +83,7 @@ class Optimizer : public Trackable {
   std::vector<Variable> variables() const;
 
   /// The state called `name` of `variable`, such as Adam's "m"; undefined if there is none.
-  Variable slot(const Variable& variable, const std::string& name) const;
+  Variable slot(const Variable& variable, std::string_view name) const;
 
   /// The names of its slots, sorted.
   std::vector<std::string> slot_names() const;
@@ -121,7 +121,7 @@ class Optimizer : public Trackable {
 
   /// A slot, which is made and filled with `initial` on first use. The variables of one weight are
   /// numbered in that order: "w/Adam", "w/Adam_1".
-  const Variable& make_slot(const Variable& variable, const std::string& name, double initial = 0);
+  const Variable& make_slot(const Variable& variable, std::string_view name, double initial = 0);
 
   /// Replaces a weight, and then its slots, in `state`, given the gradient. All are float32 or
   /// wider.
@@ -140,7 +140,7 @@ class Optimizer : public Trackable {
   Optimizer& inner() const { return *inner_; }
 
   /// Makes state that belongs to no one variable.
-  Variable add_state(const std::string& name, const Tensor& initial_value);
+  Variable add_state(std::string_view name, const Tensor& initial_value);
 
  private:
   std::vector<Gradient> gradients_by(const BackwardPass& backward, const Tensor& loss,

@@ -28,10 +28,10 @@ struct Cost {
 /// What `profile` found. Each list has the slowest first.
 struct Profile {
   /// Writes each of the first million calls, as a JSON trace that Perfetto opens.
-  void write_trace(const std::filesystem::path& path) const;
+  void save_trace(const std::filesystem::path& path) const;
 
-  double seconds =
-      0;  ///< Of the whole action, with what is no op: planning, and the caller's code.
+  /// Of the whole action, with what is no op: planning, and the caller's code.
+  double seconds = 0;
   std::vector<Cost> by_op;     ///< Such as "MatMul".
   std::vector<Cost> by_scope;  ///< Such as "net/dense", with the scopes inside it.
   /// Of replays only. A step that joins several nodes counts for the last of them.
@@ -39,7 +39,10 @@ struct Profile {
   /// The most host memory that the process held beyond what it did before, in blocks over 16 KiB.
   std::size_t peak_bytes = 0;
   std::size_t peak_gpu_bytes = 0;  ///< The same for all GPUs, in blocks of any size.
-  std::shared_ptr<const detail::Timeline> timeline;  ///< For `write_trace`.
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<const detail::Timeline> state_;
 };
 
 /// Calls `action` once, and measures each op that this thread runs meanwhile, eagerly or replayed.

@@ -26,8 +26,7 @@ struct QueuePart {
 class Queue {
  public:
   /// An empty one that holds up to `capacity` elements.
-  Queue(std::int64_t capacity, std::vector<QueuePart> parts,
-        const std::string& name = "fifo_queue");
+  Queue(std::int64_t capacity, std::vector<QueuePart> parts, std::string_view name = "fifo_queue");
 
   /// Adds an element, and waits for room if need be. Once it is closed, this is Cancelled.
   Operation enqueue(const Element& element) const;
@@ -76,9 +75,9 @@ Element slice_input_producer(const std::vector<Tensor>& tensors,
 
 /// Options of `queued_batch`.
 struct QueuedBatchOptions {
-  bool allow_smaller_final_batch = false;  ///< Otherwise the rest is left out.
-  int threads = 1;                         ///< How many compute elements.
-  std::int64_t capacity = 32;              ///< Of its queue.
+  bool drop_remainder = true;  ///< Leave a smaller last batch out, so that all have one size.
+  int threads = 1;             ///< How many compute elements.
+  std::int64_t capacity = 32;  ///< Of its queue.
 };
 
 /// `size` values of `element`, stacked, from a queue with a runner.

@@ -1,4 +1,4 @@
-// All of reel, but for the opt-in headers fmt.hpp and xtensor.hpp.
+// All of reel, but for the opt-in headers dlpack.hpp, fmt.hpp and xtensor.hpp.
 #pragma once
 
 #include <reel/activation.hpp>
@@ -18,8 +18,9 @@
 #include <reel/coordinator.hpp>
 #include <reel/counting.hpp>
 #include <reel/creation.hpp>
+#include <reel/cross_entropy.hpp>
+#include <reel/cumulative.hpp>
 #include <reel/custom.hpp>
-#include <reel/data.hpp>
 #include <reel/data_parallel.hpp>
 #include <reel/dataset.hpp>
 #include <reel/debugging.hpp>
@@ -32,6 +33,7 @@
 #include <reel/gathering.hpp>
 #include <reel/graph.hpp>
 #include <reel/graph_file.hpp>
+#include <reel/idx.hpp>
 #include <reel/image.hpp>
 #include <reel/index.hpp>
 #include <reel/init.hpp>
@@ -40,7 +42,7 @@
 #include <reel/layers.hpp>
 #include <reel/linalg.hpp>
 #include <reel/logic.hpp>
-#include <reel/loss.hpp>
+#include <reel/losses.hpp>
 #include <reel/math.hpp>
 #include <reel/matrices.hpp>
 #include <reel/metrics.hpp>
@@ -48,13 +50,13 @@
 #include <reel/norm_layers.hpp>
 #include <reel/normalization.hpp>
 #include <reel/object_saver.hpp>
-#include <reel/objectives.hpp>
 #include <reel/operation.hpp>
 #include <reel/optim.hpp>
 #include <reel/optimizer.hpp>
 #include <reel/option_scope.hpp>
 #include <reel/picture.hpp>
 #include <reel/profile.hpp>
+#include <reel/progress_bar.hpp>
 #include <reel/pruning.hpp>
 #include <reel/queue.hpp>
 #include <reel/random.hpp>
@@ -64,7 +66,6 @@
 #include <reel/rewriting.hpp>
 #include <reel/runtime.hpp>
 #include <reel/saver.hpp>
-#include <reel/scan.hpp>
 #include <reel/schedules.hpp>
 #include <reel/scope.hpp>
 #include <reel/segments.hpp>

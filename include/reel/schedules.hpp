@@ -12,7 +12,7 @@ namespace reel::optim {
 // each use, so they serve eager code, replays and graphs alike.
 
 /// Options of `exponential_decay`.
-struct ExponentialDecay {
+struct ExponentialDecayOptions {
   double initial;          ///< The rate at step 0.
   std::int64_t steps;      ///< It is multiplied by `factor` over each this many.
   double factor;           ///< Such as 0.5.
@@ -20,20 +20,28 @@ struct ExponentialDecay {
 };
 
 /// initial * factor^(step / steps).
-Rate exponential_decay(const Variable& step, const ExponentialDecay& options);
+Rate exponential_decay(const Variable& step, const ExponentialDecayOptions& options);
 
-/// Options of a rate that moves to an end, and stays there.
-struct Decay {
+/// Options of `polynomial_decay`.
+struct PolynomialDecayOptions {
   double initial;      ///< The rate at step 0.
-  std::int64_t steps;  ///< When it reaches the end.
-  double end = 0;      ///< The last rate.
+  std::int64_t steps;  ///< When it reaches the final rate, at which it stays.
+  double final = 0;    ///< That rate.
+  double power = 1;    ///< With 1 it moves along a straight line.
 };
 
-/// Moves along (1 - step / steps)^power, which for 1 is a straight line.
-Rate polynomial_decay(const Variable& step, const Decay& options, double power = 1);
+/// final + (initial - final) * (1 - step / steps)^power.
+Rate polynomial_decay(const Variable& step, const PolynomialDecayOptions& options);
+
+/// Options of `cosine_decay`.
+struct CosineDecayOptions {
+  double initial;      ///< The rate at step 0.
+  std::int64_t steps;  ///< When it reaches the final rate, at which it stays.
+  double final = 0;    ///< That rate.
+};
 
 /// Moves along half a period of a cosine.
-Rate cosine_decay(const Variable& step, const Decay& options);
+Rate cosine_decay(const Variable& step, const CosineDecayOptions& options);
 
 /// `rates[i]` up to and including step `boundaries[i]`, and the last one after them all.
 Rate piecewise_constant(const Variable& step, const std::vector<std::int64_t>& boundaries,

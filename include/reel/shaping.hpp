@@ -42,7 +42,7 @@ Tensor broadcast_to(const Tensor& x, const Sizes& shape);
 /// A copy of `x` in which the part `x(indices)` is `value`, broadcast. Where an index tensor
 /// repeats a position, the last value stays.
 ///
-///     with_slice(zeros({2, 2}), {0, Slice{}}, 1)   // [[1, 1], [0, 0]]
+///     with_slice(zeros({2, 2}), {0, Slice{}}, 1);  // [[1, 1], [0, 0]]
 Tensor with_slice(const Tensor& x, const std::vector<Index>& indices, Operand value);
 
 /// The same values laid out in row-major order; a copy only if they are not already.

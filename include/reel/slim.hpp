@@ -106,7 +106,7 @@ struct BatchNormOptions {
 Tensor batch_norm(const Tensor& x, const BatchNormOptions& options = {});
 
 /// `nn::layer_norm` over all axes but the first.
-Tensor layer_norm(const Tensor& x, const std::string& name = {});
+Tensor layer_norm(const Tensor& x, std::string_view name = {});
 
 /// Options of Slim's pooling.
 struct PoolOptions {
@@ -124,7 +124,7 @@ Tensor avg_pool2d(const Tensor& x, const PerAxis& window, const PoolOptions& opt
 
 /// Applies `layer` `count` times in the scope `name`, and gives it the names "NAME_1", "NAME_2",
 /// ...
-Tensor repeat(const Tensor& x, int count, const std::string& name,
+Tensor repeat(const Tensor& x, int count, std::string_view name,
               const std::function<Tensor(const Tensor&, const std::string&)>& layer);
 
 /// The global variables under any of the scopes `include`, or all if there is none, but for those

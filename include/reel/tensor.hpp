@@ -86,7 +86,7 @@ class Tensor {
   std::string name() const;
 
   /// The only element, converted to `T`. Throws unless there is exactly one.
-  template <Element T>
+  template <ElementType T>
   T item() const {
     T value;
     read(&value, dtype_of<T>, 1);
@@ -94,7 +94,7 @@ class Tensor {
   }
 
   /// A copy of the elements in row-major order, converted to `T`.
-  template <Element T>
+  template <ElementType T>
   std::vector<T> to_vector() const {
     const std::size_t count = readable_size();
     if constexpr (std::is_same_v<T, bool>) {
@@ -110,12 +110,12 @@ class Tensor {
 
   /// The elements in place, valid while this tensor lives. Throws unless they are of type `T` and
   /// lie on the host in row-major order, as those of `contiguous(x).to(cpu())` do.
-  template <Element T>
+  template <ElementType T>
   std::span<const T> data() const& {
     return {static_cast<const T*>(raw(dtype_of<T>)), readable_size()};
   }
   /// A temporary's elements would be gone before they were read.
-  template <Element T>
+  template <ElementType T>
   void data() && = delete;
 
   /// NumPy's indexing, as a view: `x(1, Slice{})` is `x[1, :]`. With index tensors or masks,

@@ -34,10 +34,10 @@ class Tracer {
   /// Gives a result a name, such as "logits", and returns it. An earlier result or input of that
   /// name gets a number. One of several outputs of a node gets a node of its own, which is
   /// returned.
-  Tensor name(const Tensor& result, std::string_view name) const;
+  Tensor name(std::string_view name, const Tensor& result) const;
   /// The same, which also makes `result` what is returned.
-  Tensor name(Tensor& result, std::string_view name) const {
-    return result = this->name(std::as_const(result), name);
+  Tensor name(std::string_view name, Tensor& result) const {
+    return result = this->name(name, std::as_const(result));
   }
 
   /// Drops the nodes that neither `wanted` nor the making of variables needs, and returns how many.

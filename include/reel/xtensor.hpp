@@ -33,7 +33,7 @@ Tensor from_xtensor(Expression&& expression) {
 
 /// A read-only xtensor view of `x`, whose type must be `T`. It keeps the elements alive, and copies
 /// them only if `x` is a strided view or on a GPU.
-template <Element T>
+template <ElementType T>
 auto as_xtensor(const Tensor& x) {
   auto dense = std::make_shared<const Tensor>(contiguous(x).to(cpu()));
   const T* first = dense->template data<T>().data();

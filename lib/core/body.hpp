@@ -48,7 +48,7 @@ struct Access {
     return tensor;
   }
   static auto& node(auto& operation) { return operation.node_; }
-  static auto& value(auto& scalar) { return scalar.value_; }
+  static auto& value(auto& holder) { return holder.value_; }
   static auto& tensor(auto& holder) { return holder.tensor_; }
   static auto& owned(auto& operand) { return operand.owned_; }
   static auto& number(auto& operand) { return operand.number_; }

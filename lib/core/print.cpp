@@ -264,6 +264,12 @@ std::string to_string(const Tensor& tensor) {
 
 void print(const Tensor& tensor) { std::puts(to_string(tensor).c_str()); }
 
+std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << to_string(dtype); }
+
+std::ostream& operator<<(std::ostream& stream, Device device) {
+  return stream << to_string(device);
+}
+
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
   return stream << to_string(tensor);
 }

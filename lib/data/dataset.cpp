@@ -131,7 +131,8 @@ Dataset Dataset::records(const Tensor& paths) {
   return Dataset({{paths}, open, [] { return std::vector<Spec>{{DType::string, {}}}; }});
 }
 
-Dataset Dataset::map(const std::function<Element(const Element&)>& function) const {
+Dataset Dataset::map(const std::function<Element(const Element&)>& function,
+                     const MapOptions& options) const {
   DatasetRecipe mapped =
       followed_by(*recipe_, [function](const Stream& source, std::uint64_t seed) -> Stream {
         const Store store;
@@ -143,18 +144,15 @@ Dataset Dataset::map(const std::function<Element(const Element&)>& function) con
           return element ? std::optional(function(*element)) : std::nullopt;
         };
       });
-  mapped.specs = [function, given = recipe_->specs] { return result_specs(function, given()); };
-  return Dataset(std::move(mapped));
-}
-
-Dataset Dataset::map(const std::function<Element(const Element&)>& function, const Element& like,
-                     bool ragged) const {
-  DatasetRecipe mapped = *map(function).recipe_;
-  std::vector<Spec> specs = specs_of(like);
-  for (Spec& spec : specs) {
-    spec.shape = ragged ? Shape(Dims(spec.shape.rank(), unknown)) : spec.shape;
+  if (options.like.empty()) {
+    mapped.specs = [function, given = recipe_->specs] { return result_specs(function, given()); };
+  } else {
+    std::vector<Spec> specs = specs_of(options.like);
+    for (Spec& spec : specs) {
+      if (options.ragged) spec.shape = Shape(Dims(spec.shape.rank(), unknown));
+    }
+    mapped.specs = [specs] { return specs; };
   }
-  mapped.specs = [specs] { return specs; };
   return Dataset(std::move(mapped));
 }
 

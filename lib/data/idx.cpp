@@ -1,6 +1,6 @@
 // The IDX format: two zero bytes, a type code, the rank, then the extents and the elements, all
 // big-endian.
-#include <reel/data.hpp>
+#include <reel/idx.hpp>
 
 #include <zlib.h>
 
@@ -79,7 +79,7 @@ Spec read_header(Stream& stream) {
 
 }  // namespace
 
-Tensor read_idx(const std::filesystem::path& path) {
+Tensor load_idx(const std::filesystem::path& path) {
   const std::filesystem::path zipped = path.string() + ".gz";
   const std::filesystem::path& found = !path_exists(path) && path_exists(zipped) ? zipped : path;
   Stream stream(found);

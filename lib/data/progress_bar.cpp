@@ -1,4 +1,4 @@
-#include <reel/data.hpp>
+#include <reel/progress_bar.hpp>
 
 #include <unistd.h>
 

@@ -107,11 +107,11 @@ Queue queue_for(const Element& like, std::int64_t capacity, bool in_rows) {
 
 }  // namespace
 
-Queue::Queue(std::int64_t capacity, std::vector<QueuePart> parts, const std::string& name) {
+Queue::Queue(std::int64_t capacity, std::vector<QueuePart> parts, std::string_view name) {
   positive_count(capacity, "Queue: the capacity");
   positive_count(std::ssize(parts), "Queue: the number of parts");
   state_ = std::make_shared<QueueRecipe>(
-      QueueRecipe{capacity, std::move(parts), make_resource(name, tensor(0))});
+      QueueRecipe{capacity, std::move(parts), make_resource(std::string(name), tensor(0))});
 }
 
 Operation Queue::enqueue(const Element& element) const {
@@ -188,7 +188,7 @@ Element queued_batch(const Element& element, std::int64_t size, const QueuedBatc
   const Queue queue = queue_for(element, options.capacity, false);
   add_queue_runner({queue, std::vector(positive_count(options.threads, "queued_batch: the threads"),
                                        queue.enqueue(element))});
-  return options.allow_smaller_final_batch ? queue.dequeue_up_to(size) : queue.dequeue_many(size);
+  return options.drop_remainder ? queue.dequeue_many(size) : queue.dequeue_up_to(size);
 }
 
 }  // namespace reel::data

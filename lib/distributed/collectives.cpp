@@ -225,8 +225,8 @@ Tensor reduce_scatter(const Tensor& x, const ReduceScatterOptions& options) {
                   [&] { return summed(reduce_scatter_op, x, {options.name, "reduce_scatter"}); });
 }
 
-Operation barrier(const std::string& name) {
-  return apply(rank_barrier_op, {tensor(true)}, CollectiveAttributes{name});
+Operation barrier(std::string_view name) {
+  return apply(rank_barrier_op, {tensor(true)}, CollectiveAttributes{std::string(name)});
 }
 
 void on_first_rank(const std::function<void()>& action) {

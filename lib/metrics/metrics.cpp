@@ -4,9 +4,9 @@
 
 #include <reel/assertions.hpp>
 #include <reel/collection.hpp>
+#include <reel/cumulative.hpp>
 #include <reel/distributed.hpp>
 #include <reel/matrices.hpp>
-#include <reel/scan.hpp>
 #include <reel/scope.hpp>
 #include <reel/segments.hpp>
 #include <reel/sorting.hpp>

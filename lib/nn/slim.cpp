@@ -91,8 +91,8 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
                         x, options.training);
 }
 
-Tensor layer_norm(const Tensor& x, const std::string& name) {
-  return as_model_layer(nn::LayerNorm({.first_axis = 1, .name = name}), x);
+Tensor layer_norm(const Tensor& x, std::string_view name) {
+  return as_model_layer(nn::LayerNorm({.first_axis = 1, .name = std::string(name)}), x);
 }
 
 Tensor max_pool2d(const Tensor& x, const PerAxis& window, const PoolOptions& options) {
@@ -103,7 +103,7 @@ Tensor avg_pool2d(const Tensor& x, const PerAxis& window, const PoolOptions& opt
   return avg_pool(x, window, {options.strides, options.padding});
 }
 
-Tensor repeat(const Tensor& x, int count, const std::string& name,
+Tensor repeat(const Tensor& x, int count, std::string_view name,
               const std::function<Tensor(const Tensor&, const std::string&)>& layer) {
   const VariableScope scope(name);
   Tensor y = x;

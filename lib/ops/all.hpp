@@ -4,6 +4,7 @@
 #include <reel/activation.hpp>
 #include <reel/bitwise.hpp>
 #include <reel/creation.hpp>
+#include <reel/cumulative.hpp>
 #include <reel/gathering.hpp>
 #include <reel/joining.hpp>
 #include <reel/linalg.hpp>
@@ -11,7 +12,6 @@
 #include <reel/math.hpp>
 #include <reel/matrices.hpp>
 #include <reel/reduction.hpp>
-#include <reel/scan.hpp>
 #include <reel/shaping.hpp>
 #include <reel/sorting.hpp>
 #include <reel/special.hpp>

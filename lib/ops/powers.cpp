@@ -26,6 +26,11 @@ void pow_gradient(Backward& b) {
   });
 }
 
+// The tensor of `x`, or its number in the type of `partner`.
+Tensor tensor_beside(const Operand& x, const Operand& partner) {
+  return tensor_of(x, tensor_of(partner).dtype());
+}
+
 }  // namespace
 
 REEL_PRIMITIVE(pow_op) = binary<Accepts::numbers>("Pow", "pow", Keeps::everything, pow_gradient);
@@ -63,9 +68,9 @@ Tensor round(Operand x) { return apply_unary(round_op, x); }
 Tensor floor_divide(Operand a, Operand b) { return apply_binary(floor_divide_op, a, b); }
 Tensor mod(Operand a, Operand b) { return apply_binary(mod_op, a, b); }
 
-Tensor trunc(const Tensor& x) {
+Tensor trunc(Operand x) {
   return composed("trunc", [&] {
-    require(x, Accepts::floats);
+    require(tensor_of(x), Accepts::floats);
     return where(x < 0, ceil(x), floor(x));
   });
 }
@@ -82,16 +87,19 @@ Tensor clip(Operand x, Operand low, Operand high) {
   return minimum(maximum(std::move(x), std::move(low)), std::move(high));
 }
 
-Tensor divide_no_nan(const Tensor& a, const Tensor& b) {
+Tensor divide_no_nan(Operand a, Operand b) {
   return composed("divide_no_nan", [&] {
-    const Tensor by_zero = b == 0;
-    return where(by_zero, 0, a / where(by_zero, 1, b));
+    const Tensor divisor = tensor_beside(b, a);
+    const Tensor by_zero = divisor == 0;
+    return where(by_zero, 0, a / where(by_zero, 1, divisor));
   });
 }
 
-Tensor xlogy(const Tensor& x, const Tensor& y) {
-  return composed("xlogy",
-                  [&] { return x * log(where((x == 0) & ~(isfinite(y) & (y > 0)), 1, y)); });
+Tensor xlogy(Operand x, Operand y) {
+  return composed("xlogy", [&] {
+    const Tensor argument = tensor_beside(y, x);
+    return x * log(where((x == 0) & ~(isfinite(argument) & (argument > 0)), 1, argument));
+  });
 }
 
 }  // namespace reel

@@ -123,16 +123,16 @@ Tensor crop_and_resize(const Tensor& images, const Tensor& boxes, const Tensor& 
   });
 }
 
-Tensor glimpse(const Tensor& images, const Tensor& centres, const Sizes& size,
+Tensor glimpse(const Tensor& images, const Tensor& centers, const Sizes& size,
                const GlimpseOptions& options) {
   return composed("image::glimpse", [&] {
     require_batch(images);
     const std::vector<Tensor> counts = listed_extents(size);
     const Tensor batch = extent_of(images, 0);
     const Tensor extents = cast(extents_of(images, 1, 3), float32);
-    Tensor middle = cast(with_shape(centres, joined({batch, 2}), "the centres"), float32);
+    Tensor middle = cast(with_shape(centers, joined({batch, 2}), "the centers"), float32);
     if (options.normalized) middle *= extents;
-    if (options.centred) middle = middle / 2 + extents / 2;
+    if (options.centered) middle = middle / 2 + extents / 2;
     const Tensor corner = cast(cast(middle - cast(stack(counts), float32) / 2, int32), int64);
     const Tensor rows = expand_dims(corner(Slice{}, 0, newaxis) + arange(counts[0]), 2);
     const Tensor columns = corner(Slice{}, 1, newaxis, newaxis) + arange(counts[1]);

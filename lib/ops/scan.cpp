@@ -1,4 +1,4 @@
-#include <reel/scan.hpp>
+#include <reel/cumulative.hpp>
 
 #include "ops/all.hpp"
 
@@ -65,11 +65,11 @@ REEL_PRIMITIVE(cumprod_op){
 
 using namespace detail;
 
-Tensor cumsum(const Tensor& x, int axis, const ScanOptions& options) {
+Tensor cumsum(const Tensor& x, int axis, const CumulativeOptions& options) {
   return apply(cumsum_op, {x}, ScanAttributes{axis, options.exclusive, options.reverse});
 }
 
-Tensor cumprod(const Tensor& x, int axis, const ScanOptions& options) {
+Tensor cumprod(const Tensor& x, int axis, const CumulativeOptions& options) {
   return apply(cumprod_op, {x}, ScanAttributes{axis, options.exclusive, options.reverse});
 }
 

@@ -24,7 +24,7 @@ Tensor merged_positions(const Tensor& x, int first, const std::vector<Tensor>& c
 }
 
 const Tensor* tensor_in(const Index& index) {
-  const auto* held = std::get_if<std::shared_ptr<const Tensor>>(&index);
+  const auto* held = std::get_if<std::shared_ptr<const Tensor>>(&Access::value(index));
   return held == nullptr ? nullptr : held->get();
 }
 
@@ -32,8 +32,10 @@ int axes_taken_by(const Index& index) {
   if (const Tensor* given = tensor_in(index)) {
     return given->dtype() == boolean ? known_rank(*given, 1) : 1;
   }
-  return std::holds_alternative<Slice>(index) || std::holds_alternative<std::int64_t>(index) ? 1
-                                                                                             : 0;
+  return std::holds_alternative<Slice>(Access::value(index)) ||
+                 std::holds_alternative<std::int64_t>(Access::value(index))
+             ? 1
+             : 0;
 }
 
 // NumPy's rules. Beside a tensor, a plain position counts as one. The axes of the broadcast tensors
@@ -51,7 +53,7 @@ class Selection {
     bool in_run = false;
     for (const Index& index : indices) {
       const Tensor* given = tensor_in(index);
-      const auto* position = std::get_if<std::int64_t>(&index);
+      const auto* position = std::get_if<std::int64_t>(&Access::value(index));
       const bool picks_positions = given != nullptr || position != nullptr;
       runs += picks_positions && !in_run ? 1 : 0;
       in_run = picks_positions;
@@ -61,7 +63,7 @@ class Selection {
         axis += axes_taken_by(index);
       } else {
         slices_.push_back(index);
-        axis += std::holds_alternative<Ellipsis>(index) ? unnamed : 1;
+        axis += std::holds_alternative<Ellipsis>(Access::value(index)) ? unnamed : 1;
       }
     }
     // Slicing would make a sparse gradient dense.
@@ -146,7 +148,7 @@ Tensor update_by_tensors(const Tensor& x, std::span<const Index> indices, const 
 
 using namespace detail;
 
-Index::Index(const Tensor& positions) : variant(std::make_shared<const Tensor>(positions)) {}
+Index::Index(const Tensor& positions) : value_(std::make_shared<const Tensor>(positions)) {}
 
 Tensor gather_nd(const Tensor& x, const Tensor& indices) {
   return composed("gather_nd", [&] {

@@ -18,7 +18,7 @@ struct Expression {
 
 bool holds_tensors(std::span<const Index> indices) {
   return std::ranges::any_of(indices, [](const Index& index) {
-    return std::holds_alternative<std::shared_ptr<const Tensor>>(index);
+    return std::holds_alternative<std::shared_ptr<const Tensor>>(Access::value(index));
   });
 }
 
@@ -28,11 +28,12 @@ Expression encode(std::span<const Index> indices) {
   SmallVector<std::int64_t, 18> numbers;
   for (const Index& index : indices) {
     Slice range;
-    Kind kind = std::holds_alternative<Ellipsis>(index) ? Kind::ellipsis : Kind::new_axis;
-    if (const auto* position = std::get_if<std::int64_t>(&index)) {
+    Kind kind =
+        std::holds_alternative<Ellipsis>(Access::value(index)) ? Kind::ellipsis : Kind::new_axis;
+    if (const auto* position = std::get_if<std::int64_t>(&Access::value(index))) {
       kind = Kind::position;
       range.start = *position;
-    } else if (const auto* slice = std::get_if<Slice>(&index)) {
+    } else if (const auto* slice = std::get_if<Slice>(&Access::value(index))) {
       kind = Kind::range;
       range = *slice;
     }

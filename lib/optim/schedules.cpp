@@ -21,22 +21,23 @@ Rate by_progress(const Variable& step, std::int64_t steps,
 
 }  // namespace
 
-Rate exponential_decay(const Variable& step, const ExponentialDecay& options) {
+Rate exponential_decay(const Variable& step, const ExponentialDecayOptions& options) {
   return by_progress(step, options.steps, [=](const Tensor& progress) {
     return options.initial * pow(options.factor, options.staircase ? floor(progress) : progress);
   });
 }
 
-Rate polynomial_decay(const Variable& step, const Decay& options, double power) {
+Rate polynomial_decay(const Variable& step, const PolynomialDecayOptions& options) {
   return by_progress(step, options.steps, [=](const Tensor& progress) {
-    return options.end + (options.initial - options.end) * pow(1 - minimum(progress, 1), power);
+    return options.final +
+           (options.initial - options.final) * pow(1 - minimum(progress, 1), options.power);
   });
 }
 
-Rate cosine_decay(const Variable& step, const Decay& options) {
+Rate cosine_decay(const Variable& step, const CosineDecayOptions& options) {
   return by_progress(step, options.steps, [=](const Tensor& progress) {
-    return options.end +
-           (options.initial - options.end) * (1 + cos(std::numbers::pi * minimum(progress, 1))) / 2;
+    return options.final + (options.initial - options.final) *
+                               (1 + cos(std::numbers::pi * minimum(progress, 1))) / 2;
   });
 }
 

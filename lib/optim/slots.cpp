@@ -13,9 +13,9 @@ namespace reel::optim {
 
 using namespace detail;
 
-const Variable& Optimizer::make_slot(const Variable& variable, const std::string& name,
+const Variable& Optimizer::make_slot(const Variable& variable, std::string_view name,
                                      double initial) {
-  const std::pair key(body(handle_of(variable)).id, name);
+  const std::pair key(body(handle_of(variable)).id, std::string(name));
   if (const auto found = slots_.find(key); found != slots_.end()) {
     return found->second;
   }
@@ -40,7 +40,7 @@ const Variable& Optimizer::make_slot(const Variable& variable, const std::string
   return slots_.emplace(key, made).first->second;
 }
 
-Variable Optimizer::add_state(const std::string& name, const Tensor& initial_value) {
+Variable Optimizer::add_state(std::string_view name, const Tensor& initial_value) {
   const Variable made = make_variable({.name = scoped_name(name),
                                        .spec = {initial_value.dtype(), initial_value.shape()},
                                        .initializer = init::constant(initial_value),
@@ -62,8 +62,8 @@ std::vector<Variable> Optimizer::variables() const {
   return all;
 }
 
-Variable Optimizer::slot(const Variable& variable, const std::string& name) const {
-  const auto found = slots_.find({body(handle_of(variable)).id, name});
+Variable Optimizer::slot(const Variable& variable, std::string_view name) const {
+  const auto found = slots_.find({body(handle_of(variable)).id, std::string(name)});
   if (found != slots_.end()) {
     return found->second;
   }
@@ -97,7 +97,7 @@ std::vector<Operation> Optimizer::update_by(const std::vector<Gradient>& gradien
   std::vector<Operation> updates;
   for (const auto& [gradient, variable] : gradients) {
     std::vector changed{variable};
-    for (const std::string& name : slots) {
+    for (std::string_view name : slots) {
       changed.push_back(slot(variable, name));
     }
     std::optional<SparseRows> rows = sparse_rows(gradient);

@@ -28,7 +28,7 @@ Mapped Bijector::mapped(const Tensor& point, bool is_forward) const {
   const auto [from, to] = memory_->by_direction[is_forward ? 0 : 1];
   lock.unlock();
   if (from.defined() && body(to.value).id == body(point).id) return {from, -to.log_det};
-  Mapped found = is_forward ? map_forward(point) : map_back(point);
+  Mapped found = is_forward ? map_forward(point) : map_inverse(point);
   lock.lock();
   memory_->by_direction[is_forward ? 1 : 0] = {point, found};
   return found;
@@ -56,7 +56,7 @@ Mapped Bijector::inverse_with_log_det(const Tensor& y, std::optional<int> event_
 
 Mapped Exp::map_forward(const Tensor& x) const { return {exp(x), x}; }
 
-Mapped Exp::map_back(const Tensor& y) const {
+Mapped Exp::map_inverse(const Tensor& y) const {
   const Tensor x = log(y);
   return {x, -x};
 }
@@ -67,7 +67,7 @@ Affine::Affine(Operand shift, Operand scale) : Bijector(0) {
 Mapped Affine::map_forward(const Tensor& x) const {
   return {x * scale_ + shift_, log(abs(scale_))};
 }
-Mapped Affine::map_back(const Tensor& y) const {
+Mapped Affine::map_inverse(const Tensor& y) const {
   return {(y - shift_) / scale_, -log(abs(scale_))};
 }
 
@@ -85,7 +85,7 @@ Mapped Permute::map_forward(const Tensor& x) const {
           zeros({}, x.dtype())};
 }
 
-Mapped Permute::map_back(const Tensor& y) const {
+Mapped Permute::map_inverse(const Tensor& y) const {
   return {gather(with_shape(y, joined({extents_of(y, 0, -1), order_.size()}), "Permute: the input"),
                  argsort(order_), -1),
           zeros({}, y.dtype())};
@@ -106,7 +106,7 @@ Mapped Chain::map_forward(const Tensor& x) const {
   return all;
 }
 
-Mapped Chain::map_back(const Tensor& y) const {
+Mapped Chain::map_inverse(const Tensor& y) const {
   Mapped all{y, zeros({}, y.dtype())};
   for (std::size_t left = steps_.size(); left > 0; --left) {
     const Mapped own = steps_[left - 1]->inverse_with_log_det(all.value, least_event_rank());

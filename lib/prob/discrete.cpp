@@ -1,5 +1,5 @@
 // The distributions of whole numbers.
-#include <reel/loss.hpp>
+#include <reel/cross_entropy.hpp>
 
 #include <cmath>
 

@@ -45,18 +45,19 @@ Tensor masked_dense(const Tensor& x, std::int64_t units, std::int64_t entries, b
 
 }  // namespace
 
-CouplingNetwork coupling_network(const std::vector<std::int64_t>& hidden, bool shift_only) {
-  return make_template("real_nvp_default_template",
-                       [=](const Tensor& kept, std::int64_t count) -> ShiftAndLogScale {
-                         Tensor x = kept;
-                         for (const std::int64_t units : hidden) {
-                           x = relu(nn::dense(x, units, {.activation = {}}));
-                         }
-                         x = nn::dense(x, shift_only ? count : 2 * count, {.activation = {}});
-                         if (shift_only) return {x};
-                         const std::vector<Tensor> halves = split(x, 2, -1);
-                         return {halves[0], halves[1]};
-                       });
+CouplingNetwork coupling_network(const std::vector<std::int64_t>& hidden,
+                                 const FlowNetworkOptions& options) {
+  return make_template(
+      "real_nvp_default_template", [=](const Tensor& kept, std::int64_t count) -> ShiftAndLogScale {
+        Tensor x = kept;
+        for (const std::int64_t units : hidden) {
+          x = relu(nn::dense(x, units, {.activation = {}}));
+        }
+        x = nn::dense(x, options.shift_only ? count : 2 * count, {.activation = {}});
+        if (options.shift_only) return {x};
+        const std::vector<Tensor> halves = split(x, 2, -1);
+        return {halves[0], halves[1]};
+      });
 }
 
 RealNVP::RealNVP(std::int64_t kept, CouplingNetwork network)
@@ -75,10 +76,10 @@ Mapped RealNVP::coupled(const Tensor& point, bool is_forward) const {
 }
 
 Mapped RealNVP::map_forward(const Tensor& x) const { return coupled(x, true); }
-Mapped RealNVP::map_back(const Tensor& y) const { return coupled(y, false); }
+Mapped RealNVP::map_inverse(const Tensor& y) const { return coupled(y, false); }
 
 AutoregressiveNetwork autoregressive_network(const std::vector<std::int64_t>& hidden,
-                                             bool shift_only) {
+                                             const FlowNetworkOptions& options) {
   return make_template(
       "masked_autoregressive_default_template", [=](const Tensor& y) -> ShiftAndLogScale {
         const std::int64_t entries =
@@ -87,8 +88,8 @@ AutoregressiveNetwork autoregressive_network(const std::vector<std::int64_t>& hi
         for (std::size_t i = 0; i < hidden.size(); ++i) {
           x = relu(masked_dense(x, hidden[i], entries, i == 0));
         }
-        x = masked_dense(x, shift_only ? entries : 2 * entries, entries, hidden.empty());
-        if (shift_only) return {x};
+        x = masked_dense(x, options.shift_only ? entries : 2 * entries, entries, hidden.empty());
+        if (options.shift_only) return {x};
         const Tensor log_scale = x(ellipsis, Slice{1, {}, 2});
         return {x(ellipsis, Slice{0, {}, 2}),
                 stop_gradient(clip(log_scale, -5, 3)) + (log_scale - stop_gradient(log_scale))};
@@ -108,7 +109,7 @@ Mapped MaskedAutoregressiveFlow::map_forward(const Tensor& x) const {
   return moved(x, network_(all_but_last), true);
 }
 
-Mapped MaskedAutoregressiveFlow::map_back(const Tensor& y) const {
+Mapped MaskedAutoregressiveFlow::map_inverse(const Tensor& y) const {
   return moved(y, network_(y), false);
 }
 

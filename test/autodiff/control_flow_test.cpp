@@ -216,10 +216,10 @@ TEST_CASE("scans, folds and maps give TensorFlow's values and gradients") {
   check(
       [](const Tensor& t) {
         return scan([](const Tensor& a, const Tensor& row) { return row + a / 2; }, t, tensor(0.F),
-                    Direction::reverse);
+                    {.reverse = true});
       },
       tensor({2.75, 3.5, 3., 1., 1.5, 1.75}));
-  check([](const Tensor& t) { return scan(std::plus(), t, Direction::reverse); },
+  check([](const Tensor& t) { return scan(std::plus(), t, {.reverse = true}); },
         tensor({6, 5, 3, 1, 2, 3}));
   check([&](const Tensor& t) { return foldl(digits, t); }, tensor({123, 100, 10, 1}));
   check([&](const Tensor& t) { return foldr(digits, t); }, tensor({321, 1, 10, 100}));

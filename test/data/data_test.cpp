@@ -25,16 +25,16 @@ TEST_CASE("an IDX file reads the same gzipped or not, under either name") {
   write_gzipped(folder / "unmarked", small_idx());
   write_file(folder / "unzipped.gz", small_idx());
   for (const char* name : {"plain", "zipped", "zipped.gz", "unmarked", "unzipped"}) {
-    CHECK(same(read_idx(folder / name), tensor({{1, 2, 3}, {4, 5, 255}}, uint8)));
+    CHECK(same(load_idx(folder / name), tensor({{1, 2, 3}, {4, 5, 255}}, uint8)));
   }
   write_file(folder / "wide", "\0\0\x0B\x01\0\0\0\x02\x01\x02\xFF\xFE"s);
-  CHECK(same(read_idx(folder / "wide"), tensor({258, -2}, int16)));
+  CHECK(same(load_idx(folder / "wide"), tensor({258, -2}, int16)));
 }
 
 TEST_CASE("a missing or damaged IDX file is named in the error") {
   const Folder folder;
-  CHECK(refuses<NotFound>([&] { read_idx(folder / "absent"); }, "absent"));
-  CHECK(refuses<FailedPrecondition>([&] { read_idx(folder.path()); }, folder.path().string()));
+  CHECK(refuses<NotFound>([&] { load_idx(folder / "absent"); }, "absent"));
+  CHECK(refuses<FailedPrecondition>([&] { load_idx(folder.path()); }, folder.path().string()));
   write_gzipped(folder / "whole", small_idx());
   const std::string zipped = read_file(folder / "whole");
   std::vector<std::string> damaged = {small_idx() + "x", "<html>",
@@ -49,7 +49,7 @@ TEST_CASE("a missing or damaged IDX file is named in the error") {
   for (const std::string& contents : damaged) {
     INFO(contents.size());
     write_file(folder / "bad", contents);
-    CHECK(refuses<DataLoss>([&] { read_idx(folder / "bad"); }, "bad is not a whole IDX file"));
+    CHECK(refuses<DataLoss>([&] { load_idx(folder / "bad"); }, "bad is not a whole IDX file"));
   }
 }
 

@@ -70,7 +70,7 @@ TEST_CASE_METHOD(InGraph, "variables are dealt to parameter tasks, and exported 
   session.run(step);
 
   const Folder folder;
-  export_graph(graph).write(folder / "model.meta");
+  export_graph(graph).save(folder / "model.meta");
   const Model model = load_model(folder / "model.meta", {.clear_devices = false});
   const std::map<std::string, std::string> devices{{"a", "/job:ps/task:0"},
                                                    {"b", "/job:ps/task:1"},

@@ -148,7 +148,7 @@ TEST_CASE("a Git LFS pointer or a web page is called what it is") {
       const std::filesystem::path path = folder / name;
       write_file(path, contents);
       CHECK(refuses<DataLoss>([&] { load_tensors(path); }, cause));
-      CHECK(refuses<DataLoss>([&] { GraphFile::read(path); }, cause));
+      CHECK(refuses<DataLoss>([&] { GraphFile::load(path); }, cause));
       CHECK(refuses<DataLoss>([&] { RecordReader(path).next(); }, cause));
     }
   }

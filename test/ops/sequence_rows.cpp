@@ -54,7 +54,7 @@ LineFunction picking(std::vector<int> positions) {
   };
 }
 
-Row scan_row(bool product, ScanOptions options) {
+Row scan_row(bool product, CumulativeOptions options) {
   const auto running = [=](Line line) {
     if (options.reverse) std::ranges::reverse(line);
     double total = product ? 1 : 0;
@@ -245,7 +245,8 @@ Rows sequence_rows() {
   // Unstacking counts the slices as a number.
   std::ranges::find(rows, "stack and unstack", &Row::name)->follows_shapes = false;
   for (const bool product : {false, true}) {
-    for (const ScanOptions options : {ScanOptions{}, {true, false}, {false, true}, {true, true}}) {
+    for (const CumulativeOptions options :
+         {CumulativeOptions{}, {true, false}, {false, true}, {true, true}}) {
       rows.push_back(scan_row(product, options));
     }
   }

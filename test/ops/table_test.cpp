@@ -163,7 +163,7 @@ Tensor run_in_graph(const Function& function, const Tensors& inputs,
 
 }  // namespace
 
-TEST_CASE("every op matches its reference in each floating-point type", "[kernels]") {
+TEST_CASE("every op matches its reference in each floating-point type", "[kernels][table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32, float16, bfloat16}) {
       if (item_size(dtype) == 2 && sample[0].size() > 1000) {
@@ -178,7 +178,7 @@ TEST_CASE("every op matches its reference in each floating-point type", "[kernel
   });
 }
 
-TEST_CASE("ops on integers match their references exactly") {
+TEST_CASE("ops on integers match their references exactly", "[table]") {
   for_each_case(Cases::samples, [](const Row& row, Tensors sample) {
     if (!row.takes_integers) {
       return;
@@ -196,7 +196,7 @@ TEST_CASE("ops on integers match their references exactly") {
   });
 }
 
-TEST_CASE("first and second derivatives match finite differences", "[kernels]") {
+TEST_CASE("first and second derivatives match finite differences", "[kernels][table]") {
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
     if (!row.differentiable) {
       return;
@@ -218,7 +218,7 @@ TEST_CASE("first and second derivatives match finite differences", "[kernels]") 
   });
 }
 
-TEST_CASE("float32 gradients match float64's, on empty and large inputs too", "[kernels]") {
+TEST_CASE("float32 gradients match float64's, on empty and large inputs too", "[kernels][table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
     const auto is_moderate = [](const Tensor& x) {
@@ -237,7 +237,7 @@ TEST_CASE("float32 gradients match float64's, on empty and large inputs too", "[
   });
 }
 
-TEST_CASE("strided inputs give what dense ones do", "[kernels]") {
+TEST_CASE("strided inputs give what dense ones do", "[kernels][table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& inputs) {
     Tensors views(inputs.size());
     std::ranges::transform(inputs, views.begin(), strided);
@@ -245,7 +245,7 @@ TEST_CASE("strided inputs give what dense ones do", "[kernels]") {
   });
 }
 
-TEST_CASE("a replay gives the eager bits") {
+TEST_CASE("a replay gives the eager bits", "[table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
     for (const Function& function : call_and_derivatives(row, inputs)) {
@@ -255,7 +255,8 @@ TEST_CASE("a replay gives the eager bits") {
   });
 }
 
-TEST_CASE("a graph with unknown extents gives the eager results, with and without rewrites") {
+TEST_CASE("a graph with unknown extents gives the eager results, with and without rewrites",
+          "[table]") {
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
     if (!row.follows_shapes) {
       return;
@@ -268,7 +269,7 @@ TEST_CASE("a graph with unknown extents gives the eager results, with and withou
   });
 }
 
-TEST_CASE("an exported graph, imported again, gives what the original does", "[export]") {
+TEST_CASE("an exported graph, imported again, gives what the original does", "[export][table]") {
   const bool fixed_shapes = GENERATE(false, true);
   for_each_case(Cases::samples, [&](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
@@ -302,7 +303,7 @@ TEST_CASE("an exported graph, imported again, gives what the original does", "[e
   });
 }
 
-TEST_CASE("bad inputs get the same error eagerly and traced") {
+TEST_CASE("bad inputs get the same error eagerly and traced", "[table]") {
   for (const Row& row : all_rows()) {
     for (const Refusal& refusal : row.refuses) {
       INFO(row.name);
@@ -312,7 +313,7 @@ TEST_CASE("bad inputs get the same error eagerly and traced") {
   }
 }
 
-TEST_CASE("a fused primitive matches its decomposition", "[kernels]") {
+TEST_CASE("a fused primitive matches its decomposition", "[kernels][table]") {
   for_each_case(Cases::samples, [](const Row& row, const Tensors& inputs) {
     const std::vector<Function> functions = call_and_derivatives(row, inputs);
     const Spy spy([](const detail::Call& call, std::span<const Tensor> outputs) {
@@ -330,7 +331,7 @@ TEST_CASE("a fused primitive matches its decomposition", "[kernels]") {
   });
 }
 
-TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu]") {
+TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu][table]") {
   const Warnings of_host_ops;
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32, float16, bfloat16}) {
@@ -361,7 +362,7 @@ TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu]") {
   });
 }
 
-TEST_CASE("on a GPU, two derivatives of every op match the host's", "[.gpu]") {
+TEST_CASE("on a GPU, two derivatives of every op match the host's", "[.gpu][table]") {
   const Warnings of_host_ops;
   for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32}) {
@@ -380,7 +381,7 @@ TEST_CASE("on a GPU, two derivatives of every op match the host's", "[.gpu]") {
   });
 }
 
-TEST_CASE("on a GPU, a replay of every op matches the host's", "[.gpu][replays]") {
+TEST_CASE("on a GPU, a replay of every op matches the host's", "[.gpu][replays][table]") {
   const Warnings of_host_ops;
   for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
@@ -399,7 +400,7 @@ TEST_CASE("on a GPU, a replay of every op matches the host's", "[.gpu][replays]"
   });
 }
 
-TEST_CASE("every primitive is reached by a row") {
+TEST_CASE("every primitive is reached by a row", "[table]") {
   std::set<std::string, std::less<>> reached;
   const std::function<void(const std::vector<Operation>&)> note = [&](const auto& operations) {
     for (const Operation& operation : operations) {

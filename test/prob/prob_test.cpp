@@ -93,7 +93,7 @@ TEST_CASE_METHOD(InStore, "flows invert, and their log-determinants are their Ja
     CHECK(global_variables().size() == variables);
   };
   check(prob::RealNVP(2, prob::coupling_network({8})));
-  check(prob::RealNVP(1, prob::coupling_network({8}, true)));
+  check(prob::RealNVP(1, prob::coupling_network({8}, {.shift_only = true})));
   check(prob::MaskedAutoregressiveFlow(prob::autoregressive_network({8, 9})));
   check(
       prob::Chain(prob::Affine(1, tensor(-2, float64)), prob::Permute({1, 2, 3, 0}), prob::Exp()));

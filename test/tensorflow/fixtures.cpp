@@ -38,7 +38,7 @@ Model exported_and_imported(const Graph& graph, const Case& example) {
   if (const char* folder = std::getenv("REEL_EXPORTS")) {
     static int count = 0;
     const std::string stem = std::string(folder) + "/" + std::to_string(count++);
-    file.write(stem + ".meta");
+    file.save(stem + ".meta");
     save_tensors(stem + ".feeds.npz", example.feeds);
     save_tensors(stem + ".expected.npz", example.expected);
     save_tensors(stem + ".tolerance.npy", {{"tolerance", tensor(example.tolerance)}});

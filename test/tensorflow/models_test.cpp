@@ -102,7 +102,7 @@ TEST_CASE("an imported graph is extended and differentiated, through its loops a
 }
 
 TEST_CASE("the order of the nodes in a file does not matter") {
-  const GraphFile file = GraphFile::read(fixture("ref/model.meta"));
+  const GraphFile file = GraphFile::load(fixture("ref/model.meta"));
   const Names names = file.node_names();
   GraphFile shuffled = file;
   for (const std::string& name : names) shuffled.remove_node(name);
@@ -168,7 +168,7 @@ TEST_CASE("a SavedModel's variables are saved with its list of objects") {
 }
 
 TEST_CASE("a bare GraphDef's own saver tells which variables a checkpoint has") {
-  GraphFile file = GraphFile::read(fixture("ref/model.meta")).graph_def();
+  GraphFile file = GraphFile::load(fixture("ref/model.meta")).graph_def();
   file.set_node({"metric", "VariableV2", {}, "", {{"dtype", float_type}, {"shape", "shape {}"}}});
   const Model model = imported(file);
   present(model.saver).restore(model.session, fixture("ref"));
@@ -188,7 +188,7 @@ TEST_CASE_METHOD(InGraph, "a meta graph brings back collections and a saver, but
   Saver({.with_graph = true}).save(session, folder / "m", 20);
   CHECK(folder.files() ==
         Names{"checkpoint", "m-20.data-00000-of-00001", "m-20.index", "m-20.meta"});
-  const GraphFile file = GraphFile::read(folder / "m-20.meta");
+  const GraphFile file = GraphFile::load(folder / "m-20.meta");
   const GraphFile limited = export_graph(graph, {.collections = {{"rates"}}});
 
   const InGraph other;
@@ -283,7 +283,7 @@ TEST_CASE_METHOD(InGraph, "a graph that makes no sense is refused by its node") 
 }
 
 TEST_CASE("a graph with a changed byte is imported or refused, and never crashes") {
-  const std::string whole = GraphFile::read(fixture("ops/indexing.pb")).bytes();
+  const std::string whole = GraphFile::load(fixture("ops/indexing.pb")).bytes();
   const Warnings quiet;
   restart_noise();
   int refusals = 0;
@@ -370,7 +370,7 @@ TEST_CASE_METHOD(InGraph, "3 GB are saved and restored, but not frozen into a gr
   Saver().restore(session, folder / "run");
   CHECK(near(session.run(last), 5));
   CHECK(refuses<ResourceExhausted>(
-      [&] { export_graph(freeze(session, {last})).write(folder / "frozen.pb"); },
+      [&] { export_graph(freeze(session, {last})).save(folder / "frozen.pb"); },
       "keep it in a variable"));
   CHECK(folder.files() == Names{"run"});
 }

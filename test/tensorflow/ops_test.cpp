@@ -10,7 +10,7 @@ void for_each_family(const std::function<void(const GraphFile&, const Case&)>& t
   for (const std::string family : {"arithmetic", "reductions", "arrays", "indexing", "matrices",
                                    "networks", "images", "draws", "lists", "updates", "flow"}) {
     DYNAMIC_SECTION(family) {
-      test(GraphFile::read(fixture("ops/" + family + ".pb")), Case::read("ops/" + family));
+      test(GraphFile::load(fixture("ops/" + family + ".pb")), Case::read("ops/" + family));
     }
   }
 }
@@ -64,7 +64,7 @@ TEST_CASE("each op that is imported occurs in a fixture") {
   std::string all;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(fixture(""))) {
     const std::filesystem::path ending = entry.path().extension();
-    if (ending == ".pb" || ending == ".meta") all += GraphFile::read(entry.path()).text();
+    if (ending == ".pb" || ending == ".meta") all += GraphFile::load(entry.path()).text();
   }
   Names absent = importable_ops();
   std::erase_if(absent, [&](const std::string& op) {

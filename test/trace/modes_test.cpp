@@ -74,7 +74,7 @@ class RandomProgram {
       default:
         return mean(
             scan([&](const Tensor& state, const Tensor& row) { return nested(0, state + row); },
-                 stack({a, b}), b, Direction::reverse),
+                 stack({a, b}), b, {.reverse = true}),
             0);
     }
   }

@@ -45,7 +45,7 @@ TEST_CASE_METHOD(InStore, "a profile counts calls, bytes and flop, eagerly and r
   CHECK(to_string(costs).find("net/gram") != std::string::npos);
 
   const Folder folder;
-  costs.write_trace(folder / "trace.json");
+  costs.save_trace(folder / "trace.json");
   const auto events = nlohmann::json::parse(read_file(folder / "trace.json")).at("traceEvents");
   CHECK(std::count_if(events.begin(), events.end(), [](const auto& event) {
           return event.at("name") == "MatMul" && event.at("ph") == "X";
@@ -94,7 +94,7 @@ TEST_CASE("a profile finds the peak of memory, and outlives errors") {
   CHECK((detail::address_sanitizer || (costs.peak_bytes >= 4 << 20 && costs.peak_bytes < 8 << 20)));
   CHECK(refuses([] { profile([] { ones({2}) + ones({3}); }); }, "[3]"));
   CHECK(profile([] {}).by_op.empty());
-  CHECK(refuses([] { Profile().write_trace("none.json"); }, "did not come"));
+  CHECK(refuses([] { Profile().save_trace("none.json"); }, "did not come"));
 }
 
 TEST_CASE("a profile on a GPU has its memory, and each step of a captured plan", "[.gpu]") {

@@ -7,17 +7,17 @@ TEST_CASE("a result is named afterwards, and replayed from by that name") {
   const Tensor x = tracer.input("x", tensor({1.F, 2.F}));
   const Tensor hidden = x * 3;
   const Tensor y = sum(hidden);
-  CHECK(tracer.name(hidden, "net/hidden").name() == "net/hidden:0");
+  CHECK(tracer.name("net/hidden", hidden).name() == "net/hidden:0");
   CHECK(hidden.name() == "net/hidden:0");
-  CHECK(tracer.name(hidden, "net/hidden").name() == "net/hidden:0");
+  CHECK(tracer.name("net/hidden", hidden).name() == "net/hidden:0");
   CHECK(near(eval(y, {{"net/hidden:0", ones({2})}}), 2));
-  CHECK(refuses([&] { tracer.name(y, "X"); }, "is taken"));
-  CHECK(refuses([&] { tracer.name(y, "a b"); }, "a b"));
+  CHECK(refuses([&] { tracer.name("X", y); }, "is taken"));
+  CHECK(refuses([&] { tracer.name("a b", y); }, "a b"));
   Tensor part = split(x, 2)[1];
-  tracer.name(part, "second");
+  tracer.name("second", part);
   CHECK(part.name() == "second:0");
-  CHECK(refuses([&] { tracer.name(tensor(1), "host"); }, "host data"));
-  CHECK(tracer.name(y, "net/hidden").name() == "net/hidden:0");
+  CHECK(refuses([&] { tracer.name("host", tensor(1)); }, "host data"));
+  CHECK(tracer.name("net/hidden", y).name() == "net/hidden:0");
   CHECK(hidden.name() == "net/hidden_1:0");
   CHECK(tracer.input("x", ones({3})).name() == "x:0");
   CHECK(x.name() == "x_1:0");
@@ -29,13 +29,13 @@ TEST_CASE("dead ends are dropped, and all that stays still works") {
   const Tensor x = tracer.input("x", tensor({{1.F}, {3.F}}));
   const Variable w(tensor(2.F), {.name = "w"});
   const Tensor shared = tensor(10.F);
-  const Tensor dead = tracer.name(exp(x) + shared, "dead");
+  const Tensor dead = tracer.name("dead", exp(x) + shared);
   const Operation dead_node = dead;
   const auto prepared = tracer.session().prepare(dead, {x});
   const auto dead_function = tracer.function({x}, dead);
   nn::batch_norm(x, true);
   w.assign(5);
-  const Tensor y = tracer.name(cond(sum(x) > 0, [&] { return x * w; }, [&] { return -x; }), "y");
+  const Tensor y = tracer.name("y", cond(sum(x) > 0, [&] { return x * w; }, [&] { return -x; }));
   prepared(x);
 
   const std::size_t before = tracer.graph().size();
@@ -53,7 +53,7 @@ TEST_CASE("dead ends are dropped, and all that stays still works") {
   CHECK(refuses<FailedPrecondition>([&] { prepared(x); }, "dropped"));
   CHECK(refuses<FailedPrecondition>([&] { dead_function(x); }, "dropped"));
   CHECK(refuses([&] { tracer.keep({dead}); }, "host data"));
-  const Tensor again = tracer.name(dead - shared + y, "dead");
+  const Tensor again = tracer.name("dead", dead - shared + y);
   CHECK(near(eval(again, {{x, zeros({2, 1})}}), exp(tensor({{1.F}, {3.F}}))));
 
   CHECK(export_graph(tracer.graph()).node_names().size() > 3);
@@ -98,7 +98,7 @@ TEST_CASE_METHOD(InStore, "a tracer saves what its outputs need, with the presen
     const Tensor x = tracer.input("x", tensor({1.F, 2.F}));
     tracer.input("labels", tensor(1));
     w.assign(3);
-    const Tensor y = tracer.name(nn::dropout(x, 1e-9, true) * w + outside, "y");
+    const Tensor y = tracer.name("y", nn::dropout(x, 1e-9, true) * w + outside);
     tracer.save(folder / "model", {y});
     const auto [count, doubled] =
         while_loop([](const Tensor& i, const Tensor&) { return i < 3; },

@@ -38,7 +38,7 @@ Tensor typed_value(const std::string& text) {
 void convert(const std::string& from, const std::string& to) {
   const std::string ending = std::filesystem::path(to).extension();
   if (ending == ".pb" || ending == ".pbtxt" || ending == ".meta") {
-    return GraphFile::read(from).write(to);
+    return GraphFile::load(from).save(to);
   }
   save_tensors(to, load_tensors(from));
 }
@@ -46,7 +46,7 @@ void convert(const std::string& from, const std::string& to) {
 void view(const ViewArguments& arguments) {
   const Graph graph;
   const Scope recording = graph.as_default();
-  const GraphFile file = GraphFile::read(arguments.model.path, arguments.model.tags);
+  const GraphFile file = GraphFile::load(arguments.model.path, arguments.model.tags);
   try {
     import_graph(file, {.prefix = ""});
   } catch (Error& error) {
@@ -67,7 +67,7 @@ void freeze(const FreezeArguments& arguments) {
   try {
     const Graph frozen =
         reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options);
-    export_graph(frozen, {.collections = Names(), .clear_devices = true}).write(arguments.out);
+    export_graph(frozen, {.collections = Names(), .clear_devices = true}).save(arguments.out);
   } catch (Error& error) {
     error.surround(arguments.model.path + ": ");
     throw;

@@ -130,14 +130,14 @@ Json contents_of(const ModelArguments& given) {
   const bool is_model = std::filesystem::exists(path / "saved_model.pb") ||
                         std::filesystem::exists(path / "saved_model.pbtxt");
   if (is_model || ending == ".pb" || ending == ".pbtxt") {
-    return graph_in(GraphFile::read(path, given.tags));
+    return graph_in(GraphFile::load(path, given.tags));
   }
   if (ending == ".meta") {
     const std::filesystem::path prefix = path.parent_path() / path.stem();
-    if (!checkpoint_exists(prefix)) return graph_in(GraphFile::read(path));
+    if (!checkpoint_exists(prefix)) return graph_in(GraphFile::load(path));
     Json found = tensors_in(CheckpointReader(prefix));
     try {
-      found.update(graph_in(GraphFile::read(path)));
+      found.update(graph_in(GraphFile::load(path)));
     } catch (const Error& error) {
       fmt::print(stderr, "warning: {}\n", error.what());
     }
@@ -148,7 +148,7 @@ Json contents_of(const ModelArguments& given) {
   } catch (const DataLoss& as_tensors) {
     std::optional<GraphFile> file;
     try {
-      file = GraphFile::read(path, given.tags);
+      file = GraphFile::load(path, given.tags);
     } catch (const Error&) {
       throw as_tensors;
     }

@@ -138,7 +138,7 @@ void write_outputs(const RunArguments& given, const Model& model,
       export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
           .write(given.export_to);
     });
-    write(given.trace, [&] { costs.write_trace(given.trace); });
+    write(given.trace, [&] { costs.save_trace(given.trace); });
     write(given.picture, [&] { save_picture(given.picture, model.graph, {.profile = costs}); });
     write(given.out, [&] { save_tensors(given.out, values); });
     write(given.save, [&] { saver_of(model).save(model.session, given.save); });

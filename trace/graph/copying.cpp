@@ -19,8 +19,8 @@ void add_swaps(Transcriber& transcriber, const GraphState& source, const std::ve
   for (const auto& [original, replacement] : swaps) {
     const Endpoint at = locate_tensor(source, original, "replace");
     const Tensor& replaced = source.tensor(at);
-    const auto* variable = std::get_if<Variable>(&replacement);
-    const auto* tensor = std::get_if<Tensor>(&replacement);
+    const auto* variable = std::get_if<Variable>(&Access::value(replacement));
+    const auto* tensor = std::get_if<Tensor>(&Access::value(replacement));
     if (variable == nullptr && tensor == nullptr) {
       fail("the replacement for \"{}\" must be a tensor or a variable", replaced.name());
     }

@@ -6,26 +6,26 @@
 namespace reel::detail {
 
 std::optional<Endpoint> locate(const GraphState& graph, const Fetch& fetch) {
-  if (const auto* tensor = std::get_if<Tensor>(&fetch)) return graph.find(*tensor);
-  if (const auto* variable = std::get_if<Variable>(&fetch)) {
+  if (const auto* tensor = std::get_if<Tensor>(&Access::value(fetch))) return graph.find(*tensor);
+  if (const auto* variable = std::get_if<Variable>(&Access::value(fetch))) {
     const VariableSlot& slot = state_of(*variable);
     if (!slot.compute) return graph.find(handle_of(*variable));
     return slot.first_read.defined() && !graph.is_live() ? graph.find(slot.first_read)
                                                          : std::nullopt;
   }
-  if (const auto* operation = std::get_if<Operation>(&fetch)) {
+  if (const auto* operation = std::get_if<Operation>(&Access::value(fetch))) {
     return operation->defined() ? std::optional(graph.find(*operation)) : std::nullopt;
   }
   try {
-    return graph.find(std::get<std::string>(fetch));
+    return graph.find(std::get<std::string>(Access::value(fetch)));
   } catch (const NotFound& error) {
     throw InvalidArgument(error.what());  // as in TensorFlow, unlike a lookup
   }
 }
 
 Endpoint locate_tensor(const GraphState& graph, const Fetch& target, std::string_view verb) {
-  if (const auto* variable = std::get_if<Variable>(&target)) handle_of(*variable);
-  const auto* tensor = std::get_if<Tensor>(&target);
+  if (const auto* variable = std::get_if<Variable>(&Access::value(target))) handle_of(*variable);
+  const auto* tensor = std::get_if<Tensor>(&Access::value(target));
   const std::optional<Endpoint> found =
       tensor != nullptr ? graph.find(graph.as_source(*tensor)) : locate(graph, target);
   if (!found) {

@@ -146,9 +146,9 @@ Tensor eval(const Fetch& fetch, const Feeds& feeds) {
     return session->run({fetch}, feeds)[0];
   }
   if (feeds.empty()) {
-    const auto* tensor = std::get_if<Tensor>(&fetch);
-    const auto* variable = std::get_if<Variable>(&fetch);
-    const auto* operation = std::get_if<Operation>(&fetch);
+    const auto* tensor = std::get_if<Tensor>(&Access::value(fetch));
+    const auto* variable = std::get_if<Variable>(&Access::value(fetch));
+    const auto* operation = std::get_if<Operation>(&Access::value(fetch));
     if (tensor != nullptr && !body(*tensor).recorded()) {
       return *tensor;
     }

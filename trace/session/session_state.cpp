@@ -128,10 +128,10 @@ Tensor SessionState::value_of(const Variable& variable) {
 
 // Host data, a variable with no node of its own, or an empty operation.
 Tensor SessionState::outside_value(const Fetch& fetch) {
-  if (const auto* variable = std::get_if<Variable>(&fetch)) {
+  if (const auto* variable = std::get_if<Variable>(&Access::value(fetch))) {
     return value_of(*variable);
   }
-  const auto* tensor = std::get_if<Tensor>(&fetch);
+  const auto* tensor = std::get_if<Tensor>(&Access::value(fetch));
   return tensor == nullptr ? Tensor() : *tensor;
 }
 
@@ -146,7 +146,7 @@ PreparedRun SessionState::prepare(std::span<const Fetch> fetches, const RunOptio
       prepared.key.push_back(at->output);
       continue;
     }
-    const auto* tensor = std::get_if<Tensor>(&fetches[i]);
+    const auto* tensor = std::get_if<Tensor>(&Access::value(fetches[i]));
     if (tensor != nullptr && !body(*tensor).node.graph.expired()) {
       graph_->find(Operation(*tensor));
     }

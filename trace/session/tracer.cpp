@@ -26,8 +26,8 @@ std::vector<Endpoint> recorded_places(const GraphState& graph, const std::vector
            function, places.size());
     }
     // A name without ":0" is the usual way to list a result.
-    const bool means_tensor =
-        std::holds_alternative<std::string>(fetch) && !graph.node(at->node).outputs.empty();
+    const bool means_tensor = std::holds_alternative<std::string>(Access::value(fetch)) &&
+                              !graph.node(at->node).outputs.empty();
     places.push_back({at->node, means_tensor ? std::max(at->output, 0) : at->output});
   }
   return places;
@@ -111,7 +111,7 @@ Tensor Tracer::input(std::string_view name, const Tensor& value) const {
   return recorded;
 }
 
-Tensor Tracer::name(const Tensor& result, std::string_view name) const {
+Tensor Tracer::name(std::string_view name, const Tensor& result) const {
   GraphState& graph = *Access::state(graph_);
   const auto guard = graph.lock();
   check_name(name, true);

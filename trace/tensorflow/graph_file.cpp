@@ -129,7 +129,7 @@ const google::protobuf::Message& outermost(const StoredGraph& stored) {
 
 GraphFile::GraphFile() : state_(std::make_shared<StoredGraph>()) {}
 
-GraphFile GraphFile::read(const fs::path& path, const std::vector<std::string>& tags) {
+GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& tags) {
   fs::path file = path;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     file = path / (path_exists(path / "saved_model.pb") ? "saved_model.pb" : "saved_model.pbtxt");
@@ -160,7 +160,7 @@ GraphFile GraphFile::parse(std::string_view contents, const std::vector<std::str
   return result;
 }
 
-void GraphFile::write(const fs::path& path) const {
+void GraphFile::save(const fs::path& path) const {
   if (path.extension() == ".meta") return replace_file(path, serialized_message(state_->meta));
   replace_file(path, path.extension() == ".pbtxt" ? graph_def().text()
                                                   : serialized_message(state_->meta.graph_def()));

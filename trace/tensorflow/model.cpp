@@ -69,7 +69,7 @@ void write_model(const fs::path& folder, const Session& session, ExportOptions o
 }  // namespace
 
 Model load_model(const fs::path& path, const LoadOptions& options) {
-  const GraphFile file = GraphFile::read(path, options.tags);
+  const GraphFile file = GraphFile::load(path, options.tags);
   const Graph graph;
   const Scope recording = graph.as_default();
   ImportedGraph imported = reading(path, [&] {

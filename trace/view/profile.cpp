@@ -132,7 +132,7 @@ class Profiler final : public Meter {
     profile_.by_op = slowest_first(std::move(ops));
     profile_.by_scope = slowest_first(std::move(scopes));
     profile_.by_node = slowest_first(std::move(nodes));
-    profile_.timeline = timeline_;
+    Access::state(profile_) = timeline_;
     return profile_;
   }
 
@@ -205,14 +205,14 @@ Profile profile(const std::function<void()>& action) {
   return profiler.result();
 }
 
-void Profile::write_trace(const std::filesystem::path& path) const {
-  if (!timeline) {
-    fail("write_trace: this Profile did not come from profile()");
+void Profile::save_trace(const std::filesystem::path& path) const {
+  if (!state_) {
+    fail("save_trace: this Profile did not come from profile()");
   }
   std::string text =
       R"({"traceEvents": [{"name": "process_name", "ph": "M", "pid": 1, "args": {"name": "reel"}})";
   std::size_t last_memory = SIZE_MAX;
-  for (const auto& [site, start, length, memory] : timeline->events) {
+  for (const auto& [site, start, length, memory] : state_->events) {
     text += fmt::format(
         ",\n"
         R"({{"name": "{}", "ph": "X", "pid": 1, "tid": 1, "ts": {:.3f}, "dur": {:.3f}, "args": {{"at": {}}}}})",

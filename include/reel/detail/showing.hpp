@@ -63,8 +63,6 @@ void show(const T& value) {
     std::cout << value.graph();
   } else if constexpr (std::is_same_v<T, Operation>) {
     std::cout << "Operation(" << value.name() << ')';
-  } else if constexpr (std::is_same_v<T, DType> || std::is_same_v<T, Device>) {
-    std::cout << to_string(value);
   } else if constexpr (std::is_same_v<T, bool>) {
     std::cout << (value ? "true" : "false");
   } else if constexpr (std::is_same_v<T, std::int8_t> || std::is_same_v<T, std::uint8_t>) {

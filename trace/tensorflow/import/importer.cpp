@@ -212,17 +212,17 @@ class FileImport {
 std::map<Edge, Value> replacements_for(Dataflow& flow, const std::vector<Swap>& swaps) {
   std::map<Edge, Value> replaced;
   for (const auto& [original, replacement] : swaps) {
-    const auto* name = std::get_if<std::string>(&original);
+    const auto* name = std::get_if<std::string>(&Access::value(original));
     if (name == nullptr) fail("import_graph: what is replaced in a file is given by its name");
     const Edge edge = flow.edge_for(*name);
     if (flow.vertices[edge.vertex].region != 0) {
       fail("import_graph: \"{}\" is inside a branch or a loop, and cannot be replaced", *name);
     }
     Value& value = replaced[edge];
-    if (const auto* variable = std::get_if<Variable>(&replacement)) {
+    if (const auto* variable = std::get_if<Variable>(&Access::value(replacement))) {
       (state_of(*variable).compute ? value.tensor : value.variable) =
           state_of(*variable).compute ? variable->read() : handle_of(*variable);
-    } else if (const auto* tensor = std::get_if<Tensor>(&replacement)) {
+    } else if (const auto* tensor = std::get_if<Tensor>(&Access::value(replacement))) {
       value = *tensor;
     } else {
       fail("the replacement for \"{}\" must be a tensor or a variable", *name);

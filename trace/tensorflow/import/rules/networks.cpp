@@ -1,6 +1,6 @@
 // Convolution, pooling, normalization and losses.
 #include <reel/convolution.hpp>
-#include <reel/loss.hpp>
+#include <reel/cross_entropy.hpp>
 #include <reel/normalization.hpp>
 
 #include "trace/tensorflow/import/rules/shared.hpp"

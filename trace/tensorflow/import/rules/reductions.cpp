@@ -21,7 +21,7 @@ Values position_by(const Op& op) {
               op.type("output_type", int64));
 }
 
-template <Tensor (*function)(const Tensor&, int, const ScanOptions&)>
+template <Tensor (*function)(const Tensor&, int, const CumulativeOptions&)>
 Values scanned(const Op& op) {
   return function(op[0], op.constant_axis(1), {op.flag("exclusive"), op.flag("reverse")});
 }

@@ -1,7 +1,7 @@
-#include <reel/objectives.hpp>
+#include <reel/losses.hpp>
 
 #include <reel/collection.hpp>
-#include <reel/loss.hpp>
+#include <reel/cross_entropy.hpp>
 
 #include "ops/all.hpp"
 #include "optim/settings.hpp"

@@ -8,7 +8,7 @@ namespace reel {
 /// The cross entropy between softmax(logits) and integer class labels, one loss per label.
 /// `logits` is [..., classes] and `labels` is [...]. A label outside [0, classes) is an error.
 ///
-///     mean(sparse_softmax_cross_entropy(logits, labels))   // the usual classification loss
+///     mean(sparse_softmax_cross_entropy(logits, labels));  // the usual classification loss
 Tensor sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels);
 
 /// The cross entropy between softmax(logits) and `labels`, a distribution of the same shape, over

@@ -1,4 +1,4 @@
-#include <reel/loss.hpp>
+#include <reel/cross_entropy.hpp>
 
 #include "ops/all.hpp"
 

@@ -2,18 +2,11 @@
 
 #include <chrono>
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <string_view>
 
-#include <reel/tensor.hpp>
-
 #pragma GCC visibility push(default)
 namespace reel {
-
-/// Reads an array in the IDX format of MNIST and Fashion-MNIST, gzipped or not. If `path` does not
-/// exist, `path` + ".gz" is tried. A missing file is NotFound, and a damaged one DataLoss.
-Tensor read_idx(const std::filesystem::path& path);
 
 /// A line on standard output that shows how far a loop has come. On a terminal it is redrawn as the
 /// loop runs; elsewhere only its last state is written.
