@@ -9,6 +9,11 @@ fs = import('fs')
 # No contraction: a * b + c rounds twice unless a kernel asks for a fused multiply-add.
 add_project_arguments('-Wshadow', '-Wno-psabi', '-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 
+# A project that holds this one sets the build type, which is debug unless it says otherwise.
+if meson.is_subproject() and get_option('optimization') == '0'
+  add_project_arguments('-O3', language: 'cpp')
+endif
+
 # A loop marked `omp simd` is right even where Clang cannot vectorize it, as for integer division.
 add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
 
@@ -55,7 +60,8 @@ internals = static_library('reel-internals', vector_loops, link_whole: parts, pi
 libreel = library('reel',
   link_whole: internals,
   dependencies: dependencies,
-  link_args: '-Wl,-Bsymbolic-functions',
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'lib/exports.map'],
+  link_depends: 'lib/exports.map',
   version: meson.project_version(),
   install: true)
 
@@ -106,7 +112,7 @@ configure_file(input: 'lib/reelConfig.cmake.in', output: 'reelConfig.cmake',
   configuration: {
     'libdir_to_includedir': up_to_prefix + get_option('includedir'),
     'library': is_static ? 'libreel.a' : 'libreel.so',
-    'dependencies': is_static ? 'dnnl;fmt;png;protobuf;snappy;zip;z;-fopenmp;-pthread' : '',
+    'dependencies': is_static ? 'dnnl;fmt;png;protobuf;snappy;zip;z;dl;-fopenmp;-pthread' : '',
   },
   install_dir: get_option('libdir') / 'cmake' / 'reel')
 
@@ -140,7 +146,7 @@ if get_option('prompt')
     install: true)
 endif
 
-if not meson.is_subproject()
+if get_option('tests') and not meson.is_subproject()
   subdir('benchmarks')
   reel_bench = executable('reel-bench', bench_sources,
     dependencies: [reel, fmt, openmp, cli11, json],

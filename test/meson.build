@@ -24,7 +24,7 @@ suites = {
   ),
   'ops': files(
     'autodiff/graph_gradients_test.cpp', 'autodiff/sparse_test.cpp', 'ops/image_test.cpp',
-    'ops/linalg_test.cpp', 'scale/scale_test.cpp',
+    'ops/linalg_test.cpp', 'scale/scale_test.cpp', 'scale/soak_test.cpp',
   ),
   'graphs': files(
     'autodiff/control_flow_test.cpp', 'state/initialization_test.cpp', 'state/scope_test.cpp',
@@ -57,6 +57,7 @@ suites = {
 }
 
 fixtures = meson.current_source_dir() / 'tensorflow/fixtures'
+unoptimized = {'override_options': ['optimization=0'], 'build_by_default': false}
 
 test_parts = []
 foreach name, sources : suites
@@ -113,6 +114,28 @@ if get_option('default_library') == 'shared'
   test('callers', find_program('programs/callers.sh'), args: [libreel, callers], suite: 'programs')
 endif
 
+test('failing allocations',
+  executable('failing-memory', 'programs/failing_memory.cpp', dependencies: reel, kwargs: unoptimized),
+  suite: 'programs', timeout: 600)
+
+foreach release : ['0.1']
+  test('release ' + release,
+    executable('release-' + release, 'release' / release / 'program.cpp', dependencies: reel, kwargs: unoptimized),
+    args: meson.current_source_dir() / 'release' / release / 'saved', suite: 'programs')
+endforeach
+
+if cpp.get_id() == 'clang'
+  executable('reel-fuzz', 'fuzz/main.cpp', 'fuzz/files.cpp', 'fuzz/graphs.cpp', 'fuzz/texts.cpp',
+    '../trace/cli/prompt/statements.cpp',
+    include_directories: internal_headers,
+    link_with: internals,
+    dependencies: dependencies,
+    cpp_args: '-DREEL_TESTS="@0@"'.format(meson.current_source_dir()),
+    link_args: '-fsanitize=fuzzer',
+    override_options: ['unity=on', 'unity_size=100'],
+    build_by_default: false)
+endif
+
 test('tour', tour, suite: 'programs', depends: pretrained)
 test('command', find_program('programs/command.sh'), args: [reel_command, fixtures], suite: 'programs')
 test('demo errors', find_program('programs/demo_errors.sh'), args: fashion_mnist, suite: 'programs')
@@ -127,6 +150,13 @@ snippets = custom_target(
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],
   capture: true)
+header_examples = custom_target(
+  output: 'header_snippets.cpp',
+  command: ['sh', '-c', 'awk -f "$0" "$1"/*.hpp', files('programs/header_examples.awk'), meson.project_source_root() / 'include/reel'],
+  depends: libreel,
+  capture: true)
+compiled_examples = static_library('header-snippets', header_examples, dependencies: reel,
+  override_options: ['werror=false', 'optimization=0'], cpp_args: '-w', build_by_default: false)
 test('code in the manual',
   executable('snippets', snippets, dependencies: reel, override_options: ['werror=false', 'optimization=0'], cpp_args: '-w', build_by_default: false),
-  workdir: meson.current_build_dir(), suite: 'programs')
+  depends: compiled_examples, workdir: meson.current_build_dir(), suite: 'programs')

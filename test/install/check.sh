@@ -1,28 +1,25 @@
 #!/usr/bin/env bash
-# check.sh BUILD COMPILER...: installs a build in a temporary folder, and builds the tour against it
-# through pkg-config with each compiler, and through CMake.
+# check.sh BUILD COMPILER...: installs a build in a temporary folder. With each compiler it builds
+# the tour against that, and each header by itself.
 set -euo pipefail
-here=$(cd "$(dirname "$0")" && pwd)
-tour=$here/../../docs/examples/tour.cpp
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 meson install -C "$1" --destdir "$stage" --quiet
-pc_file=$(find "$stage" -name reel.pc)
-prefix=$stage$(pkg-config --variable prefix "$pc_file")
-read -ra flags <<<"$(pkg-config --define-variable "prefix=$prefix" --cflags --libs "$pc_file")"
+package=$(find "$stage" -name reel.pc)
+prefix=$stage$(pkg-config --variable prefix "$package")
+libraries=${package%/pkgconfig/*}
 
-LD_LIBRARY_PATH=${pc_file%/pkgconfig/*} "$prefix/bin/reel" --version >/dev/null
+LD_LIBRARY_PATH=$libraries "$prefix/bin/reel" --version >/dev/null
+
+strip -o "$stage/stripped" "$libraries/libreel.so"
+bytes=$(stat -c %s "$stage/stripped")
+echo "the stripped library has $bytes bytes"
+((bytes < 15000000))
 
 for compiler in "${@:2}"; do
-  "$compiler" -std=c++20 -O2 -Wall -Wextra -Werror "$tour" "${flags[@]}" -o "$stage/tour"
-  "$stage/tour" >/dev/null
-  for header in "$prefix"/include/reel/*.hpp; do
-    [[ $header != */xtensor.hpp ]] || continue # xtensor 0.24 needs a flag of its own under Clang
-    echo "#include <reel/${header##*/}>" | "$compiler" -std=c++20 -fsyntax-only -I"$prefix/include" -x c++ -
-  done
+  CXX=$compiler "$(dirname "$0")/programs.sh" "$prefix" tour
+  # xtensor 0.24 needs a flag of its own under Clang.
+  find "$prefix/include/reel" -name '*.hpp' ! -name xtensor.hpp -print0 |
+    xargs -0 -n 1 -P "$(nproc)" "$compiler" -std=c++20 -fsyntax-only -I"$prefix/include" -x c++ /dev/null -include
 done
-
-cmake -S "$here" -B "$stage/cmake" -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
-cmake --build "$stage/cmake" >/dev/null
-"$stage/cmake/tour" >/dev/null

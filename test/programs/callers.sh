@@ -18,3 +18,9 @@ first_processor=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
 exported=$(nm --dynamic --defined-only --demangle "$library" | cut -c 20-)
 [[ $exported == *reel::matmul* ]]
 if grep -E 'protobuf|Eigen|tensorflow::|schema::|nlohmann' <<<"$exported"; then exit 1; fi
+
+# Nor is any internal function, unless a public header calls it.
+headers=$(dirname "$0")/../../include
+grep -oP '^reel::detail::(\w+::)*\K\w+(?=[[(])' <<<"$exported" | sort -u | while read -r name; do
+  grep -rqF "$name(" "$headers" || { echo "$name is exported" >&2 && exit 1; }
+done

@@ -1,9 +1,9 @@
 // Tests that need gigabytes or many seconds. They run as a suite of their own.
-#include <malloc.h>
 #include <pthread.h>
 
 #include <thread>
 
+#include "scale/memory_use.hpp"
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
@@ -21,17 +21,6 @@ void on_small_stack(std::function<void()> work) {
   REQUIRE(pthread_create(&thread, &attributes, run, &work) == 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
-}
-
-double megabytes_in_use() {
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<double>(heap.uordblks + heap.hblkhd) / (1 << 20);
-}
-
-double resident_megabytes() {
-  malloc_trim(0);
-  const std::string status = read_file("/proc/self/status");
-  return std::stod(status.substr(status.find("VmRSS:") + 6)) / 1024;
 }
 
 }  // namespace
