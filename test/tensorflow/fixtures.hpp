@@ -1,4 +1,4 @@
-// The files that make_fixtures.py wrote with TensorFlow.
+// The files that make_fixtures.py wrote with TensorFlow, and ways to write small ones here.
 #pragma once
 
 #include <map>
@@ -26,6 +26,27 @@ struct Case {
   // Runs everything at once, and compares.
   void check(const Session& session) const;
 };
+
+inline constexpr char float_type[] = "type: DT_FLOAT";
+
+inline GraphFile file_of(const std::vector<NodeDefinition>& nodes) {
+  GraphFile file;
+  for (const NodeDefinition& node : nodes) file.set_node(node);
+  return file;
+}
+
+inline NodeDefinition float_input(const std::string& name) {
+  return {name, "Placeholder", {}, "", {{"dtype", float_type}}};
+}
+
+inline NodeDefinition float_constant(const std::string& name, const std::string& value) {
+  return {
+      name,
+      "Const",
+      {},
+      "",
+      {{"dtype", float_type}, {"value", "tensor { dtype: DT_FLOAT float_val: " + value + " }"}}};
+}
 
 // Imports a file into a new graph, under its own names.
 Model imported(const GraphFile& file, const SessionOptions& options = {});

@@ -9,8 +9,6 @@
 namespace reel::test {
 namespace {
 
-constexpr char float_type[] = "type: DT_FLOAT";
-
 // The same recurrent model with Switch and Merge, and with functions.
 void for_each_encoding(const std::function<void(const std::string&, const Case&)>& test) {
   for (const std::string folder : {"ref", "resource"}) {
@@ -39,25 +37,6 @@ void train_as_tensorflow_did(const Model& model, const std::string& folder, cons
     INFO(key);
     CHECK(near(got.at(key), value, 1e-4));
   }
-}
-
-GraphFile file_of(const std::vector<NodeDefinition>& nodes) {
-  GraphFile file;
-  for (const NodeDefinition& node : nodes) file.set_node(node);
-  return file;
-}
-
-NodeDefinition float_input(const std::string& name) {
-  return {name, "Placeholder", {}, "", {{"dtype", float_type}}};
-}
-
-NodeDefinition float_constant(const std::string& name, const std::string& value) {
-  return {
-      name,
-      "Const",
-      {},
-      "",
-      {{"dtype", float_type}, {"value", "tensor { dtype: DT_FLOAT float_val: " + value + " }"}}};
 }
 
 }  // namespace
