@@ -75,4 +75,18 @@ std::string tensor_name(const std::string& typed);
 std::pair<std::string, std::string> split_assignment(const std::string& typed,
                                                      std::string_view flag);
 
+// The tensor in a file that must hold exactly one.
+reel::Tensor only_tensor(const std::string& path, std::string_view flag);
+
+// Runs `action`, and puts `path` before its errors.
+template <class Action>
+void blaming(const std::string& path, const Action& action) {
+  try {
+    action();
+  } catch (reel::Error& error) {
+    error.surround(path + ": ");
+    throw;
+  }
+}
+
 }  // namespace cli

@@ -1,6 +1,4 @@
 // The subcommands that make a file from a file.
-#include <fmt/format.h>
-
 #include <charconv>
 
 #include "commands.hpp"
@@ -25,12 +23,7 @@ Tensor typed_value(const std::string& text) {
   if (double real = 0; is_all(real)) {
     return tensor(real, float64);
   }
-  const std::map<std::string, Tensor> held = load_tensors(text);
-  if (held.size() != 1) {
-    throw InvalidArgument(
-        fmt::format("{} holds {} tensors, and --fix takes one", text, held.size()));
-  }
-  return held.begin()->second;
+  return only_tensor(text, "--fix");
 }
 
 }  // namespace
@@ -47,12 +40,7 @@ void view(const ViewArguments& arguments) {
   const Graph graph;
   const Scope recording = graph.as_default();
   const GraphFile file = GraphFile::load(arguments.model.path, arguments.model.tags);
-  try {
-    import_graph(file, {.prefix = ""});
-  } catch (Error& error) {
-    error.surround(arguments.model.path + ": ");
-    throw;
-  }
+  blaming(arguments.model.path, [&] { import_graph(file, {.prefix = ""}); });
   save_picture(arguments.out, graph,
                {arguments.depth < 0 ? std::nullopt : std::optional(arguments.depth)});
 }
@@ -64,14 +52,11 @@ void freeze(const FreezeArguments& arguments) {
     options.fixed.push_back({tensor_name(name), typed_value(value)});
   }
   const Model model = load(arguments.model);
-  try {
+  blaming(arguments.model.path, [&] {
     const Graph frozen =
         reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options);
     export_graph(frozen, {.collections = Names(), .clear_devices = true}).save(arguments.out);
-  } catch (Error& error) {
-    error.surround(arguments.model.path + ": ");
-    throw;
-  }
+  });
 }
 
 }  // namespace cli

@@ -12,6 +12,8 @@ namespace {
 constexpr int refused = 1;
 constexpr int misused = 2;
 
+constexpr int most_threads = 1024;  // that set_thread_count takes
+
 // Each use of the flag takes one value.
 CLI::Option* add_repeated(CLI::App& command, const std::string& flag, Names& values,
                           const std::string& kind, const std::string& help) {
@@ -24,12 +26,16 @@ void add_tags(CLI::App& command, ModelArguments& model) {
       ->delimiter(',');
 }
 
-void add_model(CLI::App& command, ModelArguments& model) {
+void add_model_path(CLI::App& command, ModelArguments& model) {
   command
       .add_option("MODEL", model.path,
                   "A GraphDef (binary or text), a MetaGraphDef, or a SavedModel's folder")
       ->type_name("")
       ->required();
+}
+
+void add_model(CLI::App& command, ModelArguments& model) {
+  add_model_path(command, model);
   command
       .add_option("--checkpoint", model.checkpoint,
                   "Restore the variables from a checkpoint: its prefix, file or folder")
@@ -75,7 +81,7 @@ void add_run(CLI::App& app, RunArguments& given) {
   command.add_option("--device", given.device, "cpu, or a GPU such as cuda:0")->type_name("D");
   command.add_option("--threads", given.threads, "The most threads that an op uses")
       ->type_name("N")
-      ->check(CLI::Range(1, 4096).description(""));
+      ->check(CLI::Range(1, most_threads).description(""));
   command.add_flag("--time", given.time,
                    "Print the median seconds of a step, leaving the first out");
   CLI::Option* profile = command.add_flag(
@@ -108,11 +114,7 @@ void add_freeze(CLI::App& app, FreezeArguments& given) {
 
 void add_view(CLI::App& app, ViewArguments& given) {
   CLI::App& command = *app.add_subcommand("view", "Draw a model's graph");
-  command
-      .add_option("MODEL", given.model.path,
-                  "A GraphDef (binary or text), a MetaGraphDef, or a SavedModel's folder")
-      ->type_name("")
-      ->required();
+  add_model_path(command, given.model);
   add_tags(command, given.model);
   command
       .add_option("--out", given.out,

@@ -1,6 +1,7 @@
 #include <reel/fmt.hpp>
 
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 
 #include "commands.hpp"
@@ -16,11 +17,12 @@ Device device_named(const std::string& name) {
     return cpu();
   }
   const std::string number = name.starts_with("cuda:") ? name.substr(5) : name == "cuda" ? "0" : "";
-  if (number.empty() || number.size() > 4 ||
-      number.find_first_not_of("0123456789") != std::string::npos) {
+  std::uint8_t index = 0;
+  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), index);
+  if (error != std::errc() || end != number.data() + number.size()) {
     throw Misuse(fmt::format("--device takes cpu or cuda:N, not \"{}\"", name));
   }
-  return cuda(std::stoi(number));
+  return cuda(index);
 }
 
 void check_usage(const RunArguments& given) {
@@ -60,12 +62,7 @@ Feeds read_feeds(const RunArguments& given, const ModelSignature& signature) {
   };
   for (const std::string& typed : given.feeds) {
     const auto [name, path] = split_assignment(typed, "--feed");
-    const std::map<std::string, Tensor> held = load_tensors(path);
-    if (held.size() != 1) {
-      throw InvalidArgument(
-          fmt::format("{} holds {} tensors, and --feed takes one; see --feeds", path, held.size()));
-    }
-    add(name, held.begin()->second);
+    add(name, only_tensor(path, "--feed"));
   }
   for (const std::string& path : given.feed_files) {
     for (const auto& [name, value] : load_tensors(path)) {
@@ -136,7 +133,7 @@ void write_outputs(const RunArguments& given, const Model& model,
   try {
     write(given.export_to, [&] {
       export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
-          .write(given.export_to);
+          .save(given.export_to);
     });
     write(given.trace, [&] { costs.save_trace(given.trace); });
     write(given.picture, [&] { save_picture(given.picture, model.graph, {.profile = costs}); });
@@ -202,29 +199,6 @@ void run_model(const RunArguments& given, const Model& model) {
 
 }  // namespace
 
-Model load(const ModelArguments& arguments, const SessionOptions& options) {
-  LoadOptions how{arguments.tags, options};
-  if (!arguments.checkpoint.empty()) {
-    how.checkpoint = arguments.checkpoint;
-  }
-  how.clear_devices = false;
-  how.session.soft_placement = true;
-  return load_model(arguments.path, how);
-}
-
-std::string tensor_name(const std::string& typed) {
-  return typed.find(':') == std::string::npos ? typed + ":0" : typed;
-}
-
-std::pair<std::string, std::string> split_assignment(const std::string& typed,
-                                                     std::string_view flag) {
-  const std::size_t mark = typed.find('=');
-  if (mark == 0 || mark == std::string::npos || mark + 1 == typed.size()) {
-    throw Misuse(fmt::format("{} takes NAME=VALUE, not \"{}\"", flag, typed));
-  }
-  return {typed.substr(0, mark), typed.substr(mark + 1)};
-}
-
 void run(const RunArguments& arguments) {
   check_usage(arguments);
   if (arguments.threads > 0) {
@@ -236,12 +210,7 @@ void run(const RunArguments& arguments) {
                                .max_gpus = device == cpu() ? std::optional(0) : std::nullopt,
                                .device = device};
   const Model model = load(arguments.model, options);
-  try {
-    run_model(arguments, model);
-  } catch (Error& error) {
-    error.surround(arguments.model.path + ": ");
-    throw;
-  }
+  blaming(arguments.model.path, [&] { run_model(arguments, model); });
 }
 
 }  // namespace cli
