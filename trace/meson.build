@@ -11,22 +11,22 @@ trace_parts = {
     'plan/schedule.cpp', 'plan/program.cpp', 'plan/expand.cpp', 'plan/fuse_products.cpp',
     'plan/share_transposes.cpp', 'plan/fuse_elementwise.cpp', 'plan/mask_before_unpooling.cpp',
     'session/freeze.cpp', 'session/coordinator.cpp', 'session/object_restore.cpp',
-    'session/object_saver.cpp', 'session/restoring.cpp', 'session/saver.cpp', 'session/session.cpp',
-    'session/session_state.cpp', 'session/trace.cpp', 'session/tracer.cpp',
-    'session/warm_start.cpp',
+    'session/object_saver.cpp', 'session/restore_op.cpp', 'session/restoring.cpp',
+    'session/saver.cpp', 'session/session.cpp', 'session/session_state.cpp', 'session/trace.cpp',
+    'session/tracer.cpp', 'session/warm_start.cpp',
   ),
   'view': files(
     'view/graphviz.cpp', 'view/listing.cpp', 'view/outline.cpp', 'view/page.cpp', 'view/picture.cpp',
     'view/profile.cpp', 'view/text.cpp', 'view/work.cpp',
   ) + [page_template],
   'import': files(
-    'tensorflow/attrs.cpp', 'tensorflow/graph_file.cpp', 'tensorflow/model.cpp',
-    'tensorflow/signatures.cpp', 'tensorflow/import/choices_and_loops.cpp',
-    'tensorflow/import/dataflow.cpp', 'tensorflow/import/fallbacks.cpp',
-    'tensorflow/import/file_saver.cpp', 'tensorflow/import/functions.cpp',
-    'tensorflow/import/importer.cpp', 'tensorflow/import/late.cpp', 'tensorflow/import/regions.cpp',
-    'tensorflow/import/rule.cpp', 'tensorflow/import/schedule.cpp',
-    'tensorflow/import/translator.cpp',
+    'tensorflow/attrs.cpp', 'tensorflow/graph_file.cpp', 'tensorflow/late.cpp',
+    'tensorflow/model.cpp', 'tensorflow/signatures.cpp', 'tensorflow/tracer_model.cpp',
+    'tensorflow/import/choices_and_loops.cpp', 'tensorflow/import/dataflow.cpp',
+    'tensorflow/import/fallbacks.cpp', 'tensorflow/import/file_saver.cpp',
+    'tensorflow/import/functions.cpp', 'tensorflow/import/import_state.cpp',
+    'tensorflow/import/importer.cpp', 'tensorflow/import/regions.cpp', 'tensorflow/import/rule.cpp',
+    'tensorflow/import/schedule.cpp', 'tensorflow/import/translator.cpp',
   ),
   'import-rules': files(
     'tensorflow/import/rules/arithmetic.cpp', 'tensorflow/import/rules/arrays.cpp',
@@ -45,5 +45,5 @@ trace_parts = {
   ),
 }
 
-cli_sources = files('cli/main.cpp', 'cli/inspect.cpp', 'cli/run.cpp', 'cli/convert.cpp')
+cli_sources = files('cli/main.cpp', 'cli/commands.cpp', 'cli/inspect.cpp', 'cli/run.cpp', 'cli/convert.cpp')
 prompt_sources = files('cli/prompt/console.cpp', 'cli/prompt/interpreter.cpp', 'cli/prompt/main.cpp', 'cli/prompt/statements.cpp')

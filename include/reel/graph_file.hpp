@@ -48,7 +48,7 @@ class GraphFile {
   /// Reads a GraphDef or MetaGraphDef, binary or text, whatever it is called; or a SavedModel,
   /// given as its folder or file. Of that it takes the graph with `tags`; by default the only one,
   /// or that for "serve". Anything else is DataLoss.
-  static GraphFile read(const std::filesystem::path& path,
+  static GraphFile load(const std::filesystem::path& path,
                         const std::vector<std::string>& tags = {});
 
   /// The same for the contents of such a file.

@@ -161,7 +161,7 @@ ItemCopier items_through(const Transcriber& transcriber, const GraphState& sourc
 
 Tensor GraphState::with_reads_guarded(const Tensor& value) {
   const auto guard = lock();
-  const Transcriber::Rules rules{[](const Node& shared) { return shared.outputs[0]; }};
+  const Transcriber::Rules rules{same_state};
   Transcriber transcriber(*this, rules);
   std::unordered_set<int> changed;
   for (const int index : needed_by({endpoint_of(value)}).nodes) {
@@ -206,7 +206,7 @@ std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
   const Scope recording =
       open_scope(current_context().graph == graph ? derived_context() : graph->root_context());
   const NameScope names(options.prefix);
-  const Transcriber::Rules rules{[](const Node& shared) { return shared.outputs[0]; }};
+  const Transcriber::Rules rules{same_state};
   Transcriber transcriber(*graph, rules);
   for (int index = 0; index < graph->size(); ++index) {
     const Node& node = graph->node(index);

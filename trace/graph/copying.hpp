@@ -13,6 +13,9 @@ namespace reel::detail {
 // other, an undefined tensor.
 Tensor state_like(const Node& node);
 
+// For a copy that shares the variables and placeholders of its source.
+inline Tensor same_state(const Node& node) { return node.outputs[0]; }
+
 // A variable like `original` in the current graph and its collections, with no value.
 Variable listed_twin(const Variable& original);
 

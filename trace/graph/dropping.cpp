@@ -1,12 +1,20 @@
 // Letting go of a live graph's dead ends.
 #include <algorithm>
 
+#include "core/immortal.hpp"
 #include "core/rows.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel::detail {
+
+const Node& NodeList::empty_node() {
+  struct Empty {
+    Node node{&no_op, {}, {}, {}, {}, {}, {}, {}};
+  };
+  return immortal<Empty>().node;
+}
 
 void GraphState::require_kept(int node) const {
   const auto guard = lock();
@@ -23,7 +31,11 @@ std::size_t GraphState::keep_only(std::vector<int> roots) {
       roots.push_back(Access::node(operation).index);
     }
   };
-  for (int index = 0; index < size(); ++index) {
+  // Nothing here visits what was dropped before, so a loop may keep after each of its steps.
+  for (; sifted_ < size(); ++sifted_) {
+    undropped_.push_back(sifted_);
+  }
+  for (const int index : undropped_) {
     if (nodes_[index].primitive != &variable_handle_op) {
       continue;
     }
@@ -33,14 +45,13 @@ std::size_t GraphState::keep_only(std::vector<int> roots) {
     }
   }
   // All of a loop's inputs stay, since a later gradient may need those that its results do not.
-  std::vector<bool> kept(size());
+  std::unordered_set<int> kept;
   while (!roots.empty()) {
     const int index = roots.back();
     roots.pop_back();
-    if (kept[index]) {
+    if (!kept.insert(index).second) {
       continue;
     }
-    kept[index] = true;
     const Node& node = nodes_[index];
     roots.insert(roots.end(), node.after.begin(), node.after.end());
     std::ranges::for_each(node.inputs, need);
@@ -53,31 +64,34 @@ std::size_t GraphState::keep_only(std::vector<int> roots) {
   }
 
   const int before = dropped_;
-  by_name_.clear();
-  indexed_ = 0;
-  for (int index = 0; index < size(); ++index) {
-    Node& node = nodes_[index];
-    if (kept[index] || node.is_dropped()) {
+  ++registry_->version;  // first, so that no plan outlives its nodes if this fails half-way
+  for (const int index : undropped_) {
+    const Node& node = nodes_[index];
+    if (kept.contains(index) || node.is_dropped()) {
       continue;
     }
+    registry_->names.release(node.name);
+    by_name_.erase(node.name);
     for (const Tensor& output : node.outputs) {
       body(output).node = {};
     }
-    registry_->names.release(node.name);
-    node = {&no_op, {}, {}, {}, {}, {}, {}, {}};
+    nodes_.drop(index);
     ++dropped_;
   }
   forget_dropped();
-  ++registry_->version;
   return dropped_ - before;
 }
 
 void GraphState::forget_dropped() {
+  const auto is_dropped = [&](int index) { return nodes_[index].is_dropped(); };
   const auto is_gone = [&](const Operation& operation) {
-    return owns(Access::node(operation)) && nodes_[Access::node(operation).index].is_dropped();
+    return owns(Access::node(operation)) && is_dropped(Access::node(operation).index);
   };
-  std::erase_if(effects_, [&](Endpoint at) { return nodes_[at.node].is_dropped(); });
-  std::erase_if(captured_, [&](const auto& entry) { return nodes_[entry.second].is_dropped(); });
+  std::erase_if(undropped_, is_dropped);
+  std::erase_if(reads_by_name_, is_dropped);
+  std::erase_if(unfeedable_, is_dropped);
+  std::erase_if(effects_, [&](Endpoint at) { return is_dropped(at.node); });
+  std::erase_if(captured_, [&](const auto& entry) { return is_dropped(entry.second); });
   std::erase_if(registry_->owed_updates, [&](const auto& owed) { return is_gone(owed.second); });
   for (auto& [key, items] : registry_->collections) {
     std::erase_if(items, [&](const std::any& item) {

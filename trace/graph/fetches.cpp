@@ -23,6 +23,27 @@ std::optional<Endpoint> locate(const GraphState& graph, const Fetch& fetch) {
   }
 }
 
+Endpoint as_output(const GraphState& graph, Endpoint at) {
+  const bool means_first =
+      at.output == Endpoint::whole_node && !graph.node(at.node).outputs.empty();
+  return means_first ? Endpoint{at.node, 0} : at;
+}
+
+std::vector<Endpoint> recorded_places(const GraphState& graph, const std::vector<Fetch>& fetches,
+                                      std::string_view function) {
+  std::vector<Endpoint> places;
+  for (const Fetch& fetch : fetches) {
+    const std::optional<Endpoint> at = locate(graph, fetch);
+    if (!at) {
+      fail("{}: item {} was not recorded; it is host data, which only input() makes a node of",
+           function, places.size());
+    }
+    const bool is_name = std::holds_alternative<std::string>(Access::value(fetch));
+    places.push_back(is_name ? as_output(graph, *at) : *at);
+  }
+  return places;
+}
+
 Endpoint locate_tensor(const GraphState& graph, const Fetch& target, std::string_view verb) {
   if (const auto* variable = std::get_if<Variable>(&Access::value(target))) handle_of(*variable);
   const auto* tensor = std::get_if<Tensor>(&Access::value(target));

@@ -163,6 +163,12 @@ const std::unordered_map<std::string_view, int>& GraphState::by_name() const {
   return by_name_;
 }
 
+std::optional<int> GraphState::node_called(std::string_view name) const {
+  const auto guard = lock();
+  const auto found = by_name().find(name);
+  return found == by_name().end() ? std::nullopt : std::optional(found->second);
+}
+
 Endpoint GraphState::find(std::string_view name) const {
   const auto guard = lock();
   const std::size_t colon = name.find(':');
@@ -286,7 +292,7 @@ void GraphState::rename(int index, std::string name) {
   if (index < indexed_) {
     by_name_.erase(nodes_[index].name);
   }
-  nodes_[index].name = std::move(name);
+  nodes_.to_change(index).name = std::move(name);
   if (index < indexed_) {
     by_name_.emplace(nodes_[index].name, index);
   }
@@ -323,6 +329,12 @@ Tensor GraphState::as_source(const Tensor& tensor) const {
 std::string GraphState::node_name(int node) const {
   const auto guard = lock();
   return nodes_[node].name;
+}
+
+std::string GraphState::node_device(int index) const {
+  const auto guard = lock();
+  require_kept(index);
+  return std::string(node(index).device);
 }
 
 void GraphState::visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const {

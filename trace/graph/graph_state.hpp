@@ -1,7 +1,6 @@
 // A graph. Its nodes run in the order they were recorded, except where an edit has to move some.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,8 +31,26 @@ struct Node {
   std::string_view function;  // the op that the user called
   std::string_view device;
 
-  // A Tracer has let go of it. It stays, empty, so that the others keep their numbers.
+  // A Tracer has let go of it. Its number stays taken, by a node that is empty.
   bool is_dropped() const { return name.empty(); }
+};
+
+// Nodes by their numbers. They never move, and all that is left of a dropped one is a null pointer.
+class NodeList {
+ public:
+  std::size_t size() const { return nodes_.size(); }
+  const Node& operator[](int index) const { return nodes_[index] ? *nodes_[index] : empty_node(); }
+  // It must not have been dropped.
+  Node& to_change(int index) { return *nodes_[index]; }
+  const Node& emplace_back(Node&& node) {
+    return *nodes_.emplace_back(std::make_unique<Node>(std::move(node)));
+  }
+  void drop(int index) { nodes_[index].reset(); }
+
+ private:
+  static const Node& empty_node();
+
+  std::vector<std::unique_ptr<Node>> nodes_;
 };
 
 // An output of a node, or the node itself.
@@ -77,6 +94,7 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
                                                   FunctionRef<void(Subgraph&)> fill) override;
   Tensor with_reads_guarded(const Tensor& value) override;
   std::string node_name(int node) const override;
+  std::string node_device(int index) const override;
   std::optional<Shape> known_sizes(const Tensor& sizes) const override;
   Tensor as_source(const Tensor& tensor) const override;
   void visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const override;
@@ -109,6 +127,7 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   Endpoint find(const Operation& operation) const;
   // "name:output" or "name". Throws if there is none.
   Endpoint find(std::string_view name) const;
+  std::optional<int> node_called(std::string_view name) const;
 
   // The graph's own tensor for `tensor`: host data and eager handles get a constant node.
   virtual Tensor capture(const Tensor& tensor);
@@ -164,7 +183,9 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   int dropped_ = 0;
   bool effects_on_demand_ = false;
   std::shared_ptr<Registry> registry_;
-  std::deque<Node> nodes_;
+  NodeList nodes_;
+  std::vector<int> undropped_;  // among the first `sifted_` nodes
+  int sifted_ = 0;
   std::vector<int> positions_;  // of the nodes that there were at the last edit
   std::vector<Endpoint> effects_;
   std::unordered_set<int> reads_by_name_;

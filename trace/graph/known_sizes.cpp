@@ -2,6 +2,7 @@
 // replaced, say. Following them keeps the shapes of composed ops as exact as those of primitives.
 #include <algorithm>
 
+#include "core/limits.hpp"
 #include "ops/all.hpp"
 #include "trace/graph/graph_state.hpp"
 
@@ -77,7 +78,7 @@ class SizeFollower {
 }  // namespace
 
 std::optional<Shape> GraphState::known_sizes(const Tensor& sizes) const {
-  if (!has_fixed_shape(sizes)) return std::nullopt;
+  if (!has_fixed_shape(sizes) || sizes.size() > most_axes) return std::nullopt;
   const auto guard = lock();
   const Unobserved unobserved;
   const auto [values, known] = SizeFollower(*this).follow(sizes);

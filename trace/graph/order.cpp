@@ -1,5 +1,6 @@
 // Which nodes a run needs, and in what order.
 #include <algorithm>
+#include <map>
 #include <queue>
 
 #include "trace/graph/graph_state.hpp"
@@ -53,7 +54,31 @@ std::vector<Endpoint> roots_of(const Flow::Block& block, const std::vector<bool>
   return roots;
 }
 
-Needs::OfFlow needs_of(const Flow& flow, std::vector<bool> outputs) {
+namespace {
+
+// A loop's body is searched several times, so nested loops would take exponential time if the
+// answers were not kept until the outermost has its own.
+class KnownNeeds {
+ public:
+  KnownNeeds() : before_(outermost) { outermost = before_ != nullptr ? before_ : this; }
+  KnownNeeds(const KnownNeeds&) = delete;
+  KnownNeeds& operator=(const KnownNeeds&) = delete;
+  ~KnownNeeds() { outermost = before_; }
+
+  // Empty until it is filled in.
+  std::optional<Needs::OfFlow>& of(const Flow& flow, const std::vector<bool>& outputs) const {
+    return (before_ != nullptr ? before_ : this)->found_[&flow][outputs];
+  }
+
+ private:
+  static inline thread_local const KnownNeeds* outermost = nullptr;
+
+  const KnownNeeds* before_;
+  mutable std::map<const Flow*, std::unordered_map<std::vector<bool>, std::optional<Needs::OfFlow>>>
+      found_;
+};
+
+Needs::OfFlow search_blocks(const Flow& flow, std::vector<bool> outputs) {
   Needs::OfFlow needs{std::vector<bool>(flow.by_element.size()), std::move(outputs)};
   needs.inputs[0] = true;
   if (flow.stops_early) needs.outputs[0] = true;
@@ -74,6 +99,15 @@ Needs::OfFlow needs_of(const Flow& flow, std::vector<bool> outputs) {
     }
   }
   return needs;
+}
+
+}  // namespace
+
+Needs::OfFlow needs_of(const Flow& flow, std::vector<bool> outputs) {
+  const KnownNeeds known;
+  std::optional<Needs::OfFlow>& needs = known.of(flow, outputs);
+  if (!needs) needs = search_blocks(flow, std::move(outputs));
+  return *needs;
 }
 
 // Each node keeps its place, and what it needs from later on is brought forward.
@@ -115,13 +149,16 @@ void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> ch
   std::vector<std::pair<Tensors, std::vector<int>>> before;
   try {
     for (const int index : nodes) {
+      require_kept(index);
       before.emplace_back(nodes_[index].inputs, nodes_[index].after);
-      change(nodes_[index]);
+      change(nodes_.to_change(index));
     }
     positions_ = sorted_positions();
   } catch (...) {
-    for (std::size_t i = 0; i < before.size(); ++i) {
-      std::tie(nodes_[nodes[i]].inputs, nodes_[nodes[i]].after) = before[i];
+    // By moves, which cannot fail.
+    for (std::size_t i = before.size(); i-- > 0;) {
+      Node& changed = nodes_.to_change(nodes[i]);
+      std::tie(changed.inputs, changed.after) = std::move(before[i]);
     }
     throw;
   }

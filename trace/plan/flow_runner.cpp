@@ -86,13 +86,8 @@ class FlowRunner::Passes {
 
  private:
   const Plan& plan() {
-    ShapeKey key{key_of(listeners.device)};
-    for (const Tensor& feed : feeds_) {
-      key.push_back(feed.rank() | key_of(feed.device()) << 32);
-      for (const std::int64_t extent : feed.shape()) {
-        key.push_back(extent);
-      }
-    }
+    PlanKey key{key_of(listeners.device)};
+    add_shapes(key, feeds_);
     if (plan_ && key == key_) {
       return *plan_;
     }
@@ -105,7 +100,7 @@ class FlowRunner::Passes {
     // Shapes that keep changing are better served by one plan for any of them.
     constexpr int most_changes = 4;
     const bool exact = ++changes_ <= most_changes;
-    plan_ = plans_.by_shapes.find_or_make(exact ? key : ShapeKey{key[0], unknown}, [&] {
+    plan_ = plans_.by_shapes.find_or_make(exact ? key : PlanKey{key[0], unknown}, [&] {
       Request request = plans_.request;
       request.device = listeners.device;
       for (std::size_t i = 0; exact && i < feeds_.size(); ++i) {
@@ -125,7 +120,7 @@ class FlowRunner::Passes {
   std::vector<Tensor> results_;
   std::vector<std::vector<Tensor>> collected_;
   std::shared_ptr<const Plan> plan_;
-  ShapeKey key_;
+  PlanKey key_;
   int changes_ = 0;
 };
 

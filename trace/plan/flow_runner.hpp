@@ -25,14 +25,12 @@ class FlowRunner {
   Tensors run(Inputs inputs);
 
  private:
-  using ShapeKey = SmallVector<std::int64_t, 32>;
-
   struct BlockPlans {
     Request request;               // with the shapes that were recorded
     std::vector<std::size_t> fed;  // the input of the node behind each feed
     std::size_t results = 0;       // the first fetches; the collected ones follow
     std::size_t collected = 0;
-    Recent<ShapeKey, const Plan, 16> by_shapes;
+    Recent<PlanKey, const Plan, 16> by_shapes;
   };
 
   class Passes;

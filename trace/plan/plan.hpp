@@ -6,12 +6,24 @@
 #include <span>
 #include <vector>
 
+#include "core/placement.hpp"
 #include "trace/plan/schedule.hpp"
 
 namespace reel::detail {
 
 class Execution;
 class Guesser;
+
+using PlanKey = SmallVector<std::int64_t, 32>;
+
+// Adds what a plan takes for granted of its feeds: their shapes and devices.
+[[gnu::always_inline]] inline void add_shapes(PlanKey& key, std::span<const Tensor> feeds) {
+  for (const Tensor& feed : feeds) {
+    const Shape& shape = feed.shape();
+    key.push_back(shape.rank() | key_of(feed.device()) << 32);
+    for (const std::int64_t extent : shape) key.push_back(extent);
+  }
+}
 
 // A request, compiled. Any number of threads may run it at once.
 class Plan {

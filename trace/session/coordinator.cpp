@@ -1,5 +1,6 @@
 #include <reel/coordinator.hpp>
 
+#include <deque>
 #include <thread>
 
 #include <reel/collection.hpp>

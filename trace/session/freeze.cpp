@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/apply.hpp"
 #include "ops/state.hpp"
 #include "trace/graph/copying.hpp"
@@ -47,9 +45,7 @@ Graph freeze(const Session& session, const std::vector<Fetch>& outputs,
   for (const Fetch& output : outputs) {
     const std::optional<Endpoint> at = locate(source, output);
     if (!at) fail("freeze: output {} is not a node of the session's graph", roots.size());
-    // A name without ":0" is the usual way to list an output.
-    const bool has_value = !source.node(at->node).outputs.empty();
-    roots.push_back({at->node, has_value ? std::max(at->output, 0) : at->output});
+    roots.push_back(as_output(source, *at));
   }
   std::unordered_set<const Slot*> listed;
   for (const Variable& whole : options.variables.value_or(std::vector<Variable>())) {

@@ -1,8 +1,6 @@
 // Restoring by objects: matching those of a program with those of a checkpoint, as they appear.
 #include <reel/object_saver.hpp>
 
-#include <fmt/ranges.h>
-
 #include <set>
 
 #include <reel/strings.hpp>

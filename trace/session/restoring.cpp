@@ -90,7 +90,8 @@ bool KeyCheck::fits(const std::string& key, const Spec& wanted) {
 std::string KeyCheck::problems() const {
   constexpr std::size_t most_guesses = 20;
   std::vector<std::string> unused = reader_.keys();
-  const std::unordered_set<std::string_view> taken(report.restored.begin(), report.restored.end());
+  std::unordered_set<std::string_view> taken(report.restored.begin(), report.restored.end());
+  taken.insert(report.mismatched.begin(), report.mismatched.end());
   std::erase_if(unused, [&](const std::string& key) { return taken.contains(key); });
   std::string text = fmt::format("cannot restore from {}:", reader_.prefix().string());
   for (std::size_t i = 0; i < report.missing.size(); ++i) {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <mutex>
 
-#include <reel/graph_file.hpp>
-
+#include "core/apply.hpp"
 #include "ops/state.hpp"
 #include "state/generator.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/graph_state.hpp"
+#include "trace/session/meta_graph.hpp"
 #include "trace/session/object_graph.hpp"
 #include "trace/session/restoring.hpp"
 
@@ -110,7 +110,7 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
   }
   CheckpointOptions options{step, retention_};
   if (with_graph_ && session != nullptr) {
-    options.meta_graph = export_graph(session->graph(), {.saver = *this}).bytes();
+    options.meta_graph = meta_graph_bytes(session->graph(), *this);
   }
   return save_checkpoint(prefix, values, options);
 }

@@ -171,13 +171,7 @@ void SessionState::add_target(PreparedRun& prepared, const Fetch& target) const 
     const PreparedRun& prepared, std::span<const Tensor> feeds) {
   PlanKey key = prepared.key;
   key.push_back(-1 - graph_->registry().version);
-  for (const Tensor& feed : feeds) {
-    const Shape& shape = feed.shape();
-    key.push_back(shape.rank() | key_of(feed.device()) << 32);
-    for (const std::int64_t extent : shape) {
-      key.push_back(extent);
-    }
-  }
+  add_shapes(key, feeds);
   return plans_.find_or_make(key, [&] {
     require_devices();
     for (const Endpoint fetch : prepared.fetches) {

@@ -15,8 +15,6 @@
 
 namespace reel::detail {
 
-using PlanKey = SmallVector<std::int64_t, 32>;
-
 // Fetches and fed targets, looked up.
 struct PreparedRun {
   std::shared_ptr<SessionState> session;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <reel/graph_file.hpp>
 #include <reel/shaping.hpp>
 
 #include "ops/state.hpp"
@@ -16,34 +15,15 @@ using namespace detail;
 
 namespace {
 
-std::vector<Endpoint> recorded_places(const GraphState& graph, const std::vector<Fetch>& fetches,
-                                      std::string_view function) {
-  std::vector<Endpoint> places;
-  for (const Fetch& fetch : fetches) {
-    const std::optional<Endpoint> at = locate(graph, fetch);
-    if (!at) {
-      fail("{}: item {} was not recorded; it is host data, which only input() makes a node of",
-           function, places.size());
-    }
-    // A name without ":0" is the usual way to list a result.
-    const bool means_tensor = std::holds_alternative<std::string>(Access::value(fetch)) &&
-                              !graph.node(at->node).outputs.empty();
-    places.push_back({at->node, means_tensor ? std::max(at->output, 0) : at->output});
-  }
-  return places;
-}
-
 // A step that is typed again takes its name back. Variables and scopes keep theirs.
 void free_name(GraphState& graph, std::string_view name) {
   if (!graph.registry().names.contains(name)) {
     return;
   }
-  for (int index = 0; index < graph.size(); ++index) {
-    if (graph.node(index).name == name && graph.node(index).primitive != &variable_handle_op) {
-      graph.rename(index, graph.registry().reserve_name(name));
-      graph.registry().names.release(name);
-      return;
-    }
+  const std::optional<int> index = graph.node_called(name);
+  if (index && graph.node(*index).primitive != &variable_handle_op) {
+    graph.rename(*index, graph.registry().reserve_name(name));
+    graph.registry().names.release(name);
   }
 }
 
@@ -71,7 +51,7 @@ std::vector<Tensor> run_again(const GraphState& graph, const std::vector<Endpoin
   // Branches and loops are copied as nodes, so even eager code needs a graph for them.
   const auto scratch = listeners.recorder == nullptr ? std::make_shared<GraphState>(true) : nullptr;
   const RecordingTo recording(scratch ? scratch.get() : listeners.recorder);
-  const Transcriber::Rules rules{[](const Node& shared) { return shared.outputs[0]; }};
+  const Transcriber::Rules rules{same_state};
   Transcriber transcriber(graph, rules);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require_replacement(values[i], graph.tensor(inputs[i]));
@@ -148,7 +128,10 @@ std::size_t Tracer::keep(const std::vector<Fetch>& wanted) const {
   std::ranges::transform(recorded_places(graph, wanted, "Tracer::keep"), std::back_inserter(roots),
                          &Endpoint::node);
   Access::state(session_)->forget_plans();
-  return graph.keep_only(std::move(roots));
+  const auto guard = graph.lock();
+  const std::size_t dropped = graph.keep_only(std::move(roots));
+  std::erase_if(inputs_, [&](int index) { return graph.node(index).is_dropped(); });
+  return dropped;
 }
 
 std::function<std::vector<Tensor>(std::span<const Tensor>)> Tracer::flat_function(
@@ -160,52 +143,6 @@ std::function<std::vector<Tensor>(std::span<const Tensor>)> Tracer::flat_functio
   });
   return [graph, from, to = recorded_places(*graph, outputs, "Tracer::function")](
              std::span<const Tensor> values) { return run_again(*graph, from, to, values); };
-}
-
-void Tracer::save(const std::filesystem::path& folder, const std::vector<Fetch>& outputs) const {
-  const Unobserved unobserved;
-  const GraphState& source = *Access::state(graph_);
-  const auto guard = source.lock();
-  const std::vector<Endpoint> roots = recorded_places(source, outputs, "Tracer::save");
-  if (roots.empty()) {
-    fail("Tracer::save: needs at least one output");
-  }
-  const Graph saved;
-  const Scope recording = saved.as_default();
-  std::vector<std::pair<Variable, Variable>> twins;
-  const Transcriber::Rules rules{[&](const Node& node) {
-    const Variable original = variable_of(node.outputs[0]);
-    if (!original.defined()) {
-      return state_like(node);
-    }
-    return handle_of(twins.emplace_back(original, listed_twin(original)).second);
-  }};
-  Transcriber transcriber(source, rules);
-  ModelSignature signature;
-  for (const int index : source.needed_by(roots).nodes) {
-    if (std::ranges::binary_search(inputs_, index)) {
-      const Node& node = source.node(index);
-      const Tensor fed = placeholder(node.outputs[0].dtype(), node.outputs[0].shape(), node.name);
-      transcriber.swap({index, 0}, fed);
-      signature.inputs.emplace(node.name, fed.name());
-    }
-  }
-  transcriber.run(roots);
-  for (const Endpoint at : roots) {
-    if (at.output != Endpoint::whole_node) {
-      Tensor output = transcriber.required(at);
-      // A file numbers the outputs of a branch or a loop in its own way.
-      if (const Node& node = source.node(at.node); node.outputs.size() > 1) {
-        output = identity(output, fmt::format("{}_output_{}", node.name, at.output));
-      }
-      signature.outputs.emplace(Operation(output).name(), output.name());
-    }
-  }
-  const Session session(saved);
-  for (const auto& [original, twin] : twins) {
-    session.assign(twin, Access::state(session_)->value_of(original));
-  }
-  save_model(folder, session, {.signatures = {{"serving_default", signature}}});
 }
 
 }  // namespace reel

@@ -34,6 +34,8 @@ int Attrs::axis(std::string_view name, std::optional<int> otherwise) const {
   return small_integer(integer(name, otherwise));
 }
 
+int Attrs::count(std::string_view name) const { return output_count(integer(name)); }
+
 double Attrs::real(std::string_view name, std::optional<float> otherwise) const {
   const AttrValue* found = of_kind(name, AttrValue::kF, otherwise.has_value());
   return found != nullptr ? found->f() : otherwise.value_or(0);
@@ -83,6 +85,11 @@ int small_integer(std::int64_t value) {
   constexpr std::int64_t largest = 1 << 20;
   if (value < -largest || value > largest) fail("{} is out of range for an axis or a count", value);
   return static_cast<int>(value);
+}
+
+int output_count(std::int64_t value) {
+  if (value > most_outputs) fail("{} outputs are past the limit of {}", value, most_outputs);
+  return small_integer(value);
 }
 
 }  // namespace reel::detail

@@ -8,6 +8,8 @@
 
 namespace reel::detail {
 
+inline constexpr int most_outputs = 1 << 16;  // of one node
+
 // With no default, a missing attribute throws. So does one of another kind.
 class Attrs {
  public:
@@ -18,6 +20,7 @@ class Attrs {
 
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   int axis(std::string_view name, std::optional<int> otherwise = {}) const;
+  int count(std::string_view name) const;  // of outputs
   double real(std::string_view name, std::optional<float> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const;
   std::string_view text(std::string_view name,
@@ -39,7 +42,10 @@ class Attrs {
   const schema::NodeDef& node_;
 };
 
-// `value` as an int. Throws if it is too large for an axis or a count of outputs.
+// `value` as an int. Throws if it is too large for an axis or a diagonal.
 int small_integer(std::int64_t value);
+
+// The same for a node's number of outputs.
+int output_count(std::int64_t value);
 
 }  // namespace reel::detail

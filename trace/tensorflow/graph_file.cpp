@@ -199,10 +199,7 @@ std::vector<std::string> GraphFile::node_names() const {
 std::vector<std::string> GraphFile::output_names() const {
   std::set<std::string_view> taken;
   for (const schema::NodeDef& node : state_->meta.graph_def().node()) {
-    for (std::string_view input : node.input()) {
-      input.remove_prefix(input.starts_with('^') ? 1 : 0);
-      taken.insert(input.substr(0, input.find(':')));
-    }
+    for (const std::string& input : node.input()) taken.insert(node_in(input));
   }
   std::vector<std::string> names = node_names();
   std::erase_if(names, [&](const std::string& name) { return taken.contains(name); });

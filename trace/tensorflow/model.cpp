@@ -10,6 +10,7 @@
 #include "io/bundle.hpp"
 #include "io/file.hpp"
 #include "io/text_format.hpp"
+#include "trace/session/meta_graph.hpp"
 #include "trace/session/restoring.hpp"
 #include "trace/tensorflow/stored_graph.hpp"
 
@@ -106,6 +107,10 @@ void save_model(const fs::path& folder, const Session& session, const ExportOpti
     throw;
   }
   sync_folder_of(whole);
+}
+
+std::string detail::meta_graph_bytes(const Graph& graph, const Saver& saver) {
+  return export_graph(graph, {.saver = saver}).bytes();
 }
 
 void summary::Writer::add_graph(const Graph& graph) const {

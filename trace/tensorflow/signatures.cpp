@@ -211,6 +211,7 @@ const schema::OpDef& signature_of(std::string_view type) {
 
 std::vector<OutputGroup> output_groups(const schema::OpDef& signature, const Attrs& node) {
   std::vector<OutputGroup> groups;
+  int total = 0;
   for (const auto& output : signature.output_arg()) {
     const auto attribute = [&](const std::string& name) -> auto& {
       return given_or_default(signature, node, name);
@@ -219,14 +220,16 @@ std::vector<OutputGroup> output_groups(const schema::OpDef& signature, const Att
     if (!output.type_list_attr().empty()) {
       const auto& listed = attribute(output.type_list_attr()).list().type();
       types.assign(listed.begin(), listed.end());
+      total = output_count(total + std::ssize(types));
       continue;
     }
     const int given =
         output.type_attr().empty() ? schema::DT_INVALID : attribute(output.type_attr()).type();
     types.assign(output.number_attr().empty()
                      ? 1
-                     : std::max(small_integer(attribute(output.number_attr()).i()), 0),
+                     : std::max(output_count(attribute(output.number_attr()).i()), 0),
                  given != schema::DT_INVALID ? given : output.type());
+    total = output_count(total + std::ssize(types));
   }
   return groups;
 }

@@ -18,6 +18,7 @@ inline std::vector<std::string_view> words_of(std::string_view text) {
 }
 
 inline bool is_among(std::string_view word, std::string_view words) {
+  if (word.find(' ') != std::string_view::npos) return false;
   for (std::size_t at = words.find(word); at != std::string_view::npos;
        at = words.find(word, at + 1)) {
     const std::size_t end = at + word.size();

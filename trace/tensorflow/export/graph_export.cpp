@@ -2,12 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include "core/apply.hpp"
 #include "core/immortal.hpp"
 #include "io/tensor_value.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/foreign.hpp"
-#include "trace/tensorflow/import/late.hpp"
+#include "trace/tensorflow/late.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel::detail {
@@ -38,11 +39,11 @@ Seeds seeds_of(Slot& generator) {
 }
 
 Refs write_stored(const Exported& x, const StoredNode& stored) {
-  if (!stored.can_export) throw LeftOut();
-  x.graph.state.keep_needs_of(stored);
   const auto& given = stored.definition.input();
   const auto count = std::count_if(
       given.begin(), given.end(), [](const std::string& input) { return !input.starts_with('^'); });
+  if (!stored.can_export || count > std::ssize(x.in)) throw LeftOut();
+  x.graph.state.keep_needs_of(stored);
   std::vector<OutputGroup> groups = output_groups(stored.signature, Attrs(stored.definition));
   const bool is_guessed = groups.empty();
   for (std::size_t i = 0; is_guessed && i < stored.output_types.size(); ++i) {

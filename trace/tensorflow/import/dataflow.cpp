@@ -19,7 +19,6 @@ constexpr std::string_view switch_types = "Switch RefSwitch";
 constexpr std::string_view next_types = "NextIteration RefNextIteration";
 
 int output_number(std::string_view digits, std::string_view input) {
-  constexpr int most_outputs = 1 << 20;
   int number = -1;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (error != std::errc() || end != digits.data() + digits.size() || number < 0 ||
@@ -34,6 +33,12 @@ std::string_view frame_of(const Vertex& vertex) {
 }
 
 }  // namespace
+
+std::vector<int> Vertex::sources() const {
+  std::vector<int> all = controls;
+  for (const Edge edge : inputs) all.push_back(edge.vertex);
+  return all;
+}
 
 Dataflow::Dataflow(const schema::GraphDef& graph) {
   vertices.reserve(graph.node_size());
@@ -169,18 +174,20 @@ void Dataflow::refuse_cycle(const std::vector<int>& waiting) const {
   int stuck = static_cast<int>(std::ranges::find_if(waiting, [](int count) { return count > 0; }) -
                                waiting.begin());
   for (int step = 0; step < size(); ++step) {
-    const Vertex& vertex = vertices[stuck];
-    for (const int source : vertex.controls) stuck = waiting[source] > 0 ? source : stuck;
-    for (const Edge edge : vertex.inputs) stuck = waiting[edge.vertex] > 0 ? edge.vertex : stuck;
+    for (const int source : vertices[stuck].sources()) stuck = waiting[source] > 0 ? source : stuck;
   }
   fail("\"{}\" depends on itself, in a cycle that is not a loop", vertices[stuck].node->name());
 }
 
-int Dataflow::add_region(Region::Kind kind, int parent, Edge predicate) {
-  if (regions[parent].depth >= most_nesting) {
+int Dataflow::depth_inside(int region) const {
+  if (regions[region].depth >= most_nesting) {
     fail("branches and loops nest deeper than the limit of {}", most_nesting);
   }
-  regions.push_back({kind, parent, regions[parent].depth + 1, predicate});
+  return regions[region].depth + 1;
+}
+
+int Dataflow::add_region(Region::Kind kind, int parent, Edge predicate) {
+  regions.push_back({kind, parent, depth_inside(parent), predicate});
   return static_cast<int>(regions.size()) - 1;
 }
 
@@ -298,7 +305,7 @@ void Dataflow::place(int index) {
     Region& loop = regions[entry->second];
     if (encloses(loop.parent, vertex.region) && !encloses(entry->second, vertex.region)) {
       loop.parent = vertex.region;
-      loop.depth = regions[vertex.region].depth + 1;
+      loop.depth = depth_inside(vertex.region);
     }
     vertex.role = encloses(vertex.region, loop.parent) ? Role::enter : Role::tangle;
     vertex.inner = entry->second;

@@ -51,6 +51,8 @@ struct Vertex {
   bool dropped = false;
 
   std::string_view type() const { return node->op(); }
+  // The vertices of its controls and its inputs.
+  std::vector<int> sources() const;
 };
 
 // The whole graph, a loop, or a branch. The branch for false comes just before that for true.
@@ -111,6 +113,7 @@ class Dataflow {
   void place_merge(Vertex& vertex);
   void place_switch(Vertex& vertex);
   int deepest(Vertex& vertex) const;
+  int depth_inside(int region) const;
   int add_region(Region::Kind kind, int parent, Edge predicate);
   void find_state();
   void find_effects();

@@ -1,10 +1,11 @@
 // Nodes that no rule could translate as they were loaded.
+#include "core/kept_error.hpp"
 #include "core/list.hpp"
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "trace/graph/foreign.hpp"
-#include "trace/tensorflow/import/late.hpp"
 #include "trace/tensorflow/import/translator.hpp"
+#include "trace/tensorflow/late.hpp"
 
 namespace reel::detail {
 namespace {
@@ -136,7 +137,7 @@ Values Translator::late(int index, const Values& inputs, const KnownOp& known,
   if (gives_list) op.outputs = {list_spec()};
   const bool gives_nothing = stored->output_types.empty();
   op.compute = [=, producer = state_.producer](Inputs in) {
-    if (known.rule == nullptr) std::rethrow_exception(error);
+    if (known.rule == nullptr) throw_kept(error);
     Values values = kinds;
     for (std::size_t i = 0; i < values.size(); ++i) {
       (body(in[i]).slot ? values[i].variable : values[i].tensor) = in[i];

@@ -2,9 +2,13 @@
 
 #include <reel/strings.hpp>
 
+#include <array>
 #include <charconv>
+#include <unordered_set>
 
+#include "core/fail.hpp"
 #include "io/tensor_value.hpp"
+#include "trace/tensorflow/import/rule.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel::detail {
@@ -36,7 +40,7 @@ std::vector<RestoredKey> keys_assigned(const ImportState& state, const Dataflow&
       const schema::FunctionDef* function =
           state.function(Attrs(*vertex.node).function("f").name());
       if (function == nullptr) continue;
-      const Dataflow inner(*function, [&](std::string_view type) { return state.signature(type); });
+      const Dataflow inner = state.flow_of(*function);
       for (RestoredKey& key : keys_assigned(state, inner, inner.order, true)) {
         if (key.variable >= std::ssize(vertex.inputs)) continue;
         key.variable = flow.source_of(vertex.inputs[key.variable], "Identity").vertex;
@@ -79,13 +83,8 @@ void drop_saver_nodes(const schema::SaverDef& saver, Dataflow& flow) {
   const int filename = flow.find(name);
   if (filename < 0) return;
   flow.vertices[filename].dropped = true;
-  const auto sources_of = [](const Vertex& vertex) {
-    std::vector<int> sources = vertex.controls;
-    for (const Edge edge : vertex.inputs) sources.push_back(edge.vertex);
-    return sources;
-  };
   for (const int index : flow.order) {
-    for (const int source : sources_of(flow.vertices[index])) {
+    for (const int source : flow.vertices[index].sources()) {
       flow.vertices[index].dropped |= flow.vertices[source].dropped;
     }
   }
@@ -98,7 +97,7 @@ void drop_saver_nodes(const schema::SaverDef& saver, Dataflow& flow) {
     vertex.dropped |= served[*index] && !kept[*index] && !scope.empty() &&
                       vertex.node->name().starts_with(scope) && vertex.region == 0 &&
                       !is_among(vertex.type(), variable_types);
-    for (const int source : sources_of(vertex)) (vertex.dropped ? served : kept)[source] = true;
+    for (const int source : vertex.sources()) (vertex.dropped ? served : kept)[source] = true;
   }
 }
 

@@ -1,7 +1,7 @@
 // The saver that a MetaGraphDef spells out in nodes.
 #pragma once
 
-#include "trace/tensorflow/import/translator.hpp"
+#include "trace/tensorflow/import/import_state.hpp"
 
 namespace reel::detail {
 

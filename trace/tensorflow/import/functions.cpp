@@ -1,7 +1,6 @@
 // Calls, which are inlined, and the branches and loops of TensorFlow 2.
 #include <numeric>
 
-#include "io/limits.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "trace/tensorflow/import/translator.hpp"
@@ -9,22 +8,6 @@
 
 namespace reel::detail {
 namespace {
-
-class CallDepth {
- public:
-  explicit CallDepth(int& depth) : depth_(depth) {
-    if (depth_ == most_nesting) {
-      fail<BadGraph>("its functions call one another deeper than the limit of {}", most_nesting);
-    }
-    ++depth_;
-  }
-  CallDepth(const CallDepth&) = delete;
-  CallDepth& operator=(const CallDepth&) = delete;
-  ~CallDepth() { --depth_; }
-
- private:
-  int& depth_;
-};
 
 // A generic function names the attributes of its call in place of values.
 schema::FunctionDef instantiated(schema::FunctionDef function, const schema::FunctionName& call) {
@@ -44,10 +27,6 @@ const schema::FunctionDef& required_function(const ImportState& state, const std
   const schema::FunctionDef* found = state.function(name);
   if (found == nullptr) fail("the file has no function \"{}\"", name);
   return *found;
-}
-
-Dataflow flow_of(const ImportState& state, const schema::FunctionDef& function) {
-  return {function, [&state](std::string_view type) { return state.signature(type); }};
 }
 
 std::vector<Edge> results_of(const schema::FunctionDef& function, Dataflow& flow) {
@@ -73,7 +52,7 @@ Tensor truth_of(const Tensor& x) {
 
 // The results wait for the function's effects.
 Values Translator::call(const schema::FunctionName& function, const Values& arguments) {
-  const CallDepth depth(state_.call_depth);
+  const Nesting nesting(state_);
   const schema::FunctionDef* definition = &required_function(state_, function.name());
   schema::FunctionDef specific;
   if (!definition->signature().attr().empty()) {
@@ -83,7 +62,7 @@ Values Translator::call(const schema::FunctionName& function, const Values& argu
     fail("the function \"{}\" takes {} arguments, not {}", function.name(),
          definition->signature().input_arg_size(), arguments.size());
   }
-  Dataflow flow = flow_of(state_, *definition);
+  Dataflow flow = state_.flow_of(*definition);
   std::vector<int> members(flow.size());
   std::iota(members.begin(), members.end(), 0);
   std::vector<int> effects;
@@ -128,7 +107,7 @@ Values Translator::translate_case(const Op& op, const Values& arguments, int fir
   if (branches.empty()) fail("it has no branches");
   // An index that is out of range takes the last.
   if (first + 1 == branches.size()) return call(branches[first], arguments);
-  const CallDepth depth(state_.call_depth);
+  const Nesting nesting(state_);
   const auto branch = [&](bool side) {
     return side ? call(branches[first], arguments) : translate_case(op, arguments, first + 1);
   };
@@ -137,7 +116,7 @@ Values Translator::translate_case(const Op& op, const Values& arguments, int fir
 
 Values Translator::translate_while(const Op& op, const Values& arguments) {
   const schema::FunctionDef& body = required_function(state_, op.function("body").name());
-  Dataflow flow = flow_of(state_, body);
+  Dataflow flow = state_.flow_of(body);
   ImportedLoop loop{arguments};
   for (const Edge edge : results_of(body, flow)) {
     const auto i = static_cast<int>(loop.unchanged.size());

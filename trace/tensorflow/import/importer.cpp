@@ -8,6 +8,7 @@
 #include "state/variable.hpp"
 #include "trace/graph/foreign.hpp"
 #include "trace/tensorflow/import/file_saver.hpp"
+#include "trace/tensorflow/import/translator.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel {

@@ -187,9 +187,7 @@ std::vector<int> Translator::condition_of(const Unit& unit) const {
   for (std::size_t next = 0; next < tested.size(); ++next) {
     const Vertex& vertex = flow_.vertices[tested[next]];
     if (vertex.role == Vertex::Role::loop_merge && vertex.region == unit.region) continue;
-    std::vector<int> sources = vertex.controls;
-    for (const Edge edge : vertex.inputs) sources.push_back(edge.vertex);
-    std::ranges::copy_if(sources, std::back_inserter(tested),
+    std::ranges::copy_if(vertex.sources(), std::back_inserter(tested),
                          [&](int source) { return untested.erase(source) != 0; });
   }
   return tested;

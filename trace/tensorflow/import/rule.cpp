@@ -77,13 +77,14 @@ Tensor Op::folded(int i) const {
 
 Tensor Op::constant(int i) const {
   if (!(*this)[i].has_value()) fail("input {} is not known until the graph runs", i);
+  if ((*this)[i].size() > most_constant_elements) {
+    fail("input {} cannot be as large as {}", i, describe((*this)[i]));
+  }
   return folded(i);
 }
 
 Dims Op::constants(int i) const {
   require((*this)[i], Accepts::bits);
-  constexpr std::int64_t most = 1 << 20;
-  if ((*this)[i].size() > most) fail("input {} cannot be as large as {}", i, describe((*this)[i]));
   const auto values = constant(i).to_vector<std::int64_t>();
   return {values.data(), values.data() + values.size()};
 }

@@ -14,6 +14,9 @@ struct BadGraph : InvalidArgument {
   bool names_node = false;
 };
 
+// The most elements that an import reads or computes with. More are left to the run.
+inline constexpr std::int64_t most_constant_elements = 1 << 20;
+
 // What the handle of a TensorFlow 1 tensor array stands for. Its items travel as a list, in place
 // of the number that TensorFlow passes along to order its uses.
 struct ArrayInfo {

@@ -46,37 +46,6 @@ bool gives_exactly(const Node& node, const Values& values) {
 
 }  // namespace
 
-ImportState::ImportState(std::shared_ptr<const StoredGraph> its_file, bool clears_devices)
-    : file(std::move(its_file)),
-      clear_devices(clears_devices),
-      producer(file->meta.graph_def().versions().producer()) {
-  for (const auto& each : file->meta.graph_def().library().function()) {
-    functions_.emplace(each.signature().name(), &each);
-  }
-  for (const auto& each : file->meta.meta_info_def().stripped_op_list().op()) {
-    listed_ops_.emplace(each.name(), &each);
-  }
-}
-
-const schema::FunctionDef* ImportState::function(std::string_view name) const {
-  const auto found = functions_.find(name);
-  return found == functions_.end() ? nullptr : found->second;
-}
-
-const schema::OpDef* ImportState::signature(std::string_view type) const {
-  if (known_op(type) != nullptr) return &signature_of(type);
-  if (const schema::FunctionDef* called = function(type)) return &called->signature();
-  const auto found = listed_ops_.find(type);
-  return found == listed_ops_.end() ? nullptr : found->second;
-}
-
-void ImportState::count_node() {
-  constexpr std::int64_t most_added = 2'000'000;
-  if (++nodes_ > most_added + 16 * std::int64_t{file->meta.graph_def().node_size()}) {
-    fail<BadGraph>("its functions and loops expand past the limit of {} nodes", most_added);
-  }
-}
-
 Translator::Translator(ImportState& state, Dataflow& flow)
     : state_(state),
       flow_(flow),
@@ -136,6 +105,7 @@ void Translator::translate(int region, const std::vector<int>& members) {
       translate_vertex(unit.members[0]);
       continue;
     }
+    const Nesting nesting(state_);
     const Scope scope = open_scope(context_for(*flow_.vertices[unit.members[0]].node));
     flow_.regions[unit.region].kind == Region::Kind::loop ? translate_loop(unit)
                                                           : translate_choice(unit);
@@ -185,7 +155,7 @@ void Translator::translate_vertex(int index) {
     }
     return;
   }
-  state_.count_node();
+  state_.count_nodes(1);
   const Values inputs = inputs_of(index);
   const std::vector<Operation> dependencies = dependencies_of(index);
   Context context = context_for(*vertex.node);
@@ -216,10 +186,20 @@ void Translator::translate_vertex(int index) {
       throw;
     } catch (const Unimplemented& error) {
       values = foreign(index, inputs, error.what());
-    } catch (const Error&) {
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      // Without a rule to follow later, a passing shortage would fail every run.
+      if (known->rule == nullptr && dynamic_cast<const ResourceExhausted*>(&error) != nullptr) {
+        throw;
+      }
       values = late(index, inputs, *known, std::current_exception());
     }
   }
+  // What a call records was counted inside it.
+  const int recorded =
+      known != nullptr && known->rule != nullptr ? recording_graph().size() - first_new : 0;
+  state_.count_nodes(std::max<std::int64_t>({recorded, std::ssize(values), 1}) - 1);
   add_noted_shapes(Attrs(*vertex.node), values);
   // A loose end is fetched through its branch, so it must be made there.
   if (vertex.region != 0 && !names_[index].empty() && values.size() == 1 && !values[0].is_fixed()) {
@@ -251,7 +231,13 @@ void Translator::replace_outputs(int index) {
 }
 
 Values Translator::follow_rule(int index, const Op& op, const KnownOp& known) {
-  if (known.rule != nullptr) return known.rule->translate(op);
+  if (known.rule != nullptr) {
+    Values values = known.rule->translate(op);
+    if (op.is("Const HostConst")) {
+      state_.count_constant(op.find("value")->tensor(), values[0].tensor);
+    }
+    return values;
+  }
   if (op.is(passing_types)) return pass_on(index, op);
   if (op.is(variable_types)) return make_variable(index, op);
   return op.is(stack_types) ? use_stack(index, op) : translate_call(op);
@@ -344,7 +330,8 @@ void Translator::seal(int index, int first_new, bool has_dependencies) {
   const Node* last = graph.size() > first_new ? &graph.node(graph.size() - 1) : nullptr;
   made.done = {};
 
-  if (last != nullptr && last->primitive == &variable_handle_op && stands_for_variable(values[0])) {
+  if (last != nullptr && last->primitive == &variable_handle_op && !values.empty() &&
+      stands_for_variable(values[0])) {
     made.done = graph.operation(graph.size() - 1);
     return;
   }

@@ -3,40 +3,11 @@
 
 #include <array>
 
-#include <reel/variable.hpp>
-
 #include "trace/graph/graph_state.hpp"
 #include "trace/tensorflow/import/choices_and_loops.hpp"
-#include "trace/tensorflow/import/dataflow.hpp"
-#include "trace/tensorflow/stored_graph.hpp"
+#include "trace/tensorflow/import/import_state.hpp"
 
 namespace reel::detail {
-
-// What all the translators of one import share.
-class ImportState {
- public:
-  ImportState(std::shared_ptr<const StoredGraph> its_file, bool clears_devices);
-
-  // Null if there is none.
-  const schema::FunctionDef* function(std::string_view name) const;
-  const schema::OpDef* signature(std::string_view type) const;
-
-  // Throws past the limit, which keeps functions that call each other twice from filling the
-  // memory.
-  void count_node();
-
-  std::shared_ptr<const StoredGraph> file;
-  bool clear_devices;
-  int producer;
-  int call_depth = 0;
-  std::map<std::string, Variable, std::less<>> shared_variables;
-  std::vector<Variable> variables;
-
- private:
-  std::map<std::string_view, const schema::FunctionDef*> functions_;
-  std::map<std::string_view, const schema::OpDef*> listed_ops_;
-  std::int64_t nodes_ = 0;
-};
 
 class Translator {
  public:

@@ -77,8 +77,8 @@ Values one_hot_along(const Op& op) {
 
 Values unpacked(const Op& op) {
   const int axis = op.axis("axis", 0);
-  if (op.axis("num") == 0) return {};
-  std::vector<Tensor> slices = split(op[0], op.axis("num"), axis);
+  if (op.count("num") == 0) return {};
+  std::vector<Tensor> slices = split(op[0], op.count("num"), axis);
   for (Tensor& slice : slices) slice = squeeze(slice, axis);
   return slices;
 }
@@ -98,7 +98,7 @@ Tensor padded(const Tensor& x, const Tensor& cells, const Tensor& value) {
   if (rank == unknown) fail("the rank must be known");
   const Tensor added = checked(given, given >= 0, "the padding is negative");
   const Tensor before = added(Slice{}, 0);
-  const Tensor sizes = shape_of(with_rank(x, static_cast<int>(rank)));
+  const Tensor sizes = shape_of(with_rank(x, rank));
   SliceAttributes inside;
   inside.items.resize(rank, {SliceAttributes::Kind::range, true, true});
   const Tensor numbers =
@@ -120,6 +120,7 @@ Tensor mirrored(const Op& op, const Tensor& x) {
 // The older op has a flag for each axis.
 Values reversed(const Op& op) {
   Tensor x = op[0];
+  if (op.is("Reverse")) require_shape(op[1], {unknown}, "the flags");
   const Dims axes =
       op.is("Reverse") ? integers_of(body(flatnonzero(op.constant(1)))) : op.constants(1);
   axis_flags(axes, known_rank(x));
@@ -239,10 +240,11 @@ constexpr Rule array_table[] = {
     {"Concat", [](const Op& op) { return concat(op.all(1), op.constant_axis(0)); }},
     {"ConcatV2", [](const Op& op) { return concat(op.all(0, 1), op.constant_axis(-1)); }},
     {"ConcatOffset", concat_offsets},
-    {"Split", [](const Op& op) { return split(op[1], op.axis("num_split"), op.constant_axis(0)); }},
+    {"Split",
+     [](const Op& op) { return split(op[1], op.count("num_split"), op.constant_axis(0)); }},
     {"SplitV",
      [](const Op& op) {
-       return split_sizes(op[0], assumed(sizes_at(op, 1), {op.axis("num_split")}),
+       return split_sizes(op[0], assumed(sizes_at(op, 1), {op.count("num_split")}),
                           op.constant_axis(2));
      }},
     {"Pad PadV2",

@@ -11,7 +11,7 @@ Values box_of(const Op& op) {
   const Tensor asked = assumed(sizes_at(op, 2), {op[0].rank()});
   const std::int64_t rank = std::max(asked.size(), sizes_at(op, 1).size());
   if (rank == unknown) fail("the rank must be known");
-  const Tensor x = with_rank(op[0], static_cast<int>(rank));
+  const Tensor x = with_rank(op[0], rank);
   const Tensor begin = assumed(sizes_at(op, 1), {rank});
   const Tensor end = where(asked == -1, shape_of(x), begin + asked);
   const Tensor stop = checked(end, (begin >= 0) & (begin <= end) & (end <= shape_of(x)),
@@ -122,7 +122,7 @@ constexpr Rule indexing_table[] = {
     {"SparseTensorDenseMatMul", sparse_times_dense},
     {"Where", [](const Op& op) { return argwhere(op[0]); }},
     {"DynamicPartition",
-     [](const Op& op) { return partition(op[0], op[1], op.axis("num_partitions")); }},
+     [](const Op& op) { return partition(op[0], op[1], op.count("num_partitions")); }},
     {"DynamicStitch ParallelDynamicStitch",
      [](const Op& op) { return stitch(op.all(0, op.size() / 2), op.all(op.size() / 2)); }},
 };

@@ -5,6 +5,7 @@
 
 #include "core/apply.hpp"
 #include "core/element.hpp"
+#include "core/limits.hpp"
 #include "core/list.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
@@ -14,7 +15,8 @@
 
 namespace reel::detail {
 
-inline Tensor with_rank(const Tensor& x, int rank, std::string_view what = "the input") {
+inline Tensor with_rank(const Tensor& x, std::int64_t rank, std::string_view what = "the input") {
+  if (rank > most_axes) fail("{} axes are past the limit of {}", rank, most_axes);
   const Shape shape(Dims(rank, unknown));
   require_shape(x, shape, what);
   return assumed(x, shape);

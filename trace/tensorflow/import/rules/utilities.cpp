@@ -6,7 +6,7 @@
 
 #include "io/summary_ops.hpp"
 #include "io/tensor_value.hpp"
-#include "trace/session/warm_start.hpp"
+#include "trace/session/restore_op.hpp"
 #include "trace/tensorflow/import/rules/shared.hpp"
 
 namespace reel::detail {

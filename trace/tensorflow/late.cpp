@@ -1,4 +1,4 @@
-#include "trace/tensorflow/import/late.hpp"
+#include "trace/tensorflow/late.hpp"
 
 #include "autodiff/history.hpp"
 #include "core/apply.hpp"
@@ -30,6 +30,8 @@ void infer_late(Inputs in, Attributes attributes, Specs& out) {
     for (std::size_t i = 0; i < std::min(out.size(), results.size()); ++i) {
       out[i].shape = results[i].shape();
     }
+  } catch (const Cancelled&) {
+    throw;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the run will meet a real error
   }
 }

@@ -1,0 +1,58 @@
+// What all the translators of one import share, and the limits that they keep together.
+#pragma once
+
+#include <reel/variable.hpp>
+
+#include "trace/tensorflow/import/dataflow.hpp"
+#include "trace/tensorflow/stored_graph.hpp"
+
+namespace reel::detail {
+
+class ImportState {
+ public:
+  // While it lives, large constant expressions on this thread are left to the run.
+  ImportState(std::shared_ptr<const StoredGraph> its_file, bool clears_devices);
+  ImportState(const ImportState&) = delete;
+  ImportState& operator=(const ImportState&) = delete;
+  ~ImportState();
+
+  // Null if there is none.
+  const schema::FunctionDef* function(std::string_view name) const;
+  const schema::OpDef* signature(std::string_view type) const;
+
+  Dataflow flow_of(const schema::FunctionDef& definition) const;
+
+  // These throw past their limits, which keep a short file from filling the memory.
+  void count_nodes(std::int64_t count);
+  void count_constant(const schema::TensorValue& stored, const Tensor& value);
+
+  std::shared_ptr<const StoredGraph> file;
+  bool clear_devices;
+  int producer;
+  std::map<std::string, Variable, std::less<>> shared_variables;
+  std::vector<Variable> variables;
+
+ private:
+  friend class Nesting;
+
+  std::map<std::string_view, const schema::FunctionDef*> functions_;
+  std::map<std::string_view, const schema::OpDef*> listed_ops_;
+  std::int64_t nodes_ = 0;
+  std::uint64_t expanded_bytes_ = 0;
+  int depth_ = 0;
+  std::int64_t most_folded_before_;
+};
+
+// One level of a call, a branch or a loop. They share one limit, as they do the stack.
+class Nesting {
+ public:
+  explicit Nesting(ImportState& state);
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --state_.depth_; }
+
+ private:
+  ImportState& state_;
+};
+
+}  // namespace reel::detail
