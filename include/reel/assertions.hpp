@@ -36,5 +36,8 @@ Operation assert_rank(const Tensor& x, Operand rank, std::string_view message = 
 /// Asserts that `x` has `rank` axes or more.
 Operation assert_rank_at_least(const Tensor& x, Operand rank, std::string_view message = {});
 
+/// `x`, as an op that throws InvalidArgument with `message` if it holds a NaN or an infinity.
+Tensor check_finite(const Tensor& x, std::string_view message);
+
 }  // namespace reel
 #pragma GCC visibility pop

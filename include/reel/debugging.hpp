@@ -1,9 +1,5 @@
 #pragma once
 
-#include <string_view>
-
-#include <reel/tensor.hpp>
-
 #pragma GCC visibility push(default)
 namespace reel {
 
@@ -23,9 +19,6 @@ class NanCheck {
  private:
   bool was_checking_;
 };
-
-/// `x`, as an op that throws InvalidArgument with `message` if it holds a NaN or an infinity.
-Tensor check_finite(const Tensor& x, std::string_view message);
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -52,7 +52,8 @@ struct DataLoss : Error {
   using Error::Error;
 };
 
-/// Memory or disk space ran out.
+/// Disk space, or memory for tensors, ran out. A failed allocation for anything else, such as a
+/// name or a list, throws `std::bad_alloc`.
 struct ResourceExhausted : Error {
   using Error::Error;
 };

@@ -40,7 +40,8 @@ class Training {
 
 /// A function with variables, which it makes on its first call, in a scope of its name, and keeps.
 /// An unnamed layer takes the next of "dense", "dense_1", ... Beside each class is a function that
-/// makes a layer and calls it once, which shares variables by the scope's `reuse`.
+/// makes a layer and calls it once, which shares variables by the scope's `reuse`. If a first call
+/// throws, the next goes on in the same scope, with the variables that were made.
 ///
 ///     struct Residual : nn::Layer {
 ///       Tensor operator()(const Tensor& x) {
@@ -94,6 +95,7 @@ class Layer : public Trackable {
   std::vector<Variable> variables_;
   std::vector<const void*> identities_;  // of those, sorted
   std::shared_ptr<Home> home_;           // set once it is built
+  std::shared_ptr<Home> failed_home_;    // that of a first call which threw
 };
 
 /// Layers and functions, applied in turn. Those that take a Training get it.

@@ -8,24 +8,13 @@
 #include <variant>
 #include <vector>
 
+#include <reel/detail/node_ref.hpp>
 #include <reel/tensor.hpp>
 
 #pragma GCC visibility push(default)
 namespace reel {
 
 class Variable;
-
-namespace detail {
-
-class Recorder;
-
-// A node of a graph. The link is weak because graphs hold their own tensors.
-struct NodeRef {
-  std::weak_ptr<Recorder> graph;
-  int index = -1;
-};
-
-}  // namespace detail
 
 /// An argument of a node that is not a tensor.
 using Attribute = std::variant<bool, std::int64_t, double, DType, std::vector<std::int64_t>>;

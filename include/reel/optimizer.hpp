@@ -53,6 +53,9 @@ struct MinimizeOptions {
 
 /// Steps variables along their gradients: at once in eager code, and when the returned operation
 /// runs in a graph. State is made on a variable's first step, under TensorFlow's names.
+///
+/// If memory runs out during the update, some variables may have been stepped. Training can go on;
+/// restore a checkpoint to repeat the step exactly.
 class Optimizer : public Trackable {
  public:
   virtual ~Optimizer() = default;

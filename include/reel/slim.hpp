@@ -46,7 +46,7 @@ struct ConvOptions {
   Initializer biases_initializer = scoped_or(&ConvOptions::biases_initializer, init::zeros());
   /// Whether optimizers step its variables.
   bool trainable = scoped_or(&ConvOptions::trainable, true);
-  /// If given, the output joins it as a NamedOutput.
+  /// If given, the output joins it as a NamedOutput. A store keeps the latest of each name.
   std::string outputs_collection = scoped_or(&ConvOptions::outputs_collection, {});
   /// Its scope; by default "Conv", numbered.
   std::string name{};
@@ -72,7 +72,7 @@ struct FullyConnectedOptions {
       scoped_or(&FullyConnectedOptions::biases_initializer, init::zeros());
   /// Whether optimizers step its variables.
   bool trainable = scoped_or(&FullyConnectedOptions::trainable, true);
-  /// If given, the output joins it as a NamedOutput.
+  /// If given, the output joins it as a NamedOutput. A store keeps the latest of each name.
   std::string outputs_collection = scoped_or(&FullyConnectedOptions::outputs_collection, {});
   /// Its scope; by default "fully_connected", numbered.
   std::string name{};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/room.hpp"
 #include "core/slot.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
@@ -73,6 +74,9 @@ void History::differentiate(Backward& b, FunctionRef<Tensors(Inputs)> function) 
 
 void History::watch(const Tensor& source) {
   const Body& watched = body(source);
+  if (watched.slot) {
+    make_room(handles_);
+  }
   const int known = table_.size();
   if (table_.find_or_add(watched.id) == known && watched.slot) {
     handles_.push_back(source);
@@ -86,7 +90,12 @@ void History::save(const Tensor& tensor, int number, bool value_needed) {
   const bool shape_is_enough = !value_needed && saved.size >= least_worth_freeing && saved.buffer &&
                                is_floating(saved.dtype);
   saved_.push_back(shape_is_enough ? symbol({saved.dtype, saved.shape}) : tensor);
-  numbers_.push_back(number);
+  try {
+    numbers_.push_back(number);
+  } catch (...) {
+    saved_.pop_back();  // the two must stay in step
+    throw;
+  }
 }
 
 void History::observe(const Call& call, std::span<const Tensor> outputs) {

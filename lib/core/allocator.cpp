@@ -46,10 +46,10 @@ std::size_t size_class(std::size_t bytes) {
 class Pool {
  public:
   Pool() {
+    blocks_.reserve(most_blocks + 1);  // first, since the handlers cannot be taken back
     // A fork must not copy the mutex while another thread holds it.
     const auto unlock = [] { immortal<Pool>().mutex_.unlock(); };
     pthread_atfork([] { immortal<Pool>().mutex_.lock(); }, unlock, unlock);
-    blocks_.reserve(most_blocks + 1);
   }
 
   // The latest freed block of this size, which is the likeliest to be in the processor's cache.

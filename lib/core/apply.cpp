@@ -179,6 +179,21 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
   produce(call, specs, overwrites, is_placed, outputs);
 }
 
+// Extents of 0 count as 1, since some ops work on each row of an empty tensor.
+bool is_too_large_to_fold(const Call& call, const Specs& specs) {
+  const auto is_large = [](const Shape& shape) {
+    double elements = 1;
+    for (const std::int64_t extent : shape) {
+      elements *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+    }
+    return elements > static_cast<double>(listeners.most_folded);
+  };
+  return listeners.most_folded != INT64_MAX &&
+         (std::ranges::any_of(specs, is_large, &Spec::shape) ||
+          std::ranges::any_of(call.inputs,
+                              [&](const Input& input) { return is_large(input.tensor->shape()); }));
+}
+
 // The call has an input without a value, or a recorder is open.
 [[gnu::noinline]] void record(const Call& call, const Specs& specs, Tensors& outputs) {
   const auto* lacking = std::ranges::find_if(
@@ -200,6 +215,10 @@ void compute(const Call& call, const Specs& specs, Overwrites overwrites, Tensor
   for (const Input& input : call.inputs) {
     needs_node |= recorder->made(*input.tensor);
     computes &= !recorder->borrows(*input.tensor);
+  }
+  if (computes && is_too_large_to_fold(call, specs) && !recorder->is_live()) {
+    computes = false;
+    needs_node = true;
   }
 
   if (computes) {

@@ -29,9 +29,15 @@ Tensor blank() {
 }
 
 Tensor with_layout(const Array& layout) {
-  auto* made = new (allocate_block(sizeof(Body))) Body(layout);
-  made->id = new_id();
-  return Access::adopt(made);
+  void* block = allocate_block(sizeof(Body));
+  try {
+    auto* made = new (block) Body(layout);
+    made->id = new_id();
+    return Access::adopt(made);
+  } catch (...) {
+    free_block(block, sizeof(Body));
+    throw;
+  }
 }
 
 }  // namespace

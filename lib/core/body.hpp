@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include <reel/operation.hpp>
+#include <reel/detail/node_ref.hpp>
 #include <reel/tensor.hpp>
 
 #include "core/array.hpp"

@@ -19,5 +19,7 @@ template <class Kind = InvalidArgument, class... Arguments>
 }
 
 void warn(std::string_view message);
+// For destructors and threads, where an error from the handler would end the process.
+void try_to_warn(std::string_view message) noexcept;
 
 }  // namespace reel::detail

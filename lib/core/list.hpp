@@ -30,19 +30,28 @@ class List {
   List with(std::int64_t index, const Tensor& item) const;
   // The items of both, joined where both have one.
   List merged(const List& other, FunctionRef<Tensor(const Tensor&, const Tensor&)> join) const;
+  // With the size of `other`, and what `fill` makes of its items in place of missing ones.
+  List completed(const List& other, FunctionRef<Tensor(const Tensor&)> fill) const;
 
  private:
   struct Node;
   using Tree = std::shared_ptr<const Node>;
+
+  // Throws if lists would nest so deeply that freeing them could overflow the stack.
+  void note_depth(const Tensor& item);
 
   static Tensor first_in(const Tree& tree);
   static Tree built(std::span<const Tensor> items, std::size_t first, std::size_t stride);
   static Tree changed(const Tree& tree, std::int64_t index, const Tensor& item);
   static Tree joined(const Tree& a, const Tree& b,
                      FunctionRef<Tensor(const Tensor&, const Tensor&)> join);
+  static Tree cut(const Tree& tree, std::int64_t size);
+  static Tree filled_in(const Tree& own, const Tree& other,
+                        FunctionRef<Tensor(const Tensor&)> fill);
 
   Tree root_;
   std::int64_t size_;
+  int depth_ = 0;  // at least that of the lists in it, plus one
 };
 
 // Variant tensors have no elements, so no kernel can misread one.

@@ -1,6 +1,7 @@
 // Who is listening to the ops of a thread: its tapes, and at most one recorder.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,6 +9,8 @@
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include <reel/operation.hpp>
 
 #include "core/function_ref.hpp"
 #include "core/primitive.hpp"
@@ -62,6 +65,7 @@ class Recorder {
   // `value`, computed so that a variable which has no value yet counts as its initial one.
   virtual Tensor with_reads_guarded(const Tensor& value) = 0;
   virtual std::string node_name(int node) const = 0;
+  virtual std::string node_device(int index) const = 0;
   // What the graph can tell of the extents held by a recorded vector that has no value.
   virtual std::optional<Shape> known_sizes(const Tensor& sizes) const = 0;
   // What `tensor` means as a feed or a source of gradients: itself, or the handle of the variable
@@ -111,6 +115,8 @@ struct Listeners {
   Meter* meter = nullptr;
   std::optional<Device> device;  // that of the innermost device scope
   std::string_view composing;    // the op made of others that the user called, which errors name
+  // A recorder that is not live leaves ops on constants of more elements than this to the run.
+  std::int64_t most_folded = INT64_MAX;
 
   bool taping() const { return newest_tape != nullptr && newest_tape->serial > tapes_hidden; }
   void rewatch() { is_watched = checks_nan || is_interrupted || meter != nullptr; }

@@ -146,8 +146,7 @@ struct Windows {
   const int64_t* pixels;
   int64_t count;
   int64_t cells;
-  int64_t channels;      // used from each pixel
-  int64_t pixel_stride;  // in elements
+  int64_t channels;
 };
 
 // Rows of channels, with one of each vector per channel.

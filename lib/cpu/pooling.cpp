@@ -67,7 +67,7 @@ class WindowWalk {
   template <class Visit>
   void part(int64_t first_image, int64_t last_image, int64_t begin, int64_t end,
             const Visit& visit) const {
-    grid_.for_each_tile(begin, end, ceil_div(4096, grid_.cells()), channels_, channels_,
+    grid_.for_each_tile(begin, end, ceil_div(4096, grid_.cells()), channels_,
                         [&](const Windows& windows, int64_t first) {
                           for (int64_t image = first_image; image < last_image; ++image) {
                             visit(windows, image * grid_.pixels() * channels_,

@@ -24,12 +24,12 @@ struct WindowGrid {
   // Calls `visit(windows, number of the first)` for [begin, end), at most `tile` at a time.
   template <class Visit>
   void for_each_tile(int64_t begin, int64_t end, int64_t tile, int64_t channels,
-                     int64_t pixel_stride, const Visit& visit) const {
+                     const Visit& visit) const {
     const Scratch<int64_t> listed(std::min(tile, end - begin) * cells());
     for (int64_t first = begin; first < end; first += tile) {
       const int64_t count = std::min(tile, end - first);
       list_cells(first, count, listed.data());
-      visit(Windows{listed.data(), count, cells(), channels, pixel_stride}, first);
+      visit(Windows{listed.data(), count, cells(), channels}, first);
     }
   }
 

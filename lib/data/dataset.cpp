@@ -8,8 +8,9 @@
 #include <reel/strings.hpp>
 
 #include "core/philox.hpp"
+#include "core/settings.hpp"
 #include "data/dataset_recipe.hpp"
-#include "nn/channels.hpp"
+#include "ops/all.hpp"
 #include "state/context.hpp"
 
 namespace reel::data {

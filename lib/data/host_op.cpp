@@ -62,9 +62,11 @@ Variable make_resource(const std::string& name, const Tensor& first, bool saved)
        .initializer = init::constant(first),
        .trainable = false,
        .collections = saved ? std::nullopt : std::optional(std::vector<std::string>())});
-  VariableSlot& slot = state_of(made);
-  const std::lock_guard lock(slot.mutex);
-  slot.fresh_value = [value = alias(first)] { return dense_copy(value); };
+  finish_making(made, [&] {
+    VariableSlot& slot = state_of(made);
+    const std::lock_guard lock(slot.mutex);
+    slot.fresh_value = [value = alias(first)] { return dense_copy(value); };
+  });
   return made;
 }
 

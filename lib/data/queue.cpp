@@ -4,8 +4,9 @@
 #include <reel/random.hpp>
 
 #include "core/kept_error.hpp"
+#include "core/settings.hpp"
 #include "data/queue_contents.hpp"
-#include "nn/channels.hpp"
+#include "ops/all.hpp"
 
 namespace reel::data {
 
@@ -61,8 +62,8 @@ std::vector<Element> wait_and_take(Slot& slot, std::int64_t count, std::int64_t 
     fail<FailedPrecondition>(
         "nothing fills the queue \"{}\"; call Coordinator::start_queue_runners first", slot.name);
   }
+  contents.wanted += count;  // first, since the deleter also runs if its owner cannot be made
   const std::shared_ptr<void> waiting(nullptr, [&](void*) { contents.wanted -= count; });
-  contents.wanted += count;
   contents.changed.notify_all();
   wait_until(contents.changed, lock, is_ready);
 

@@ -7,6 +7,7 @@
 #include <reel/distributed.hpp>
 #include <reel/sparse.hpp>
 
+#include "core/room.hpp"
 #include "data/host_op.hpp"
 #include "distributed/collectives.hpp"
 #include "ops/all.hpp"
@@ -132,9 +133,10 @@ void DataParallel::build(const std::vector<Variable>& variables) {
     return;
   }
   std::vector<Variable> fresh;
+  std::set<const void*> added;  // known only once their cohort is there
   const auto add_if_new = [&](const Variable& whole) {
     std::ranges::copy_if(whole.parts(), std::back_inserter(fresh), [&](const Variable& part) {
-      return known_.insert(identity_of(part)).second;
+      return !known_.contains(identity_of(part)) && added.insert(identity_of(part)).second;
     });
   };
   std::ranges::for_each(variables, add_if_new);
@@ -148,7 +150,9 @@ void DataParallel::build(const std::vector<Variable>& variables) {
       add_if_new(other);
     }
   }
+  make_room(cohorts_);
   cohorts_.push_back({std::move(fresh), make_resource("ranks_aligned", tensor(false))});
+  known_.merge(added);
 }
 
 std::vector<Tensor> DataParallel::run_backward(const BackwardPass& pass,

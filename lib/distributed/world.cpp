@@ -94,7 +94,7 @@ void World::serve() {
     // The program may be using what the GPU left unfinished.
     if (team_) {
       lock.unlock();
-      warn(error.what());
+      try_to_warn(error.what());
     }
   }
 }
@@ -123,7 +123,7 @@ void World::leave(int status) {
       ending = Ending::together;
     }
   } catch (const std::exception& error) {
-    warn(error.what());
+    try_to_warn(error.what());
   }
   if (ending == Ending::alone) {
     give_up(failure_);

@@ -11,6 +11,7 @@
 #include <reel/segments.hpp>
 #include <reel/sorting.hpp>
 
+#include "core/settings.hpp"
 #include "ops/all.hpp"
 
 namespace reel::metrics {
@@ -18,13 +19,6 @@ namespace reel::metrics {
 using namespace detail;
 
 namespace {
-
-std::int64_t at_least(std::int64_t least, std::int64_t count, std::string_view what) {
-  if (count < least) {
-    fail("{} must be at least {}, got {}", what, least, count);
-  }
-  return count;
-}
 
 // The weight of each of the examples.
 Tensor weights_for(const Tensor& examples, const Tensor& weights) {
@@ -116,7 +110,7 @@ Tensor Accuracy::update(const Tensor& predictions, const Tensor& labels,
 }
 
 HitRate::HitRate(std::int64_t k, std::string_view name)
-    : Metric(name, {{"total", {}}, {"count", {}}}), k_(at_least(1, k, "HitRate: k")) {}
+    : Metric(name, {{"total", {}}, {"count", {}}}), k_(positive_count(k, "HitRate: k")) {}
 
 Tensor HitRate::update(const Tensor& scores, const Tensor& labels, const Tensor& weights) const {
   return add(total_and_count(
@@ -141,7 +135,7 @@ Tensor Recall::update(const Tensor& predictions, const Tensor& labels,
 }
 
 AUC::AUC(std::int64_t thresholds, std::string_view name)
-    : Metric(name, {{"positives", {at_least(2, thresholds, "AUC: the thresholds") - 1}},
+    : Metric(name, {{"positives", {count_at_least(2, thresholds, "AUC: the thresholds") - 1}},
                     {"negatives", {thresholds - 1}}}) {}
 
 Tensor AUC::update(const Tensor& predictions, const Tensor& labels, const Tensor& weights) const {
@@ -163,7 +157,7 @@ Tensor AUC::value_of(const std::vector<Tensor>& totals) const {
 
 MeanIoU::MeanIoU(std::int64_t classes, std::string_view name)
     : Metric(name, {{"total_confusion_matrix",
-                     {at_least(1, classes, "MeanIoU: the classes"), classes}}}) {}
+                     {positive_count(classes, "MeanIoU: the classes"), classes}}}) {}
 
 Tensor MeanIoU::update(const Tensor& predictions, const Tensor& labels,
                        const Tensor& weights) const {
@@ -184,8 +178,8 @@ Tensor MeanIoU::value_of(const std::vector<Tensor>& totals) const {
 }
 
 CalibrationError::CalibrationError(std::int64_t bins, std::string_view name)
-    : Metric(name, {{"excess", {at_least(1, bins, "CalibrationError: the bins")}}, {"count", {}}}) {
-}
+    : Metric(name,
+             {{"excess", {positive_count(bins, "CalibrationError: the bins")}}, {"count", {}}}) {}
 
 Tensor CalibrationError::update(const Tensor& confidences, const Tensor& labels,
                                 const Tensor& weights) const {

@@ -8,8 +8,8 @@
 #include <reel/normalization.hpp>
 #include <reel/statistics.hpp>
 
-#include "nn/channels.hpp"
-#include "optim/settings.hpp"
+#include "core/settings.hpp"
+#include "ops/all.hpp"
 #include "state/context.hpp"
 
 namespace reel::nn {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {

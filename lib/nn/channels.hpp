@@ -21,9 +21,4 @@ inline void require_channels(const Tensor& x, const Variable& variable, std::int
        channels, describe(x));
 }
 
-inline std::int64_t positive_count(std::int64_t count, std::string_view what) {
-  if (count < 1) fail("{} must be at least 1, got {}", what, count);
-  return count;
-}
-
 }  // namespace reel::detail

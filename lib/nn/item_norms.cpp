@@ -3,6 +3,7 @@
 #include <reel/normalization.hpp>
 #include <reel/statistics.hpp>
 
+#include "core/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {

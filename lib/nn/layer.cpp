@@ -29,27 +29,105 @@ struct Layer::Home {
   std::string scope;
   std::shared_ptr<void> claim;  // keeps a repeated recording from giving the scope to another layer
   FirstRuns runs;
+
+  // For another attempt, if the first call fails.
+  std::weak_ptr<Registry> registry;
+  std::string outer_scope;
+  std::int64_t made_before = 0;  // the registry's count of variables, at the first attempt
+  bool made_variables = false;
 };
 
 struct Layer::Building::State {
   explicit State(Layer& called)
       : layer(called), home(called.home_), children_before(tracked().children.size()) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
 
-  // False if the scope is another layer's, and the next number is to be tried.
-  bool open_first(std::string_view name, bool unique) {
+  ~State() {
+    if (!registry) {
+      return;
+    }
+    if (std::uncaught_exceptions() == exceptions) {
+      layer.home_ = home;
+      layer.failed_home_.reset();
+      return;
+    }
+    layer.variables_.clear();
+    layer.identities_.clear();
+    tracked().children.resize(children_before);
+    layer.failed_home_ = home;
+    abandon_variables();
+  }
+
+  // Those of inner layers are left alone, since such a layer may have been built.
+  void abandon_variables() const {
+    const std::lock_guard lock(registry->mutex);
+    home->made_variables |= registry->shared_made != made_before;
+    auto& all = registry->shared_variables;
+    for (auto each = all.lower_bound(home->scope);
+         each != all.end() && each->first.starts_with(home->scope); ++each) {
+      each->second.is_abandoned |=
+          each->first.rfind('/') == home->scope.size() && each->second.number > home->made_before;
+    }
+  }
+
+  void open_first(std::string_view name, bool unique) {
+    const Context& outer = current_context();
+    const std::lock_guard lock(outer.registry->mutex);
+    made_before = outer.registry->shared_made;
     home = std::make_shared<Home>();
-    home->scope = first_scope.emplace(name, VariableScopeOptions{.unique = unique}).name();
-    const Context& context = current_context();
-    const std::lock_guard lock(context.registry->mutex);
-    std::weak_ptr<void>& claim = context.registry->layer_scopes[home->scope];
-    if (unique && context.repeats != Repeats::no && !claim.expired()) {
-      return false;
+    home->registry = outer.registry;
+    home->outer_scope = outer.variable_scope;
+    home->made_before = made_before;
+    const Home* failed = layer.failed_home_.get();
+    const bool is_retry = failed != nullptr && failed->registry.lock() == outer.registry &&
+                          failed->outer_scope == outer.variable_scope;
+    Context context = is_retry ? context_of_retry(*failed) : context_of_new(name, unique);
+    registry = outer.registry;
+    // NOLINTNEXTLINE(modernize-make-unique): a Scope cannot be moved, so it could not be passed
+    first_scope.reset(new Scope(open_scope(std::move(context))));
+  }
+
+  Context context_of_new(std::string_view name, bool unique) const {
+    for (;;) {
+      Context context = derived_context();
+      enter_variable_scope(context, name, {.unique = unique});
+      home->scope = context.variable_scope.substr(0, context.variable_scope.size() - 1);
+      std::weak_ptr<void>& claim = claim_on(*context.registry, home->scope);
+      if (unique && context.repeats != Repeats::no && !claim.expired()) {
+        continue;  // it is another layer's
+      }
+      home->claim = claim.lock();
+      if (!home->claim) {
+        claim = home->claim = std::make_shared<char>();
+      }
+      return context;
     }
-    home->claim = claim.lock();
-    if (!home->claim) {
-      claim = home->claim = std::make_shared<char>();
+  }
+
+  // A layer that made nothing gets no reuse, or one that failed on another's name would share it.
+  Context context_of_retry(const Home& failed) const {
+    home->scope = failed.scope;
+    home->claim = failed.claim;
+    home->made_before = failed.made_before;
+    home->made_variables = failed.made_variables;
+    Context context = derived_context();
+    enter_variable_scope(context, failed.scope.substr(failed.outer_scope.size()), {});
+    if (failed.made_variables && context.defaults.reuse == Reuse::inherit) {
+      context.defaults.reuse = Reuse::automatic;
     }
-    return true;
+    // Layers that were built in here do not take their numbers again.
+    context.repeats = std::max(context.repeats, Repeats::retry);
+    return context;
+  }
+
+  // Sweeps the map whenever it has doubled, since eager code may make new layers at each step.
+  static std::weak_ptr<void>& claim_on(Registry& owner, const std::string& scope) {
+    if (owner.layer_scopes.size() > 2 * owner.layer_scopes_kept + 64) {
+      std::erase_if(owner.layer_scopes, [](const auto& entry) { return entry.second.expired(); });
+      owner.layer_scopes_kept = owner.layer_scopes.size();
+    }
+    return owner.layer_scopes[scope];
   }
 
   TrackedObject& tracked() const { return *Access::state(static_cast<Trackable&>(layer)); }
@@ -99,7 +177,9 @@ struct Layer::Building::State {
   std::shared_ptr<Home> home;
   std::size_t children_before;
   int exceptions = std::uncaught_exceptions();
-  std::optional<VariableScope> first_scope;
+  std::shared_ptr<Registry> registry;  // set in a first call, once it has its scope
+  std::int64_t made_before = 0;
+  std::unique_ptr<const Scope> first_scope;
   std::optional<NameScope> later_names;
   std::unique_ptr<const Scope> run;
   VariableListener listener{[this](const Variable& variable) { adopt(variable); }};
@@ -117,9 +197,9 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
     return;
   }
   state_ = std::make_unique<State>(layer);
-  while (is_first_ && !state_->open_first(name.empty() ? default_name : name, name.empty())) {
-  }
-  if (!is_first_) {
+  if (is_first_) {
+    state_->open_first(name.empty() ? default_name : name, name.empty());
+  } else {
     const std::string& scope = state_->home->scope;
     state_->later_names.emplace(current_context().name_scope + scope.substr(scope.rfind('/') + 1) +
                                 '/');
@@ -130,20 +210,7 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
   }
 }
 
-// After an error in the first call, the next one starts again.
-Layer::Building::~Building() {
-  if (!is_first_) {
-    return;
-  }
-  Layer& layer = state_->layer;
-  if (std::uncaught_exceptions() == state_->exceptions) {
-    layer.home_ = state_->home;
-    return;
-  }
-  layer.variables_.clear();
-  layer.identities_.clear();
-  state_->tracked().children.resize(state_->children_before);
-}
+Layer::Building::~Building() = default;
 
 std::vector<Variable> Layer::trainable_variables() const {
   std::vector<Variable> trainable = variables_;

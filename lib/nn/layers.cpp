@@ -4,6 +4,7 @@
 #include <reel/random.hpp>
 
 #include "core/placement.hpp"
+#include "core/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {

@@ -3,8 +3,8 @@
 #include <reel/collection.hpp>
 #include <reel/cross_entropy.hpp>
 
+#include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "optim/settings.hpp"
 #include "state/context.hpp"
 
 namespace reel {

@@ -5,8 +5,8 @@
 #include <reel/collection.hpp>
 #include <reel/control_flow.hpp>
 
-#include "nn/channels.hpp"
-#include "optim/settings.hpp"
+#include "core/settings.hpp"
+#include "ops/all.hpp"
 
 namespace reel::nn {
 

@@ -5,7 +5,9 @@
 #include <reel/collection.hpp>
 #include <reel/norm_layers.hpp>
 
+#include "core/settings.hpp"
 #include "nn/channels.hpp"
+#include "state/context.hpp"
 
 namespace reel::slim {
 
@@ -18,6 +20,21 @@ Variable as_model_variable(const Getter& next, const VariableRequest& request) {
   changed.options.collections = request.options.collections.value_or(
       std::vector<std::string>{keys::global_variables, keys::model_variables});
   return next(changed);
+}
+
+// A store's layers run at every step, so it keeps only the latest value of each.
+void collect_output(std::string_view key, const NamedOutput& output) {
+  const Registry& registry = *current_context().registry;
+  if (registry.is_graph()) return add_to_collection(key, output);
+  if (!output.value.has_value()) return;
+  const std::lock_guard lock(registry.mutex);
+  for (std::any& item : get_collection_ref(key)) {
+    auto* earlier = std::any_cast<NamedOutput>(&item);
+    if (earlier == nullptr || earlier->name != output.name) continue;
+    earlier->value = output.value;
+    return;
+  }
+  add_to_collection(key, output);
 }
 
 template <class Options, class Product>
@@ -39,7 +56,7 @@ Tensor weighted_layer(const Tensor& x, const Shape& shape, const Options& option
   }
   if (options.activation) y = options.activation(std::move(y));
   if (!options.outputs_collection.empty()) {
-    add_to_collection(options.outputs_collection, NamedOutput{scope.name(), y});
+    collect_output(options.outputs_collection, {scope.name(), y});
   }
   return y;
 }
@@ -113,15 +130,13 @@ Tensor repeat(const Tensor& x, int count, std::string_view name,
 
 std::vector<Variable> variables_to_restore(const std::vector<std::string>& include,
                                            const std::vector<std::string>& exclude) {
-  const auto is_under = [](const Variable& variable, const std::vector<std::string>& scopes) {
-    return std::ranges::any_of(scopes, [&](const std::string& scope) {
-      return variable.name().starts_with(scope.ends_with('/') ? scope : scope + '/') ||
-             variable.name() == scope + ":0";
-    });
+  const auto is_in = [](const Variable& variable, const std::vector<std::string>& scopes) {
+    return std::ranges::any_of(
+        scopes, [&](const std::string& scope) { return is_under(variable.name(), scope); });
   };
   std::vector<Variable> variables = global_variables();
   std::erase_if(variables, [&](const Variable& variable) {
-    return (!include.empty() && !is_under(variable, include)) || is_under(variable, exclude);
+    return (!include.empty() && !is_in(variable, include)) || is_in(variable, exclude);
   });
   return variables;
 }

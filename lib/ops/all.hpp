@@ -2,6 +2,7 @@
 #pragma once
 
 #include <reel/activation.hpp>
+#include <reel/assertions.hpp>
 #include <reel/bitwise.hpp>
 #include <reel/creation.hpp>
 #include <reel/cumulative.hpp>

@@ -1,7 +1,5 @@
 #include <reel/assertions.hpp>
 
-#include <reel/debugging.hpp>
-
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 

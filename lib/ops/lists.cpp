@@ -1,5 +1,7 @@
 #include "ops/lists.hpp"
 
+#include <map>
+
 #include "ops/all.hpp"
 #include "ops/list_items.hpp"
 #include "ops/state.hpp"
@@ -54,24 +56,23 @@ Tensors run_stack(Inputs in, Attributes attributes) {
   return {rows.empty() ? no_rows(dtype, shape) : alias(stack(rows))};
 }
 
-// Items may be lists in turn, as the optionals that a loop collects are.
-Tensor zeros_filled(const List& gradient, const List& list, int depth) {
-  constexpr int deepest = 100;
-  if (depth > deepest) fail("lists nest deeper than the limit of {}", deepest);
-  std::vector<Tensor> items(list.size());
-  for (std::int64_t i = 0; i < list.size(); ++i) {
-    const Tensor like = list.at(i);
-    items[i] = gradient.at(i);
-    if (!like.defined() || items[i].defined()) continue;
-    items[i] = like.dtype() == DType::variant ? zeros_filled(List(), List::in(like), depth + 1)
-                                              : zero_item(like.dtype(), like.shape());
-  }
-  return List(items).as_tensor();
+// Items may be lists in turn, as the optionals that a loop collects are. `done` has the zeros for
+// those, since lists that share one can reach it in exponentially many ways.
+Tensor zeros_filled(const List& gradient, const List& list,
+                    std::map<const Storage*, Tensor>& done) {
+  const auto zeros_for = [&](const Tensor& like) {
+    if (like.dtype() != DType::variant) return zero_item(like.dtype(), like.shape());
+    Tensor& inner = done[body(like).buffer.operator->()];
+    if (!inner.defined()) inner = zeros_filled(List(), List::in(like), done);
+    return inner;
+  };
+  return gradient.completed(list, zeros_for).as_tensor();
 }
 
 Tensors run_fill(Inputs in, Attributes /*attributes*/) {
   const Unobserved unobserved;
-  return {zeros_filled(List::in(in[0]), List::in(in[1]), 0)};
+  std::map<const Storage*, Tensor> done;
+  return {zeros_filled(List::in(in[0]), List::in(in[1]), done)};
 }
 
 }  // namespace

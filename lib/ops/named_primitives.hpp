@@ -10,7 +10,6 @@ extern const Primitive subtract_op;
 extern const Primitive sum_op;
 extern const Primitive transfer_op;
 extern const Primitive multiply_op;
-extern const Primitive shape_op;
 extern const Primitive slice_update_op;
 extern const Primitive identity_op;
 extern const Primitive with_default_op;

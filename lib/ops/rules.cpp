@@ -1,6 +1,10 @@
 #include "ops/rules.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+
+#include "core/limits.hpp"
 
 namespace reel::detail {
 
@@ -55,10 +59,12 @@ Shape common_shape(const Shape& a, const Shape& b) {
 
 Shape leading(const Shape& shape, int count) {
   if (!shape.has_rank()) return shape;
+  if (count > shape.rank() || -count > shape.rank()) fail("shape {} has too few axes", shape);
   return Shape(std::span(shape.begin(), count < 0 ? shape.rank() + count : count));
 }
 
 Shape without_first(const Shape& shape) {
+  if (shape.rank() == 0) fail("a scalar has no rows");
   return shape.has_rank() ? Shape(std::span(shape.begin() + 1, shape.end())) : shape;
 }
 
@@ -78,6 +84,9 @@ std::optional<Dims> known_integers(const Tensor& list) {
 }
 
 Shape unchecked_shape_from(const Tensor& sizes) {
+  if (sizes.rank() == 1 && sizes.shape()[0] > most_axes) {
+    fail("{} axes are past the limit of {}", sizes.shape()[0], most_axes);
+  }
   if (const auto extents = known_integers(sizes)) return Shape(*extents);
   if (body(sizes).recorded()) {
     if (auto known = recorder_of(body(sizes).node)->known_sizes(sizes)) return *std::move(known);
@@ -86,11 +95,7 @@ Shape unchecked_shape_from(const Tensor& sizes) {
 }
 
 std::string as_written(const Shape& shape) {
-  std::string text;
-  for (const std::int64_t extent : shape) {
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
-  }
-  return '[' + text + ']';
+  return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
 }
 
 Shape shape_from(const Tensor& sizes) {

@@ -33,11 +33,9 @@ Adam::Adam(std::string name, AdamOptions options)
 }
 
 void Adam::build(const std::vector<Variable>& variables) {
-  if (!beta1_power_.defined()) {
-    // The powers are float32 whatever the weights are, as in TensorFlow's checkpoints.
-    beta1_power_ = add_state("beta1_power", tensor(options_.beta1));
-    beta2_power_ = add_state("beta2_power", tensor(options_.beta2));
-  }
+  // The powers are float32 whatever the weights are, as in TensorFlow's checkpoints.
+  if (!beta1_power_.defined()) beta1_power_ = add_state("beta1_power", tensor(options_.beta1));
+  if (!beta2_power_.defined()) beta2_power_ = add_state("beta2_power", tensor(options_.beta2));
   for (const Variable& variable : variables) {
     make_slot(variable, "m");
     make_slot(variable, "v");
@@ -65,8 +63,10 @@ std::vector<Operation> Adam::update(const std::vector<Gradient>& gradients) {
 }
 
 void Adam::advance_powers(std::vector<Operation>& updates) const {
-  updates.emplace_back(beta1_power_.assign(beta1_power_ * options_.beta1));
-  updates.emplace_back(beta2_power_.assign(beta2_power_ * options_.beta2));
+  const Tensor first = beta1_power_ * options_.beta1;
+  const Tensor second = beta2_power_ * options_.beta2;
+  updates.emplace_back(beta1_power_.assign(first));
+  updates.emplace_back(beta2_power_.assign(second));
 }
 
 AdamW::AdamW(const AdamOptions& options, WeightDecay decay)

@@ -1,8 +1,8 @@
 // The optimizers that are one elementwise formula.
 #include <reel/optim.hpp>
 
+#include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "optim/settings.hpp"
 
 namespace reel::optim {
 

@@ -4,8 +4,9 @@
 
 #include <reel/collection.hpp>
 
+#include "core/room.hpp"
+#include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "optim/settings.hpp"
 #include "state/context.hpp"
 #include "state/variable.hpp"
 
@@ -75,12 +76,20 @@ Operation MovingAverage::apply(const std::optional<std::vector<Variable>>& varia
     const Variable made = make_average(
         key_of(variable) + '/' + options_.name, {variable.dtype(), variable.shape()},
         [&](const Shape&, DType) { return variable.read(); }, variable);
-    track_slot(variable, "average", made);
-    of_variables_.emplace(id_of(variable), made);
-    const InitScope lifted;
-    if (current_context().registry->owner != Registry::Owner::thread) {
-      add_to_collection(keys::moving_average_variables, variable);
-    }
+    finish_making(made, [&] {
+      const Registry& registry = *current_context().registry;
+      const std::lock_guard lock(registry.mutex);
+      std::vector<std::any> unlisted;
+      std::vector<std::any>& listed = registry.owner == Registry::Owner::thread
+                                          ? unlisted
+                                          : get_collection_ref(keys::moving_average_variables);
+      make_room(listed);
+      std::any item = variable;
+      decltype(of_variables_) added{{id_of(variable), made}};
+      track_slot(variable, "average", made);  // the last that can fail
+      of_variables_.merge(added);
+      listed.push_back(std::move(item));
+    });
   }
   std::vector<Operation> updates;
   updates.reserve(averaged.size());
@@ -92,23 +101,21 @@ Operation MovingAverage::apply(const std::optional<std::vector<Variable>>& varia
 
 Tensor MovingAverage::apply(std::string_view name, const Tensor& value) {
   const NoGradient no_gradient;
-  if (!of_tensors_.contains(name)) {
-    const auto make = [&](const char* ending, const Spec& spec) {
-      return track(
-          std::string(name) + ending,
-          make_average(fmt::format("{}/{}{}", name, options_.name, ending), spec, init::zeros()));
-    };
-    OfTensor made{make("", {value.dtype(), value.shape()})};
-    if (options_.zero_debias) {
-      made.biased = make("/biased", {value.dtype(), value.shape()});
-      made.steps = make("/local_step", {computed_as(value.dtype()), {}});
+  auto& [average, biased, steps] = of_tensors_[std::string(name)];
+  const auto make_once = [&](Variable& member, const char* ending, const Spec& spec) {
+    if (member.defined()) {
+      return;
     }
-    of_tensors_.emplace(name, made);
-  }
-  const auto& [average, biased, steps] = of_tensors_.find(name)->second;
+    const Variable made =
+        make_average(fmt::format("{}/{}{}", name, options_.name, ending), spec, init::zeros());
+    finish_making(made, [&] { member = track(std::string(name) + ending, made); });
+  };
+  make_once(average, "", {value.dtype(), value.shape()});
   if (!options_.zero_debias) {
     return moved(average, value);
   }
+  make_once(biased, "/biased", {value.dtype(), value.shape()});
+  make_once(steps, "/local_step", {computed_as(value.dtype()), {}});
   const Tensor total = cast(moved(biased, value), steps.dtype());
   return average.assign(
       cast(total / (1 - pow(decay(steps.dtype()), steps.assign_add(1))), value.dtype()));

@@ -6,8 +6,8 @@
 #include <reel/sorting.hpp>
 #include <reel/special.hpp>
 
+#include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "optim/settings.hpp"
 
 namespace reel::optim {
 namespace {

@@ -5,6 +5,7 @@
 #include <reel/optimizer.hpp>
 #include <reel/sparse.hpp>
 
+#include "core/room.hpp"
 #include "ops/all.hpp"
 #include "state/context.hpp"
 #include "state/variable.hpp"
@@ -35,18 +36,28 @@ const Variable& Optimizer::make_slot(const Variable& variable, std::string_view 
                                        .initializer = init::constant(initial),
                                        .trainable = false,
                                        .beside = variable});
-  state_and_starts_.emplace_back(made, tensor(initial, made.dtype()));
-  track_slot(variable, name, made);
-  return slots_.emplace(key, made).first->second;
+  finish_making(made, [&] {
+    const Tensor start = tensor(initial, made.dtype());
+    decltype(slots_) added{{key, made}};
+    make_room(state_and_starts_);
+    track_slot(variable, name, made);  // the last that can fail
+    state_and_starts_.emplace_back(made, start);
+    slots_.merge(added);
+  });
+  return slots_.at(key);
 }
 
 Variable Optimizer::add_state(std::string_view name, const Tensor& initial_value) {
-  const Variable made = make_variable({.name = scoped_name(name),
-                                       .spec = {initial_value.dtype(), initial_value.shape()},
-                                       .initializer = init::constant(initial_value),
-                                       .trainable = false});
+  Variable made = make_variable({.name = scoped_name(name),
+                                 .spec = {initial_value.dtype(), initial_value.shape()},
+                                 .initializer = init::constant(initial_value),
+                                 .trainable = false});
+  finish_making(made, [&] {
+    make_room(state_and_starts_);
+    track(name, made);
+  });
   state_and_starts_.emplace_back(made, initial_value);
-  return track(name, made);
+  return made;
 }
 
 void Optimizer::wrap(std::shared_ptr<Optimizer> inner) {

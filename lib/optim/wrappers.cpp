@@ -4,8 +4,9 @@
 #include <reel/sparse.hpp>
 #include <reel/store.hpp>
 
+#include "core/room.hpp"
+#include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "optim/settings.hpp"
 
 namespace reel::optim {
 
@@ -33,6 +34,7 @@ void Accumulated::build(const std::vector<Variable>& variables) {
           "first",
           variable.name());
     }
+    make_room(summed_);
     make_slot(variable, "sum");
     summed_.push_back(variable);
   }
@@ -78,6 +80,8 @@ LossScaled::LossScaled(std::shared_ptr<Optimizer> inner, const LossScaleOptions&
 Tensor LossScaled::loss_scale() {
   if (!scale_.defined()) {
     scale_ = add_state("current_loss_scale", tensor(options_.initial, float32));
+  }
+  if (!good_steps_.defined()) {
     good_steps_ = add_state("good_steps", tensor(0, int64));
   }
   return scale_;
@@ -85,7 +89,7 @@ Tensor LossScaled::loss_scale() {
 
 void LossScaled::build(const std::vector<Variable>& variables) {
   inner().build(variables);
-  if (!scale_.defined()) {
+  if (!good_steps_.defined()) {
     loss_scale();
   }
 }

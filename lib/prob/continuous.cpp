@@ -64,7 +64,7 @@ DiagonalNormal::DiagonalNormal(Operand mean, Operand scale, const DistributionOp
   with_errors_named("DiagonalNormal", [&] { return known_rank(each_.mean(), 1); });
 }
 
-Shape DiagonalNormal::batch_shape() const { return without_last(each_.batch_shape()); }
+Shape DiagonalNormal::batch_shape() const { return leading(each_.batch_shape(), -1); }
 Shape DiagonalNormal::event_shape() const { return {each_.batch_shape()[-1]}; }
 Tensor DiagonalNormal::draw(const Tensor& count, const random::Seed& seed) const {
   return each_.sample(count, seed);

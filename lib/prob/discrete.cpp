@@ -69,7 +69,7 @@ Categorical::Categorical(const Chances& chances, const DistributionOptions& opti
   log_probs_ = log_softmax(probs.defined() ? log_by(log, probs, 0) : chances.logits);
 }
 
-Shape Categorical::batch_shape() const { return without_last(log_probs_.shape()); }
+Shape Categorical::batch_shape() const { return leading(log_probs_.shape(), -1); }
 
 Tensor Categorical::draw(const Tensor& count, const random::Seed& seed) const {
   const Tensor batch = extents_of(log_probs_, 0, -1);

@@ -38,8 +38,4 @@ const Kind& same_kind(const Kind& /*own*/, const prob::Distribution& other) {
   fail<Unimplemented>("kl_divergence: needs two distributions of one kind");
 }
 
-inline Shape without_last(const Shape& shape) {
-  return shape.has_rank() ? Shape(Dims(shape.begin(), shape.end() - 1)) : shape;
-}
-
 }  // namespace reel::detail

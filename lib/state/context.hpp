@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <string>
 
@@ -16,7 +17,33 @@ namespace reel::detail {
 class SessionState;
 
 // Why code that may make variables is running again.
-enum class Repeats : std::uint8_t { no, template_call, trace_or_loop };
+enum class Repeats : std::uint8_t { no, retry, template_call, trace_or_loop };
+
+// Raises a flag if an exception ends its life. A copy is idle, so that only the scope which was
+// given the alarm counts, and not those inside it.
+class FailureAlarm {
+ public:
+  FailureAlarm() = default;
+  FailureAlarm(const FailureAlarm& /*other*/) {}
+  FailureAlarm(FailureAlarm&&) = default;
+  FailureAlarm& operator=(FailureAlarm other) noexcept {
+    std::swap(failed_, other.failed_);
+    std::swap(exceptions_, other.exceptions_);
+    return *this;
+  }
+  ~FailureAlarm() {
+    if (failed_ && std::uncaught_exceptions() > exceptions_) *failed_ = true;
+  }
+
+  void arm(std::shared_ptr<std::atomic<bool>> failed) {
+    failed_ = std::move(failed);
+    exceptions_ = std::uncaught_exceptions();
+  }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> failed_;
+  int exceptions_ = 0;
+};
 
 // Where a ReplicaDeviceScope puts variables.
 struct ParameterDevices {
@@ -47,6 +74,7 @@ struct Context {
 
   Tensor generator{};  // if defined, draws use this and not the registry's
   Repeats repeats = Repeats::no;
+  FailureAlarm first_run{};
 
   // Set while a Scope holds it.
   Context* outer = nullptr;

@@ -13,19 +13,25 @@ using namespace detail;
 
 namespace {
 
-Variable reused(const Registry::Shared& shared, const VariableRequest& request, Reuse reuse) {
+bool fits_request(const Variable& existing, const VariableRequest& request) {
+  return request.options.dtype.value_or(existing.dtype()) == existing.dtype() &&
+         request.shape.compatible_with(existing.shape());
+}
+
+Variable reused(Registry::Shared& shared, const VariableRequest& request, Reuse reuse) {
   const Variable& existing = shared.variable;
-  if (reuse == Reuse::inherit) {
+  if (reuse == Reuse::inherit && !shared.is_abandoned) {
     fail(
         "variable \"{}\" already exists, from {}:{}; to share it, open its scope with {{.reuse = "
         "Reuse::automatic}}",
         request.name, shared.made_at.file_name(), shared.made_at.line());
   }
-  const DType dtype = request.options.dtype.value_or(existing.dtype());
-  if (dtype != existing.dtype() || !request.shape.compatible_with(existing.shape())) {
+  if (!fits_request(existing, request)) {
     fail("variable \"{}\" is {}, but {} was asked for", request.name,
-         describe(existing.dtype(), existing.shape()), describe(dtype, request.shape));
+         describe(existing.dtype(), existing.shape()),
+         describe(request.options.dtype.value_or(existing.dtype()), request.shape));
   }
+  shared.is_abandoned = false;
   return existing;
 }
 
@@ -42,6 +48,20 @@ void regularize(const Variable& variable, const Regularizer& regularizer) {
                     Variable::computed(penalty, names.name() + "loss"));
 }
 
+void withdraw_with_penalty(Registry& registry, const Variable& variable) {
+  const std::string scope = key_of(variable) + "/Regularizer";
+  const auto is_penalty = [&]<class Item>(const Item* item) {
+    return item != nullptr && item->defined() && is_under(item->name(), scope);
+  };
+  if (const auto losses = registry.collections.find(keys::regularization_losses);
+      losses != registry.collections.end()) {
+    std::erase_if(losses->second, [&](const std::any& item) {
+      return is_penalty(std::any_cast<Variable>(&item)) || is_penalty(std::any_cast<Tensor>(&item));
+    });
+  }
+  withdraw(variable);
+}
+
 Variable new_shared_variable(const VariableRequest& request) {
   const GetVariableOptions& options = request.options;
   const DType dtype = options.dtype.value_or(float32);
@@ -51,9 +71,7 @@ Variable new_shared_variable(const VariableRequest& request) {
   if (!recipe.initializer) {
     recipe.initializer = is_floating(dtype) ? init::glorot_uniform() : init::zeros();
   }
-  Variable made = make_partitioned(recipe, options.partitioner.value_or(Partitioner()));
-  if (options.regularizer && is_floating(dtype)) regularize(made, options.regularizer);
-  return made;
+  return make_partitioned(recipe, options.partitioner.value_or(Partitioner()));
 }
 
 Variable find_or_make(const VariableRequest& request, Reuse reuse,
@@ -62,13 +80,25 @@ Variable find_or_make(const VariableRequest& request, Reuse reuse,
   Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
   const auto found = registry.shared_variables.find(request.name);
-  if (found != registry.shared_variables.end()) return reused(found->second, request, reuse);
+  if (found != registry.shared_variables.end()) {
+    const Variable existing = found->second.variable;
+    if (!found->second.is_abandoned || reuse == Reuse::yes || fits_request(existing, request)) {
+      return reused(found->second, request, reuse);
+    }
+    withdraw_with_penalty(registry, existing);
+  }
   if (reuse == Reuse::yes) {
     fail("there is no variable \"{}\" from get_variable to reuse; Reuse::automatic would make it",
          request.name);
   }
   Variable made = new_shared_variable(request);
-  registry.shared_variables.emplace(request.name, Registry::Shared{made, caller});
+  finish_making(made, [&] {
+    registry.shared_variables.emplace(request.name,
+                                      Registry::Shared{made, caller, registry.shared_made + 1});
+    const Regularizer& regularizer = request.options.regularizer;
+    if (regularizer && is_floating(made.dtype())) regularize(made, regularizer);
+  });
+  ++registry.shared_made;
   return made;
 }
 

@@ -23,8 +23,8 @@ Tensor new_handle(const std::shared_ptr<VariableSlot>& slot) {
 }
 
 // Computes the initial value, and assigns it or records the nodes that will.
-Tensor initialized_handle(const std::shared_ptr<VariableSlot>& slot,
-                          const Initializer& initializer) {
+void initialize_slot(const std::shared_ptr<VariableSlot>& slot, const Initializer& initializer,
+                     Tensor& handle) try {
   Recorder* graph = listeners.recorder;
   Tensor first;
   {
@@ -41,17 +41,20 @@ Tensor initialized_handle(const std::shared_ptr<VariableSlot>& slot,
       first = graph->with_reads_guarded(first);
     }
   }
-  Tensor handle = new_handle(slot);
+  handle = new_handle(slot);
   const NameScope names(slot->name + '/');
   slot->initializer = apply(assign_op, {handle, first}, {}, "Assign");
-  return handle;
+} catch (Error& error) {
+  error.surround(fmt::format("initializing \"{}\": ", slot->name));
+  throw;
 }
 
 Context placed_context(const VariableRecipe& recipe) {
   Context context = derived_context();
   if (recipe.beside.defined() && body(handle_of(recipe.beside)).recorded()) {
     context.device = {};
-    context.device.merge(Operation(handle_of(recipe.beside)).device());
+    const NodeRef& node = body(handle_of(recipe.beside)).node;
+    context.device.merge(recorder_of(node)->node_device(node.index));
   } else if (context.parameter_devices) {
     context.device = context.parameter_devices->next();
   }
@@ -67,6 +70,19 @@ void join_collections(const Variable& variable, const VariableRecipe& recipe) {
   for (const std::string& key : joined) {
     add_to_collection(key, variable);
   }
+}
+
+// In a thread's own store, a variable that was constructed directly is not kept alive.
+void note_unlisted(Registry& registry, const std::shared_ptr<VariableSlot>& slot,
+                   const VariableRecipe& recipe) {
+  if (recipe.collections && std::ranges::count(*recipe.collections, keys::global_variables) == 0) {
+    return;
+  }
+  auto& unlisted = registry.unlisted;
+  if (unlisted.size() == unlisted.capacity()) {
+    std::erase_if(unlisted, [](const auto& weak) { return weak.expired(); });
+  }
+  unlisted.emplace_back(slot);
 }
 
 // A partitioned variable is copied through its parts, and a computed one not at all.
@@ -109,30 +125,56 @@ Variable make_variable(const VariableRecipe& recipe) {
   const std::lock_guard lock(registry.mutex);
   registry.require_open();
   const bool listed = registry.owner != Registry::Owner::thread;
-  auto slot = std::make_shared<VariableSlot>(
-      listed ? registry.reserve_name(recipe.name) : recipe.name, recipe.spec);
-  slot->trainable = recipe.trainable && is_floating(recipe.spec.dtype);
-  slot->constraint = recipe.constraint;
-
+  const std::string name = listed ? registry.reserve_name(recipe.name) : recipe.name;
   Variable variable;
   try {
-    Access::handle(variable) = initialized_handle(slot, recipe.initializer);
-  } catch (Error& error) {
-    registry.names.release(slot->name);
-    error.surround(fmt::format("initializing \"{}\": ", slot->name));
+    const auto slot = std::make_shared<VariableSlot>(name, recipe.spec);
+    slot->asked_length = recipe.name.size();
+    slot->trainable = recipe.trainable && is_floating(recipe.spec.dtype);
+    slot->constraint = recipe.constraint;
+    initialize_slot(slot, recipe.initializer, Access::handle(variable));
+    if (listed || recipe.shared) {
+      join_collections(variable, recipe);
+    } else {
+      note_unlisted(registry, slot, recipe);
+    }
+  } catch (...) {
+    if (variable.defined()) {
+      withdraw(variable);
+    } else if (listed) {
+      registry.names.undo(recipe.name, name);
+    }
     throw;
   }
-  if (listed || recipe.shared) {
-    join_collections(variable, recipe);
-  } else if (!recipe.collections ||
-             std::ranges::count(*recipe.collections, keys::global_variables) != 0) {
-    auto& unlisted = registry.unlisted;
-    if (unlisted.size() == unlisted.capacity()) {
-      std::erase_if(unlisted, [](const auto& weak) { return weak.expired(); });
-    }
-    unlisted.emplace_back(slot);
-  }
   return variable;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): the variable is defined, and nothing is allocated
+void withdraw(const Variable& variable) noexcept {
+  Registry& registry = *current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  const auto is_it = [&](const Variable* other) {
+    return other != nullptr && other->defined() && other->is(variable);
+  };
+  for (auto& [key, items] : registry.collections) {
+    std::erase_if(items,
+                  [&](const std::any& item) { return is_it(std::any_cast<Variable>(&item)); });
+  }
+  std::erase_if(registry.shared_variables,
+                [&](const auto& entry) { return is_it(&entry.second.variable); });
+  const VariableSlot& slot = state_of(variable);
+  std::for_each(slot.parts.rbegin(), slot.parts.rend(), withdraw);
+  if (registry.owner != Registry::Owner::thread && !slot.compute &&
+      !body(Access::handle(variable)).recorded()) {
+    registry.names.undo(std::string_view(slot.name).substr(0, slot.asked_length), slot.name);
+  }
+}
+
+void finish_making(const Variable& variable, FunctionRef<void()> finish) try {
+  finish();
+} catch (...) {
+  withdraw(variable);
+  throw;
 }
 
 std::vector<Variable> variables_to_save() {

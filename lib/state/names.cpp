@@ -2,22 +2,23 @@
 
 #include <algorithm>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 
 namespace reel::detail {
 namespace {
 
-// Not <cctype>'s, which follow the locale.
-bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
 bool can_start(char c) {
-  return is_upper(c) || (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.';
+  return (lower_case(c) >= 'a' && lower_case(c) <= 'z') || (c >= '0' && c <= '9') || c == '.';
 }
 bool can_follow(char c) { return can_start(c) || c == '_' || c == '-' || c == '/' || c == '>'; }
 
+// FNV-1a, which needs no copy of the name, so a name can be given back when memory has run out.
 std::uint64_t caseless_hash(std::string_view name) {
-  std::string key(name);
-  for (char& c : key) c = is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c;
-  return std::hash<std::string>()(key);
+  std::uint64_t hash = 0xCBF29CE484222325;
+  for (const char c : name)
+    hash = (hash ^ static_cast<unsigned char>(lower_case(c))) * 0x100000001B3;
+  return hash;
 }
 
 }  // namespace
@@ -46,13 +47,21 @@ bool is_under(std::string_view name, std::string_view scope) {
   return name.size() == scope.size() || name[scope.size()] == '/' || name[scope.size()] == ':';
 }
 
-int& NameTable::uses_of(std::string_view name) {
-  const int number = hashes_.find_or_add(caseless_hash(name));
-  uses_.resize(hashes_.size());
-  return uses_[number];
+int NameTable::number_of(std::string_view name) {
+  uses_.resize(hashes_.size() + 1);  // first, so that every number has its cell
+  return hashes_.find_or_add(caseless_hash(name));
 }
 
-void NameTable::release(std::string_view name) { uses_of(name) = 0; }
+void NameTable::release(std::string_view name) {
+  const int number = hashes_.find(caseless_hash(name));
+  if (number != IdTable::absent) uses_[number] = 0;
+}
+
+void NameTable::undo(std::string_view asked, std::string_view given) {
+  release(given);
+  const int number = hashes_.find(caseless_hash(asked));
+  if (number != IdTable::absent && uses_[number] > 1) --uses_[number];
+}
 
 bool NameTable::contains(std::string_view name) const {
   const int number = hashes_.find(caseless_hash(name));
@@ -60,14 +69,14 @@ bool NameTable::contains(std::string_view name) const {
 }
 
 std::string NameTable::reserve(std::string_view name) {
-  for (;;) {
-    const int earlier = uses_of(name)++;
-    if (earlier == 0) return std::string(name);
-    std::string numbered = fmt::format("{}_{}", name, earlier);
-    if (int& uses = uses_of(numbered); uses == 0) {
-      uses = 1;
-      return numbered;
-    }
+  const int asked = number_of(name);
+  for (int earlier = uses_[asked];; ++earlier) {
+    std::string given = earlier == 0 ? std::string(name) : fmt::format("{}_{}", name, earlier);
+    const int number = earlier == 0 ? asked : number_of(given);
+    if (uses_[number] != 0) continue;
+    uses_[number] = 1;
+    uses_[asked] = earlier + 1;
+    return given;
   }
 }
 

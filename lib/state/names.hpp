@@ -24,10 +24,12 @@ class NameTable {
   std::string reserve(std::string_view name);
   // Makes a name that `reserve` returned free again.
   void release(std::string_view name);
+  // Takes back a `reserve`, so that the next gives the same name. It cannot fail.
+  void undo(std::string_view asked, std::string_view given);
   bool contains(std::string_view name) const;
 
  private:
-  int& uses_of(std::string_view name);
+  int number_of(std::string_view name);
 
   // Only hashes are kept. If two names ever had the same one, the second would just be numbered.
   IdTable hashes_;

@@ -45,30 +45,42 @@ Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& parti
   // Drawn whole, so that the values do not depend on the parts.
   Tensor whole;
   std::vector<Variable> parts;
-  for (std::int64_t i = 0, first = 0; i < count; ++i) {
-    const std::int64_t extent = shape[axis] / count + (i < shape[axis] % count ? 1 : 0);
-    VariableRecipe part = recipe;
-    part.name = fmt::format("{}/part_{}", recipe.name, i);
-    part.spec.shape.set(axis, extent);
-    part.initializer = [&](const Shape&, DType dtype) {
-      if (!whole.defined()) {
-        whole = with_shape(seeded_for(recipe.name, recipe.initializer)(shape, dtype), shape,
-                           "the initial value");
-      }
-      return share_of(whole, axis, first, extent);
-    };
-    state_of(parts.emplace_back(make_variable(part))).part_of =
-        std::make_shared<PartOf>(PartOf{recipe.name, shape, axis, first});
-    first += extent;
+  parts.reserve(count);
+  try {
+    for (std::int64_t i = 0, first = 0; i < count; ++i) {
+      const std::int64_t extent = shape[axis] / count + (i < shape[axis] % count ? 1 : 0);
+      VariableRecipe part = recipe;
+      part.name = fmt::format("{}/part_{}", recipe.name, i);
+      part.spec.shape.set(axis, extent);
+      part.initializer = [&](const Shape&, DType dtype) {
+        if (!whole.defined()) {
+          whole = with_shape(seeded_for(recipe.name, recipe.initializer)(shape, dtype), shape,
+                             "the initial value");
+        }
+        return share_of(whole, axis, first, extent);
+      };
+      state_of(parts.emplace_back(make_variable(part))).part_of =
+          std::make_shared<PartOf>(PartOf{recipe.name, shape, axis, first});
+      first += extent;
+    }
+    return join_parts(parts);
+  } catch (...) {
+    std::for_each(parts.rbegin(), parts.rend(), withdraw);
+    throw;
   }
-  return join_parts(std::move(parts));
 }
 
 Variable join_parts(std::vector<Variable> parts) {
+  for (const Variable& part : parts) {
+    if (!state_of(part).part_of) fail("\"{}\" is listed among parts, but is whole", key_of(part));
+  }
   std::ranges::sort(parts, {}, [](const Variable& part) { return place_of(part).first; });
   const PartOf place = place_of(parts[0]);
   std::int64_t covered = 0;
   for (const Variable& part : parts) {
+    if (place_of(part).axis != place.axis || place_of(part).shape != place.shape) {
+      fail("the parts of \"{}\" are not cut from one shape along one axis", place.name);
+    }
     covered += place_of(part).first == covered ? part.shape()[place.axis] : 0;
   }
   if (covered != place.shape[place.axis]) {

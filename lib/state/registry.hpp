@@ -54,14 +54,19 @@ class Registry {
   struct Shared {
     Variable variable;
     std::source_location made_at;
+    std::int64_t number = 0;  // what `shared_made` was once it was made
+    // The first call of its layer failed, so whoever asks next may take or replace it.
+    bool is_abandoned = false;
   };
   std::map<std::string, Shared, std::less<>> shared_variables;  // those of get_variable
+  std::int64_t shared_made = 0;
   std::map<std::string, std::vector<std::any>, std::less<>> collections;
   // In a graph: updates of moving statistics, each with the result whose computation calls for it.
   std::vector<std::pair<Tensor, Operation>> owed_updates;
   const std::shared_ptr<OpenScope> root_scope = std::make_shared<OpenScope>();
   // The scopes of layer objects, which a repeated recording must not give to another layer.
   std::map<std::string, std::weak_ptr<void>> layer_scopes;
+  std::size_t layer_scopes_kept = 0;  // by the last sweep for expired ones
   // In a thread's own store: the variables that it does not list, for a default Saver to find.
   std::vector<std::weak_ptr<Slot>> unlisted;
   // In a graph: the devices that nodes name, each with the first such node.

@@ -24,8 +24,9 @@ Scope FirstRuns::scope_of_run() {
                                        [](const First& run) { return run.registry.lock(); });
   if (first == firsts_.end()) {
     if (!scope_.empty()) enter_variable_scope(context, scope_, {.unique = true});
-    firsts_.push_back(
-        {context.registry, context.variable_scope, context.defaults, *context.opened});
+    firsts_.push_back({context.registry, context.variable_scope, context.defaults, *context.opened,
+                       std::make_shared<std::atomic<bool>>()});
+    context.first_run.arm(firsts_.back().failed);
     return open_scope(std::move(context));
   }
   if (!scope_.empty()) enter_name_scope(context, scope_);
@@ -33,8 +34,12 @@ Scope FirstRuns::scope_of_run() {
   context.defaults = first->defaults;
   context.defaults.reuse = Reuse::automatic;
   context.opened = std::make_shared<OpenScope>(first->opened);
-  context.repeats =
-      std::max(context.repeats, scope_.empty() ? Repeats::trace_or_loop : Repeats::template_call);
+  Repeats why = scope_.empty() ? Repeats::trace_or_loop : Repeats::template_call;
+  if (first->failed->exchange(false)) {
+    why = Repeats::retry;
+    context.first_run.arm(first->failed);
+  }
+  context.repeats = std::max(context.repeats, why);
   return open_scope(std::move(context));
 }
 

@@ -19,7 +19,8 @@ class FirstRuns {
   // The store or graph of the code's variables. All eager callers share one.
   std::shared_ptr<Registry> home();
 
-  // Makes the code find the variables of its first run there.
+  // Makes the code find the variables of its first run there. If an exception ends that scope, the
+  // next run may still make what the first did not come to.
   Scope scope_of_run();
 
  private:
@@ -28,6 +29,7 @@ class FirstRuns {
     std::string variable_scope;
     VariableScopeOptions defaults;
     OpenScope opened;
+    std::shared_ptr<std::atomic<bool>> failed;
   };
 
   std::string scope_;

@@ -7,6 +7,7 @@
 
 #include <reel/variable_scope.hpp>
 
+#include "core/function_ref.hpp"
 #include "core/slot.hpp"
 
 namespace reel::detail {
@@ -24,6 +25,7 @@ struct PartOf {
 struct VariableSlot : Slot {
   using Slot::Slot;
 
+  std::size_t asked_length = 0;  // of its name, before any number was added
   Operation initializer;
   Constraint constraint;
   std::shared_ptr<const PartOf> part_of;  // null for a whole variable
@@ -64,6 +66,13 @@ class VariableListener {
 // Makes a variable in the current graph or store. Inside a traced function it is made at once,
 // outside the trace.
 Variable make_variable(const VariableRecipe& recipe);
+
+// Takes a variable that was made in vain out of the current graph or store, so that another attempt
+// gets its name. A node that was recorded stays, and keeps the name.
+void withdraw(const Variable& variable) noexcept;
+
+// Runs the rest of a variable's making, and withdraws it if that throws.
+void finish_making(const Variable& variable, FunctionRef<void()> finish);
 
 Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& partitioner);
 

@@ -125,8 +125,11 @@ class SmallVector {
     }
   }
 
-  [[gnu::noinline]] void copy_each(const SmallVector& other) {
+  [[gnu::noinline]] void copy_each(const SmallVector& other) try {
     for (const T& item : other) emplace_back(item);
+  } catch (...) {
+    reset();  // no destructor runs after a constructor that throws
+    throw;
   }
 
   void take(SmallVector& other) noexcept {

@@ -11,7 +11,7 @@ void gather_patches(const Windows& windows, const T* image, T* patches) {
   const int64_t cells = w.count * w.cells;
   if (w.channels == 1) {
     for (int64_t cell = 0; cell < cells; ++cell) {
-      patches[cell] = w.pixels[cell] < 0 ? 0 : image[w.pixels[cell] * w.pixel_stride];
+      patches[cell] = w.pixels[cell] < 0 ? 0 : image[w.pixels[cell] * w.channels];
     }
     return;
   }
@@ -19,7 +19,7 @@ void gather_patches(const Windows& windows, const T* image, T* patches) {
     const int64_t pixel = w.pixels[cell];
     across<T>(w.channels, [&](int64_t i, auto lanes) {
       lanes.store(patches + i,
-                  pixel < 0 ? Vector<T>(0) : lanes.load(image + pixel * w.pixel_stride + i));
+                  pixel < 0 ? Vector<T>(0) : lanes.load(image + pixel * w.channels + i));
     });
   }
 }
@@ -31,7 +31,7 @@ void add_patches(const Windows& windows, const T* patches, T* image) {
     if (w.pixels[cell] < 0) {
       continue;
     }
-    T* pixel = image + w.pixels[cell] * w.pixel_stride;
+    T* pixel = image + w.pixels[cell] * w.channels;
     across<T>(w.channels, [&](int64_t i, auto lanes) {
       lanes.store(pixel + i, lanes.load(pixel + i) + lanes.load(patches + i));
     });
@@ -61,7 +61,7 @@ template <class T>
         Vector<T> part(0);
         for (int64_t cell = first; cell < w.cells && cell < first + block; ++cell) {
           if (pixels[cell] >= 0) {
-            part += lanes.load(image + pixels[cell] * w.pixel_stride + i);
+            part += lanes.load(image + pixels[cell] * w.channels + i);
           }
         }
         total += part;
@@ -83,7 +83,7 @@ template <class T>
         if (pixels[cell] < 0) {
           continue;
         }
-        T* target = image + pixels[cell] * w.pixel_stride + i;
+        T* target = image + pixels[cell] * w.channels + i;
         lanes.store(target, lanes.load(target) + share);
       }
     });
@@ -100,7 +100,7 @@ template <class T, class Visit>
       const auto cells = [&](const auto& at_cell) {
         for (int64_t cell = 0; cell < w.cells; ++cell) {
           if (pixels[cell] >= 0) {
-            at_cell(pixels[cell] * w.pixel_stride + i);
+            at_cell(pixels[cell] * w.channels + i);
           }
         }
       };

@@ -1,6 +1,7 @@
-// Checks of the numbers that optimizers and averages are made with.
+// Checks of the numbers that layers, optimizers and the like are made with.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "core/fail.hpp"
@@ -17,6 +18,15 @@ inline void require_share(std::string_view what, double value) {
 inline void require_above_zero(std::string_view what, double value) {
   if (value > 0) return;
   fail("{} must be positive, got {}", what, value);
+}
+
+inline std::int64_t count_at_least(std::int64_t least, std::int64_t count, std::string_view what) {
+  if (count < least) fail("{} must be at least {}, got {}", what, least, count);
+  return count;
+}
+
+inline std::int64_t positive_count(std::int64_t count, std::string_view what) {
+  return count_at_least(1, count, what);
 }
 
 }  // namespace reel::detail

@@ -1,0 +1,9 @@
+// What is refused at once, wherever it comes from. Each is far above real use.
+#pragma once
+
+namespace reel::detail {
+
+inline constexpr int most_axes = 254;
+inline constexpr int most_nesting = 100;  // of messages, JSON, lists, functions, branches and loops
+
+}  // namespace reel::detail
