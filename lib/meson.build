@@ -57,7 +57,8 @@ lib_parts = {
   ),
   'io': files(
     'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp', 'io/checkpoint_names.cpp',
-    'io/crc32c.cpp', 'io/file.cpp', 'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp', 'io/png.cpp',
+    'io/crc32c.cpp', 'io/encoding.cpp', 'io/file.cpp', 'io/gzip.cpp',
+    'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp', 'io/png.cpp',
     'io/records.cpp', 'io/safetensors.cpp', 'io/summary.cpp', 'io/summary_ops.cpp', 'io/table.cpp',
     'io/tensor_files.cpp', 'io/tensor_value.cpp', 'data/idx.cpp', 'data/progress_bar.cpp',
   ),

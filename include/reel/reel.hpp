@@ -55,6 +55,7 @@
 #include <reel/optimizer.hpp>
 #include <reel/option_scope.hpp>
 #include <reel/picture.hpp>
+#include <reel/png.hpp>
 #include <reel/profile.hpp>
 #include <reel/progress_bar.hpp>
 #include <reel/pruning.hpp>

@@ -2,61 +2,25 @@
 // big-endian.
 #include <reel/idx.hpp>
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <array>
 
 #include "core/body.hpp"
+#include "io/bytes.hpp"
 #include "io/file.hpp"
+#include "io/gzip.hpp"
+#include "io/tensor_value.hpp"
 
 namespace reel {
 namespace {
 
 using namespace detail;
 
-// zlib reads a file that is not gzipped as it is.
-class Stream {
- public:
-  explicit Stream(const std::filesystem::path& path)
-      : path_(path), file_(gzopen(path.c_str(), "rbe")) {
-    if (file_ == nullptr) fail_with_errno("open", path);
-  }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-  ~Stream() { gzclose(file_); }
+void read_exactly(GzipReader& file, void* destination, std::size_t bytes) {
+  if (file.read(destination, bytes) != bytes) fail<DataLoss>("it is cut short");
+}
 
-  [[noreturn]] void refuse(std::string_view reason) const {
-    fail<DataLoss>("{} is not a whole IDX file: {}", path_.string(), reason);
-  }
-
-  void read(void* destination, std::size_t bytes) {
-    if (read_some(destination, bytes) != bytes) refuse("it is cut short");
-  }
-
-  // Reading to the end also makes zlib check the checksum.
-  void expect_end() {
-    char extra = 0;
-    if (read_some(&extra, 1) != 0) refuse("it has more data than its header says");
-  }
-
- private:
-  std::size_t read_some(void* destination, std::size_t bytes) {
-    const std::size_t count = gzfread(destination, 1, bytes, file_);
-    int status = Z_OK;
-    gzerror(file_, &status);
-    if (status == Z_ERRNO) fail_with_errno("read", path_);
-    if (status != Z_OK) {
-      refuse(status == Z_BUF_ERROR ? "it is cut short" : "its compressed data is damaged");
-    }
-    return count;
-  }
-
-  std::filesystem::path path_;
-  gzFile file_;
-};
-
-Spec read_header(Stream& stream) {
+Spec read_header(GzipReader& file) {
   constexpr std::array<std::pair<int, DType>, 6> types = {{{0x08, uint8},
                                                            {0x09, int8},
                                                            {0x0B, int16},
@@ -64,17 +28,36 @@ Spec read_header(Stream& stream) {
                                                            {0x0D, float32},
                                                            {0x0E, float64}}};
   std::array<unsigned char, 4> word{};
-  stream.read(word.data(), word.size());
+  read_exactly(file, word.data(), word.size());
   const auto* type = std::ranges::find(types, word[2], &std::pair<int, DType>::first);
   if (word[0] != 0 || word[1] != 0 || type == types.end()) {
-    stream.refuse("it does not start as one");
+    fail<DataLoss>("it does not start as one");
   }
   Spec spec{type->second, {}};
   for (int rank = word[3]; rank > 0; --rank) {
-    stream.read(word.data(), word.size());
+    read_exactly(file, word.data(), word.size());
     spec.shape.push_back(std::int64_t{word[0]} << 24 | word[1] << 16 | word[2] << 8 | word[3]);
   }
   return spec;
+}
+
+Tensor read_idx(const std::filesystem::path& path) {
+  GzipReader file(path);
+  const Spec spec = read_header(file);
+
+  // A damaged header must not ask for all memory. Deflate packs at most 1032 bytes into one.
+  if (stored_bytes(spec) / (file.is_compressed() ? 1032 : 1) > File::open(path).size()) {
+    fail<DataLoss>("it is too short for its shape, {}", spec.shape);
+  }
+
+  Tensor result = allocate(spec);
+  const std::span bytes(body(result).as<char>(), body(result).bytes());
+  read_exactly(file, bytes.data(), bytes.size());
+  if (char extra = 0; file.read(&extra, 1) != 0) {
+    fail<DataLoss>("it has more data than its header says");
+  }
+  swap_bytes(bytes, item_size(spec.dtype));
+  return result;
 }
 
 }  // namespace
@@ -82,27 +65,12 @@ Spec read_header(Stream& stream) {
 Tensor load_idx(const std::filesystem::path& path) {
   const std::filesystem::path zipped = path.string() + ".gz";
   const std::filesystem::path& found = !path_exists(path) && path_exists(zipped) ? zipped : path;
-  Stream stream(found);
-  const Spec spec = read_header(stream);
-
-  // A damaged header must not ask for all memory. Deflate packs at most 1032 bytes into one.
-  const std::size_t item = item_size(spec.dtype);
-  auto promised = static_cast<double>(item);
-  for (const std::int64_t extent : spec.shape) {
-    promised *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+  try {
+    return read_idx(found);
+  } catch (DataLoss& error) {
+    error.surround(fmt::format("{} is not a whole IDX file: ", found.string()));
+    throw;
   }
-  if (promised > 1032.0 * static_cast<double>(File::open(found).size())) {
-    stream.refuse(fmt::format("it is too short for its shape, {}", spec.shape));
-  }
-
-  Tensor result = allocate(spec);
-  const std::span bytes(body(result).as<char>(), body(result).bytes());
-  stream.read(bytes.data(), bytes.size());
-  stream.expect_end();
-  for (std::size_t at = 0; item > 1 && at < bytes.size(); at += item) {
-    std::ranges::reverse(bytes.subspan(at, item));
-  }
-  return result;
 }
 
 }  // namespace reel

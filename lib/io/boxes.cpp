@@ -7,6 +7,7 @@
 #include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/strings.hpp"
+#include "io/limits.hpp"
 
 namespace reel::detail {
 namespace {
@@ -25,8 +26,9 @@ struct Box {
   Dims start;
   Shape shape;
 
+  // Neither may be empty.
   bool overlaps(const Box& other) const {
-    bool all = shape.size() != 0 && other.shape.size() != 0;
+    bool all = true;
     for (int axis = 0; axis < shape.rank(); ++axis) {
       all = all && start[axis] < other.start[axis] + other.shape[axis] &&
             other.start[axis] < start[axis] + shape[axis];
@@ -53,16 +55,32 @@ Box box_within(const schema::TensorBox& stored, const Shape& whole) {
   return box;
 }
 
+// Sorted along an axis that is cut, a box needs comparing only with those that start within it. For
+// cuts along one axis that is none.
+void require_apart(std::vector<Box> boxes, const Shape& whole) {
+  std::erase_if(boxes, [](const Box& box) { return box.shape.size() == 0; });
+  if (boxes.size() < 2) return;
+  int axis = 0;
+  while (axis < whole.rank() && boxes[0].shape[axis] == whole[axis]) ++axis;
+  if (axis == whole.rank()) fail<DataLoss>("its parts overlap");
+  std::ranges::sort(boxes, {}, [&](const Box& box) { return box.start[axis]; });
+  std::int64_t compared = 0;
+  for (auto box = boxes.begin(); box != boxes.end(); ++box) {
+    const std::int64_t end = box->start[axis] + box->shape[axis];
+    for (auto later = box + 1; later != boxes.end() && later->start[axis] < end; ++later) {
+      if (box->overlaps(*later)) fail<DataLoss>("its parts overlap");
+      if (++compared > most_compared_parts) fail<DataLoss>("it has too many parts to check");
+    }
+  }
+}
+
 std::vector<Box> tiling(const std::vector<schema::TensorBox>& stored, const Shape& whole) {
   std::vector<Box> boxes;
+  boxes.reserve(stored.size());
+  for (const schema::TensorBox& each : stored) boxes.push_back(box_within(each, whole));
+  require_apart(boxes, whole);
   std::int64_t covered = 0;
-  for (const schema::TensorBox& each : stored) {
-    const Box box = box_within(each, whole);
-    if (std::ranges::any_of(boxes, [&](const Box& earlier) { return box.overlaps(earlier); })) {
-      fail<DataLoss>("its parts overlap");
-    }
-    covered += boxes.emplace_back(box).shape.size();
-  }
+  for (const Box& box : boxes) covered += box.shape.size();
   if (covered != whole.size()) fail<DataLoss>("some of its parts are missing");
   return boxes;
 }

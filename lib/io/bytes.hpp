@@ -1,7 +1,9 @@
 // Little-endian numbers and varints in strings of bytes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,6 +19,13 @@ void put_fixed(std::string& out, T value) {
 inline void put_varint(std::string& out, std::uint64_t value) {
   for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
   out += static_cast<char>(value);
+}
+
+// Turns numbers of `width` bytes from one byte order to the other.
+inline void swap_bytes(std::span<char> bytes, std::size_t width) {
+  for (std::size_t at = 0; width > 1 && at < bytes.size(); at += width) {
+    std::ranges::reverse(bytes.subspan(at, width));
+  }
 }
 
 // Reads from the front, and throws DataLoss past the end.

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "io/bundle.hpp"
+#include "io/encoding.hpp"
 #include "io/file.hpp"
 #include "io/schema/reel_checkpoint.pb.h"
 #include "io/text_format.hpp"

@@ -11,7 +11,9 @@
 #include <system_error>
 #include <vector>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
+#include "io/encoding.hpp"
 
 namespace reel::detail {
 namespace {
@@ -23,9 +25,8 @@ std::string_view failed_download(const fs::path& path) try {
   constexpr std::uint64_t enough = 256;
   const File file = File::open(path);
   if (file.size() == 0) return "it is empty";
-  std::string start = as_utf8(file.read(0, std::min(file.size(), enough)));
+  std::string start = lower_case(as_utf8(file.read(0, std::min(file.size(), enough))));
   start.erase(0, start.find_first_not_of(" \t\r\n"));
-  for (char& c : start) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (start.starts_with("version https://git-lfs")) {
     return "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
   }
@@ -35,25 +36,6 @@ std::string_view failed_download(const fs::path& path) try {
   return {};
 } catch (const Error&) {
   return {};
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto byte = [&](bool second) {
-      return static_cast<unsigned char>(bytes[at + (second ? 1 : 0)]);
-    };
-    return byte(!big_endian) << 8 | byte(big_endian);
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t point = unit(at);
-    if (point >> 10 == 0xD800 >> 10 && at + 3 < bytes.size()) {
-      at += 2;
-      point = 0x10000 + ((point & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(text, point);
-  }
-  return text;
 }
 
 }  // namespace
@@ -160,22 +142,6 @@ void blame_file(const fs::path& path, Error& error) {
   }
 }
 
-void append_utf8(std::string& text, char32_t point) {
-  const int extra = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  constexpr char32_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(leads[extra] | point >> (6 * extra));
-  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3F));
-}
-
-std::string as_utf8(std::string bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (big_endian || bytes.starts_with("\xFF\xFE")) {
-    return from_utf16(std::string_view(bytes).substr(2), big_endian);
-  }
-  return bytes;
-}
-
 void make_folders(const fs::path& folder) {
   std::error_code error;
   if (!folder.empty()) fs::create_directories(folder, error);
@@ -206,6 +172,7 @@ void through_temporary(const fs::path& path, FunctionRef<void(const fs::path&)> 
     remove_file(temporary);
     write(temporary);
     rename_file(temporary, path);
+    remove_file(temporary);  // it stays if both were links to one file
   } catch (...) {
     unlink(temporary.c_str());
     throw;

@@ -11,6 +11,7 @@
 #include <reel/error.hpp>
 
 #include "core/function_ref.hpp"
+#include "io/encoding.hpp"
 
 namespace reel::detail {
 
@@ -61,10 +62,6 @@ class File {
 };
 
 void blame_file(const std::filesystem::path& path, Error& error);
-
-// The text of a file as UTF-8, whichever byte-order mark an editor gave it.
-std::string as_utf8(std::string bytes);
-void append_utf8(std::string& text, char32_t point);
 
 // Runs `read`, and puts the path in its errors. If the file is a failed download, they say that.
 template <class Read>

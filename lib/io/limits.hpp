@@ -3,12 +3,13 @@
 
 #include <cstdint>
 
+#include "core/limits.hpp"
+
 namespace reel::detail {
 
-inline constexpr int most_axes = 254;
-inline constexpr int most_nesting = 100;  // of messages, JSON, functions, branches and loops
 inline constexpr std::uint64_t most_key_bytes = 60'000;
 inline constexpr std::uint64_t most_header_bytes = 100 << 20;
-inline constexpr std::uint64_t most_message_bytes = INT32_MAX;  // protobuf's own
+inline constexpr std::int64_t most_compared_parts = 100'000'000;  // pairs, of one tensor
+inline constexpr std::uint64_t most_message_bytes = INT32_MAX;    // protobuf's own
 
 }  // namespace reel::detail

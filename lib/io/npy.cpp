@@ -11,6 +11,7 @@
 #include "core/element.hpp"
 #include "core/strings.hpp"
 #include "io/bytes.hpp"
+#include "io/encoding.hpp"
 #include "io/file.hpp"
 #include "io/limits.hpp"
 #include "io/tensor_source.hpp"
@@ -80,17 +81,12 @@ void read_type(std::string_view text, NpyHeader& header) {
   fail<Unimplemented>("reel has no type for NumPy's \"{}\"", whole.substr(0, 20));
 }
 
-void swap_bytes(std::span<char> bytes, std::size_t width) {
-  for (std::size_t at = 0; at < bytes.size(); at += width) {
-    std::ranges::reverse(bytes.subspan(at, width));
-  }
-}
-
 // Each string is padded with zeros, and under 'U' is in UTF-32.
 Tensor read_strings(const NpyHeader& header, ByteSource next, const Shape& shape) {
-  std::vector<std::string> strings(shape.size());
+  std::vector<std::string> strings;  // grown as they come, since an archive may claim any size
   std::string item;
-  for (std::string& text : strings) {
+  for (std::int64_t left = shape.size(); left > 0; --left) {
+    std::string& text = strings.emplace_back();
     item.resize(header.item_bytes);
     next(item.data(), item.size());
     if (header.kind == 'S') {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include <reel/picture.hpp>
+#include <reel/png.hpp>
 
 #include "io/file.hpp"
 #include "io/tensor_value.hpp"

@@ -1,11 +1,11 @@
 #include <reel/records.hpp>
 
 #include <unistd.h>
-#include <zlib.h>
 
 #include <exception>
 
 #include "io/file.hpp"
+#include "io/gzip.hpp"
 #include "io/record_frame.hpp"
 
 namespace reel {
@@ -31,8 +31,8 @@ RecordWriter::RecordWriter(const std::filesystem::path& path)
 RecordWriter::~RecordWriter() {
   try {
     if (state_ && std::uncaught_exceptions() == state_->exceptions) close();
-  } catch (const Error& error) {
-    warn(error.what());
+  } catch (const std::exception& error) {
+    try_to_warn(error.what());
   }
 }
 
@@ -62,8 +62,7 @@ struct RecordReader::State {
   // A plain file can start as a gzipped one does, when its first length happens to.
   explicit State(const std::filesystem::path& path) : file(File::open(path)) {
     if (file.size() >= head_bytes && length_in(file.read(0, head_bytes))) return;
-    zipped.reset(gzopen(path.c_str(), "rbe"));
-    if (!zipped) fail_with_errno("open", path);
+    zipped.emplace(path);
   }
 
   static std::optional<std::uint64_t> length_in(const std::string& head) {
@@ -81,15 +80,10 @@ struct RecordReader::State {
     constexpr std::uint64_t piece = 1 << 20;
     std::string bytes;
     if (!zipped) bytes = file.read(offset, std::min(count, file.size() - offset));
-    for (int got = 1; zipped && got > 0 && bytes.size() < count;) {
+    for (std::size_t got = 1; zipped && got > 0 && bytes.size() < count;) {
       const std::size_t before = bytes.size();
       bytes.resize(before + std::min(piece, count - before));
-      got = gzread(zipped.get(), &bytes[before], static_cast<unsigned>(bytes.size() - before));
-      int code = Z_OK;
-      gzerror(zipped.get(), &code);
-      if (got < 0 || (got == 0 && code != Z_OK)) {
-        fail<DataLoss>("its compressed data is damaged or cut short");
-      }
+      got = zipped->read(&bytes[before], bytes.size() - before);
       bytes.resize(before + got);
     }
     offset += bytes.size();
@@ -97,7 +91,7 @@ struct RecordReader::State {
   }
 
   File file;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> zipped{nullptr, gzclose};
+  std::optional<GzipReader> zipped;
   std::uint64_t offset = 0;
 };
 

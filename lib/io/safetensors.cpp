@@ -27,6 +27,24 @@ std::int64_t size_in(const Json& number) {
   return number.get<std::int64_t>();
 }
 
+// The parser could tell a callback of the depth, but then takes time quadratic in the entries.
+void require_shallow(std::string_view json) {
+  int depth = 0;
+  bool is_quoted = false;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    const char c = json[at];
+    if (c == '"') {
+      is_quoted = !is_quoted;
+    } else if (is_quoted) {
+      at += c == '\\' ? 1 : 0;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if ((c == '[' || c == '{') && ++depth > most_nesting) {
+      fail<DataLoss>("its header nests deeper than the limit of {}", most_nesting);
+    }
+  }
+}
+
 class SafetensorsFile final : public TensorSource {
  public:
   explicit SafetensorsFile(const std::filesystem::path& path)
@@ -61,12 +79,8 @@ class SafetensorsFile final : public TensorSource {
 
  private:
   void read_header(const std::string& text) {
-    const Json header = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > most_nesting) {
-        fail<DataLoss>("its header nests deeper than the limit of {}", most_nesting);
-      }
-      return true;
-    });
+    require_shallow(text);
+    const Json header = Json::parse(text);
     if (!header.is_object()) fail<DataLoss>("its header is not a JSON object");
     std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
     for (const auto& [key, entry] : header.items()) {

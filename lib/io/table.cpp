@@ -97,7 +97,8 @@ TableReader::TableReader(File file) : file_(std::move(file)) {
 
 Table TableReader::all() const {
   Table table;
-  for (const auto& [last_key, place] : blocks_) read_block(place, table);
+  std::uint64_t key_bytes = 0;
+  for (const auto& [last_key, place] : blocks_) key_bytes = read_block(place, table, key_bytes);
   return table;
 }
 
@@ -111,7 +112,8 @@ std::string TableReader::at(std::string_view key) const {
   return std::move(found->second);
 }
 
-void TableReader::read_block(std::string_view place, Table& table) const {
+std::uint64_t TableReader::read_block(std::string_view place, Table& table,
+                                      std::uint64_t key_bytes) const {
   Cursor numbers(place);
   const std::uint64_t offset = numbers.varint();
   const std::uint64_t size = std::min(numbers.varint(), file_.size());
@@ -136,8 +138,14 @@ void TableReader::read_block(std::string_view place, Table& table) const {
     }
     key.resize(shared);
     key += block.take(unshared);
+    // A few bytes can share all of a long key.
+    key_bytes += key.size();
+    if (key_bytes > most_header_bytes) {
+      fail<DataLoss>("its keys are longer in all than the limit of {} bytes", most_header_bytes);
+    }
     if (!table.emplace(key, block.take(value_size)).second) fail<DataLoss>("a key is repeated");
   }
+  return key_bytes;
 }
 
 }  // namespace reel::detail

@@ -26,7 +26,8 @@ class TableReader {
   std::string at(std::string_view key) const;
 
  private:
-  void read_block(std::string_view place, Table& table) const;
+  // Gives the bytes of the keys in `table`, which were `key_bytes` before.
+  std::uint64_t read_block(std::string_view place, Table& table, std::uint64_t key_bytes = 0) const;
 
   File file_;
   Table blocks_;  // the place of each, by a key that none of its own is above

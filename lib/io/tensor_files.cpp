@@ -7,6 +7,7 @@
 
 #include <reel/math.hpp>
 
+#include "core/ascii.hpp"
 #include "core/element.hpp"
 #include "core/fail.hpp"
 #include "core/recorder.hpp"
@@ -29,8 +30,7 @@ bool is_file(const fs::path& path) {
 
 // The format that the ending names, in any case, else an empty string.
 std::string array_format(const fs::path& path) {
-  std::string ending = path.extension();
-  for (char& c : ending) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string ending = lower_case(path.extension().string());
   return ending == ".npy" || ending == ".npz" || ending == ".safetensors" ? ending : "";
 }
 

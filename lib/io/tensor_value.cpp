@@ -189,7 +189,13 @@ Tensor tensor_in(const schema::TensorValue& stored) {
     const Unobserved unobserved;
     return broadcast_to(from_list(stored, {spec.dtype, {}}), spec.shape);
   }
-  if (bytes > most_message_bytes) {
+  // Each string is an object of its own, and those that are left out copy the last.
+  const std::uint64_t elements = bytes / item_size(spec.dtype);
+  std::uint64_t each = item_size(spec.dtype);
+  if (spec.dtype == DType::string && count > 0) {
+    each += sizeof(std::string) + stored.string_val(static_cast<int>(count) - 1).size();
+  }
+  if (elements > most_message_bytes / each) {
     fail<DataLoss>("{} values cannot stand for {}", count, describe(spec.dtype, spec.shape));
   }
   return from_list(stored, spec);
