@@ -3,6 +3,7 @@
 #include <map>
 
 #include "capture.hpp"
+#include "compiler.hpp"
 #include "core/accelerator.hpp"
 #include "core/fail.hpp"
 #include "core/immortal.hpp"
@@ -58,6 +59,7 @@ class CudaBackend final : public Accelerator {
   void copy(const Array& from, const Array& to) override { copy_anywhere(from, to); }
 
   void release_cached_memory() override {
+    release_compiled_kernels();
     for_each_open([](Gpu& gpu) {
       const std::lock_guard no_capture(gpu.libraries);
       gpu.pool->release();

@@ -5,14 +5,13 @@
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "core/immortal.hpp"
+#include "core/recent.hpp"
 #include "embedded_headers.hpp"
-#include "gpu.hpp"
 #include "status.hpp"
 
 namespace reel::detail::gpu {
@@ -72,26 +71,38 @@ std::string machine_code(const std::string& source, int architecture) {
 
 struct CompiledKernels {
   void* builtins = load_builtins();
-  std::mutex mutex;
-  std::map<std::pair<int, std::string>, cudaKernel_t> by_source;
+  Recent<std::pair<int, std::string>, CompiledKernel, 256> by_gpu_and_source;
 };
 
 }  // namespace
 
-const void* compiled(const std::string& source, const char* name) {
-  auto& all = immortal<CompiledKernels>();
-  const int architecture = Gpu::current().architecture;
-  const std::lock_guard lock(all.mutex);
-  cudaKernel_t& kernel = all.by_source[{architecture, source}];
-  if (kernel != nullptr) {
-    return kernel;
-  }
-  const std::string code = machine_code(source, architecture);
-  cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+CompiledKernel::CompiledKernel(const std::string& source, const char* name) {
+  const std::string code = machine_code(source, gpu_.architecture);
+  check(cudaLibraryLoadData(&library_, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "loading a fused kernel");
-  check(cudaLibraryGetKernel(&kernel, library, name), "loading a fused kernel");
-  return kernel;
+  const cudaError_t status = cudaLibraryGetKernel(&entry_, library_, name);
+  if (status != cudaSuccess) check_quietly(cudaLibraryUnload(library_), "unloading a fused kernel");
+  check(status, "loading a fused kernel");
 }
+
+CompiledKernel::~CompiledKernel() {
+  try {
+    if (driver_is_gone()) return;
+    const Using in_use(gpu_);
+    const std::lock_guard no_capture(gpu_.libraries);
+    check_quietly(cudaStreamSynchronize(gpu_.stream), "unloading a fused kernel");
+    check_quietly(cudaLibraryUnload(library_), "unloading a fused kernel");
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+}
+
+std::shared_ptr<CompiledKernel> compiled(const std::string& source, const char* name) {
+  return immortal<CompiledKernels>().by_gpu_and_source.find_or_make(
+      {Gpu::current().device.index, source},
+      [&] { return std::make_shared<CompiledKernel>(source, name); });
+}
+
+void release_compiled_kernels() { immortal<CompiledKernels>().by_gpu_and_source.clear(); }
 
 }  // namespace reel::detail::gpu

@@ -75,7 +75,7 @@ for ({} i = first_item(); i < {}; i += item_step()) {{
 
 void run_fused(const KernelCall& call) {
   if (!*call.prepared) {
-    *call.prepared = std::make_shared<const void*>(compiled(source_of(call), "fused"));
+    *call.prepared = compiled(source_of(call), "fused");
   }
   std::vector<void*> addresses;
   for (const auto arrays : {call.inputs, call.outputs}) {
@@ -84,7 +84,7 @@ void run_fused(const KernelCall& call) {
     }
   }
   constexpr std::int64_t threads = 256;
-  launch_blocks(*static_cast<const void**>(call.prepared->get()),
+  launch_blocks(static_cast<const CompiledKernel*>(call.prepared->get())->entry(),
                 (call.out().size + threads - 1) / threads,
                 static_cast<const void*>(addresses.data()));
 }

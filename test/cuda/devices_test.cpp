@@ -184,4 +184,62 @@ TEST_CASE("threads share a GPU, and a traced function on it", "[.gpu][replays]")
   }
 }
 
+namespace {
+
+// Only runs that are meant for one GPU open it before main.
+// NOLINTBEGIN(concurrency-mt-unsafe)
+const bool opens_gpu_early = std::getenv("REEL_CUDA_PLUGIN") != nullptr &&
+                             std::getenv("REEL_TEST_RANKS_ON_GPUS") == nullptr && gpu_count() > 0;
+// NOLINTEND(concurrency-mt-unsafe)
+const Tensor on_gpu_before_main = opens_gpu_early ? ones({2}).to(cuda(0)) * 2 : Tensor();
+
+}  // namespace
+
+TEST_CASE("tensors and sessions on a GPU can be made before main and destroyed after it",
+          "[.gpu]") {
+  if (opens_gpu_early) {
+    CHECK(same(on_gpu_before_main, full({2}, 2.F)));
+  }
+  thread_local const Tensor of_thread = ones({2}).to(cuda(0));
+  static const Graph graph;
+  static const Session session(graph, {.device = cuda(0)});
+  const Scope recording = graph.as_default();
+  const Tensor x = placeholder(float32, {2});
+  const Tensor y = softmax(x) * Variable(ones({2}));
+  session.initialize_remaining();
+  for (int run = 0; run < 3; ++run) {
+    CHECK(near(session.run(y, {{x, of_thread}}), full({2}, 0.5F)));
+  }
+}
+
+TEST_CASE("a device scope does not reach another thread, and ends with an exception", "[.gpu]") {
+  const auto is_on_host = [] { return (ones({2}) + 1).device() == cpu(); };
+  CHECK(refuses(
+      [&] {
+        const DeviceScope gpu(cuda(0));
+        CHECK_FALSE(is_on_host());
+        CHECK(std::async(std::launch::async, is_on_host).get());
+        throw InvalidArgument("stop");
+      },
+      "stop"));
+  CHECK(is_on_host());
+}
+
+TEST_CASE("fused kernels are unloaded once no plan needs them", "[.gpu][replays]") {
+  const Tensor x = ones({11}).to(cuda(0));
+  const auto loaded_after_release = [] {
+    release_cached_memory();
+    return simulated_counts().value_or(simulator::Counts()).libraries;
+  };
+  const long before = loaded_after_release();
+  {
+    const auto fused = trace([](const Tensor& t) { return abs(t - 3) * t; });
+    for (int run = 0; run < 4; ++run) {
+      CHECK(near(fused(x), full({11}, 2)));
+      CHECK(loaded_after_release() == before + (simulated_counts() ? 1 : 0));
+    }
+  }
+  CHECK(loaded_after_release() == before);
+}
+
 }  // namespace reel::test

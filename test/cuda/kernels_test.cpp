@@ -159,4 +159,17 @@ TEST_CASE("every op in a fused kernel gives the bits of its own", "[.gpu][replay
   }
 }
 
+TEST_CASE("casts and integer overflow on a GPU have the host's results", "[.gpu]") {
+  const Tensor x = tensor({-1.7F, 1.7F, 3e9F, -3e9F, 1e20F, inf, -inf, nan});
+  for (const DType dtype : {int8, uint8, int32, uint32, int64, uint64}) {
+    INFO(to_string(dtype));
+    CHECK(same(cast(x.to(cuda(0)), dtype), cast(x, dtype)));
+  }
+  const Tensor dividends = tensor({-7, INT32_MIN}).to(cuda(0));
+  CHECK(same(floor_divide(dividends, tensor({2, -1})), tensor({-4, INT32_MIN})));
+  CHECK(same(mod(dividends, tensor({2, -1})), tensor({1, 0})));
+  constexpr std::int64_t large = (std::int64_t{1} << 53) + 1;
+  CHECK(same(max(tensor({large - 2, large - 1}).to(cuda(0)) + 1), tensor(large)));
+}
+
 }  // namespace reel::test

@@ -11,6 +11,7 @@ struct Counts {
   long convolutions = 0;
   long bytes = 0;  // allocated now
   long collectives = 0;
+  long libraries = 0;  // loaded now
 };
 
 }  // namespace reel::simulator

@@ -53,6 +53,13 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
     return cudaErrorInvalidKernelImage;
   }
   *library = new CUlib_st{last_source};
+  ++reel::simulator::reel_counts.libraries;
+  return cudaSuccess;
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  delete library;
+  --reel::simulator::reel_counts.libraries;
   return cudaSuccess;
 }
 
