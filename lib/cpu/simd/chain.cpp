@@ -95,6 +95,11 @@ void run_chain(const Stage* stages, const Stream* streams, int64_t rows, int64_t
   for (; row < rows; ++row) {
     rest_of_row(row, 0);
   }
+#ifdef __AVX__
+  // The compiler leaves this out where vectors are arguments. Without it, the scalar code that
+  // follows runs several times slower.
+  _mm256_zeroupper();
+#endif
 }
 
 }  // namespace
