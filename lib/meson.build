@@ -40,7 +40,7 @@ lib_parts = {
     'state/get_variable.cpp', 'state/init.cpp', 'state/make_variable.cpp', 'state/names.cpp',
     'state/partitioned.cpp', 'state/random.cpp', 'state/repeats.cpp', 'state/scope.cpp',
     'state/store.cpp', 'state/tensor_array.cpp', 'state/trackable.cpp', 'state/variable.cpp',
-    'state/variable_scope.cpp',
+    'state/variable_scope.cpp', 'state/value_scope.cpp',
   ),
   'training': files(
     'data/dataset.cpp', 'data/host_op.cpp', 'data/iterator.cpp', 'data/prefetch.cpp', 'data/queue.cpp',

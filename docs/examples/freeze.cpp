@@ -27,7 +27,7 @@ void example() {
   const Model trained = load_model(folder.path / "model.meta", {.checkpoint = folder.path});
   export_graph(
       freeze(trained.session, {"embeddings:0"}, {.fixed = {{"training:0", tensor(false)}}}))
-      .write(folder.path / "frozen.pb");
+      .save(folder.path / "frozen.pb");
 
   const std::string text = GraphFile::load(folder.path / "frozen.pb").text();
   expect(text.find("VarHandleOp") == std::string::npos &&

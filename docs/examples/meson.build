@@ -5,8 +5,9 @@ endforeach
 # Their time goes to the library, so they are built the quickest way, and only when they are wanted.
 quickly = {'dependencies': reel, 'override_options': ['optimization=0'], 'build_by_default': false}
 foreach name : [
-  'data_parallel', 'detection', 'eager_then_graph', 'evaluation', 'fine_tuning', 'flows', 'freeze', 'named_modules',
-  'optimize_input', 'policy_gradient', 'pruned_lstm', 'resume', 'slim_networks', 'slimming',
+  'data_parallel', 'detection', 'eager_then_graph', 'evaluation', 'fine_tuning', 'flows', 'freeze', 'gan',
+  'heat_equation', 'meta_learning', 'named_modules', 'optimize_input',
+  'policy_gradient', 'pruned_lstm', 'resume', 'slim_networks', 'slimming',
   'towers', 'variational',
 ]
   set_variable(name, executable(name, name + '.cpp', kwargs: quickly))

@@ -16,7 +16,8 @@ struct Tagger {
     return head(x);
   }
 
-  std::vector<nn::LSTMCell> cells{4, nn::LSTMCell(6)};
+  std::array<nn::LSTMCell, 4> cells{nn::LSTMCell(6), nn::LSTMCell(6), nn::LSTMCell(6),
+                                    nn::LSTMCell(6)};
   nn::Dense head{1};
 };
 

@@ -37,8 +37,15 @@ Tensor bincount(const Tensor& x, const BincountOptions& options = {});
 /// counted.
 Tensor histogram(const Tensor& x, const Tensor& edges);
 
-/// The same for `bins` equal bins from `low` to `high`.
-Tensor histogram(const Tensor& x, std::int64_t bins, double low, double high);
+/// Bins of one width.
+struct EqualBins {
+  std::int64_t bins;  ///< How many.
+  double low;         ///< The first edge.
+  double high;        ///< The last edge.
+};
+
+/// `histogram` for such bins: `histogram(x, {.bins = 10, .low = 0, .high = 1})`.
+Tensor histogram(const Tensor& x, const EqualBins& edges);
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -15,7 +15,8 @@ namespace reel {
 
 /// A function that gives `function(x, rest...)` and the gradient of its sum with respect to `x`.
 /// `x` is a tensor, or tuples, pairs, arrays, vectors and string maps of tensors, and its gradient
-/// has the same structure, with zeros where there is no dependence.
+/// has the same structure, with zeros where there is no dependence. A variable there is read. Pass
+/// a layer as `std::ref(layer)`.
 template <class Function>
 auto value_and_grad(Function function) {
   return [function = std::move(function)](const auto& x, const auto&... rest) {

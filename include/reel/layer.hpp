@@ -54,6 +54,12 @@ class Training {
 ///     };
 class Layer : public Trackable {
  public:
+  Layer() = default;
+  /// A copy would have weights of its own or share them, by whether it had been called. So a layer
+  /// can only be moved. To use one in two places, pass `std::ref(layer)`.
+  Layer(Layer&&) = default;
+  Layer& operator=(Layer&&) = default;
+
   /// Its variables and those of the layers in it, in the order they were made. They are tracked by
   /// their names within its scope, and any from elsewhere as "shared_N". There are none before the
   /// first call.
@@ -103,7 +109,7 @@ class Layer : public Trackable {
 ///     nn::Sequential net(nn::Dense(64), nn::BatchNorm(), relu, nn::Dropout(0.5), nn::Dense(10));
 class Sequential : public Layer {
  public:
-  /// Its scope is "sequential", numbered. It keeps copies of the steps.
+  /// Its scope is "sequential", numbered. It takes the steps over.
   template <class... Steps>
   explicit Sequential(Steps... steps) {
     (add(std::move(steps)), ...);
@@ -112,14 +118,17 @@ class Sequential : public Layer {
   /// Appends a step, before the first call.
   template <class Step>
   void add(Step step) {
-    steps_.emplace_back(
-        [kept = std::move(step)](const Tensor& x, const Training& training) mutable -> Tensor {
-          if constexpr (std::invocable<Step&, const Tensor&, const Training&>) {
-            return kept(x, training);
-          } else {
-            return kept(x);
-          }
-        });
+    constexpr bool takes_training = std::invocable<Step&, const Tensor&, const Training&>;
+    static_assert(takes_training || std::invocable<Step&, const Tensor&>,
+                  "a step takes a tensor, and perhaps a Training; put other functions in a lambda");
+    steps_.emplace_back([kept = std::make_shared<Step>(std::move(step))](
+                            const Tensor& x, [[maybe_unused]] const Training& training) -> Tensor {
+      if constexpr (takes_training) {
+        return (*kept)(x, training);
+      } else {
+        return (*kept)(x);
+      }
+    });
   }
 
   /// Applies the steps.

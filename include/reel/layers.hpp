@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include <reel/activation.hpp>
 #include <reel/convolution.hpp>
 #include <reel/init.hpp>
 #include <reel/layer.hpp>
@@ -224,6 +225,14 @@ class Dropout {
 
 /// relu(x) and relu(-x), side by side on the last axis.
 Tensor crelu(const Tensor& x);
+
+/// `leaky_relu` as an activation, or a step of a Sequential.
+struct LeakyReLU {
+  double slope = 0.2;  ///< Below zero.
+
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return leaky_relu(x, slope); }
+};
 
 /// A leaky relu that learns its slope, "alpha" [channels], from 0.
 class PReLU : public Layer {

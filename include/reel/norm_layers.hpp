@@ -66,11 +66,10 @@ class BatchNorm : public Layer {
   /// the averages. In a Graph the updates join `keys::update_ops`, and `minimize` runs them.
   Tensor operator()(const Tensor& x, const Training& training);
 
- protected:
-  /// With another default name.
+ private:
+  friend struct detail::Access;
   BatchNorm(BatchNormOptions options, const char* default_name);
 
- private:
   class Call;
 
   BatchNormOptions options_;

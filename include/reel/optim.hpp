@@ -141,15 +141,13 @@ class Adam : public Optimizer {
 
   void build(const std::vector<Variable>& variables) override;
 
- protected:
-  /// For a variant, whose slots are called `name`.
+ private:
+  friend class AdamW;
+  friend class LAMB;
+  // For a variant, whose slots are called `name`.
   Adam(std::string name, AdamOptions options);
 
   std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
-
- private:
-  friend class LAMB;
-
   void advance_powers(std::vector<Operation>& updates) const;
 
   AdamOptions options_;

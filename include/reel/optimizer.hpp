@@ -14,6 +14,10 @@
 #include <reel/variable.hpp>
 
 #pragma GCC visibility push(default)
+namespace reel::distributed {
+class DataParallel;
+}
+
 namespace reel::optim {
 
 /// A learning rate: a number, or a scalar that can change between steps, traced ones included.
@@ -109,19 +113,6 @@ class Optimizer : public Trackable {
   /// else undefined.
   virtual Tensor loss_scale() { return inner_ ? inner_->loss_scale() : Tensor(); }
 
-  /// Gives the gradient of the loss for each variable.
-  using BackwardPass = std::function<std::vector<Tensor>(const GradientOptions&)>;
-
-  /// Runs the backward pass of `minimize` or `compute_gradients`, before any clipping.
-  virtual std::vector<Tensor> run_backward(const BackwardPass& pass, const GradientOptions& options,
-                                           const std::vector<Variable>& variables);
-
-  /// What `apply_gradients` steps with, given these, which are all defined.
-  virtual std::vector<Gradient> take_given(std::vector<Gradient> gradients) { return gradients; }
-
-  /// Whether its steps hold collectives, so that all ranks must take the same ones.
-  virtual bool joins_ranks() const { return inner_ && inner_->joins_ranks(); }
-
   /// A slot, which is made and filled with `initial` on first use. The variables of one weight are
   /// numbered in that order: "w/Adam", "w/Adam_1".
   const Variable& make_slot(const Variable& variable, std::string_view name, double initial = 0);
@@ -146,6 +137,22 @@ class Optimizer : public Trackable {
   Variable add_state(std::string_view name, const Tensor& initial_value);
 
  private:
+  friend class distributed::DataParallel;
+  friend class LossScaled;
+
+  // Gives the gradient of the loss for each variable.
+  using BackwardPass = std::function<std::vector<Tensor>(const GradientOptions&)>;
+
+  // Runs the backward pass of `minimize` or `compute_gradients`, before any clipping.
+  virtual std::vector<Tensor> run_backward(const BackwardPass& pass, const GradientOptions& options,
+                                           const std::vector<Variable>& variables);
+
+  // What `apply_gradients` steps with, given these, which are all defined.
+  virtual std::vector<Gradient> take_given(std::vector<Gradient> gradients) { return gradients; }
+
+  // Whether its steps hold collectives, so that all ranks must take the same ones.
+  virtual bool joins_ranks() const { return inner_ && inner_->joins_ranks(); }
+
   std::vector<Gradient> gradients_by(const BackwardPass& backward, const Tensor& loss,
                                      const std::vector<Variable>& variables,
                                      const MinimizeOptions& options);

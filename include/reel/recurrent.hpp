@@ -42,8 +42,8 @@ class Cell : public Layer {
 
  protected:
   Cell() = default;
-  Cell(const Cell&) = default;
-  Cell& operator=(const Cell&) = default;
+  Cell(Cell&&) = default;
+  Cell& operator=(Cell&&) = default;
 
   /// The step itself, on inputs whose shapes were checked.
   virtual CellResult step(const Tensor& x, const CellState& state) = 0;
@@ -143,11 +143,6 @@ class MultiCell : public Cell {
   /// `MultiCell(LSTMCell(8), GRUCell(4))`. It takes the cells over.
   template <std::derived_from<Cell>... Cells>
   explicit MultiCell(Cells... cells) : cells_{std::make_shared<Cells>(std::move(cells))...} {}
-  /// A copy would share its cells, so it can only be moved.
-  MultiCell(MultiCell&&) = default;
-  /// Likewise.
-  MultiCell& operator=(MultiCell&&) = default;
-
   /// Appends a cell, before the first step.
   template <std::derived_from<Cell> Next>
   void add(Next cell) {

@@ -30,6 +30,7 @@
 #include <reel/distributions.hpp>
 #include <reel/dtype.hpp>
 #include <reel/error.hpp>
+#include <reel/fetch.hpp>
 #include <reel/gathering.hpp>
 #include <reel/graph.hpp>
 #include <reel/graph_file.hpp>
@@ -89,5 +90,6 @@
 #include <reel/trace.hpp>
 #include <reel/tracer.hpp>
 #include <reel/trackable.hpp>
+#include <reel/value_scope.hpp>
 #include <reel/variable.hpp>
 #include <reel/variable_scope.hpp>

@@ -26,6 +26,7 @@ class [[nodiscard]] Scope {
   ~Scope();
 
  protected:
+  /// For reel's own scopes.
   explicit Scope(detail::Context context);
   /// What this scope made current.
   const detail::Context& context() const { return *context_; }

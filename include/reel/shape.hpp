@@ -86,6 +86,8 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 }  // namespace reel
 #pragma GCC visibility pop
 
-/// `Shape::size()` counts a tensor's elements, so range algorithms must not take it for the length.
+// `Shape::size()` counts a tensor's elements, so range algorithms must not take it for the length.
+/// @cond
 template <>
 inline constexpr bool std::ranges::disable_sized_range<reel::Shape> = true;
+/// @endcond

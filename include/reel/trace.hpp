@@ -169,7 +169,7 @@ class Traced {
 /// - Each replay reads and updates the variables that the function uses, in the recorded order, and
 ///   draws new random numbers. Captured tensors and numbers are fixed as they were.
 /// - Its tensor arguments have no values while it is recorded, so reading them throws.
-/// - Under an open tape or recorder it runs as plain code, so that they see its ops.
+/// - Under an open tape, recorder or ValueScope it runs as plain code, so that they see its ops.
 template <class Function>
 Traced<std::decay_t<Function>> trace(Function&& function) {
   return Traced<std::decay_t<Function>>(std::forward<Function>(function));

@@ -51,7 +51,7 @@ void destroy_tensor(Counted* counted) noexcept {
 void fail_undefined() {
   fail(
       "the tensor is undefined: it is default-constructed, moved from, or the gradient for a "
-      "source that the target does not depend on");
+      "source that the target does not depend on, or that the tape did not watch");
 }
 
 Tensor symbol(const Spec& spec) {

@@ -11,7 +11,6 @@
 #include <reel/error.hpp>
 
 #include "core/function_ref.hpp"
-#include "io/encoding.hpp"
 
 namespace reel::detail {
 

@@ -49,8 +49,10 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& in
   const std::int64_t width = width_in_heads(x, heads_);
   const Building building(*this, name_, "multi_head_attention", Builds::on_first_call);
   if (building) {
-    projections_ = {projection(width, "query"), projection(width, "key"),
-                    projection(width, "value"), projection(width, "output")};
+    projections_.clear();
+    for (const char* name : {"query", "key", "value", "output"}) {
+      projections_.push_back(projection(width, name));
+    }
   }
   const auto in_heads = [&](int which, const Tensor& source) {
     return heads_swapped(split_axis(projections_[which](source), source.rank() - 1, heads_));

@@ -61,11 +61,6 @@ Tensor weighted_layer(const Tensor& x, const Shape& shape, const Options& option
   return y;
 }
 
-struct RenamedBatchNorm : nn::BatchNorm {
-  explicit RenamedBatchNorm(nn::BatchNormOptions options)
-      : BatchNorm(std::move(options), "BatchNorm") {}
-};
-
 // The layer's variables become model variables, whether it makes or finds them.
 template <class Layer, class... Arguments>
 Tensor as_model_layer(Layer layer, const Arguments&... arguments) {
@@ -98,14 +93,15 @@ Tensor fully_connected(const Tensor& x, std::int64_t units, const FullyConnected
 }
 
 Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
-  return as_model_layer(RenamedBatchNorm({.momentum = options.decay,
-                                          .epsilon = options.epsilon,
-                                          .center = options.center,
-                                          .scale = options.scale,
-                                          .trainable = options.trainable,
-                                          .updates_in_place = options.updates_in_place,
-                                          .name = options.name}),
-                        x, options.training);
+  const nn::BatchNormOptions same{.momentum = options.decay,
+                                  .epsilon = options.epsilon,
+                                  .center = options.center,
+                                  .scale = options.scale,
+                                  .trainable = options.trainable,
+                                  .updates_in_place = options.updates_in_place,
+                                  .name = options.name};
+  return as_model_layer(detail::Access::make<nn::BatchNorm>(same, "BatchNorm"), x,
+                        options.training);
 }
 
 Tensor layer_norm(const Tensor& x, std::string_view name) {

@@ -76,13 +76,14 @@ Tensor histogram(const Tensor& x, const Tensor& edges) {
   });
 }
 
-Tensor histogram(const Tensor& x, std::int64_t bins, double low, double high) {
+Tensor histogram(const Tensor& x, const EqualBins& edges) {
+  const auto [bins, low, high] = edges;
   if (bins < 1 || bins == INT64_MAX || low >= high || !std::isfinite(high - low)) {
     fail("histogram: cannot make {} bins from {} to {}", bins, low, high);
   }
-  const Tensor edges = cast(arange(bins + 1), float64) * ((high - low) / bins) + low;
+  const Tensor each = cast(arange(bins + 1), float64) * ((high - low) / bins) + low;
   return histogram(
-      x, cast(with_slice(edges, {-1}, high), is_floating(x.dtype()) ? x.dtype() : float64));
+      x, cast(with_slice(each, {-1}, high), is_floating(x.dtype()) ? x.dtype() : float64));
 }
 
 }  // namespace reel

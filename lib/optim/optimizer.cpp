@@ -79,7 +79,7 @@ std::vector<Gradient> checked(std::vector<Gradient> gradients, std::string_view 
   if (gradients.empty()) {
     fail(
         "{}: no variable has a gradient; the loss must be computed from trainable variables, while "
-        "the tape is open",
+        "the tape is open, and a layer lists none before its first call",
         optimizer);
   }
   for (const auto& [gradient, variable] : gradients) {

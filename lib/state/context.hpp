@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <exception>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -55,6 +56,9 @@ struct ParameterDevices {
   std::shared_ptr<std::atomic<std::int64_t>> dealt;
 };
 
+// What a ValueScope gives for variables, by the ids of their handles.
+using StandIns = std::map<std::uint64_t, Tensor>;
+
 struct Context {
   std::shared_ptr<Registry> registry;
   Recorder* recorder = nullptr;
@@ -74,6 +78,7 @@ struct Context {
 
   Tensor generator{};  // if defined, draws use this and not the registry's
   Repeats repeats = Repeats::no;
+  std::shared_ptr<const StandIns> stand_ins{};
   FailureAlarm first_run{};
 
   // Set while a Scope holds it.

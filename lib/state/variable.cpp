@@ -114,6 +114,10 @@ Tensor Variable::is_initialized() const {
 
 Tensor Variable::read() const {
   const VariableSlot& slot = state_of(*this);
+  if (const StandIns* stand_ins = current_context().stand_ins.get()) [[unlikely]] {
+    const auto found = stand_ins->find(body(handle_).id);
+    if (found != stand_ins->end()) return found->second;
+  }
   return slot.compute ? slot.compute() : apply(read_variable_op, {handle_});
 }
 

@@ -74,6 +74,8 @@ TEST_CASE_METHOD(InStore, "the other layers have TensorFlow's names and shapes")
               "embedding/embeddings:0", "p_re_lu/alpha:0", "attention/scale:0"});
   CHECK(global_variables()[0].shape() == Shape{3, 3, 2, 3});
   CHECK(refuses([] { nn::Dense(0); }, "at least 1"));
+  CHECK(global_variables()[5].shape() == Shape{2});
+  CHECK(global_variables()[6].shape() == Shape{});
 }
 
 TEST_CASE("windows and activations give TensorFlow's numbers") {
@@ -168,6 +170,7 @@ TEST_CASE_METHOD(InStore, "a pruned layer computes with its mask, which follows 
   nn::update_masks(tensor(100), {.decay = 0});
   Tape tape;
   CHECK(near(tape.gradient(net(), global_variables()[0]), tensor({{0}, {0}, {1}, {1}})));
+  CHECK(near(nn::target_sparsity(tensor({-5, 200})), tensor({0., 0.5})));
 }
 
 TEST_CASE_METHOD(

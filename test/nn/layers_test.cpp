@@ -96,15 +96,16 @@ TEST_CASE_METHOD(InStore, "a layer that is moved or assigned to still means the 
   std::vector<nn::Dense> layers;
   layers.emplace_back(1, nn::DenseOptions{.use_bias = false})(x);
   const Variable kernel = layers[0].variables()[0];
-  layers.resize(40, layers[0]);
-  nn::Dense moved = std::move(layers[0]);
+  while (layers.size() < 40) layers.emplace_back(2);
+  layers[39] = std::move(layers[0]);
+  nn::Dense moved = std::move(layers[39]);
   moved.variables()[0].assign(full({1, 1}, 3.F));
   {
     Tape tape;
-    optim::SGD({.learning_rate = 0.25}).minimize(tape, moved(x) + layers[39](x));
+    optim::SGD({.learning_rate = 0.25}).minimize(tape, moved(x) + moved(x));
   }
   CHECK(near(squeeze(kernel), 2.5));
-  CHECK(near(squeeze(layers[1](x)), 2.5));
+  CHECK(near(squeeze(moved(x)), 2.5));
   const Folder folder;
   CHECK(same(CheckpointReader(Saver().save(folder / "m")).read("dense/kernel"), kernel));
 }
@@ -127,6 +128,59 @@ TEST_CASE("one seed and thread count give the same bits a hundred steps on") {
     return features.variables()[0].read();
   };
   CHECK(same(train(), train()));
+}
+
+TEST_CASE("a dense layer needs to know its input's last extent") {
+  const InteractiveSession session;
+  CHECK(refuses([] { nn::dense(placeholder(float32, {2, unknown}), 4); },
+                "the last extent of the input must be known"));
+  CHECK(global_variables().empty());
+}
+
+TEST_CASE_METHOD(InStore, "a step keeps the kernels of layers to their constraint") {
+  const Constraint positive = [](const Tensor& w) { return relu(w); };
+  const Initializer glorot = init::glorot_uniform();
+  nn::Sequential net(nn::Conv(2, 1, {.kernel_initializer = glorot, .kernel_constraint = positive}),
+                     nn::Dense(2, {.kernel_constraint = positive}));
+  Tape tape;
+  optim::SGD({10}).minimize(tape, losses::weighted(net(ones({1, 2, 8}))));
+  for (const int kernel : {0, 2}) CHECK(number(min(net.variables()[kernel])) >= 0);
+}
+
+TEST_CASE_METHOD(InStore, "a layer runs on computed weights, and is differentiated through them") {
+  nn::Dense line(1, {.use_bias = false, .kernel_initializer = init::ones()});
+  const auto loss = [&] { return sum(square(line(ones({1, 1})))); };
+  const auto replayed = trace(loss);
+  CHECK(near(replayed(), 1));
+  const Variable w = line.variables()[0];
+
+  // After a step of 0.1 the weight is 0.8 w, and the loss 0.64 w^2.
+  const auto slope_after_step = [&] {
+    Tape outer;
+    Tape inner;
+    const Tensor stepped = w - 0.1 * inner.gradient(loss(), w);
+    const ValueScope adapted({w}, {stepped});
+    return sum(outer.gradient(loss(), w));
+  };
+  CHECK(near(slope_after_step(), 1.28));
+  CHECK(near(trace(slope_after_step)(), 1.28));
+  {
+    const ValueScope tripled({w}, {3 * w});
+    const ValueScope nested({}, {});
+    CHECK(near(replayed(), 9));
+  }
+  CHECK(near(replayed(), 1));
+  CHECK(refuses([&] { const ValueScope bad({w}, {}); }, "1 variables and 0 values"));
+  CHECK(refuses([&] { const ValueScope bad({w}, {ones({2})}); }, "its value is float32[2]"));
+}
+
+TEST_CASE_METHOD(InStore, "a layer is shared by reference, and never copied") {
+  STATIC_REQUIRE_FALSE(std::is_copy_constructible_v<nn::Dense>);
+  STATIC_REQUIRE_FALSE(std::is_copy_constructible_v<nn::Sequential>);
+  nn::Dense tied(1, {.kernel_initializer = init::constant(-2)});
+  nn::Sequential twice(std::ref(tied), nn::LeakyReLU{0.5}, std::ref(tied));
+  CHECK(near(sum(twice(ones({1, 1}))), 2));
+  CHECK(names_of(twice.variables()) == names_of(tied.variables()));
 }
 
 }  // namespace reel::test

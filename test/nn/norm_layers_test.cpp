@@ -72,6 +72,29 @@ TEST_CASE_METHOD(InStore, "group, layer and instance norm keep no statistics") {
   CHECK(near(squeeze(slim::layer_norm(reshape(x, {1, 2, 2}))),
              tensor({{-0.872041, -0.697633}, {-0.087204, 1.656879}})));
   CHECK(refuses([&] { nn::group_norm(x, {3}); }, "3 equal groups"));
+  CHECK(refuses([&] { nn::group_norm(x); }, "32 equal groups"));
+}
+
+TEST_CASE_METHOD(InGraph, "batch norm has TensorFlow's gradient, and updates for each reuse") {
+  const VariableScope sharing("net", {.reuse = Reuse::automatic});
+  const Tensor x = constant(small_batch());
+  const Tensor y = nn::batch_norm(x, true, {.name = "bn"});
+  nn::batch_norm(x, true, {.name = "bn"});
+  const auto updates = get_collection<Operation>(keys::update_ops);
+  CHECK(updates.size() == 4);
+  REQUIRE(global_variables().size() == 4);
+
+  session.initialize_remaining();
+  const Tensor slope = gradients(y, {x}, {.upstream = tensor({{1.F}, {0.F}, {0.F}, {0.F}})})[0];
+  CHECK(near(session.run(slope), tensor({{0.248179}, {-0.209939}, {-0.133612}, {0.095371}})));
+  session.run(updates);
+  CHECK(near(session.run(global_variables()[2]), tensor({0.0597})));
+}
+
+TEST_CASE_METHOD(InStore, "renormalization follows the biased variance of images too") {
+  nn::BatchNorm norm({.renorm = nn::Renorm()});
+  norm(reshape(small_batch(), {4, 1, 1, 1}), true);
+  CHECK(near(squeeze(norm.variables()[3]), 1.016498));
 }
 
 }  // namespace reel::test

@@ -120,4 +120,17 @@ TEST_CASE("a cell of your own runs like the others") {
   CHECK(near(outputs(1, 1, 0, 1), ones({3})));
 }
 
+TEST_CASE_METHOD(InStore, "a run in both directions starts from the states that it is given") {
+  const nn::LSTMOptions remembering{.forget_bias = 100, .kernel_initializer = init::zeros()};
+  nn::LSTMCell forward(1, remembering);
+  nn::MultiCell backward{nn::LSTMCell(1, remembering)};
+  CHECK(backward.output_size() == 1);
+  const Tensor h = zeros({1, 1});
+  const nn::BidirectionalResult result =
+      nn::bidirectional_rnn(forward, backward, ones({1, 3, 2}),
+                            {.forward_state = {h + 2, h}, .backward_state = {h + 3, h}});
+  CHECK(near(result.forward_state[0], h + 2));
+  CHECK(near(result.backward_state[0], h + 3));
+}
+
 }  // namespace reel::test

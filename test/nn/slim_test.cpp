@@ -24,6 +24,8 @@ TEST_CASE_METHOD(InGraph, "Slim's layers have its names and defaults") {
         Names{"Conv/weights:0", "r/r_2/weights:0"});
   session.initialize_remaining();
   CHECK(near(session.run(regularization_loss()), 1.5));
+  CHECK(global_variables("Conv_1/weights").at(0).shape() == Shape{3, 3, 36, 29});
+  CHECK(near(squeeze(slim::avg_pool2d(reshape(arange(4.), {1, 2, 2, 1}), 2)), 1.5));
 }
 
 TEST_CASE_METHOD(InGraph, "a normalizer takes the place of the biases") {
@@ -60,6 +62,14 @@ TEST_CASE("option scopes add up, lose to what is given, and can be entered again
   CHECK(slim::BatchNormOptions().decay == 0.999);
   const OptionScope again(captured);
   CHECK(slim::BatchNormOptions().decay == 0.25);
+}
+
+TEST_CASE_METHOD(InStore, "Slim's batch norm makes gamma on request, ahead of beta") {
+  const Tensor y = slim::batch_norm(tensor({{1.F}, {2.F}, {3.F}, {6.F}}), {.scale = true});
+  CHECK(near(squeeze(y), tensor({-1.068892, -0.534446, 0., 1.603338})));
+  CHECK(names_of(global_variables()) == Names{"BatchNorm/gamma:0", "BatchNorm/beta:0",
+                                              "BatchNorm/moving_mean:0",
+                                              "BatchNorm/moving_variance:0"});
 }
 
 }  // namespace reel::test

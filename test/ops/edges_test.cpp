@@ -187,7 +187,7 @@ TEST_CASE("a few slices are gathered from a large view") {
 }
 
 TEST_CASE("values on edges, flat inputs and hidden rows have the documented results") {
-  CHECK(near(histogram(tensor({0.F, 0.1F}), 2, 0, 0.1), tensor({1, 1})));
+  CHECK(near(histogram(tensor({0.F, 0.1F}), {2, 0, 0.1}), tensor({1, 1})));
   CHECK(same(image::standardize(full({300, 300, 3}, 200.7F)), zeros({300, 300, 3})));
   CHECK(same(gradient_at(ones({2}), [](const Tensor& x) { return stddev(x); }), zeros({2})));
   const AttentionOptions left_padded{.bias = tensor({-inf, 0.F}), .causal = true};
@@ -222,6 +222,65 @@ TEST_CASE("a transposed copy is right at every size around its tiles", "[kernels
       CHECK(same(contiguous(transpose(x)), cast(rows + reshape(arange(shape[1]), {-1, 1}), dtype)));
     }
   }
+}
+
+TEST_CASE("a search puts outliers in the end bins, and a histogram leaves them out") {
+  const Tensor x = tensor({-1.F, 0.F, 0.1F, 0.55F, 1.F, 2.F});
+  CHECK(near(searchsorted(arange(1.F, 10.F) / 10, x, Side::right), tensor({0, 0, 1, 5, 9, 9})));
+  CHECK(near(histogram(x, {10, 0, 1}), tensor({1, 1, 0, 0, 0, 1, 0, 0, 0, 1})));
+  CHECK(near(histogram(clip(x, 0, 1), {10, 0, 1}), tensor({2, 1, 0, 0, 0, 1, 0, 0, 0, 2})));
+  CHECK(near(bincount(tensor({0, 2, 2}), {.weights = tensor({0.5F, 1.F, 2.F}), .min_length = 4}),
+             tensor({0.5, 0., 3., 0.})));
+}
+
+TEST_CASE("repeats add up on any number of threads, and a tie gives its second side nothing") {
+  const Tensor indices = tile(tensor({0, 0, 2, 0}), {50'000});
+  const Tensor wanted = broadcast_to(tensor({{150'000.F}, {0.F}, {50'000.F}}), {3, 40});
+  for (const int count : {1, 2, 3}) {
+    const Threads threads(count);
+    CHECK(same(gradient_at(ones({3, 40}), [&](const Tensor& x) { return gather(x, indices); }),
+               wanted));
+  }
+  CHECK(near(gradient_at(ones({2}), [](const Tensor& b) { return maximum(1, b); }), zeros({2})));
+}
+
+TEST_CASE("a product or a filter's gradient over nothing is zeros, in used memory too") {
+  for (const std::int64_t size : {2, 300}) {
+    noise({size, 30}, 1, 2, float32);  // its block is the next of this size
+    CHECK(same(matmul(ones({size, 0}), ones({0, 30})), zeros({size, 30})));
+    const Tensor filter = ones({3, 3, size, 4});
+    const Tensor images = ones({0, 5, 5, size});
+    noise(filter.shape(), 1, 2, float32);
+    CHECK(same(gradient_at(filter, [&](const Tensor& f) { return conv(images, f); }),
+               zeros_like(filter)));
+  }
+}
+
+TEST_CASE("tanh is flat at its far ends", "[kernels]") {
+  const Tensor ends = tensor({100.F, -100.F});
+  CHECK(same(tanh(ends), tensor({1.F, -1.F})));
+  CHECK(near(gradient_at(ends, [](const Tensor& x) { return tanh(x); }), zeros({2})));
+}
+
+TEST_CASE("integers past a double's digits compare and reduce exactly", "[kernels]") {
+  constexpr std::int64_t large = (std::int64_t{1} << 53) + 1;
+  const Tensor x = tensor({large - 1, large});
+  CHECK(same(x == large, tensor({false, true})));
+  CHECK(same(x > x(0), tensor({false, true})));
+  CHECK(same(max(x), tensor(large)));
+}
+
+TEST_CASE("the guarded quotient and logarithm take numbers on either side") {
+  const Tensor x = tensor({0., 2.}, float64);
+  CHECK(same(divide_no_nan(1, x), tensor({0., 0.5}, float64)));
+  CHECK(same(divide_no_nan(x, 0), zeros({2}, float64)));
+  CHECK(near(xlogy(x, 0.5), tensor({0., -1.386294})));
+  CHECK(same(xlogy(0, x), zeros({2}, float64)));
+}
+
+TEST_CASE("a histogram takes uneven edges, and a sum takes another tensor's shape") {
+  CHECK(near(histogram(arange(6.), tensor({0., 1., 5.})), tensor({1, 5})));
+  CHECK(near(sum_like(ones({2, 3}), zeros({3})), full({3}, 2)));
 }
 
 }  // namespace reel::test

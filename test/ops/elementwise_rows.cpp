@@ -171,7 +171,7 @@ Rows elementwise_rows() {
           "log1p", log1p, [](double x) { return std::log1p(x); }, -0.8),
       unary("floor", floor, [](double x) { return std::floor(x); }),
       unary("ceil", ceil, [](double x) { return std::ceil(x); }),
-      composed("trunc", trunc, [](double x) { return std::trunc(x); }),
+      unary("trunc", trunc, [](double x) { return std::trunc(x); }),
       unary("round", round, [](double x) { return std::nearbyint(x); }),
       unary(
           "sin", sin, [](double x) { return std::sin(x); }, -9, 9),

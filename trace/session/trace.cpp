@@ -139,7 +139,7 @@ struct Recordings::State {
 Recordings::Recordings() : state_(std::make_shared<State>()) {}
 
 bool Recordings::must_run_inline(const Signature& call) {
-  return listeners.recorder != nullptr || listeners.taping() ||
+  return listeners.recorder != nullptr || listeners.taping() || current_context().stand_ins ||
          std::ranges::any_of(call.tensors, [](const Tensor& tensor) {
            return tensor.defined() && !tensor.has_value();
          });

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "io/encoding.hpp"
 #include "io/file.hpp"
 #include "io/tensor_value.hpp"
 #include "io/text_format.hpp"

@@ -1,5 +1,5 @@
 // Inputs, checks, reads and summaries.
-#include <reel/debugging.hpp>
+#include <reel/assertions.hpp>
 #include <reel/graph.hpp>
 #include <reel/strings.hpp>
 #include <reel/summary.hpp>
