@@ -1,7 +1,7 @@
 project('reel', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'])
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'b_ndebug=if-release', 'warning_level=2'])
 
 cpp = meson.get_compiler('cpp')
 fs = import('fs')

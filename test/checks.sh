@@ -73,7 +73,10 @@ check_network() {
   as_root test/distributed/network.sh "$build/test/distributed/job"
 }
 
-check_reference() { reference; }
+check_reference() {
+  reference
+  ! grep -vP 'Member (operator=|(\w+)\((const )?\2 &).* is not documented' build-reference/warnings
+}
 
 check_archive() {
   need git dataset-fashion-mnist

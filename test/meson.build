@@ -39,6 +39,9 @@ suites = {
     'nn/norm_layers_test.cpp', 'nn/recurrent_test.cpp', 'nn/slim_test.cpp',
     'optim/moving_average_test.cpp', 'prob/prob_test.cpp',
   ),
+  'faults': files(
+    'io/limits_test.cpp', 'state/retry_test.cpp', 'tensorflow/damaged_test.cpp', 'trace/growth_test.cpp',
+  ),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
   'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
   'distributed': files(

@@ -361,4 +361,18 @@ TEST_CASE_METHOD(InGraph, "what leaves a branch or a scan is known only as far a
   CHECK(warnings.all.size() == 1);
 }
 
+TEST_CASE_METHOD(InGraph, "a loop's variables serve after it, and its tensors do not") {
+  Variable parts;
+  Tensor inner;
+  const Tensor total = repeated(constant(tensor(3)), zeros({2}), [&](const Tensor& x) {
+    parts = get_variable("p", {2}, {.initializer = init::ones(), .partitioner = {{.parts = 2}}});
+    inner = x + parts;
+    return inner;
+  });
+  session.run(global_variables_initializer());
+  CHECK(near(session.run(total + parts), tensor({4, 4})));
+  CHECK(refuses([&] { session.run(inner); }, "was made inside a branch or a loop body"));
+  CHECK(refuses([&] { return inner + 1; }, "cannot be used outside"));
+}
+
 }  // namespace reel::test

@@ -1,4 +1,5 @@
 
+#include <atomic>
 #include <thread>
 
 #include "support/support.hpp"
@@ -141,6 +142,39 @@ TEST_CASE("a 16-bit mean's gradient is rounded once") {
   const Tensor slope =
       slope_at(zeros({3'000'000}, float16), [](const Tensor& x) { return mean(x) * 30'000; });
   CHECK(same(slope(0), tensor(0.01, float16)));
+}
+
+TEST_CASE("NoGradient and a trace stay on their thread, and an exception ends a tape",
+          "[threads]") {
+  const Variable v(tensor(3.F));
+  CHECK(refuses<Cancelled>(
+      [&] {
+        Tape tape;
+        std::atomic<int> stage = 0;
+        const std::jthread hiding([&] {
+          const NoGradient hidden;
+          stage = 1;
+          while (stage != 2) std::this_thread::yield();
+        });
+        while (stage != 1) std::this_thread::yield();
+        const Tensor y = v * v;
+        stage = 2;
+        CHECK(near(tape.gradient(y, v), 6));
+        const Tape unwound;
+        throw Cancelled("stop");
+      },
+      "stop"));
+
+  int calls = 0;
+  bool other_is_eager = false;
+  const auto traced = trace([&] {
+    ++calls;
+    std::jthread([&] { other_is_eager = executing_eagerly(); }).join();
+    return v * v;
+  });
+  for (int i = 0; i < 2; ++i) traced();
+  CHECK(calls == 1);  // under a tape it would run each time
+  CHECK(other_is_eager);
 }
 
 }  // namespace reel::test

@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <set>
 #include <sstream>
 
 #include "support/support.hpp"
@@ -188,6 +189,29 @@ TEST_CASE("a pooling window of too many cells is refused") {
 TEST_CASE("a shape is a range of its extents") {
   CHECK(std::ranges::size(Shape{5, 7}) == 2);
   CHECK(same(tensor(Shape{5, 7}), tensor({5, 7}, int64)));
+}
+
+TEST_CASE("types and devices are written by their names") {
+  std::ostringstream text;
+  text << bfloat16 << ' ' << cuda(1);
+  CHECK(text.str() == "bfloat16 cuda:1");
+}
+
+TEST_CASE("a bfloat16 rounds ties to even") {
+  CHECK(static_cast<float>(BFloat16(257.F)) == 256);
+  CHECK(static_cast<float>(BFloat16(259.F)) == 260);
+}
+
+TEST_CASE("sizes per axis expand to a given number of axes") {
+  CHECK(PerAxis(3).expand(2) == Shape{3, 3});
+  CHECK_THROWS_AS(PerAxis({1, 2}).expand(3), InvalidArgument);
+}
+
+TEST_CASE("the instruction set in use is the one that was asked for", "[kernels]") {
+  const char* asked = std::getenv("REEL_INSTRUCTION_SET");  // NOLINT(concurrency-mt-unsafe)
+  const std::set<std::string_view> known{"baseline", "avx2", "avx512", "neon"};
+  CHECK(known.contains(instruction_set()));
+  CHECK((asked == nullptr || instruction_set() == asked || instruction_set() == "baseline"));
 }
 
 }  // namespace reel::test

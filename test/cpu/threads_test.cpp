@@ -151,4 +151,15 @@ TEST_CASE("pooling's gradient of one large image is the same on any number of th
   CHECK(same(slopes(4), slopes(1)));
 }
 
+// With so few channels in the result, a convolution is oneDNN's.
+TEST_CASE("a narrow convolution flushes subnormals on every thread, and runs in a forked child") {
+  const Threads threads(2);
+  const Shape images{4, 32, 32, 16};
+  const Shape window{3, 3, 16, 4};
+  CHECK(number(max(conv(full(images, 1e-39F), full(window, 1e30F)))) == 0);
+  const auto is_right = [&] { return number(min(conv(ones(images), ones(window)))) == 144; };
+  REQUIRE(is_right());
+  CHECK(holds_in_child(is_right));
+}
+
 }  // namespace reel::test

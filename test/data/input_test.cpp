@@ -229,4 +229,39 @@ TEST_CASE("a counted repeat goes on after an empty pass") {
           .size() == 2);
 }
 
+TEST_CASE_METHOD(InGraph, "a copy takes its own element from the same queue") {
+  const data::Queue queue(2, {{int32, {}}});
+  const Tensor doubled = queue.dequeue()[0] * 2;
+  const Tensor copy = copy_with_swaps({doubled})[0];
+  session.run(queue.enqueue_many({tensor({1, 2})}));
+  const RunOptions patiently{std::chrono::seconds(10)};
+  CHECK(near(stack(session.run({doubled, copy}, {}, patiently)), tensor({2, 4})));
+  CHECK(near(session.run(queue.size()), 0));
+}
+
+TEST_CASE_METHOD(InGraph, "a map that needs values may give results of any length") {
+  const auto count_to = [](const data::Element& e) {
+    return data::Element{arange(e[0].item<std::int64_t>())};
+  };
+  const Tensor next =
+      data::Iterator(Dataset::range(3).map(count_to, {.like = {zeros({1}, int64)}, .ragged = true}))
+          .get_next()[0];
+  session.initialize_remaining();
+  CHECK(next.shape() == Shape{unknown});
+  for (const int length : {0, 1, 2}) CHECK(session.run(next).size() == length);
+}
+
+TEST_CASE_METHOD(InGraph, "a runner of one's own fills a queue, and a last batch may be smaller") {
+  const data::Queue queue(2, {{int64, {}}});
+  const data::Iterator numbers(Dataset::range(3));
+  data::add_queue_runner({.queue = queue, .enqueues = {queue.enqueue(numbers.get_next())}});
+  const Tensor batch = data::queued_batch(queue.dequeue(), 2, {.drop_remainder = false})[0];
+  session.initialize_remaining();
+  data::Coordinator coordinator;
+  coordinator.start_queue_runners(session);
+  CHECK(near(session.run(batch), tensor({0, 1})));
+  CHECK(near(session.run(batch), tensor({2})));
+  CHECK_THROWS_AS(session.run(batch), OutOfRange);
+}
+
 }  // namespace reel::test

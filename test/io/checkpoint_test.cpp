@@ -1,8 +1,11 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
 #include <csignal>
 #include <set>
 #include <thread>
@@ -304,6 +307,78 @@ TEST_CASE("a damaged list of checkpoints does not stop a save") {
   set_warning_handler(std::move(usual));
   CHECK(warning.starts_with("starting a new list"));
   CHECK(saved_number(folder.path()) == 1);
+}
+
+TEST_CASE("a link to a prefix opens its checkpoint, and an empty prefix opens none") {
+  const Folder folder;
+  save_number(folder / "m", 1, {.step = 20});
+  fs::create_symlink("m-20", folder / "relative");
+  fs::create_symlink(folder / "m-20", folder / "absolute");
+  fs::create_symlink("m-30", folder / "dangling");
+  CHECK(saved_number(folder / "relative") == 1);
+  CHECK(saved_number(folder / "absolute") == 1);
+  CHECK(refuses<NotFound>([&] { CheckpointReader(folder / "dangling"); }, "m-30.index"));
+  CHECK(refuses<NotFound>([] { CheckpointReader{fs::path()}; }, "there is no checkpoint"));
+}
+
+TEST_CASE("a disk that fills at any file of a save leaves a whole checkpoint") {
+  // With so long a name, the data, the index and the list each outgrow the one before.
+  const std::string name(150, 'm');
+  for (const int step : {1, 2}) {
+    std::set<int> seen;
+    for (rlim_t room = 0; room < 700; room += 25) {
+      INFO("step " << step << ", with room for " << room);
+      const Folder folder;
+      const auto save = [&](int at, int value) {
+        save_checkpoint(folder / name, {{"b", tensor(value)}}, {at, {1}});
+      };
+      save(1, 1);
+      const bool failed = holds_in_child([&] {
+        std::signal(SIGXFSZ, SIG_IGN);
+        const rlimit limit{room, room};
+        setrlimit(RLIMIT_FSIZE, &limit);
+        return static_cast<bool>(
+            refuses<ResourceExhausted>([&] { save(step, 2); }, "cannot write"));
+      });
+      const int survivor = CheckpointReader(folder.path()).read("b").item<int>();
+      CHECK(survivor == (failed ? 1 : 2));
+      seen.insert(survivor);
+    }
+    CHECK(seen == std::set{1, 2});
+  }
+}
+
+TEST_CASE("a failed sync or close is an error that leaves the old checkpoint") {
+  for (const long call : {SYS_fsync, SYS_close}) {
+    // In the child, this one system call gives an input/output error.
+    sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<std::uint32_t>(call), 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    const sock_fprog filter{4, rules};
+    const Folder folder;
+    save_number(folder / "m", 1, {1, {1}});
+    const auto save = [&] { save_number(folder / "m", 2, {2, {1}}); };
+    CHECK(holds_in_child([&] {
+      return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+             prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0 &&
+             static_cast<bool>(refuses<DataLoss>(save, "cannot write"));
+    }));
+    CHECK(saved_number(folder.path()) == 1);
+  }
+}
+
+TEST_CASE("pruning a step spares those whose names start alike, in a renamed folder too") {
+  const Folder parent;
+  for (const int step : {10, 100}) {
+    save_number(parent / "old/model", step, {step, {2}});
+  }
+  fs::rename(parent / "old", parent / "new");
+  CHECK(saved_number(parent / "new") == 100);
+  save_number(parent / "new/model", 101, {101, {2}});
+  CHECK_FALSE(checkpoint_exists(parent / "new/model-10"));
+  CHECK(saved_number(parent / "new/model-100") == 100);
 }
 
 }  // namespace reel::test

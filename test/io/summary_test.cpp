@@ -123,6 +123,7 @@ TEST_CASE("an event file holds a version, the graph, and each summary with its s
   CHECK(last.summary().values(0).number() == 12);
   CHECK(summary::Writer(folder / "new").path() != writer.path());
   CHECK(refuses([&] { writer.add(ones({}), 7); }, "not a summary"));
+  CHECK(std::stoll(writer.path().filename().string().substr(20)) > 1'500'000'000);
 }
 
 }  // namespace reel::test

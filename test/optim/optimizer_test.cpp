@@ -320,4 +320,31 @@ TEST_CASE_METHOD(InGraph, "gradients that are applied apart still bring batch no
   CHECK(near(session.run(norm.variables()[2]), tensor({0.01})));
 }
 
+TEST_CASE_METHOD(InGraph, "an optimizer's state is not trainable, and is initialized apart") {
+  const Variable w = get_variable("w", {}, {.initializer = init::ones()});
+  const Variable steps = create_global_step();
+  optim::Adam adam({0.1});
+  const Operation train = adam.minimize(w * w, {.global_step = steps});
+  CHECK(names_of(trainable_variables()) == Names{"w:0"});
+  CHECK(names_of({adam.slot(w, "m"), adam.slot(w, "v")}) == Names{"w/Adam:0", "w/Adam_1:0"});
+  CHECK(refuses([&] { adam.minimize(w * w, {.variables = std::vector<Variable>()}); },
+                "no variable has a gradient"));
+
+  session.initialize_remaining();
+  session.run(train);
+  session.initialize(adam.variables());
+  CHECK(near(stack(session.run(adam.variables())), tensor({0.9, 0.999, 0., 0.})));
+  CHECK(near(session.run(w), 0.9));
+  CHECK(near(session.run(steps), 1));
+}
+
+TEST_CASE_METHOD(InStore, "schedules end at their final rate, and a rate can be any function") {
+  const Variable step(tensor(5));
+  const optim::Rate squared =
+      optim::polynomial_decay(step, {.initial = 3, .steps = 10, .final = 1, .power = 2});
+  CHECK(near(squared(float32), 1.5));
+  CHECK(near(optim::cosine_decay(step, {.initial = 3, .steps = 10, .final = 1})(float32), 2));
+  CHECK(near(optim::Rate::computed([&] { return step / 2; })(float32), 2.5));
+}
+
 }  // namespace reel::test

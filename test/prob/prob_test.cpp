@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
@@ -117,6 +119,8 @@ TEST_CASE_METHOD(InStore,
   const Tensor log_scale = network(x).log_scale;
   CHECK(near(log_scale, full({3}, 3)));
   CHECK(near(sum(tape.gradient(log_scale, bias)), 3));
+  bias.assign(full({6}, -50, float64));
+  CHECK(near(network(x).log_scale, full({3}, -5)));
 }
 
 TEST_CASE_METHOD(InGraph, "a stochastic tensor is one value of its distribution") {
@@ -160,6 +164,85 @@ TEST_CASE("certain outcomes and extreme draws stay finite") {
   CHECK(all(isfinite(ends.log_prob(ends.sample({1000}, 1)))).item<bool>());
   CHECK(refuses([] { prob::Transformed(prob::Normal(0, 1), prob::Affine(zeros({3}), 1)).sample(); },
                 "a draw of its base"));
+}
+
+TEST_CASE("flows shift and scale by what their networks give") {
+  const Tensor x = tensor({0.5F, 1.F, 2.F});
+  const prob::RealNVP scaling(
+      1, [](const Tensor& kept, std::int64_t) { return prob::ShiftAndLogScale{kept, 2 * kept}; });
+  const prob::Mapped scaled = scaling.forward_with_log_det(x);
+  CHECK(near(scaled.value, tensor({0.5, 3.218282, 5.936564})));
+  CHECK(near(scaled.log_det, 2));
+
+  const prob::RealNVP shifting(
+      1, [](const Tensor& kept, std::int64_t) { return prob::ShiftAndLogScale{kept}; });
+  const prob::Mapped shifted = shifting.forward_with_log_det(x);
+  CHECK(near(shifted.value, tensor({0.5, 1.5, 2.5})));
+  CHECK(near(shifted.log_det, 0));
+
+  const prob::MaskedAutoregressiveFlow flow([](const Tensor& y) {
+    const Tensor earlier = concat({zeros({1}), y(Slice{0, 1})});
+    return prob::ShiftAndLogScale{earlier, earlier};
+  });
+  const prob::Mapped back = flow.inverse_with_log_det(tensor({1.F, 3.F}));
+  CHECK(near(back.value, tensor({1., 0.735759})));
+  CHECK(near(back.log_det, -1));
+}
+
+TEST_CASE_METHOD(InGraph, "a flow's variables are its template's, made once even inside its loop") {
+  const Tensor x = placeholder(float32, {unknown, 4, 2});
+  const prob::MaskedAutoregressiveFlow flow(prob::autoregressive_network({4}));
+  const Tensor y = flow.forward(x);
+  const Tensor back = flow.inverse(identity(y));
+  const Operation step = optim::SGD().minimize(mean(square(y)));
+  prob::RealNVP(1, prob::coupling_network({})).forward(x);
+  const std::string masked = "masked_autoregressive_default_template/";
+  CHECK(names_of(global_variables()) ==
+        Names{masked + "dense/kernel:0", masked + "dense/bias:0", masked + "dense_1/kernel:0",
+              masked + "dense_1/bias:0", "real_nvp_default_template/dense/kernel:0",
+              "real_nvp_default_template/dense/bias:0"});
+
+  const Tensor points = noise({3, 4, 2}, -1, 1, float32);
+  session.initialize_remaining();
+  session.run(step, {{x, points}});
+  CHECK(near(session.run(back, {{x, points}}), points, 1e-4));
+}
+
+TEST_CASE_METHOD(InGraph,
+                 "stochastic tensors are listed in order, and follow their thread's scopes",
+                 "[threads]") {
+  const prob::Normal normal(tensor({1.F, 2.F}), 1);
+  const prob::StochasticTensor first(normal);
+  const prob::StochasticTensor second(normal);
+  const auto listed = get_collection<prob::StochasticTensor>(keys::stochastic_tensors);
+  CHECK(Names{listed.at(0).value().name(), listed.at(1).value().name()} ==
+        Names{first.value().name(), second.value().name()});
+  const Tensor swapped = copy_with_swaps({identity(first)}, {{first.value(), second.value()}})[0];
+  const Tensors values = session.run({swapped, second.value()});
+  CHECK(same(values[0], values[1]));
+
+  const OptionScope<prob::ValueType> outer({.samples = 3});
+  {
+    const OptionScope<prob::ValueType> inner({.mean = true});
+    CHECK(near(session.run(identity(prob::StochasticTensor(normal))), tensor({1, 2})));
+  }
+  CHECK(prob::StochasticTensor(normal).value().shape() == Shape{6});
+  std::int64_t elsewhere = 0;
+  std::jthread([&] { elsewhere = prob::ValueType().samples; }).join();
+  CHECK(elsewhere == 1);
+}
+
+TEST_CASE_METHOD(InStore,
+                 "a density, a missing function and a score term are as they are defined") {
+  const prob::Bernoulli coin({.probs = tensor({0.25F})});
+  CHECK(near(coin.prob(tensor({0})), tensor({0.75})));
+  CHECK_THROWS_AS(coin.cdf(tensor({0})), Unimplemented);
+
+  const prob::StochasticTensor toss(coin);
+  CHECK(near(sum(toss.score_term(tensor({2.F}))), sum(2 * coin.log_prob(toss))));
+  const prob::Transformed smooth(prob::Normal(0., 1.), prob::Exp());
+  CHECK(smooth.is_reparameterized());
+  CHECK_FALSE(prob::StochasticTensor(smooth).score_term(tensor(2.F)).defined());
 }
 
 }  // namespace reel::test

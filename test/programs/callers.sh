@@ -24,3 +24,7 @@ headers=$(dirname "$0")/../../include
 grep -oP '^reel::detail::(\w+::)*\K\w+(?=[[(])' <<<"$exported" | sort -u | while read -r name; do
   grep -rqF "$name(" "$headers" || { echo "$name is exported" >&2 && exit 1; }
 done
+
+# The library never ends its caller's process.
+imported=$(nm --dynamic --undefined-only "$library")
+if grep -E ' (abort|exit|_exit|_Exit|quick_exit)(@|$)' <<<"$imported"; then exit 1; fi

@@ -146,4 +146,20 @@ TEST_CASE("a thousand short-lived threads leave memory flat", "[.slow]") {
   CHECK(right == 1050);
 }
 
+// With so few channels in the result, each size gets a primitive of oneDNN's.
+TEST_CASE("memory stops growing over thousands of narrow convolutions", "[.slow]") {
+  const Tensor filter = ones({3, 3, 16, 4});
+  double halfway = 0;
+  int wrong = 0;
+  for (int i = 0; i < 3000; ++i) {
+    const int size = i * 7919 % 3000;
+    wrong += near(min(conv(ones({1, 48 + size / 50, 48 + size % 50, 16}), filter)), 144) ? 0 : 1;
+    if (i == 1500) halfway = resident_megabytes();
+  }
+  CHECK(wrong == 0);
+  CHECK(resident_megabytes() - halfway < 32);
+  release_cached_memory();
+  CHECK(resident_megabytes() < halfway);
+}
+
 }  // namespace reel::test

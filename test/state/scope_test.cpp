@@ -214,6 +214,8 @@ TEST_CASE_METHOD(InGraph, "collections are live lists, selected by scope or by p
   CHECK(trainable_variables("both").size() == 1);
   CHECK(names_of(global_variables("net")) == Names{"net/w:0", "net/a:0"});
   CHECK(global_variables("both").empty());
+  CHECK(matching("net/") == Names{"net/w:0"});
+  CHECK(std::string(keys::local_variables) == "local_variables");
 }
 
 TEST_CASE_METHOD(InGraph, "device scopes merge by field, and an absent device stops every run") {
@@ -269,6 +271,18 @@ TEST_CASE("a store shares by the rules of a graph, lists by name, and can be clo
   const VariableScope finding(current_variable_scope(), {.reuse = Reuse::yes});
   CHECK(number(layer()) == 2);
   CHECK(same(random::normal({2}), next));
+}
+
+TEST_CASE_METHOD(InGraph, "scopes tell their names, and devices can be named at will") {
+  const VariableScope outer("outer");
+  CHECK(VariableScope("inner").name() == "outer/inner");
+  const ReplicaDeviceScope devices(
+      {.ps_tasks = 1, .ps_device = "/job:store", .worker_device = "/job:compute"});
+  const Variable w = get_variable("w", {2});
+  const Tensor y = exp(w);
+  CHECK_FALSE(y.has_value());
+  CHECK(w.initializer().device() == "/job:store/task:0");
+  CHECK(Operation(y).device() == "/job:compute");
 }
 
 }  // namespace reel::test

@@ -3,6 +3,8 @@
 #include <clocale>
 #include <locale>
 
+#include <nlohmann/json.hpp>
+
 #include "tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
@@ -310,6 +312,14 @@ TEST_CASE("files are read and written the same in any locale, and floats keep th
       CHECK(CheckpointReader(folder / name).shape("x") == Shape{1234});
       contents.push_back(read_file(folder / name));
     }
+    for (const char* name : {"g.svg", "g.html"}) {
+      save_picture(folder / name, opened.graph);
+      contents.push_back(read_file(folder / name));
+    }
+    profile([&] {
+      model.session.run("y:0", {{"x:0", tensor(1.F)}});
+    }).save_trace(folder / "trace.json");
+    CHECK(nlohmann::json::accept(read_file(folder / "trace.json")));
     return contents;
   };
   const Names plain = write_and_read();
@@ -352,6 +362,82 @@ TEST_CASE_METHOD(InGraph, "3 GB are saved and restored, but not frozen into a gr
       [&] { export_graph(freeze(session, {last})).save(folder / "frozen.pb"); },
       "keep it in a variable"));
   CHECK(folder.files() == Names{"run"});
+}
+
+TEST_CASE("an update in an imported loop runs only if the loop needs it") {
+  const auto entering = [](const std::string& name, const char* type, bool is_constant) {
+    return NodeDefinition{
+        name + "_in",
+        type,
+        {name},
+        "",
+        {{"frame_name", "s: \"loop\""}, {"is_constant", is_constant ? "b: true" : "b: false"}}};
+  };
+  for (const bool needed : {false, true}) {
+    const Model model = imported(file_of({
+        {"v", "VariableV2", {}, "", {{"dtype", float_type}, {"shape", "shape {}"}}},
+        {"v/read", "Identity", {"v"}},
+        float_constant("zero", "0"),
+        float_constant("one", "1"),
+        float_constant("five", "5"),
+        {"init", "Assign", {"v", "zero"}},
+        entering("zero", "Enter", false),
+        entering("one", "Enter", true),
+        entering("five", "Enter", true),
+        entering("v", "RefEnter", true),
+        {"merge", "Merge", {"zero_in", "next"}},
+        {"less", "Less", {"merge", "five_in"}},
+        {"goes_on", "LoopCond", {"less"}},
+        {"gate", "Switch", {"merge", "goes_on"}},
+        {"i", "Identity", {"gate:1"}},
+        {"update", "AssignAdd", {"v_in", "one_in", "^i"}},
+        {"add", "Add", needed ? Names{"i", "one_in", "^update"} : Names{"i", "one_in"}},
+        {"next", "NextIteration", {"add"}},
+        {"out", "Exit", {"gate"}},
+    }));
+    model.session.run("init");
+    CHECK(near(model.session.run("out:0"), 5));
+    CHECK(near(model.session.run("v/read:0"), needed ? 5 : 0));
+  }
+}
+
+TEST_CASE("the old global normalization uses gamma only if its flag says so") {
+  const auto normalized = [](const char* scales) {
+    const Model model = imported(file_of({
+        float_input("x"),
+        float_constant("mean", "3"),
+        float_constant("variance", "3.5"),
+        float_constant("beta", "1"),
+        float_constant("gamma", "2"),
+        {"y",
+         "BatchNormWithGlobalNormalization",
+         {"x", "mean", "variance", "beta", "gamma"},
+         "",
+         {{"variance_epsilon", "f: 0.001"}, {"scale_after_normalization", scales}}},
+    }));
+    const Tensor batch = reshape(tensor({1.F, 2.F, 3.F, 6.F}), {4, 1, 1, 1});
+    return squeeze(model.session.run("y:0", {{"x:0", batch}}));
+  };
+  CHECK(near(normalized("b: true"), tensor({-1.137785, -0.068892, 1., 4.206677})));
+  CHECK(near(normalized("b: false"), tensor({-0.068892, 0.465554, 1., 2.603338})));
+}
+
+TEST_CASE("an imported norm that is spelled out keeps TensorFlow's gradient at zero") {
+  const Model model = imported(file_of({
+      {"x", "Placeholder", {}, "", {{"dtype", float_type}, {"shape", "shape { dim { size: 2 } }"}}},
+      {"axis",
+       "Const",
+       {},
+       "",
+       {{"dtype", "type: DT_INT32"}, {"value", "tensor { dtype: DT_INT32 int_val: 0 }"}}},
+      {"squares", "Square", {"x"}},
+      {"total", "Sum", {"squares", "axis"}, "", {{"keep_dims", "b: false"}}},
+      {"length", "Sqrt", {"total"}},
+  }));
+  const Tensor x = model.graph.tensor("x:0");
+  const Tensor slope = gradients(model.graph.tensor("length:0"), {x})[0];
+  CHECK(near(model.session.run(slope, {{x, zeros({2})}}), full({2}, nan)));
+  CHECK(near(model.session.run(slope, {{x, tensor({3.F, 4.F})}}), tensor({0.6F, 0.8F})));
 }
 
 }  // namespace reel::test

@@ -293,4 +293,21 @@ TEST_CASE_METHOD(InStore, "a replayed training step makes no tensor but its resu
   CHECK(fewest == 2);  // the result, and the caller's handle on it
 }
 
+TEST_CASE("a NaN at any place of any length comes out of a fused pass", "[kernels]") {
+  const auto fused = trace([](const Tensor& x) {
+    const Tensor y = x * 2;
+    return Tensors{relu(y), clip(y, 3, 4), maximum(y, 5), maximum(5, y)};
+  });
+  int wrong = 0;
+  for (std::int64_t length = 1; length <= 67; ++length) {
+    for (std::int64_t place = 0; place < length; ++place) {
+      const Tensor x = with_slice(ones({length}), {place}, nan);
+      for (const Tensor& result : fused(x)) {
+        wrong += same(isnan(result), isnan(x)) ? 0 : 1;
+      }
+    }
+  }
+  CHECK(wrong == 0);
+}
+
 }  // namespace reel::test

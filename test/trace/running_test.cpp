@@ -309,4 +309,22 @@ TEST_CASE("a thread's modes do not reach another, and end with an exception", "[
   CHECK(is_plain());
 }
 
+TEST_CASE("an interactive session closes with its scope, and a default one only stands down") {
+  const Graph graph;
+  const Session ended = [&] {
+    const InteractiveSession session(graph);
+    constant(tensor(2), "two");
+    return Session(session);
+  }();
+  CHECK(refuses<FailedPrecondition>([&] { ended.run("two:0"); }, "the session is closed"));
+
+  const Session plain(graph);
+  {
+    const Scope scope = plain.as_default();
+    CHECK_FALSE(default_graph().has_value());
+    CHECK(number(eval("two:0")) == 2);
+  }
+  CHECK(number(plain.run("two:0")) == 2);
+}
+
 }  // namespace reel::test

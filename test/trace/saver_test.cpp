@@ -158,7 +158,7 @@ TEST_CASE_METHOD(InGraph, "init_from_checkpoint replaces initializers") {
   const Variable a = get_variable("new/a", {2});
   const Variable b = get_variable("new/b", {});
   const Variable other = get_variable("newer", {}, {.initializer = init::constant(7)});
-  CHECK(refuses<Error>([&] { init_from_checkpoint(saved, {{"net/z", "newer"}}); }, "net/z"));
+  CHECK(refuses([&] { init_from_checkpoint(saved, {{"net/z", "newer"}}); }, "net/z"));
   CHECK(refuses([&] { init_from_checkpoint(saved, {{"net/a", "newer"}}); }, "float32[2]"));
   init_from_checkpoint(saved, {{"net/", "new/"}});
   CHECK(session.uninitialized_variables().size() == 3);
@@ -179,6 +179,28 @@ TEST_CASE("outside a store, a saver finds the variables that still live") {
   }).join();
   CHECK(CheckpointReader(folder.path()).keys() ==
         std::vector<std::string>{"beta1_power", "beta2_power", "w", "w/Adam", "w/Adam_1"});
+}
+
+TEST_CASE_METHOD(InStore, "one error lists what is missing and what does not fit") {
+  const Folder folder;
+  const Variable weights(ones({2}), {.name = "weights"});
+  const Variable count(ones({2}), {.name = "count"});
+  save_checkpoint(folder / "m", {{"weight", zeros({2})}, {"count", zeros({3})}});
+  CHECK(
+      refuses<NotFound>([&] { Saver().restore(folder.path()); },
+                        "\"weights\" is missing; there is \"weight\"\n  \"count\" is float32[3]"));
+}
+
+TEST_CASE_METHOD(InStore, "eager variables are restored as far as they match") {
+  const Folder folder;
+  const Variable kept(zeros({2}), {.name = "kept"});
+  const Variable added(zeros({2}), {.name = "added"});
+  const auto prefix = save_checkpoint(folder / "m", {{"kept", ones({2})}, {"gone", ones({})}});
+  CHECK(CheckpointReader(folder.path()).prefix() == prefix);
+  const RestoreReport report = Saver().restore_matching(prefix);
+  CHECK(std::tie(report.restored, report.missing, report.unused) ==
+        std::tuple(Names{"kept"}, Names{"added"}, Names{"gone"}));
+  CHECK(near(kept + added, ones({2})));
 }
 
 }  // namespace reel::test

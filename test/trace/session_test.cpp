@@ -83,7 +83,8 @@ TEST_CASE_METHOD(InGraph, "a feed that would change an integer is refused") {
   const Tensor count = placeholder(uint8);
   CHECK(same(session.run(count, {{count, tensor(3.0)}}), tensor(3, uint8)));
   for (const Tensor& value : {tensor(1.7), tensor(300), tensor(-1, int8)}) {
-    CHECK(refuses([&] { session.run(count, {{count, value}}); }, "uint8 cannot hold"));
+    CHECK(refuses([&] { session.run(count, {{count, value}}); },
+                  "\"Placeholder:0\" has values that uint8 cannot hold"));
   }
 }
 
@@ -191,6 +192,18 @@ TEST_CASE_METHOD(InGraph, "a variable's name gives a tensor that stands for the 
   CHECK(near(session.run(w), 3));
   CHECK(near(session.run(y, {{w, tensor(1.F)}}), 2));
   CHECK(near(session.run(gradients(y, {w})[0]), 2));
+}
+
+TEST_CASE_METHOD(InGraph, "a fetched value is left alone by later updates") {
+  const Variable v(zeros({4}));
+  const Tensor increment = v.assign_add(ones({4}));
+  session.initialize({v});
+  const Tensor before = session.run(v);
+  const Tensor first = session.run(increment);
+  session.run(increment);
+  session.assign(v, full({4}, 9.F));
+  CHECK(same(before, zeros({4})));
+  CHECK(same(first, ones({4})));
 }
 
 }  // namespace reel::test

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "core/sanitizers.hpp"
 #include "support/support.hpp"
@@ -50,6 +51,7 @@ TEST_CASE_METHOD(InStore, "a profile counts calls, bytes and flop, eagerly and r
   CHECK(std::count_if(events.begin(), events.end(), [](const auto& event) {
           return event.at("name") == "MatMul" && event.at("ph") == "X";
         }) == 3);
+  CHECK((std::ostringstream() << costs).str() == to_string(costs));
 }
 
 TEST_CASE_METHOD(InStore, "a layer keeps its scope after its first call") {
