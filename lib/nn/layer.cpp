@@ -92,17 +92,28 @@ struct Layer::Building::State {
     for (;;) {
       Context context = derived_context();
       enter_variable_scope(context, name, {.unique = unique});
-      home->scope = context.variable_scope.substr(0, context.variable_scope.size() - 1);
-      std::weak_ptr<void>& claim = claim_on(*context.registry, home->scope);
-      if (unique && context.repeats != Repeats::no && !claim.expired()) {
-        continue;  // it is another layer's
+      std::string_view scope = context.variable_scope;
+      scope.remove_suffix(1);
+      try {
+        if (claims(scope, *context.registry, unique && context.repeats != Repeats::no)) {
+          return context;
+        }
+      } catch (...) {
+        const Context& outer = current_context();
+        if (unique) outer.opened->children.undo(name, scope.substr(outer.variable_scope.size()));
+        throw;
       }
-      home->claim = claim.lock();
-      if (!home->claim) {
-        claim = home->claim = std::make_shared<char>();
-      }
-      return context;
     }
+  }
+
+  // False if it must have the scope alone, and that is another layer's.
+  bool claims(std::string_view scope, Registry& owner, bool alone) const {
+    home->scope = scope;
+    std::weak_ptr<void>& claim = claim_on(owner, home->scope);
+    if (alone && !claim.expired()) return false;
+    home->claim = claim.lock();
+    if (!home->claim) claim = home->claim = std::make_shared<char>();
+    return true;
   }
 
   // A layer that made nothing gets no reuse, or one that failed on another's name would share it.

@@ -16,8 +16,9 @@ bool can_follow(char c) { return can_start(c) || c == '_' || c == '-' || c == '/
 // FNV-1a, which needs no copy of the name, so a name can be given back when memory has run out.
 std::uint64_t caseless_hash(std::string_view name) {
   std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char c : name)
+  for (const char c : name) {
     hash = (hash ^ static_cast<unsigned char>(lower_case(c))) * 0x100000001B3;
+  }
   return hash;
 }
 

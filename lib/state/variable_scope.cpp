@@ -61,16 +61,22 @@ void detail::enter_variable_scope(Context& context, std::string_view name,
         name);
   }
   if (name.ends_with('/')) name.remove_suffix(1);
+  const std::shared_ptr<OpenScope> outer = context.opened;
   std::string numbered(name);
   {
     const std::lock_guard lock(context.registry->mutex);
-    NameTable& siblings = context.opened->children;
-    if (options.unique || !siblings.contains(name)) numbered = siblings.reserve(name);
-    if (context.opened->reuses) context.defaults.reuse = Reuse::yes;
+    if (options.unique || !outer->children.contains(name)) numbered = outer->children.reserve(name);
+    if (outer->reuses) context.defaults.reuse = Reuse::yes;
   }
-  if (options.names_ops) enter_name_scope(context, numbered);
-  context.variable_scope += numbered + '/';
-  apply_options(context, options);
+  try {
+    if (options.names_ops) enter_name_scope(context, numbered);
+    context.variable_scope += numbered + '/';
+    apply_options(context, options);
+  } catch (...) {
+    const std::lock_guard lock(context.registry->mutex);
+    if (options.unique) outer->children.undo(name, numbered);
+    throw;
+  }
 }
 
 VariableScope::VariableScope(std::string_view name, const VariableScopeOptions& options)

@@ -156,7 +156,7 @@ TEST_CASE_METHOD(InGraph, "runners fill queues for one epoch", "[threads]") {
   CHECK(data::Coordinator().start_queue_runners(session) == 0);
   const bool smaller = GENERATE(false, true);
   const Tensor batch = data::queued_batch(
-      data::slice_input_producer({arange(5)}, {.epochs = 1, .shuffle = false}), 2, {smaller})[0];
+      data::slice_input_producer({arange(5)}, {.epochs = 1, .shuffle = false}), 2, {!smaller})[0];
   CHECK(batch.shape() == Shape{smaller ? unknown : 2});
   CHECK(refuses<FailedPrecondition>([&] { session.run(batch); }, "start_queue_runners"));
   session.run(local_variables_initializer());

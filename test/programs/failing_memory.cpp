@@ -57,6 +57,8 @@ Tensor loss_of(const Tensor& images) {
   return mean(square(nn::dense(x, 4) - 1));
 }
 
+using Starts = std::vector<std::pair<Variable, Tensor>>;
+
 // One way to train. Its variables exist when it has been made.
 class Trainer {
  public:
@@ -91,7 +93,7 @@ class EagerTrainer : public Trainer {
 
  private:
   optim::Adam adam_;
-  std::vector<std::pair<Variable, Tensor>> starts_;
+  Starts starts_;
 };
 
 class TracedTrainer : public EagerTrainer {
@@ -115,14 +117,19 @@ class SessionTrainer : public Trainer {
     input_ = placeholder(float32, images.shape());
     loss_ = loss_of(input_);
     train_ = optim::Adam().minimize(loss_);
-    initializer_ = global_variables_initializer();
+    session_.initialize_remaining();
+    for (const Variable& variable : global_variables()) {
+      starts_.emplace_back(variable, session_.run(variable));
+    }
   }
 
   void forget() override { session_ = Session(graph_); }
   Tensor step(const Tensor& images) override {
     return session_.run({loss_, train_}, {{input_, images}})[0];
   }
-  void reset() override { session_.run(initializer_); }
+  void reset() override {
+    for (const auto& [variable, start] : starts_) session_.assign(variable, start);
+  }
 
  private:
   Graph graph_;
@@ -130,7 +137,7 @@ class SessionTrainer : public Trainer {
   Tensor input_;
   Tensor loss_;
   Operation train_;
-  Operation initializer_;
+  Starts starts_;
 };
 
 double second_loss(Trainer& trainer, const Tensor& images) {
@@ -140,12 +147,12 @@ double second_loss(Trainer& trainer, const Tensor& images) {
 }
 
 // Whether the step came to the allocation that was to fail.
-bool step_short_of_memory(Trainer& trainer, const Tensor& images, std::int64_t allocations) {
+bool short_of_memory(std::int64_t allocations, const std::function<void()>& step) {
   release_cached_memory();
   allowed = allocations;
   is_armed = true;
   try {
-    trainer.step(images);
+    step();
   } catch (const std::bad_alloc&) {     // NOLINT(bugprone-empty-catch): either is right
   } catch (const ResourceExhausted&) {  // NOLINT(bugprone-empty-catch)
   }
@@ -160,9 +167,37 @@ std::int64_t fail_each(Trainer& trainer, const Tensor& images, bool is_first_ste
   for (std::int64_t allocations = 0;; ++allocations) {
     if (is_first_step) trainer.forget();
     trainer.reset();
-    if (!step_short_of_memory(trainer, images, allocations)) return allocations;
+    if (!short_of_memory(allocations, [&] { trainer.step(images); })) return allocations;
     if (!isfinite(trainer.step(images)).item<bool>() || second_loss(trainer, images) != wanted) {
       throw std::logic_error("training went wrong after allocation " + std::to_string(allocations));
+    }
+  }
+}
+
+// The step that makes the variables and the optimizer's state must leave their names as they would
+// have been, or checkpoints would not fit.
+std::int64_t fail_each_while_building() {
+  const Tensor images = ones({2, 4, 4, 8});
+  std::vector<std::string> wanted;
+  for (std::int64_t allocations = -1;; ++allocations) {
+    const Store store;
+    const Scope scope = store.as_default();
+    nn::Sequential net(nn::Conv(8, 3), nn::BatchNorm(), nn::Dense(2, {.name = "head"}));
+    optim::Adam adam;
+    const std::function<void()> step = [&] {
+      Tape tape;
+      adam.minimize(tape, mean(square(net(images, true))));
+    };
+    if (allocations >= 0 && !short_of_memory(allocations, step)) return allocations;
+    step();
+    std::vector<std::string> names;
+    for (const auto& list : {store.variables(), net.variables(), adam.variables()}) {
+      for (const Variable& variable : list) names.push_back(variable.name());
+    }
+    if (allocations < 0) wanted = names;
+    if (names != wanted) {
+      throw std::logic_error("the variables differ after allocation " +
+                             std::to_string(allocations));
     }
   }
 }
@@ -185,6 +220,11 @@ void check(const char* name) {
 }  // namespace
 
 int main() try {
+  set_thread_count(1);  // so that the allocations come in one order
+  for (const Shortage kind : {Shortage::once, Shortage::lasting}) {
+    shortage = kind;
+    std::printf("building: %lld failures\n", static_cast<long long>(fail_each_while_building()));
+  }
   check<EagerTrainer>("eager");
   check<TracedTrainer>("traced");
   check<SessionTrainer>("session");
