@@ -7,13 +7,31 @@
 #include "core/fail.hpp"
 
 namespace reel::detail {
+namespace {
+
+// It holds for views and symbols too, so that rules can add extents and count bytes unchecked.
+constexpr std::int64_t most_elements = INT64_MAX / 16;
+
+// The size of a shape that may be empty, partly unknown or absurd.
+[[gnu::noinline]] std::int64_t checked_size(const Shape& shape) {
+  std::int64_t room = most_elements;
+  for (const std::int64_t extent : shape) {
+    if (extent < unknown) {
+      fail("shape {} has a negative extent", shape);
+    }
+    room /= std::max<std::int64_t>(extent, 1);
+  }
+  if (room == 0) {
+    fail<ResourceExhausted>("shape {} is larger than any memory", shape);
+  }
+  return shape.size();
+}
+
+}  // namespace
 
 std::size_t checked_bytes(const Array& array) {
   if (array.size == unknown) {
     fail("cannot make a tensor of shape {}", array.shape);
-  }
-  if (array.size > INT64_MAX / 16) {
-    fail<ResourceExhausted>("shape {} is larger than any memory", array.shape);
   }
   return array.bytes();
 }
@@ -40,7 +58,7 @@ void Array::lay_out(const Shape& new_shape) {
     strides[axis] = count;
     unusual |= __builtin_mul_overflow(count, extent, &count) || extent <= 0;
   }
-  size = unusual ? shape.size() : count;
+  size = unusual || count > most_elements ? checked_size(shape) : count;
   if (size == unknown) {
     strides.resize(0);
   }

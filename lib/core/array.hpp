@@ -19,7 +19,7 @@ struct Array {
   Shape shape;
   Dims strides;  // in elements; zero repeats one, and negative runs backwards
 
-  // Takes this shape in row-major order. Throws if its size overflows.
+  // Takes this shape in row-major order. Throws if no memory could be that large.
   void lay_out(const Shape& new_shape);
   // Takes other strides for the same shape.
   void set_strides(Dims new_strides);
@@ -38,7 +38,7 @@ struct Placement {
   std::int64_t offset = 0;  // in elements
 };
 
-// `array.bytes()`, for one that is about to be allocated. Throws if no memory is that large.
+// `array.bytes()`, for one that is about to be allocated. Throws if its size is unknown.
 std::size_t checked_bytes(const Array& array);
 
 // The strides of `shape` in row-major order.

@@ -165,6 +165,9 @@ WindowAxis resolve_window(const WindowAttributes& attributes, int axis, std::int
   if (window == 0) {
     fail("a window cannot be empty");
   }
+  if (window > INT32_MAX) {
+    fail("a window of {} cells is past the limit of {}", window, INT32_MAX);
+  }
   if (input == unknown) {
     return resolved;
   }

@@ -143,6 +143,8 @@ TEST_CASE("impossible sizes are refused, and the next op works") {
   CHECK(
       refuses<ResourceExhausted>([] { zeros({1 << 20, 1 << 24}); }, "float32[1048576, 16777216]"));
   CHECK(refuses<ResourceExhausted>([] { zeros({huge, 1 << 30}); }, "larger than any memory"));
+  CHECK(refuses<ResourceExhausted>([] { broadcast_to(ones({}), {INT64_MAX}); }, "any memory"));
+  CHECK(refuses<ResourceExhausted>([] { zeros({0, INT64_MAX}); }, "any memory"));
   CHECK(near(sum(ones({4})), 4));
 }
 
