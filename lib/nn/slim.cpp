@@ -26,7 +26,6 @@ Variable as_model_variable(const Getter& next, const VariableRequest& request) {
 void collect_output(std::string_view key, const NamedOutput& output) {
   const Registry& registry = *current_context().registry;
   if (registry.is_graph()) return add_to_collection(key, output);
-  if (!output.value.has_value()) return;
   const std::lock_guard lock(registry.mutex);
   for (std::any& item : get_collection_ref(key)) {
     auto* earlier = std::any_cast<NamedOutput>(&item);

@@ -108,4 +108,16 @@ TEST_CASE_METHOD(InStore, "a store keeps only the latest output of each Slim lay
   CHECK(ends[0].value.shape() == Shape{3, 2});
 }
 
+TEST_CASE_METHOD(InStore, "a traced function finds its own outputs of Slim layers") {
+  const auto end_point = [](const Tensor& x) {
+    const VariableScope net("net", {.reuse = Reuse::automatic});
+    slim::fully_connected(x, 8, {.outputs_collection = "ends"});
+    return get_collection<slim::NamedOutput>("ends").at(0).value;
+  };
+  const Tensor x = noise({3, 2}, -1, 1, float32);
+  const Tensor expected = end_point(x);
+  end_point(ones({1, 2}));
+  CHECK(near(trace(end_point)(x), expected));
+}
+
 }  // namespace reel::test
