@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include <reel/tensor.hpp>
 
@@ -36,6 +37,9 @@ Tensor bincount(const Tensor& x, const BincountOptions& options = {});
 /// lower edge, and the last one its upper edge too. NaN and values outside the edges are not
 /// counted.
 Tensor histogram(const Tensor& x, const Tensor& edges);
+
+/// The same for edges in braces: `histogram(x, {0, 1, 10})`.
+Tensor histogram(const Tensor& x, std::initializer_list<double> edges);
 
 /// Bins of one width.
 struct EqualBins {

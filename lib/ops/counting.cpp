@@ -19,6 +19,9 @@ Tensor count_ids(const Tensor& ids, const Tensor& bins) {
   return segment_sum(filled(shape_of(ids), 1, int64), ids, bins);
 }
 
+// Edges are rounded as the values were, so that a value meant to lie on one does.
+DType edge_type(const Tensor& x) { return is_floating(x.dtype()) ? x.dtype() : float64; }
+
 }  // namespace
 
 Unique unique(const Tensor& x) {
@@ -76,14 +79,17 @@ Tensor histogram(const Tensor& x, const Tensor& edges) {
   });
 }
 
+Tensor histogram(const Tensor& x, std::initializer_list<double> edges) {
+  return histogram(x, cast(tensor(std::vector(edges)), edge_type(x)));
+}
+
 Tensor histogram(const Tensor& x, const EqualBins& edges) {
   const auto [bins, low, high] = edges;
   if (bins < 1 || bins == INT64_MAX || low >= high || !std::isfinite(high - low)) {
     fail("histogram: cannot make {} bins from {} to {}", bins, low, high);
   }
   const Tensor each = cast(arange(bins + 1), float64) * ((high - low) / bins) + low;
-  return histogram(
-      x, cast(with_slice(each, {-1}, high), is_floating(x.dtype()) ? x.dtype() : float64));
+  return histogram(x, cast(with_slice(each, {-1}, high), edge_type(x)));
 }
 
 }  // namespace reel

@@ -187,7 +187,7 @@ TEST_CASE("a few slices are gathered from a large view") {
 }
 
 TEST_CASE("values on edges, flat inputs and hidden rows have the documented results") {
-  CHECK(near(histogram(tensor({0.F, 0.1F}), {2, 0, 0.1}), tensor({1, 1})));
+  CHECK(near(histogram(tensor({0.F, 0.1F}), {.bins = 2, .low = 0, .high = 0.1}), tensor({1, 1})));
   CHECK(same(image::standardize(full({300, 300, 3}, 200.7F)), zeros({300, 300, 3})));
   CHECK(same(gradient_at(ones({2}), [](const Tensor& x) { return stddev(x); }), zeros({2})));
   const AttentionOptions left_padded{.bias = tensor({-inf, 0.F}), .causal = true};
@@ -227,8 +227,10 @@ TEST_CASE("a transposed copy is right at every size around its tiles", "[kernels
 TEST_CASE("a search puts outliers in the end bins, and a histogram leaves them out") {
   const Tensor x = tensor({-1.F, 0.F, 0.1F, 0.55F, 1.F, 2.F});
   CHECK(near(searchsorted(arange(1.F, 10.F) / 10, x, Side::right), tensor({0, 0, 1, 5, 9, 9})));
-  CHECK(near(histogram(x, {10, 0, 1}), tensor({1, 1, 0, 0, 0, 1, 0, 0, 0, 1})));
-  CHECK(near(histogram(clip(x, 0, 1), {10, 0, 1}), tensor({2, 1, 0, 0, 0, 1, 0, 0, 0, 2})));
+  CHECK(near(histogram(x, {.bins = 10, .low = 0, .high = 1}),
+             tensor({1, 1, 0, 0, 0, 1, 0, 0, 0, 1})));
+  CHECK(near(histogram(clip(x, 0, 1), {.bins = 10, .low = 0, .high = 1}),
+             tensor({2, 1, 0, 0, 0, 1, 0, 0, 0, 2})));
   CHECK(near(bincount(tensor({0, 2, 2}), {.weights = tensor({0.5F, 1.F, 2.F}), .min_length = 4}),
              tensor({0.5, 0., 3., 0.})));
 }
@@ -280,6 +282,8 @@ TEST_CASE("the guarded quotient and logarithm take numbers on either side") {
 
 TEST_CASE("a histogram takes uneven edges, and a sum takes another tensor's shape") {
   CHECK(near(histogram(arange(6.), tensor({0., 1., 5.})), tensor({1, 5})));
+  CHECK(near(histogram(arange(6.F), {1, 2, 5}), tensor({1, 4})));
+  CHECK(near(histogram(arange(6), {0.5, 2.5, 5}), tensor({2, 3})));
   CHECK(near(sum_like(ones({2, 3}), zeros({3})), full({3}, 2)));
 }
 

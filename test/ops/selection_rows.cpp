@@ -191,7 +191,8 @@ Rows selection_rows() {
           },
           {{{tensor({-1.F})}, "bincount: index -1 is out of range"}}),
       counting(
-          "histogram", [](const Tensor& x) { return histogram(x, {2, 2, 6}); },
+          "histogram",
+          [](const Tensor& x) { return histogram(x, {.bins = 2, .low = 2, .high = 6}); },
           [](const std::vector<double>& x) {
             std::vector<double> bins(2);
             for (const double value : x) {
