@@ -42,7 +42,7 @@ Capture::~Capture() {
       check_quietly(cudaStreamDestroy(stream_), "freeing a graph");
     }
   } catch (const std::exception& error) {
-    warn(error.what());
+    try_to_warn(error.what());
   }
 }
 

@@ -47,7 +47,7 @@ std::string machine_code(const std::string& source, int architecture) {
                                  header_texts, header_names));
   const auto destroy = [](nvrtcProgram* done) {
     if (nvrtcDestroyProgram(done) != NVRTC_SUCCESS) {
-      warn("NVRTC could not free a program");
+      try_to_warn("NVRTC could not free a program");
     }
   };
   const std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program, destroy);
@@ -93,7 +93,7 @@ CompiledKernel::~CompiledKernel() {
     check_quietly(cudaStreamSynchronize(gpu_.stream), "unloading a fused kernel");
     check_quietly(cudaLibraryUnload(library_), "unloading a fused kernel");
   } catch (const std::exception& error) {
-    warn(error.what());
+    try_to_warn(error.what());
   }
 }
 

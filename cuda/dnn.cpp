@@ -36,7 +36,7 @@ struct Described {
   Described& operator=(const Described&) = delete;
   ~Described() {
     if (destroy(handle) != CUDNN_STATUS_SUCCESS) {
-      warn("cuDNN could not free a descriptor");
+      try_to_warn("cuDNN could not free a descriptor");
     }
   }
   operator Handle() const { return handle; }

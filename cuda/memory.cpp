@@ -35,7 +35,7 @@ struct DeviceStorage : Storage {
       }
       storage->pool->give(storage->data, block_size(storage->bytes));
     } catch (const std::exception& error) {
-      warn(error.what());
+      try_to_warn(error.what());
     }
   }
 

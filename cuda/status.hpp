@@ -26,7 +26,7 @@ inline void check_quietly(cudaError_t status, const char* doing) noexcept {
       check(status, doing);
     }
   } catch (const Error& error) {
-    warn(error.what());
+    try_to_warn(error.what());
   }
 }
 

@@ -45,7 +45,7 @@ class NcclTeam final : public GpuTeam {
       abandon();
       check(cudaStreamDestroy(stream_), "leaving the ranks");
     } catch (const Error& error) {
-      warn(error.what());
+      try_to_warn(error.what());
     }
   }
 

@@ -19,7 +19,13 @@ template <class Kind = InvalidArgument, class... Arguments>
 }
 
 void warn(std::string_view message);
+
 // For destructors and threads, where an error from the handler would end the process.
-void try_to_warn(std::string_view message) noexcept;
+inline void try_to_warn(std::string_view message) noexcept {
+  try {
+    warn(message);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): there is no one left to tell
+  }
+}
 
 }  // namespace reel::detail

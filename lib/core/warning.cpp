@@ -30,11 +30,4 @@ void detail::warn(std::string_view message) {
   if (handler) handler(message);
 }
 
-void detail::try_to_warn(std::string_view message) noexcept {
-  try {
-    warn(message);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): there is no one left to tell
-  }
-}
-
 }  // namespace reel
