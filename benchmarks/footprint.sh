@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# footprint.sh BUILD: what reel costs a program before it does any work.
+# footprint.sh BUILD: what reel costs a program before it does any work. It needs hyperfine and GNU time.
 set -euo pipefail
 build=$(realpath "$1")
 compile=("${CXX:-c++}" -std=c++20 -O2 -I"$(realpath "$(dirname "$0")/../include")")
@@ -12,12 +12,16 @@ echo '#include <reel/reel.hpp>' >header.cpp
 "${compile[@]}" add.cpp -L"$build" -lreel -Wl,-rpath,"$build" -o add
 strip -o stripped "$build/libreel.so"
 
-# median_ms RUNS COMMAND...
-median_ms() {
-  hyperfine --shell none --warmup 1 --runs "$1" --export-csv times "$(printf '%q ' "${@:2}")" &>/dev/null
+# print_median RUNS COMMAND...
+print_median() {
+  hyperfine --shell none --style none --warmup 1 --runs "$1" --export-csv times "$(printf '%q ' "${@:2}")"
   awk -F , 'NR == 2 { printf "%.1f ms\n", $4 * 1000 }' times
 }
 
-echo "the stripped library: $(stat -c %s stripped) bytes"
-echo "compiling reel.hpp: $(median_ms 7 "${compile[@]}" -c header.cpp)"
-echo "adding two tensors: $(median_ms 100 ./add), $(/usr/bin/time -f '%M KiB' ./add 2>&1 >/dev/null) resident"
+stat -c 'the stripped library: %s bytes' stripped
+printf 'compiling reel.hpp: '
+print_median 7 "${compile[@]}" -c header.cpp
+printf 'adding two tensors: '
+print_median 100 ./add
+/usr/bin/time -f 'its peak of memory: %M KiB' -o memory ./add >/dev/null
+cat memory

@@ -75,6 +75,7 @@ check_network() {
 
 check_reference() {
   reference
+  [[ -f build-reference/warnings ]]
   ! grep -vP 'Member (operator=|(\w+)\((const )?\2 &).* is not documented' build-reference/warnings
 }
 
@@ -108,6 +109,7 @@ check_coverage() {
   need "${clang_packages[@]}" "${prompt_packages[@]}" libclang-rt-19-dev llvm-19
   CXX="ccache clang++-19" configure build-coverage -Doptimization=1 -Dprompt=true \
     -Dcpp_args='-fprofile-instr-generate -fcoverage-mapping' -Dcpp_link_args=-fprofile-instr-generate
+  ninja -C build-coverage reel reel-prompt
   local counts=$root/build-coverage/counts
   rm -rf "$counts"
   export LLVM_PROFILE_FILE=$counts/%m.profraw

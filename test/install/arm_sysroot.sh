@@ -4,7 +4,8 @@
 set -euo pipefail
 sysroot=$(realpath -m "$1")
 
-mmdebstrap --quiet --variant=extract --architectures=arm64 --include="${*:2}" bookworm "$sysroot"
+rm -rf "$sysroot"
+mmdebstrap --quiet --mode=chrootless --variant=extract --architectures=arm64 --include="${*:2}" bookworm "$sysroot"
 # An absolute link would lead out of the folder.
 find "$sysroot/usr/lib" "$sysroot/lib" -type l -lname '/*' | while read -r link; do
   ln -sfnr "$sysroot$(readlink "$link")" "$link"
