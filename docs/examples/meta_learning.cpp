@@ -46,7 +46,7 @@ void example() {
   const std::vector<Variable> start = {get_variable("w1", {1, 1, 32}),  Variable(zeros({1, 1, 32})),
                                        get_variable("w2", {1, 32, 32}), Variable(zeros({1, 1, 32})),
                                        get_variable("w3", {1, 32, 1}),  Variable(zeros({1, 1, 1}))};
-  const float untrained = error_after(3, start, 500).item<float>();
+  const auto untrained = error_after(3, start, 500).item<float>();
 
   optim::Adam adam({.learning_rate = 0.003});
   const auto step = trace([&] {
@@ -55,8 +55,8 @@ void example() {
   });
   for (int i = 0; i < 2000; ++i) step();
 
-  const float unadapted = error_after(0, start, 500).item<float>();
-  const float adapted = error_after(3, start, 500).item<float>();
+  const auto unadapted = error_after(0, start, 500).item<float>();
+  const auto adapted = error_after(3, start, 500).item<float>();
   std::printf("error after three steps: %.2f untrained, %.2f trained; %.2f with no steps\n",
               untrained, adapted, unadapted);
   expect(adapted < untrained / 2, "the trained weights adapt better than those they started as");

@@ -10,7 +10,8 @@ namespace reel {
 
 /// While it lives, this thread's reads of some variables give other tensors, to which gradients
 /// then flow. So a layer can run on weights that were computed, as in meta-learning. Nested scopes
-/// add up. Step the variables only after it has ended.
+/// add up. What was recorded before it opened still reads the variables. Step them only after it
+/// has ended.
 ///
 ///     const Variable w = net.variables()[0];
 ///     const ValueScope doubled({w}, {2 * w});

@@ -163,7 +163,7 @@ void withdraw(const Variable& variable) noexcept {
   std::erase_if(registry.shared_variables,
                 [&](const auto& entry) { return is_it(&entry.second.variable); });
   const VariableSlot& slot = state_of(variable);
-  std::for_each(slot.parts.rbegin(), slot.parts.rend(), withdraw);
+  std::ranges::for_each(slot.parts.rbegin(), slot.parts.rend(), withdraw);
   if (registry.owner != Registry::Owner::thread && !slot.compute &&
       !body(Access::handle(variable)).recorded()) {
     registry.names.undo(std::string_view(slot.name).substr(0, slot.asked_length), slot.name);

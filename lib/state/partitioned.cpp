@@ -65,7 +65,7 @@ Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& parti
     }
     return join_parts(parts);
   } catch (...) {
-    std::for_each(parts.rbegin(), parts.rend(), withdraw);
+    std::ranges::for_each(parts.rbegin(), parts.rend(), withdraw);
     throw;
   }
 }

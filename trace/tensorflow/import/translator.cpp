@@ -146,6 +146,32 @@ std::vector<Operation> Translator::dependencies_of(int index) {
   return operations;
 }
 
+Values Translator::by_rule_or_fallback(int index, const Values& inputs, const KnownOp& known) {
+  const Vertex& vertex = flow_.vertices[index];
+  const Op op(*vertex.node, inputs, state_.producer);
+  try {
+    const InNameOf errors(known.rule != nullptr ? known.type : "");
+    Values values = follow_rule(index, op, known);
+    if (std::ssize(values) < vertex.outputs_used) {
+      fail<BadGraph>("it has no output {}", vertex.outputs_used - 1);
+    }
+    return values;
+  } catch (BadGraph& error) {
+    if (!std::exchange(error.names_node, true)) {
+      error.surround("", fmt::format(" (node \"{}\")", vertex.node->name()));
+    }
+    throw;
+  } catch (const Unimplemented& error) {
+    return foreign(index, inputs, error.what());
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    // Without a rule to follow later, a passing shortage would fail every run.
+    if (known.rule == nullptr && dynamic_cast<const ResourceExhausted*>(&error) != nullptr) throw;
+    return late(index, inputs, known, std::current_exception());
+  }
+}
+
 void Translator::translate_vertex(int index) {
   const Vertex& vertex = flow_.vertices[index];
   if (vertex.role == Vertex::Role::argument || vertex.role == Vertex::Role::loop_merge) {
@@ -172,34 +198,13 @@ void Translator::translate_vertex(int index) {
     values =
         foreign(index, inputs, known == nullptr ? "" : "on values from branches that do not nest");
   } else {
-    const Op op(*vertex.node, inputs, state_.producer);
-    try {
-      const InNameOf errors(known->rule != nullptr ? known->type : "");
-      values = follow_rule(index, op, *known);
-      if (std::ssize(values) < vertex.outputs_used) {
-        fail<BadGraph>("it has no output {}", vertex.outputs_used - 1);
-      }
-    } catch (BadGraph& error) {
-      if (!std::exchange(error.names_node, true)) {
-        error.surround("", fmt::format(" (node \"{}\")", vertex.node->name()));
-      }
-      throw;
-    } catch (const Unimplemented& error) {
-      values = foreign(index, inputs, error.what());
-    } catch (const Cancelled&) {
-      throw;
-    } catch (const Error& error) {
-      // Without a rule to follow later, a passing shortage would fail every run.
-      if (known->rule == nullptr && dynamic_cast<const ResourceExhausted*>(&error) != nullptr) {
-        throw;
-      }
-      values = late(index, inputs, *known, std::current_exception());
-    }
+    values = by_rule_or_fallback(index, inputs, *known);
   }
   // What a call records was counted inside it.
   const int recorded =
       known != nullptr && known->rule != nullptr ? recording_graph().size() - first_new : 0;
-  state_.count_nodes(std::max<std::int64_t>({recorded, std::ssize(values), 1}) - 1);
+  const auto outputs = static_cast<int>(values.size());
+  state_.count_nodes(std::max({recorded, outputs, 1}) - 1);
   add_noted_shapes(Attrs(*vertex.node), values);
   // A loose end is fetched through its branch, so it must be made there.
   if (vertex.region != 0 && !names_[index].empty() && values.size() == 1 && !values[0].is_fixed()) {

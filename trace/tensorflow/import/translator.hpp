@@ -52,6 +52,7 @@ class Translator {
   void translate_vertex(int index);
   Values inputs_of(int index);
   std::vector<Operation> dependencies_of(int index);
+  Values by_rule_or_fallback(int index, const Values& inputs, const KnownOp& known);
   Values follow_rule(int index, const Op& op, const KnownOp& known);
   Values pass_on(int index, const Op& op);
   Value make_variable(int index, const Op& op);
