@@ -14,6 +14,7 @@ constexpr std::int64_t most_elements = INT64_MAX / 16;
 
 // The size of a shape that may be empty, partly unknown or absurd.
 [[gnu::noinline]] std::int64_t checked_size(const Shape& shape) {
+  const std::int64_t size = shape.size();
   std::int64_t room = most_elements;
   for (const std::int64_t extent : shape) {
     if (extent < unknown) {
@@ -24,7 +25,7 @@ constexpr std::int64_t most_elements = INT64_MAX / 16;
   if (room == 0) {
     fail<ResourceExhausted>("shape {} is larger than any memory", shape);
   }
-  return shape.size();
+  return size;
 }
 
 }  // namespace

@@ -214,7 +214,7 @@ TEST_CASE_METHOD(InGraph, "collections are live lists, selected by scope or by p
   CHECK(trainable_variables("both").size() == 1);
   CHECK(names_of(global_variables("net")) == Names{"net/w:0", "net/a:0"});
   CHECK(global_variables("both").empty());
-  CHECK(matching("net/") == matching("net"));
+  CHECK(matching("net/") == Names{"net/w:0", "net/a:0"});
   CHECK(std::string(keys::local_variables) == "local_variables");
 }
 
