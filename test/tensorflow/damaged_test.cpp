@@ -164,7 +164,7 @@ TEST_CASE("the declared length of an input is not taken for a rank past the limi
 }
 
 TEST_CASE("declared extents cannot overflow the sums of a window") {
-  const auto convolve = [](const Shape& images, const Shape& filters, const Feeds& feeds) {
+  const auto convolve = [](const Shape& images, const Shape& filters) {
     const Model model = imported(file_of({typed_node("x", "Placeholder", "DT_FLOAT", images),
                                           listed_constant("w", "DT_FLOAT", filters, "float_val: 1"),
                                           {"y",
@@ -174,13 +174,11 @@ TEST_CASE("declared extents cannot overflow the sums of a window") {
                                            {{"strides", "list { i: [1, 1, 2, 1] }"},
                                             {"dilations", "list { i: [1, 2000000000, 1, 1] }"},
                                             {"padding", "s: 'SAME'"}}}}));
-    model.session.run("y:0", feeds);
+    model.session.run("y:0", {{"x:0", ones({1, 1, 1, 1})}});
   };
-  const Feeds fed{{"x:0", ones({1, 1, 1, 1})}};
-  CHECK(refuses<Error>([&] { convolve({unknown, 1, INT64_MAX, 1}, {1, 1, 1, 1}, {}); },
-                       "any memory"));
-  CHECK(refuses<Error>([&] { convolve({1, 1, 1, 1}, {10'000'000'000, 1, 1, 1}, fed); },
-                       "past the limit"));
+  CHECK(refuses<Error>([&] { convolve({unknown, 1, INT64_MAX, 1}, {1, 1, 1, 1}); }, "any memory"));
+  CHECK(
+      refuses<Error>([&] { convolve({1, 1, 1, 1}, {10'000'000'000, 1, 1, 1}); }, "past the limit"));
 }
 
 TEST_CASE("loops that a later Enter nests keep to the limit") {

@@ -26,7 +26,11 @@ Values declared_input(const Op& op) {
       shape.rank() == 0 && op.is("Placeholder") && op.producer() < first_with_scalars;
   const DType dtype = op.type("dtype");
   if (dtype == DType::variant || is_recording_nested()) fail<Unimplemented>("it cannot be fed");
-  return placeholder(dtype, is_unknown ? Shape::any() : shape);
+  try {
+    return placeholder(dtype, is_unknown ? Shape::any() : shape);
+  } catch (const Error& error) {
+    fail<BadGraph>("{}", error.what());  // a run could do no better
+  }
 }
 
 // Constant strings form the message, and the other inputs are shown.
