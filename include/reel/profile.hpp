@@ -13,8 +13,9 @@
 namespace reel {
 
 namespace detail {
+struct Access;
 struct Timeline;
-}
+}  // namespace detail
 
 /// What some calls of ops took together.
 struct Cost {
