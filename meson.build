@@ -11,7 +11,7 @@ add_project_arguments('-Wshadow', '-Wno-psabi', '-ffp-contract=off', '-fno-math-
 
 # A project that holds this one sets the build type, which is debug unless it says otherwise.
 if meson.is_subproject() and get_option('optimization') == '0'
-  add_project_arguments('-O3', language: 'cpp')
+  add_project_arguments('-O3', '-DNDEBUG', language: 'cpp')
 endif
 
 # A loop marked `omp simd` is right even where Clang cannot vectorize it, as for integer division.
