@@ -163,6 +163,8 @@ def compiled(function: Function, mode: str) -> Function:
     if device() == "cpu" and not pick_vec_isa():
         raise RuntimeError("Inductor cannot build vector code here, so it would be an unfair peer")
     torch._dynamo.config.trace_autograd_ops = True
+    # Every training workload compiles the same function again, in each mode.
+    torch._dynamo.config.recompile_limit = 2 * len(peer.WORKLOADS)
     options = {"size_asserts": False, "alignment_asserts": False}
     options["triton.cudagraphs"] = mode == "graphs"
     result: Function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
