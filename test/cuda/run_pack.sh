@@ -32,9 +32,14 @@ stage_ranks() {
   fi
 }
 
+# sanitize TOOL FILTER. Catch2 2 succeeds when a filter matches nothing, hence the search.
+sanitize() {
+  own compute-sanitizer --tool "$1" --error-exitcode 1 ./reel-tests "$2" | tee sanitized &&
+    grep -q 'All tests passed' sanitized
+}
+
 stage_sanitizer() {
-  REEL_CUDA_CACHE=0 own compute-sanitizer --tool memcheck --error-exitcode 1 ./reel-tests "a GPU's*~[cached]" &&
-    own compute-sanitizer --tool racecheck --error-exitcode 1 ./reel-tests "*several passes"
+  REEL_CUDA_CACHE=0 sanitize memcheck "~[cached]a GPU's*" && sanitize racecheck "*several passes"
 }
 
 # PyTorch must not see the copied libraries.
