@@ -51,6 +51,7 @@ TEST_CASE_METHOD(InStore, "memory is flat over 100,000 training steps", "[.slow]
 }
 
 TEST_CASE("memory is flat over 10,000 shapes from 8 threads", "[.slow][soak]") {
+  release_cached_memory();  // the cache's limit follows the peak, which other tests raise
   const Tensor filter = ones({3, 3, 8, 8});
   const auto model = grad([&](const Tensor& x) { return sum(relu(conv(x, filter))); });
   const auto replayed = trace(model);
