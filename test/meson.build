@@ -31,7 +31,7 @@ suites = {
     'trace/modes_test.cpp', 'trace/rewriting_test.cpp', 'trace/running_test.cpp',
   ),
   'files': files(
-    'io/summary_test.cpp', 'io/tensor_files_test.cpp', 'tensorflow/fixtures.cpp',
+    'io/gzip_test.cpp', 'io/summary_test.cpp', 'io/tensor_files_test.cpp', 'tensorflow/fixtures.cpp',
     'tensorflow/models_test.cpp', 'tensorflow/ops_test.cpp', 'trace/object_saver_test.cpp',
   ),
   'training': files(

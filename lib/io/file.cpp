@@ -105,6 +105,17 @@ std::string File::read(std::uint64_t offset, std::uint64_t bytes) const {
   return contents;
 }
 
+std::size_t File::read_next(void* destination, std::size_t bytes) {
+  std::size_t done = 0;
+  while (done < bytes) {
+    const ssize_t count = ::read(descriptor_, static_cast<char*>(destination) + done, bytes - done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail_with_errno("read", path_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+  return done;
+}
+
 void File::reserve(std::uint64_t offset, std::uint64_t bytes) const {
   fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
             static_cast<off_t>(bytes));

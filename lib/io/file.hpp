@@ -42,6 +42,8 @@ class File {
   void read(std::uint64_t offset, void* destination, std::size_t bytes) const;
   std::string read(std::uint64_t offset, std::uint64_t bytes) const;
   std::string read_all() const { return read(0, size()); }
+  // Goes on from its last call, so it serves a pipe too. Fewer than `bytes` only at the end.
+  std::size_t read_next(void* destination, std::size_t bytes);
 
   // Finds room on the disk ahead of the appends, which makes them faster. It is only a hint.
   void reserve(std::uint64_t offset, std::uint64_t bytes) const;

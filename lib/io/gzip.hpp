@@ -3,23 +3,40 @@
 #include <zlib.h>
 
 #include <filesystem>
-#include <memory>
+#include <string>
+#include <string_view>
+
+#include "io/file.hpp"
 
 namespace reel::detail {
 
-// Reads a gzipped file in order, and any other file as it is.
+// Reads a gzipped file in order, and any other file as it is. zlib's gzread does that too, but it
+// can take a file that was cut short for a whole one.
 class GzipReader {
  public:
   explicit GzipReader(const std::filesystem::path& path);
+  GzipReader(const GzipReader&) = delete;
+  GzipReader& operator=(const GzipReader&) = delete;
+  ~GzipReader() { inflateEnd(&stream_); }
 
   // Fewer than `bytes` only at the end, where the checksum is checked. Throws DataLoss with the
-  // reason.
+  // reason, once all that lies before the damage has been read.
   std::size_t read(void* destination, std::size_t bytes);
-  bool is_compressed() const { return gzdirect(file_.get()) == 0; }
+  bool is_compressed() const { return compressed_; }
 
  private:
-  std::filesystem::path path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  // The file's next bytes, in `input_`.
+  std::string_view load();
+  // The next expanded bytes, in `output_`.
+  std::string_view expand();
+
+  File file_;
+  std::string input_;
+  std::string output_;
+  std::string_view unexpanded_;
+  std::string_view unread_;
+  z_stream stream_{};
+  bool compressed_ = false;
 };
 
 }  // namespace reel::detail

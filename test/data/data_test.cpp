@@ -1,5 +1,3 @@
-#include <zlib.h>
-
 #include "support/support.hpp"
 
 namespace reel::test {
@@ -9,12 +7,6 @@ namespace {
 using namespace std::string_literals;
 
 std::string small_idx() { return "\0\0\x08\x02\0\0\0\x02\0\0\0\x03\1\2\3\4\5\xFF"s; }
-
-void write_gzipped(const std::filesystem::path& path, const std::string& contents) {
-  gzFile file = gzopen(path.c_str(), "wb");
-  REQUIRE(gzfwrite(contents.data(), 1, contents.size(), file) == contents.size());
-  REQUIRE(gzclose(file) == Z_OK);
-}
 
 }  // namespace
 

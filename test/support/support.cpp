@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
@@ -106,6 +107,12 @@ std::string read_file(const std::filesystem::path& path) {
   std::ostringstream contents;
   contents << std::ifstream(path, std::ios::binary).rdbuf();
   return contents.str();
+}
+
+void write_gzipped(const std::filesystem::path& path, std::string_view contents) {
+  gzFile file = gzopen(path.c_str(), "wb");
+  REQUIRE(gzfwrite(contents.data(), 1, contents.size(), file) == contents.size());
+  REQUIRE(gzclose(file) == Z_OK);
 }
 
 void write_file(const std::filesystem::path& path, std::string_view contents) {

@@ -74,6 +74,7 @@ class Folder {
 
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view contents);
+void write_gzipped(const std::filesystem::path& path, std::string_view contents);
 
 // Sets the thread count while it lives.
 class Threads {
