@@ -1,5 +1,4 @@
 // The plugin's one entry, and what the parts of core that it links need in turn.
-#include <atomic>
 #include <map>
 
 #include "capture.hpp"
@@ -17,7 +16,6 @@ namespace gpu {
 namespace {
 
 constinit const PluginHost* plugin_host = nullptr;
-constinit std::atomic<bool> tf32_allowed = false;
 
 void run_on_its_gpu(const KernelCall& call) {
   const Using in_use(call.out().device);
@@ -52,8 +50,9 @@ class CudaBackend final : public Accelerator {
     return found == kernels_.end() ? nullptr : &found->second;
   }
 
-  bool can_fuse(std::string_view primitive, std::span<const DType> inputs, DType output) override {
-    return can_chain(primitive, inputs, output);
+  bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
+                std::span<const Array* const> outputs) override {
+    return can_chain(primitive, inputs, outputs);
   }
 
   void copy(const Array& from, const Array& to) override { copy_anywhere(from, to); }
@@ -82,8 +81,6 @@ class CudaBackend final : public Accelerator {
     for_each_open([](Gpu& gpu) { gpu.synchronize(); });
   }
 
-  void allow_tf32(bool allowed) override { tf32_allowed = allowed; }
-
   void run_stretch(Device device, std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
                    FunctionRef<void()> work) override {
     const Using in_use(device);
@@ -109,7 +106,7 @@ class CudaBackend final : public Accelerator {
 
 }  // namespace
 
-bool uses_tf32() { return tf32_allowed; }
+Allowances allowances() { return plugin_host->allowances(); }
 
 }  // namespace gpu
 

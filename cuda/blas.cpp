@@ -122,7 +122,7 @@ bool multiply_by_cublas(const Array& a, const Array& b, const Array& out) {
 
   const bool is_wide = out.dtype == float64;
   const cublasComputeType_t compute = is_wide ? CUBLAS_COMPUTE_64F
-                                      : out.dtype == float32 && uses_tf32()
+                                      : out.dtype == float32 && allowances().tf32
                                           ? CUBLAS_COMPUTE_32F_FAST_TF32
                                           : CUBLAS_COMPUTE_32F;
   const cudaDataType type = blas_type(out.dtype);

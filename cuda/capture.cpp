@@ -15,7 +15,7 @@ constinit thread_local Capture* current_capture = nullptr;
 struct Stretch {
   struct Variant {
     std::vector<const void*> addresses;
-    bool tf32;
+    Allowances allowed;
     std::unique_ptr<Capture> graph;
   };
 
@@ -84,13 +84,13 @@ void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& ke
     return work();
   }
   const auto found = std::ranges::find_if(variants, [&](const Stretch::Variant& variant) {
-    return variant.tf32 == uses_tf32() &&
+    return variant.allowed == allowances() &&
            std::ranges::equal(variant.addresses, arrays, {}, {}, &Array::data);
   });
   if (found == variants.end()) {
     // A first run also compiles kernels and chooses algorithms, which a capture must not.
     work();
-    variants.push_front({{}, uses_tf32(), nullptr});
+    variants.push_front({{}, allowances(), nullptr});
     for (const Array* array : arrays) {
       variants.front().addresses.push_back(array->data);
     }

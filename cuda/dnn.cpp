@@ -294,18 +294,18 @@ bool convolve_by_cudnn(Direction direction, const WindowAttributes& attributes, 
   if (x.dtype == float64 || !geometry.fits_ints() || std::max(filter.size, y.size) > INT_MAX) {
     return false;
   }
-  const Problem problem{direction,
-                        x.dtype == float32   ? CUDNN_DATA_FLOAT
-                        : x.dtype == float16 ? CUDNN_DATA_HALF
-                                             : CUDNN_DATA_BFLOAT16,
-                        // The default allows TF32.
-                        x.dtype == float32 && !uses_tf32() ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH,
-                        geometry.list({x.shape[0], x.shape[-1]}, &WindowAxis::input),
-                        geometry.list({filter.shape[-1], filter.shape[-2]}, &WindowAxis::window),
-                        geometry.list({y.shape[0], y.shape[-1]}, &WindowAxis::output),
-                        geometry.list({}, &WindowAxis::pad_before),
-                        geometry.list({}, &WindowAxis::stride),
-                        geometry.list({}, &WindowAxis::dilation)};
+  const Problem problem{
+      direction,
+      x.dtype == float32   ? CUDNN_DATA_FLOAT
+      : x.dtype == float16 ? CUDNN_DATA_HALF
+                           : CUDNN_DATA_BFLOAT16,
+      // The default allows TF32.
+      x.dtype == float32 && !allowances().tf32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH,
+      geometry.list({x.shape[0], x.shape[-1]}, &WindowAxis::input),
+      geometry.list({filter.shape[-1], filter.shape[-2]}, &WindowAxis::window),
+      geometry.list({y.shape[0], y.shape[-1]}, &WindowAxis::output),
+      geometry.list({}, &WindowAxis::pad_before), geometry.list({}, &WindowAxis::stride),
+      geometry.list({}, &WindowAxis::dilation)};
 
   Gpu& gpu = Gpu::current();
   const std::lock_guard lock(gpu.libraries);

@@ -47,7 +47,7 @@ std::string source_of(const KernelCall& call) {
                          input->dtype == float64 ? "double" : "float", offset_in(*input, out));
     is_wide.push_back(input->dtype == float64);
   }
-  for (const auto& [primitive, operands, dtype] : chain.links) {
+  for (const auto& [primitive, operands, dtype, results, epsilon] : chain.links) {
     std::string arguments;
     for (const int operand : operands) {
       arguments += fmt::format("{}v{}", arguments.empty() ? "" : ", ", operand);
@@ -93,13 +93,14 @@ constexpr Kernel fused_table[] = {{"FusedElementwise", run_fused}};
 
 }  // namespace
 
-bool can_chain(std::string_view primitive, std::span<const DType> inputs, DType output) {
+bool can_chain(std::string_view primitive, std::span<const Array* const> inputs,
+               std::span<const Array* const> outputs) {
 #define REEL_TEXT(name, count, result) #name,
   static constexpr std::string_view links[] = {REEL_REAL_OPS(REEL_TEXT) "Cast"};
 #undef REEL_TEXT
   const auto is_carried = [](DType dtype) { return is_floating(dtype) || dtype == boolean; };
-  return std::ranges::count(links, primitive) != 0 && is_carried(output) &&
-         std::ranges::all_of(inputs, is_carried);
+  return std::ranges::count(links, primitive) != 0 && is_carried(outputs[0]->dtype) &&
+         std::ranges::all_of(inputs, is_carried, &Array::dtype);
 }
 
 std::span<const Kernel> fused_kernels() { return fused_table; }

@@ -10,6 +10,7 @@
 
 #include <reel/device.hpp>
 
+#include "core/accelerator.hpp"
 #include "fault.hpp"
 
 namespace reel::detail::gpu {
@@ -72,7 +73,7 @@ cudaStream_t current_stream();
 // `entry` is a kernel whose one argument is at `argument`. It loops over any blocks that it lacks.
 void launch_blocks(const void* entry, std::int64_t blocks, const void* argument);
 
-// Whether float32 products may round their inputs to TF32.
-bool uses_tf32();
+// As the user has set them now.
+Allowances allowances();
 
 }  // namespace reel::detail::gpu

@@ -32,7 +32,8 @@ std::span<const Kernel> optimizer_kernels();
 constexpr std::uint8_t input_bit(int position) { return static_cast<std::uint8_t>(1 << position); }
 
 // Backend::can_fuse.
-bool can_chain(std::string_view primitive, std::span<const DType> inputs, DType output);
+bool can_chain(std::string_view primitive, std::span<const Array* const> inputs,
+               std::span<const Array* const> outputs);
 
 // Between arrays of one shape and any strides, converting the elements.
 void copy_within(const Array& from, const Array& to);

@@ -47,7 +47,8 @@ embedded_headers = custom_target(
 
 # The host's side, which the simulator links too. It has its own copy of the stateless parts of core.
 cuda_host = static_library('cuda-host', embedded_headers,
-  'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'dnn.cpp', 'fused.cpp',
+  'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'disk_cache.cpp', 'dnn.cpp',
+  'fused.cpp', 'tuning.cpp',
   'gpu.cpp', 'memory.cpp', has_nccl ? 'team.cpp' : 'no_team.cpp', 'transfer.cpp', stateless_core,
   include_directories: cuda_includes,
   dependencies: [cuda_headers, fmt],

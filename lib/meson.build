@@ -16,7 +16,8 @@ lib_parts = {
     'ops/factorizations.cpp', 'ops/gathering.cpp', 'ops/images.cpp', 'ops/joining.cpp',
     'ops/linalg.cpp', 'ops/list_batches.cpp', 'ops/lists.cpp', 'ops/logic.cpp', 'ops/cross_entropy.cpp',
     'ops/math.cpp', 'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/operands.cpp',
-    'ops/pooling.cpp', 'ops/powers.cpp', 'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp',
+    'ops/pooling.cpp', 'ops/powers.cpp', 'ops/precision.cpp',
+    'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp',
     'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp', 'ops/shaping.cpp', 'ops/sizes.cpp',
     'ops/slicing.cpp', 'ops/solvers.cpp', 'ops/sorting.cpp', 'ops/sparse.cpp', 'ops/special.cpp',
     'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/transfer.cpp', 'ops/window.cpp',
@@ -65,7 +66,7 @@ lib_parts = {
   'schemas': schemas,
 }
 
-stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'core/shape.cpp')
+stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'core/plugin.cpp', 'core/shape.cpp')
 
 users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export']
 

@@ -39,6 +39,11 @@ void synchronize();
 /// the whole process. That is faster, and off until it is asked for.
 void allow_tf32(bool allowed);
 
+/// Whether GPUs may use algorithms that sum in whatever order their threads arrive, for the whole
+/// process. Some gradients are faster so, but differ in their last bits from run to run. It is off
+/// until it is asked for.
+void allow_nondeterminism(bool allowed);
+
 /// "cpu:0" or "cuda:1".
 std::string to_string(Device device);
 

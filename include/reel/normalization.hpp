@@ -16,6 +16,7 @@ struct BatchNormResult {
 
 /// Normalizes each channel (the last axis) of `x` by its mean and variance over all other axes:
 /// (x - mean) / sqrt(variance + epsilon) * scale + offset. `scale` and `offset` are [channels].
+/// Beside a 16-bit `x` they may be float32, and then the statistics are too.
 BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                            double epsilon = 1e-3);
 

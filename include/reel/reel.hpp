@@ -57,6 +57,7 @@
 #include <reel/option_scope.hpp>
 #include <reel/picture.hpp>
 #include <reel/png.hpp>
+#include <reel/precision.hpp>
 #include <reel/profile.hpp>
 #include <reel/progress_bar.hpp>
 #include <reel/pruning.hpp>

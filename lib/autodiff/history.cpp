@@ -232,6 +232,7 @@ std::vector<Tensor> History::backward(std::span<const Tensor> targets,
         "gradient: this tape was already used; ask for all sources in one call to gradients(), or "
         "open it as Tape({{.persistent = true}})");
   }
+  const FullPrecision as_recorded;
   std::vector<Stream> streams = streams_from(sources);
   for (const Tensor& constant : options.constants) {
     const int number = table_.find(body(constant).id);

@@ -16,6 +16,7 @@ namespace {
 
 constinit std::atomic<Accelerator*> loaded = nullptr;
 constinit std::atomic<bool> wants_tf32 = false;
+constinit std::atomic<bool> wants_nondeterminism = false;
 
 std::string plugin_path() {
   if (const auto chosen = from_environment("REEL_CUDA_PLUGIN")) {
@@ -43,13 +44,12 @@ struct Plugin {
       count = backend->count();
       why_not = fmt::format("the driver shows {} GPU{}", count, count == 1 ? "" : "s");
       loaded = backend;
-      backend->allow_tf32(wants_tf32);
     } catch (const Error& error) {
       why_not = error.what();
     }
   }
 
-  PluginHost host{cpu_backend(), warn};
+  PluginHost host{cpu_backend(), warn, [] { return Allowances{wants_tf32, wants_nondeterminism}; }};
   int count = 0;
   std::string why_not;
 };
@@ -77,11 +77,8 @@ void synchronize() {
   }
 }
 
-void allow_tf32(bool allowed) {
-  detail::wants_tf32 = allowed;
-  if (detail::Accelerator* gpus = detail::loaded) {
-    gpus->allow_tf32(allowed);
-  }
-}
+void allow_tf32(bool allowed) { detail::wants_tf32 = allowed; }
+
+void allow_nondeterminism(bool allowed) { detail::wants_nondeterminism = allowed; }
 
 }  // namespace reel

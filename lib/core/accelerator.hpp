@@ -10,6 +10,13 @@
 
 namespace reel::detail {
 
+// What the user has given up for speed.
+struct Allowances {
+  bool tf32 = false;
+  bool nondeterminism = false;
+  bool operator==(const Allowances&) const = default;
+};
+
 class Accelerator : public Backend {
  public:
   virtual int count() = 0;
@@ -17,7 +24,6 @@ class Accelerator : public Backend {
   // Of all GPUs, but for the temporaries of captured graphs.
   virtual Usage take_usage() = 0;
   virtual void synchronize() = 0;
-  virtual void allow_tf32(bool allowed) = 0;
   // Does `work`, which only runs kernels on `device`. What it does must depend on nothing but the
   // addresses of `arrays`, so that the backend may record it in `kept` and repeat that.
   virtual void run_stretch(Device device, std::span<const Array* const> arrays,
@@ -31,6 +37,7 @@ class Accelerator : public Backend {
 struct PluginHost {
   Backend& cpu;
   void (*warn)(std::string_view);
+  Allowances (*allowances)();
 };
 
 // Throws if that GPU is not there.

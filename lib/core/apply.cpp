@@ -248,6 +248,10 @@ template <class Work>
 
 [[gnu::always_inline]] inline void dispatch(const Call& call, Tensors& outputs) {
   const Listeners& open = listeners;
+  if (open.lowered_apply != nullptr) [[unlikely]] {
+    outputs = open.lowered_apply(call);
+    return;
+  }
   const bool taping = open.taping();
   in_name_of(call.primitive, [&] {
     bool eager = open.recorder == nullptr;

@@ -47,9 +47,9 @@ class Backend {
   virtual Buffer allocate(std::size_t bytes, Device device) = 0;
   // Null if there is none. The answer is kept, so it must not change.
   virtual const Kernel* find_kernel(std::string_view primitive) = 0;
-  // Whether the op, which has one output, can be a link of a FusedElementwise.
-  virtual bool can_fuse(std::string_view primitive, std::span<const DType> inputs,
-                        DType output) = 0;
+  // Whether the op can be a link of a FusedElementwise. The arrays give only types and shapes.
+  virtual bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
+                        std::span<const Array* const> outputs) = 0;
   // Copies between arrays of one shape, converting the elements. One of them may be on the host.
   virtual void copy(const Array& from, const Array& to) = 0;
   virtual void release_cached_memory() = 0;

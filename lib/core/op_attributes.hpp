@@ -81,6 +81,17 @@ struct MatmulAttributes {
   bool operator==(const MatmulAttributes&) const = default;
 };
 
+// What a plan has moved into a product or convolution: activation(result + bias + addend). The
+// bias, which has a value for each column, and the addend are its last inputs.
+struct Epilogue {
+  enum class Activation : std::uint8_t { none, relu, gelu_tanh };
+
+  bool has_bias = false;
+  bool has_addend = false;
+  Activation activation = Activation::none;
+  bool operator==(const Epilogue&) const = default;
+};
+
 struct NormAttributes {
   double epsilon;
   bool operator==(const NormAttributes&) const = default;
@@ -98,13 +109,16 @@ struct AdamAttributes {
   bool operator==(const AdamAttributes&) const = default;
 };
 
-// Elementwise ops whose results all have one shape. Their operands are numbered: first the inputs,
-// which broadcast to that shape, and then the results.
+// Ops that run in one pass over one shape. Their operands are numbered: first the inputs, which
+// broadcast to that shape, and then the results. On the host all are elementwise. A GPU also takes
+// norms and softmax over the last axis, and sums over all the others, which only leave the chain.
 struct ChainAttributes {
   struct Link {
     std::string_view primitive;
     SmallVector<int, 3> operands;
-    DType dtype;  // of the result
+    DType dtype;         // of the first result
+    int results = 1;     // the later ones are float32
+    double epsilon = 0;  // of a norm
     bool operator==(const Link&) const = default;
   };
 

@@ -114,7 +114,9 @@ struct Listeners {
   bool is_watched = false;  // by either of those or a meter; the one flag that hot paths test
   Meter* meter = nullptr;
   std::optional<Device> device;  // that of the innermost device scope
-  std::string_view composing;    // the op made of others that the user called, which errors name
+  // In a PrecisionScope: casts the inputs of a call, and then applies it.
+  Tensors (*lowered_apply)(const Call&) = nullptr;
+  std::string_view composing;  // the op made of others that the user called, which errors name
   // A recorder that is not live leaves ops on constants of more elements than this to the run.
   std::int64_t most_folded = INT64_MAX;
 
@@ -156,6 +158,20 @@ class RunningOn {
   std::optional<Device> before_;
 };
 
+inline bool is_precision_lowered() { return listeners.lowered_apply != nullptr; }
+
+// Steps out of any PrecisionScope while it lives.
+class FullPrecision {
+ public:
+  FullPrecision() : before_(std::exchange(listeners.lowered_apply, nullptr)) {}
+  FullPrecision(const FullPrecision&) = delete;
+  FullPrecision& operator=(const FullPrecision&) = delete;
+  ~FullPrecision() { listeners.lowered_apply = before_; }
+
+ private:
+  Tensors (*before_)(const Call&);
+};
+
 // If no recorder is open, this makes the graph of `node` the thread's while it lives.
 class JoinedGraph {
  public:
@@ -179,6 +195,7 @@ class Unobserved {
  private:
   RecordingTo nowhere_{nullptr};
   RunningOn unplaced_{std::nullopt};
+  FullPrecision as_given_;
   std::int64_t tapes_hidden_;
 };
 

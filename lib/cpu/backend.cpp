@@ -27,8 +27,13 @@ class CpuBackend final : public Backend {
     return nullptr;
   }
 
-  bool can_fuse(std::string_view primitive, std::span<const DType> inputs, DType output) override {
-    return host::can_chain(primitive, inputs, output);
+  bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
+                std::span<const Array* const> outputs) override {
+    SmallVector<DType, 4> types;
+    for (const Array* input : inputs) {
+      types.push_back(input->dtype);
+    }
+    return outputs.size() == 1 && host::can_chain(primitive, types, outputs[0]->dtype);
   }
 
   void copy(const Array& from, const Array& to) override { host::copy(from, to); }

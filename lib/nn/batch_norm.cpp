@@ -10,6 +10,7 @@
 
 #include "core/settings.hpp"
 #include "ops/all.hpp"
+#include "ops/precision.hpp"
 #include "state/context.hpp"
 
 namespace reel::nn {
@@ -63,7 +64,7 @@ class BatchNorm::Call {
     const NoGradient no_gradient;
     if (is_plain && x_.rank() == 4) {
       count = count.defined() ? count : size_of(x_) / spread_.size();
-      variance *= cast(count / maximum(count - 1, 1), x_.dtype());
+      variance *= cast(count / maximum(count - 1, 1), variance.dtype());
     }
     if (is_shared()) {
       return {output, where(count > 0, mean, layer_.moving_mean_),
@@ -129,11 +130,11 @@ class BatchNorm::Call {
 
   // On [rows of a group, groups, ...].
   Normalized in_steps(Tensor& count) const {
+    const Tensor x = widened(x_);
     const Tensor grouped =
         options_.virtual_batch_size
-            ? composed("batch_norm",
-                       [&] { return split_axis(x_, 0, *options_.virtual_batch_size); })
-            : expand_dims(x_, 1);
+            ? composed("batch_norm", [&] { return split_axis(x, 0, *options_.virtual_batch_size); })
+            : expand_dims(x, 1);
     std::vector<int> reduced{0};
     for (int axis = 1; axis < x_.rank(); ++axis) {
       if (std::ranges::count(kept_, axis) == 0) {
@@ -156,8 +157,8 @@ class BatchNorm::Call {
       const auto [scale, shift] = options_.adjustment(shape_of(x_));
       normalized = normalized * scale + shift;
     }
-    return {normalized * spread(gamma()) + spread(beta()), reshape(reel::mean(mean, 1), shape()),
-            reshape(reel::mean(variance, 1), shape())};
+    return {cast(normalized * spread(gamma()) + spread(beta()), x_.dtype()),
+            reshape(reel::mean(mean, 1), shape()), reshape(reel::mean(variance, 1), shape())};
   }
 
   const BatchNorm& layer_;

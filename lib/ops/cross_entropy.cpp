@@ -1,33 +1,41 @@
 #include <reel/cross_entropy.hpp>
 
 #include "ops/all.hpp"
+#include "ops/precision.hpp"
 
 namespace reel {
 namespace detail {
+namespace {
+
+void infer_cross_entropy(Inputs in, Attributes /*attributes*/, Specs& out) {
+  require(in[0], Accepts::floats);
+  require(in[1], Accepts::integers);
+  if (in[0].rank() == 0) {
+    fail("the logits need an axis of classes, got {}", describe(in[0]));
+  }
+  const Shape items = leading(in[0].shape(), -1);
+  require_shape(in[1], items, "the labels");
+  out.push_back({in[0].dtype(), merged(items, in[1].shape())});
+  out.push_back({in[0].dtype(), in[0].shape()});
+}
+
+void cross_entropy_gradient(Backward& b) {
+  if (b.grad(0).defined()) {
+    b.results[0] = expand_dims(cast(b.grad(0), b.in().dtype()), -1) * b.out(1);
+  }
+  if (b.grad(1).defined()) {
+    b.results[0] = add_present(b.results[0], through_softmax(softmax(b.in()), b.grad(1)));
+  }
+}
+
+}  // namespace
 
 // (logits, labels) -> (losses, their gradient at the logits)
 REEL_PRIMITIVE(sparse_cross_entropy_op){
     .name = "SparseSoftmaxCrossEntropyWithLogits",
     .function = "sparse_softmax_cross_entropy",
-    .infer =
-        [](Inputs in, Attributes, Specs& out) {
-          require(in[0], Accepts::floats);
-          require(in[1], Accepts::integers);
-          if (in[0].rank() == 0) {
-            fail("the logits need an axis of classes, got {}", describe(in[0]));
-          }
-          const Shape items = leading(in[0].shape(), -1);
-          require_shape(in[1], items, "the labels");
-          out.push_back({in[0].dtype(), merged(items, in[1].shape())});
-          out.push_back({in[0].dtype(), in[0].shape()});
-        },
-    .gradient =
-        [](Backward& b) {
-          if (b.grad(0).defined()) b.results[0] = expand_dims(b.grad(0), -1) * b.out(1);
-          if (b.grad(1).defined()) {
-            b.results[0] = add_present(b.results[0], through_softmax(softmax(b.in()), b.grad(1)));
-          }
-        },
+    .infer = infer_cross_entropy,
+    .gradient = cross_entropy_gradient,
     .decompose = [](Inputs in, Attributes) -> Tensors {
       const Tensor chosen = one_hot(in[1], in[0].shape()[-1], boolean);
       return {-sum(where(chosen, log_softmax(in[0]), 0), -1),
@@ -35,10 +43,29 @@ REEL_PRIMITIVE(sparse_cross_entropy_op){
     },
 };
 
+// The same with float32 losses for 16-bit logits, which are too many to be widened first.
+REEL_PRIMITIVE(mixed_cross_entropy_op){
+    .name = "MixedCrossEntropy",
+    .function = "sparse_softmax_cross_entropy",
+    .infer =
+        [](Inputs in, Attributes none, Specs& out) {
+          infer_cross_entropy(in, none, out);
+          out[0].dtype = float32;
+        },
+    .gradient = cross_entropy_gradient,
+    .decompose = [](Inputs in, Attributes) -> Tensors {
+      const Tensors wide = apply_all({sparse_cross_entropy_op, {cast(in[0], float32), in[1]}});
+      return {wide[0], cast(wide[1], in[0].dtype())};
+    },
+};
+
 }  // namespace detail
 
 Tensor sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels) {
-  return detail::apply_all({detail::sparse_cross_entropy_op, {logits, labels}})[0];
+  using namespace detail;
+  return apply_all(
+      {may_mix(logits.dtype(), float32) ? mixed_cross_entropy_op : sparse_cross_entropy_op,
+       {logits, labels}})[0];
 }
 
 namespace {
@@ -53,7 +80,7 @@ Tensor labels_like(const Tensor& logits, const Tensor& labels) {
 }  // namespace
 
 Tensor softmax_cross_entropy(const Tensor& logits, const Tensor& labels) {
-  return detail::in_floats("softmax_cross_entropy", logits, [&](const Tensor& x) {
+  return detail::in_floats("softmax_cross_entropy", detail::widened(logits), [&](const Tensor& x) {
     const Tensor weights = labels_like(logits, labels);
     const Tensor logs = log_softmax(x);
     return -sum(weights * where((weights == 0) & isinf(logs), 0, logs), -1);
@@ -61,7 +88,7 @@ Tensor softmax_cross_entropy(const Tensor& logits, const Tensor& labels) {
 }
 
 Tensor sigmoid_cross_entropy(const Tensor& logits, const Tensor& labels) {
-  return detail::in_floats("sigmoid_cross_entropy", logits, [&](const Tensor& x) {
+  return detail::in_floats("sigmoid_cross_entropy", detail::widened(logits), [&](const Tensor& x) {
     const Tensor weights = labels_like(logits, labels);
     return weights * softplus(-x) + (1 - weights) * softplus(x);
   });

@@ -29,6 +29,8 @@ extern const Primitive max_pool_pick_op;
 extern const Primitive batch_norm_grad_op;
 extern const Primitive slice_op;
 extern const Primitive sparse_cross_entropy_op;
+extern const Primitive mixed_cross_entropy_op;
+extern const Primitive cast_op;
 extern const Primitive suppress_op;
 extern const Primitive assert_op;
 extern const Primitive relu_grad_op;

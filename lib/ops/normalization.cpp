@@ -5,6 +5,7 @@
 #include <reel/convolution.hpp>
 
 #include "ops/all.hpp"
+#include "ops/precision.hpp"
 
 namespace reel {
 namespace detail {
@@ -16,7 +17,8 @@ Axes all_but_channels(const Tensor& x) {
   return axes;
 }
 
-// Checks that the inputs from `first` on have one value per channel of input 0.
+// Checks that the inputs from `first` on have one value per channel of input 0. Beside a 16-bit
+// input they may be float32.
 Spec channel_spec(Inputs in, std::size_t first) {
   require(in[0], Accepts::floats);
   if (in[0].rank() < 1) {
@@ -24,11 +26,14 @@ Spec channel_spec(Inputs in, std::size_t first) {
   }
   Shape channels{in[0].shape()[-1]};
   for (std::size_t i = first; i < in.size(); ++i) {
-    require_same_type(in[0], in[i]);
+    if (in[i].dtype() != computed_as(in[0].dtype())) {
+      require_same_type(in[0], in[i]);
+    }
+    require_same_type(in[first], in[i]);
     require_shape(in[i], channels, "the scale and the offset");
     channels = merged(channels, in[i].shape());
   }
-  return {in[0].dtype(), channels};
+  return {in[first].dtype(), channels};
 }
 
 Tensor standardized(const Tensor& x, const Axes& axes, double epsilon) {
@@ -45,22 +50,23 @@ Tensor per_feature(const Tensor& values, const Tensor& x, int axes) {
 
 Tensors batch_norm_in_ops(Inputs in, Attributes attributes) {
   const Axes axes = all_but_channels(in[0]);
-  const Tensor centre = mean(in[0], axes);
-  const Tensor variance = mean(square(in[0] - centre), axes);
+  const Tensor x = cast(in[0], in[1].dtype());
+  const Tensor centre = mean(x, axes);
+  const Tensor variance = mean(square(x - centre), axes);
   const double epsilon = attributes.as<NormAttributes>().epsilon;
   return {batch_norm(in[0], in[1], in[2], centre, variance, epsilon), centre, variance};
 }
 
 Tensors batch_norm_grad_in_ops(Inputs in, Attributes attributes) {
-  const Tensor& x = in[0];
-  const Tensor& dy = in[1];
+  const Tensor x = cast(in[0], in[2].dtype());
+  const Tensor dy = cast(in[1], in[2].dtype());
   const Axes axes = all_but_channels(x);
   const Tensor inverse = rsqrt(in[4] + attributes.as<NormAttributes>().epsilon);
   const Tensor normalized = (x - in[3]) * inverse;
   const Tensor d_scale = sum(dy * normalized, axes);
   const Tensor d_offset = sum(dy, axes);
   const Tensor common = per_element(d_offset + normalized * d_scale, d_offset, x);
-  return {(dy - common) * (in[2] * inverse), d_scale, d_offset};
+  return {cast((dy - common) * (in[2] * inverse), in[0].dtype()), d_scale, d_offset};
 }
 
 Tensors layer_norm_in_ops(Inputs in, Attributes attributes) {
@@ -109,10 +115,10 @@ void batch_norm_gradient(Backward& b) {
   // The statistics have gradients of their own when they are used, as by a second derivative.
   Tensor direct = b.grad(1).defined() ? broadcast_to(b.grad(1), shape_of(x)) : Tensor();
   if (b.grad(2).defined()) {
-    direct = add_present(direct, (x - b.out(1)) * (b.grad(2) * 2));
+    direct = add_present(direct, (cast(x, b.out(1).dtype()) - b.out(1)) * (b.grad(2) * 2));
   }
   if (direct.defined()) {
-    b.results[0] = add_present(b.results[0], per_element(direct, b.out(1), x));
+    b.results[0] = add_present(b.results[0], cast(per_element(direct, b.out(1), x), x.dtype()));
   }
 }
 
@@ -165,13 +171,19 @@ REEL_PRIMITIVE(layer_norm_op){
 BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                            double epsilon) {
   using namespace detail;
-  const Tensors out = apply_all({batch_norm_op, {x, scale, offset}, NormAttributes{epsilon}});
+  const Tensors out =
+      apply_all({batch_norm_op, {x, widened(scale), widened(offset)}, NormAttributes{epsilon}});
   return {out[0], out[1], out[2]};
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const Tensor& mean,
                   const Tensor& variance, double epsilon) {
-  return (x - mean) * (scale * rsqrt(variance + epsilon)) + offset;
+  const auto normalized = [&](const Tensor& wide) {
+    return (wide - mean) * (scale * rsqrt(variance + epsilon)) + offset;
+  };
+  return detail::is_half_type(x.dtype()) && mean.dtype() == float32
+             ? detail::in_floats("batch_norm", x, normalized)
+             : normalized(x);
 }
 
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, double epsilon) {

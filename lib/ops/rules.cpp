@@ -6,6 +6,8 @@
 
 #include "core/limits.hpp"
 
+#include "ops/precision.hpp"
+
 namespace reel::detail {
 
 void require(const Tensor& x, Accepts accepted) {
@@ -32,7 +34,7 @@ void require(const Tensor& x, Accepts accepted) {
 }
 
 void require_same_type(const Tensor& a, const Tensor& b) {
-  if (a.dtype() == b.dtype()) return;
+  if (a.dtype() == b.dtype() || may_mix(a.dtype(), b.dtype())) return;
   fail("{} and {} have different types; cast one of them", describe(a), describe(b));
 }
 

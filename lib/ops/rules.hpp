@@ -15,7 +15,7 @@ enum class Accepts : std::uint8_t { anything, numbers_or_bools, numbers, floats,
 
 void require(const Tensor& x, Accepts accepted);
 
-// Two tensors never promote.
+// Two tensors never promote, but in a PrecisionScope.
 void require_same_type(const Tensor& a, const Tensor& b);
 
 // `what` names the argument in the error.

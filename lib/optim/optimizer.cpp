@@ -191,6 +191,7 @@ Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
 Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable& global_step,
                           std::vector<Operation> also) {
   const NoGradient no_gradient;
+  const FullPrecision as_stored;
   std::vector<Variable> stepped(gradients.size());
   std::ranges::transform(gradients, stepped.begin(), &Gradient::variable);
   build(stepped);

@@ -115,6 +115,10 @@ VariableRequest with_defaults(VariableRequest request, const VariableScopeOption
     options.initializer = [value](const Shape&, DType) { return value; };
   }
   if (!options.dtype) options.dtype = scope.dtype;
+  // Layers ask for the type of their input.
+  if (is_precision_lowered() && options.dtype == bfloat16 && !options.initial_value.defined()) {
+    options.dtype = float32;
+  }
   if (!options.initializer) options.initializer = scope.initializer;
   if (!options.regularizer) options.regularizer = scope.regularizer;
   if (!options.partitioner) options.partitioner = scope.partitioner;

@@ -27,5 +27,5 @@ foreach name, settings : {
   'simulated GPU, backward and uncached': ['[gpu]~[replays]~[cached]', {'REEL_SIMULATOR_ORDER': 'reverse', 'REEL_CUDA_CACHE': '0'}],
 }
   test(name, tests, args: settings[0], suite: 'gpu', depends: simulated_plugin, timeout: 1800,
-    env: settings[1] + {'REEL_CUDA_PLUGIN': simulated_plugin.full_path()})
+    env: settings[1] + {'REEL_CUDA_PLUGIN': simulated_plugin.full_path(), 'REEL_CACHE_DIR': meson.current_build_dir() / 'cache'})
 endforeach

@@ -45,15 +45,19 @@ class ElementwiseFuser {
   static constexpr std::size_t most_links = 256;
 
   bool is_link(const Instruction& instruction) const {
-    if (instruction.outputs.size() != 1 || !program_.has_fixed_sizes(instruction)) {
+    if (instruction.outputs.empty() || !program_.has_fixed_sizes(instruction)) {
       return false;
     }
-    SmallVector<DType, 4> types;
-    for (const int input : instruction.inputs) {
-      types.push_back(program_.layout(input).dtype);
-    }
-    const Body& result = program_.layout(instruction.outputs[0]);
-    return backend_for(result.device).can_fuse(instruction.primitive->name, types, result.dtype);
+    const auto layouts = [&](const ValueList& values) {
+      SmallVector<const Array*, 8> arrays;
+      for (const int value : values) {
+        arrays.push_back(&program_.layout(value));
+      }
+      return arrays;
+    };
+    return backend_for(program_.layout(instruction.outputs[0]).device)
+        .can_fuse(instruction.primitive->name, layouts(instruction.inputs),
+                  layouts(instruction.outputs));
   }
 
   void hold(int position) {

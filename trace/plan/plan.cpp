@@ -80,6 +80,7 @@ class Execution {
   void run_steps(Guesses* seen) {
     const KernelFloatMode mode;
     const RunningOn by_step(std::nullopt);
+    const FullPrecision as_recorded;
     const bool timed = Interruption::has_deadline();
     Arrays arrays = arrays_.data();
     for (std::size_t i = 0; i < schedule_.steps.size();) {

@@ -108,10 +108,11 @@ void Signature::add(const std::string& text) {
 struct Recordings::State {
   std::shared_ptr<const Recording> recording_for(
       const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) {
-    if (listeners.device) [[unlikely]] {
+    if (listeners.device || is_precision_lowered()) [[unlikely]] {
       auto key = call.key;
       key.push_back(scope_tag);
       key.push_back(key_of(listeners.device));
+      key.push_back(is_precision_lowered() ? 1 : 0);
       return recording_for(key, call, record);
     }
     return recording_for(call.key, call, record);

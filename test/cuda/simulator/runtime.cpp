@@ -331,6 +331,13 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return cudaSuccess;
 }
 
+// Work takes a millisecond, whatever it is.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const auto held = lock();
+  *milliseconds = static_cast<float>(end->count - start->count);
+  return cudaEventQuery(end);
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   const auto held = lock();
   if (stream->capture) {

@@ -1,0 +1,86 @@
+#include "tuning.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <vector>
+
+#include "capture.hpp"
+#include "disk_cache.hpp"
+#include "event.hpp"
+
+namespace reel::detail::gpu {
+namespace {
+
+Event timed_mark() {
+  cudaEvent_t made = nullptr;
+  check(cudaEventCreateWithFlags(&made, cudaEventDefault), "timing an algorithm");
+  Event event(made);
+  check(cudaEventRecord(made, current_stream()), "timing an algorithm");
+  return event;
+}
+
+// Of one run, or infinity. As a graph, since a small kernel takes less time than its launch.
+float milliseconds_of(FunctionRef<bool()> run) {
+  constexpr int repeats = 4;
+  constexpr int rounds = 2;
+  // The first run loads the kernel.
+  if (!run()) {
+    return INFINITY;
+  }
+  Capture graph;
+  bool ran = true;
+  graph.record([&] { ran = run(); });
+  if (!ran) {
+    return INFINITY;
+  }
+  float best = INFINITY;
+  for (int round = 0; round < rounds; ++round) {
+    graph.launch();
+    const Event start = timed_mark();
+    for (int i = 0; i < repeats; ++i) {
+      graph.launch();
+    }
+    const Event end = timed_mark();
+    float elapsed = 0;
+    check(cudaEventSynchronize(end.get()), "timing an algorithm");
+    check(cudaEventElapsedTime(&elapsed, start.get(), end.get()), "timing an algorithm");
+    best = std::min(best, elapsed / repeats);
+  }
+  return best;
+}
+
+}  // namespace
+
+std::optional<int> fastest_of(std::string_view problem, int count, FunctionRef<bool(int)> run) {
+  if (count <= 1) {
+    return count == 1 ? std::optional(0) : std::nullopt;
+  }
+  Gpu& gpu = Gpu::current();
+  const std::string key = fmt::format("sm_{} with {} processors, {} candidates, {}",
+                                      gpu.architecture, gpu.processors, count, problem);
+  if (const std::optional<std::string> kept = read_cached(key)) {
+    int choice = -1;
+    std::from_chars(kept->data(), kept->data() + kept->size(), choice);
+    if (choice >= 0 && choice < count) {
+      return choice;
+    }
+  }
+  if (Capture::current() != nullptr) {
+    return 0;
+  }
+  const std::lock_guard lock(gpu.libraries);
+  std::vector<float> times(count);
+  for (int i = 0; i < count; ++i) {
+    times[i] = milliseconds_of([&] { return run(i); });
+  }
+  const auto best = std::ranges::min_element(times);
+  if (std::isinf(*best)) {
+    return std::nullopt;
+  }
+  const auto choice = static_cast<int>(best - times.begin());
+  write_cached(key, std::to_string(choice));
+  return choice;
+}
+
+}  // namespace reel::detail::gpu

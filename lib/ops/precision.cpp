@@ -1,0 +1,113 @@
+// Mixed precision. A scope puts ordinary casts before an op, so tapes, graphs and files need to
+// know nothing of it.
+#include "ops/precision.hpp"
+
+#include <reel/precision.hpp>
+
+#include <algorithm>
+
+#include "ops/all.hpp"
+
+namespace reel {
+namespace detail {
+namespace {
+
+enum class Policy : std::uint8_t {
+  narrow,  // its inputs become bfloat16
+  widen,   // they become float32, since it would lose too much in 8 bits
+  keep,    // it takes both types
+  unify,   // if they differ, one type wins
+};
+
+constexpr std::pair<std::string_view, Policy> policies[] = {
+    {"MatMul", Policy::narrow},
+    {"Conv", Policy::narrow},
+    {"ConvBackpropInput", Policy::narrow},
+    {"Softmax", Policy::widen},
+    {"LogSoftmax", Policy::widen},
+    {"Sum", Policy::widen},
+    {"Mean", Policy::widen},
+    {"Prod", Policy::widen},
+    {"Cumsum", Policy::widen},
+    {"Cumprod", Policy::widen},
+    {"Exp", Policy::widen},
+    {"Log", Policy::widen},
+    {"Pow", Policy::widen},
+    {"FusedBatchNorm", Policy::keep},
+};
+
+Policy policy_of(const Primitive& primitive) {
+  // A branch, a loop or a user's op has inputs that never meet.
+  if (primitive.run != nullptr && primitive.effect != Effect::writes) {
+    return Policy::keep;
+  }
+  const auto* found =
+      std::ranges::find(policies, primitive.name, &std::pair<std::string_view, Policy>::first);
+  return found == std::end(policies) ? Policy::unify : found->second;
+}
+
+// A bias or a gain, which has fewer axes, follows the activations. Otherwise float32 wins, so a
+// residual stream stays in it. A variable is never narrowed.
+std::optional<DType> common_type(Inputs inputs) {
+  std::optional<int> narrow_rank;
+  std::optional<int> wide_rank;
+  for (const Input& input : inputs) {
+    const Body& x = body(*input.tensor);
+    if (x.slot && x.dtype != float32) {
+      return std::nullopt;
+    }
+    if (x.dtype == float32 || x.dtype == bfloat16) {
+      std::optional<int>& most = x.dtype == float32 ? wide_rank : narrow_rank;
+      most = std::max(most.value_or(0), x.slot || !x.shape.has_rank() ? INT_MAX : x.rank());
+    }
+  }
+  if (!narrow_rank || !wide_rank) {
+    return std::nullopt;
+  }
+  return *narrow_rank > *wide_rank ? bfloat16 : float32;
+}
+
+Tensors apply_in_bfloat16(const Call& call) {
+  const FullPrecision decided;
+  const Policy policy = policy_of(call.primitive);
+  const std::optional<DType> wanted = policy == Policy::narrow  ? bfloat16
+                                      : policy == Policy::widen ? float32
+                                      : policy == Policy::unify ? common_type(call.inputs)
+                                                                : std::nullopt;
+  if (!wanted) {
+    return apply_all(call);
+  }
+  const DType other = *wanted == float32 ? bfloat16 : float32;
+  SmallVector<Tensor, 8> casts(call.inputs.size());
+  InputList inputs;
+  for (const Input& input : call.inputs) {
+    inputs.push_back(input.tensor->dtype() == other
+                         ? Input(casts[inputs.size()] = cast(*input.tensor, *wanted), true)
+                         : input);
+  }
+  return apply_all({call.primitive, inputs, call.attributes, call.name, call.after});
+}
+
+void set_precision(DType operands) {
+  listeners.lowered_apply = operands == bfloat16 ? apply_in_bfloat16 : nullptr;
+}
+
+}  // namespace
+
+Tensor narrowed(const Tensor& x) { return may_mix(x.dtype(), bfloat16) ? cast(x, bfloat16) : x; }
+
+Tensor widened(const Tensor& x) { return may_mix(x.dtype(), float32) ? cast(x, float32) : x; }
+
+}  // namespace detail
+
+PrecisionScope::PrecisionScope(DType operands)
+    : before_(detail::is_precision_lowered() ? bfloat16 : float32) {
+  if (operands != bfloat16 && operands != float32) {
+    detail::fail("PrecisionScope: the type must be bfloat16 or float32, got {}", operands);
+  }
+  detail::set_precision(operands);
+}
+
+PrecisionScope::~PrecisionScope() { detail::set_precision(before_); }
+
+}  // namespace reel
