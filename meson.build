@@ -67,11 +67,11 @@ libreel = library('reel',
 
 subdir('cuda')
 alias_target('generate-headers', schema_targets + [page_template] + (has_cuda ? [embedded_headers] : []))
-if has_cuda
+if has_cuda and has_frontend
   # Here, so that it is built beside the library, which looks for it there.
   cuda_plugin = shared_module('reel-cuda', cuda_objects,
-    link_whole: cuda_host,
-    dependencies: [fmt, loader, threads, cuda_libraries['cudart'], cuda_libraries['cublas'], cuda_libraries['cudnn'], cuda_libraries['nvrtc'], has_nccl ? nccl : []],
+    link_whole: [cuda_host, cuda_frontend, cuda_library_calls],
+    dependencies: [fmt, loader, threads, all_cuda_libraries, has_nccl ? nccl : []],
     link_args: [cuda_link_arguments, '-Wl,--no-undefined'],
     install_rpath: ':'.join(cuda_folders),
     install: true)

@@ -19,6 +19,9 @@ struct Options {
   std::vector<std::string> filters;
   bool list = false;
   bool ops = false;
+  bool models = false;
+  bool shrink = false;
+  bool deterministic = false;
   bool graphs = false;
   bool ranks = false;
   bool serving = false;
@@ -37,6 +40,12 @@ struct Options {
     return filters.empty() || std::ranges::any_of(filters, [&](const std::string& text) {
              return group == text || name.find(text) != std::string::npos;
            });
+  }
+
+  // A real model takes minutes on a CPU, so no part of a name brings it in unasked.
+  bool offers(const Workload& workload) const {
+    return !ops &&
+           (workload.is_real_model == models || std::ranges::count(filters, workload.name) != 0);
   }
 };
 
@@ -61,6 +70,10 @@ void describe(CLI::App& app, Options& options) {
   app.add_flag("--list", options.list, "List the workloads, or the ops, with their groups");
   CLI::Option* ops =
       app.add_flag("--ops", options.ops, "Time single ops of every family, not the workloads");
+  app.add_flag("--models", options.models,
+               "Time the real models, not the small workloads; a whole name also chooses one")
+      ->excludes(ops);
+  app.add_flag("--shrink", options.shrink, "Make the real models small enough to test on a CPU");
   add_list("--sizes", options.sizes, "Elements of an op's input, as 4096,1048576")
       ->needs(ops)
       ->check(CLI::Range(256, 1 << 28));
@@ -71,11 +84,13 @@ void describe(CLI::App& app, Options& options) {
   app.add_option("--seconds", options.seconds, "How long to time each")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
-  app.add_option("--batch-scale", options.batch_scale, "Multiplies the training batches")
+  app.add_option("--batch-scale", options.batch_scale, "Multiplies the small training batches")
       ->check(CLI::Range(0.001, 1000.0));
   app.add_option("--gpu", options.gpu,
                  "Run on the GPU with this number; with --ranks, from this one on")
       ->check(CLI::NonNegativeNumber);
+  app.add_flag("--deterministic", options.deterministic,
+               "Keep a GPU to the algorithms that repeat their bits, as reel does by default");
   app.add_option("--json", options.json, "Write the results to this file");
   app.add_option("--svg", options.svg, "Draw them in this file");
   app.add_option("--compare", options.compared,
@@ -98,9 +113,15 @@ void time_workload(const Workload& workload, const Options& options, Report& rep
   for (const int threads : options.threads) {
     reel::set_thread_count(threads);
     for (const Mode mode : {Mode::eager, Mode::replay}) {
-      const reel::Timing timing = Started(workload, mode).measure(options.seconds);
+      if (const char* m = std::getenv("MODE"); m && (*m == 'e') != (mode == Mode::eager)) continue;
+      const Started started(workload, mode);
+      const reel::Timing timing = started.measure(options.seconds);
       report.add({workload.name, (mode == Mode::eager ? "eager" : "replay") + batch, threads,
                   timing, least_seconds(workload.work, reel::float32) / timing.median});
+      if (workload.is_real_model) {
+        fmt::print("  check {:.6g}, first step {:.2f} s\n", started.check, started.first_call);
+        std::fflush(stdout);
+      }
     }
   }
 }
@@ -146,7 +167,7 @@ void go_through(const Workloads& workloads, const Options& options, Report& repo
     return chosen && !options.list;
   };
   for (const Workload& workload : workloads) {
-    if (!options.ops && times(workload.name, workload.group)) {
+    if (options.offers(workload) && times(workload.name, workload.group)) {
       time_workload(workload, options, report);
     }
   }
@@ -186,8 +207,11 @@ void run(const Options& options) {
     scope.emplace(
         device = reel::cuda(options.gpu + (options.ranks ? reel::distributed::local_rank() : 0)));
   }
+  // PyTorch's best algorithms do not repeat their bits either.
+  reel::allow_nondeterminism(!options.deterministic);
   Workloads workloads = kernel_workloads();
   std::ranges::move(network_workloads(options.batch_scale), std::back_inserter(workloads));
+  std::ranges::move(model_workloads(options.shrink), std::back_inserter(workloads));
   reel::set_thread_count(options.threads.back());
   if (options.serving) {
     return serve(workloads);

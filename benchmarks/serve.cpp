@@ -15,14 +15,20 @@ void serve(const Workloads& workloads) {
   std::map<std::pair<std::string, std::string>, Started> started;
   std::string name;
   std::string mode;
-  for (double seconds = 0; std::cin >> name >> mode >> seconds;) {
+  for (std::string seconds; std::cin >> name >> mode >> seconds;) {
     nlohmann::json reply = {{"version", version}};
     try {
+      if (seconds == "alone") {
+        std::erase_if(started, [&](const auto& run) { return run.first != std::pair(name, mode); });
+        reel::synchronize();
+        reel::release_cached_memory();
+        seconds = "0";
+      }
       const auto workload = std::ranges::find(workloads, name, &Workload::name);
       if (workload != workloads.end() && modes.contains(mode)) {
         const Started& run =
             started.try_emplace({name, mode}, *workload, modes.at(mode)).first->second;
-        reply["seconds"] = run.measure(seconds).median;
+        reply["seconds"] = run.measure(std::stod(seconds)).median;
         reply["check"] = run.check;
         reply["first_call"] = run.first_call;
       } else {

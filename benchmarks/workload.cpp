@@ -15,7 +15,9 @@ std::uint32_t hash(std::uint32_t tensor, std::uint32_t element) {
 template <class T, class FromHash>
 reel::Tensor hashed(std::uint32_t number, const reel::Shape& shape, const FromHash& from_hash) {
   std::vector<T> elements(shape.size());
-  for (std::uint32_t i = 0; i < elements.size(); ++i) {
+  const auto count = static_cast<std::uint32_t>(elements.size());
+#pragma omp parallel for num_threads(reel::thread_count()) if (count > 1 << 18)
+  for (std::uint32_t i = 0; i < count; ++i) {
     elements[i] = static_cast<T>(from_hash(hash(number, i)));
   }
   return reel::tensor(elements, shape).to(device);
@@ -33,7 +35,8 @@ double weighted_sum(const Tensors& outputs) {
 
 }  // namespace
 
-Started::Started(const Workload& workload, Mode mode) : steps_(workload.prepare(mode)) {
+Started::Started(const Workload& workload, Mode mode)
+    : steps_(workload.prepare(mode)), burst_(workload.is_real_model ? 5 : 1) {
   DataSource first(51);
   DataSource later(1);
   const Tensors first_inputs = workload.inputs(first);
@@ -42,12 +45,19 @@ Started::Started(const Workload& workload, Mode mode) : steps_(workload.prepare(
     steps_(first_inputs, 1);
     reel::synchronize();
   });
-  const Tensors outputs = steps_(inputs_, 2);
+  Tensors outputs = steps_(inputs_, workload.is_real_model ? 4 : 2);
+  if (workload.is_real_model) {
+    outputs.resize(1);  // rounding may choose another token
+  }
   check = workload.group == "training" ? outputs[0].item<double>() : weighted_sum(outputs);
 }
 
 reel::Timing Started::measure(double seconds) const {
-  return reel::detail::time_calls([&](std::int64_t count) { steps_(inputs_, count); }, {seconds});
+  reel::Timing timing = reel::detail::time_calls(
+      [&](std::int64_t count) { steps_(inputs_, count * burst_); }, {seconds});
+  timing.median /= burst_;
+  timing.fastest /= burst_;
+  return timing;
 }
 
 reel::Tensor DataSource::values(const reel::Shape& shape, double spread, double centre) {
@@ -55,8 +65,9 @@ reel::Tensor DataSource::values(const reel::Shape& shape, double spread, double 
                        [&](std::uint32_t h) { return centre + spread * ((h >> 8) * 0x1p-23 - 1); });
 }
 
-reel::Tensor DataSource::labels(const reel::Shape& shape, int classes) {
-  return hashed<std::int64_t>(next_++, shape, [&](std::uint32_t h) { return h % classes; });
+reel::Tensor DataSource::labels(const reel::Shape& shape, int classes, int lowest) {
+  return hashed<std::int64_t>(next_++, shape,
+                              [&](std::uint32_t h) { return lowest + h % classes; });
 }
 
 double median(std::vector<double> samples) {

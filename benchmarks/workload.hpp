@@ -23,7 +23,7 @@ class DataSource {
 
   // Spread evenly over centre +- spread.
   reel::Tensor values(const reel::Shape& shape, double spread = 1, double centre = 0);
-  reel::Tensor labels(const reel::Shape& shape, int classes);
+  reel::Tensor labels(const reel::Shape& shape, int classes, int lowest = 0);
 
  private:
   std::uint32_t next_;
@@ -47,6 +47,7 @@ struct Workload {
   std::function<Tensors(DataSource&)> inputs;
   // Makes the parameters and the step.
   std::function<Steps(Mode)> prepare;
+  bool is_real_model = false;
 };
 
 // The loop is compiled with the step, so that timing adds no indirect call to it.
@@ -79,8 +80,9 @@ using Workloads = std::vector<Workload>;
 
 Workloads kernel_workloads();
 Workloads network_workloads(double batch_scale, bool data_parallel = false);
+Workloads model_workloads(bool shrink);
 
-// A workload that has run its first three steps.
+// A workload that has run the steps that give its check number.
 class Started {
  public:
   // Step 1 has inputs of its own, which exposes a trace that keeps them.
@@ -94,6 +96,7 @@ class Started {
  private:
   Steps steps_;
   Tensors inputs_;
+  int burst_;  // the fewest steps between two waits for the device
 };
 
 }  // namespace bench

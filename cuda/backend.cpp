@@ -2,12 +2,14 @@
 #include <map>
 
 #include "capture.hpp"
+#include "chain.hpp"
 #include "compiler.hpp"
 #include "core/accelerator.hpp"
 #include "core/fail.hpp"
 #include "core/immortal.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
+#include "loan.hpp"
 #include "team.hpp"
 #include "transfer.hpp"
 
@@ -20,7 +22,11 @@ constinit const PluginHost* plugin_host = nullptr;
 void run_on_its_gpu(const KernelCall& call) {
   const Using in_use(call.out().device);
   const auto& own = *static_cast<const Kernel*>(call.context);
-  own.run({call.inputs, call.outputs, call.attributes, own.context, call.prepared});
+  const auto run = [&] {
+    own.run({call.inputs, call.outputs, call.attributes, own.context, call.prepared});
+  };
+  Capture* capture = Capture::current();
+  capture != nullptr && !TUNE("NO_DAG") ? capture->add_step(call, run) : run();
 }
 
 class CudaBackend final : public Accelerator {
@@ -28,9 +34,10 @@ class CudaBackend final : public Accelerator {
   CudaBackend() {
     for (const auto family :
          {copy_kernels, elementwise_kernels, fused_kernels, reduction_kernels, scan_kernels,
-          sorting_kernels, gathering_kernels, softmax_kernels, layer_norm_kernels,
-          batch_norm_kernels, pooling_kernels, convolution_kernels, matmul_kernels,
-          attention_kernels, random_kernels, optimizer_kernels}) {
+          sorting_kernels, gathering_kernels, softmax_kernels, cross_entropy_kernels,
+          layer_norm_kernels, batch_norm_kernels, pooling_kernels, convolution_kernels,
+          matmul_kernels, attention_kernels, random_kernels, optimizer_kernels,
+          solver_kernels, factorization_kernels, gamma_kernels, box_kernels}) {
       for (const Kernel& own : family()) {
         Kernel& wrapped = kernels_[own.primitive] = own;
         wrapped.run = run_on_its_gpu;
@@ -85,6 +92,11 @@ class CudaBackend final : public Accelerator {
                    FunctionRef<void()> work) override {
     const Using in_use(device);
     gpu::run_stretch(arrays, kept, work);
+  }
+
+  std::shared_ptr<const void> start_loan(Device device, void* stream, bool reel_gives,
+                                         std::shared_ptr<const void> owner) override {
+    return std::make_shared<Loan>(Gpu::of(device), stream, reel_gives, std::move(owner));
   }
 
   std::string name_a_team(bool leads) override { return new_team_name(leads); }

@@ -2,8 +2,16 @@
 
 #include <algorithm>
 #include <list>
+#include <unordered_set>
 
 #include "status.hpp"
+
+// CUDA 13 gave these forms the plain names.
+#if CUDART_VERSION < 13000
+#undef cudaStreamGetCaptureInfo
+#define cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v3
+#define cudaStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies_v2
+#endif
 
 namespace reel::detail::gpu {
 namespace {
@@ -24,6 +32,17 @@ struct Stretch {
   std::list<Variant> variants;  // latest first
   bool refused = false;
 };
+
+// From its lowest address to the one past its highest.
+std::pair<std::uintptr_t, std::uintptr_t> addresses_of(const Array& array) {
+  const auto item = static_cast<std::int64_t>(item_size(array.dtype));
+  std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(array.data);
+  std::uintptr_t end = begin + item;
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    (array.strides[axis] < 0 ? begin : end) += (array.shape[axis] - 1) * array.strides[axis] * item;
+  }
+  return {begin, end};
+}
 
 }  // namespace
 
@@ -58,6 +77,8 @@ void Capture::record(FunctionRef<void()> work) {
     error = std::current_exception();
   }
   current_capture = nullptr;
+  rest_at_most(0, 0);
+  steps_ = {};
   cudaGraph_t captured = nullptr;
   cudaError_t status = cudaStreamEndCapture(stream_, &captured);
   if (status == cudaSuccess && !error) {
@@ -69,6 +90,72 @@ void Capture::record(FunctionRef<void()> work) {
   check(status, "capturing a graph");
   if (error) {
     std::rethrow_exception(error);
+  }
+}
+
+Capture::Nodes Capture::awaited_nodes() const {
+  cudaStreamCaptureStatus state{};
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream_, &state, nullptr, nullptr, &nodes, &edges, &count),
+        "capturing a graph");
+  return {nodes, nodes + count};
+}
+
+// The next launch will come after `nodes` and `steps`, and nothing else.
+void Capture::await(Nodes nodes, const std::vector<int>& steps) const {
+  for (const int step : steps) {
+    if (step < std::ssize(steps_.last_nodes)) {
+      nodes.insert(nodes.end(), steps_.last_nodes[step].begin(), steps_.last_nodes[step].end());
+    }
+  }
+  // In the order of the steps and not of their addresses, so that each run builds the same graph.
+  std::unordered_set<cudaGraphNode_t> seen;
+  std::erase_if(nodes, [&](cudaGraphNode_t node) { return !seen.insert(node).second; });
+  check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nullptr, nodes.size(),
+                                            cudaStreamSetCaptureDependencies),
+        "capturing a graph");
+}
+
+void Capture::add_step(const KernelCall& call, FunctionRef<void()> launch_kernels) {
+  const auto step = static_cast<int>(steps_.last_nodes.size());
+  std::vector<int> earlier;
+  for (const bool writes : {false, true}) {
+    for (const Array* array : writes ? call.outputs : call.inputs) {
+      if (array->device == gpu_.device && array->size != 0) {
+        const auto [begin, end] = addresses_of(*array);
+        steps_.hazards.use(step, begin, end, writes, earlier);
+      }
+    }
+  }
+  await({}, earlier);
+  launch_kernels();
+  steps_.last_nodes.push_back(awaited_nodes());
+}
+
+void Capture::note_taken(void* block, std::size_t size) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(block);
+  std::vector<int> earlier;
+  steps_.hazards.use(static_cast<int>(steps_.last_nodes.size()), begin, begin + size, true,
+                     earlier);
+  if (!earlier.empty()) {
+    await(awaited_nodes(), earlier);
+  }
+}
+
+void Capture::note_freed(void* block, std::size_t size) {
+  steps_.resting.emplace_back(block, size);
+  steps_.resting_bytes += size;
+  rest_at_most(32, 32 << 20);
+}
+
+void Capture::rest_at_most(std::size_t blocks, std::size_t bytes) {
+  for (; steps_.resting.size() > blocks || steps_.resting_bytes > bytes;
+       steps_.resting.pop_front()) {
+    const auto [block, size] = steps_.resting.front();
+    gpu_.pool->for_graphs.give(block, size);
+    steps_.resting_bytes -= size;
   }
 }
 

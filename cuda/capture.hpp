@@ -1,13 +1,18 @@
-// Stretches of a plan as CUDA graphs, which cost one launch.
+// Stretches of a plan as CUDA graphs, which cost one launch. A step waits only for those whose
+// memory it shares, so small kernels run beside large ones.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
+#include <deque>
 #include <memory>
 #include <span>
+#include <vector>
 
+#include "core/backend.hpp"
 #include "core/function_ref.hpp"
 #include "gpu.hpp"
+#include "hazards.hpp"
 #include "memory.hpp"
 
 namespace reel::detail::gpu {
@@ -27,11 +32,36 @@ class Capture {
   void record(FunctionRef<void()> work);
   void launch() const;
 
+  // While it records: `launch_kernels` is one step, which uses the arrays of `call`.
+  void add_step(const KernelCall& call, FunctionRef<void()> launch_kernels);
+  // The step has taken a block as a temporary, or has let one go.
+  void note_taken(void* block, std::size_t size);
+  void note_freed(void* block, std::size_t size);
+  // Holds what its launches need.
+  void keep(std::shared_ptr<void> object) { kept_.push_back(std::move(object)); }
+
   cudaStream_t stream() const { return stream_; }
   // False once its temporaries have been released.
   bool is_usable() const { return releases_ == gpu_.pool->releases; }
 
  private:
+  using Nodes = std::vector<cudaGraphNode_t>;
+
+  // What it needs only while it records.
+  struct Steps {
+    Hazards hazards;
+    std::vector<Nodes> last_nodes;  // by step
+    // Temporaries that were freed lately. To reuse one at once would chain two steps.
+    std::deque<std::pair<void*, std::size_t>> resting;
+    std::size_t resting_bytes = 0;
+  };
+
+  Nodes awaited_nodes() const;
+  void await(Nodes nodes, const std::vector<int>& steps) const;
+  void rest_at_most(std::size_t blocks, std::size_t bytes);
+
+  Steps steps_;
+  std::vector<std::shared_ptr<void>> kept_;
   Gpu& gpu_ = Gpu::current();
   cudaStream_t stream_ = nullptr;
   cudaGraphExec_t graph_ = nullptr;

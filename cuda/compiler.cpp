@@ -11,6 +11,7 @@
 
 #include "core/immortal.hpp"
 #include "core/recent.hpp"
+#include "disk_cache.hpp"
 #include "embedded_headers.hpp"
 #include "status.hpp"
 
@@ -31,13 +32,17 @@ bool is_known_to_nvrtc(int architecture) {
   return std::ranges::count(known, architecture) != 0;
 }
 
-// NVRTC loads these by name, and would not search the plugin's run path. If they are not there
-// either, compiling says so.
-void* load_builtins() {
+std::string nvrtc_version() {
   int major = 0;
   int minor = 0;
   check_nvrtc(nvrtcVersion(&major, &minor));
-  return dlopen(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor).c_str(), RTLD_NOW);
+  return fmt::format("{}.{}", major, minor);
+}
+
+// NVRTC loads these by name, and would not search the plugin's run path. If they are not there
+// either, compiling says so.
+void* load_builtins() {
+  return dlopen(("libnvrtc-builtins.so." + nvrtc_version()).c_str(), RTLD_NOW);
 }
 
 // For a card that is newer than NVRTC, PTX that the driver compiles.
@@ -69,15 +74,31 @@ std::string machine_code(const std::string& source, int architecture) {
   return code;
 }
 
+std::string cached_machine_code(const std::string& source, const Gpu& gpu) {
+  std::string headers;
+  for (const char* text : header_texts) {
+    headers += text;
+  }
+  const std::string key = fmt::format(
+      "sm_{} with {} processors, NVRTC {}, reel {} with headers {:x}\n{}", gpu.architecture,
+      gpu.processors, nvrtc_version(), REEL_VERSION, std::hash<std::string>()(headers), source);
+  if (std::optional<std::string> kept = read_cached(key)) {
+    return *std::move(kept);
+  }
+  std::string code = machine_code(source, gpu.architecture);
+  write_cached(key, code);
+  return code;
+}
+
 struct CompiledKernels {
   void* builtins = load_builtins();
-  Recent<std::pair<int, std::string>, CompiledKernel, 256> by_gpu_and_source;
+  Recent<std::pair<int, std::string>, CompiledKernel, 256> by_gpu_and_key;
 };
 
 }  // namespace
 
 CompiledKernel::CompiledKernel(const std::string& source, const char* name) {
-  const std::string code = machine_code(source, gpu_.architecture);
+  const std::string code = cached_machine_code(source, gpu_);
   check(cudaLibraryLoadData(&library_, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "loading a fused kernel");
   const cudaError_t status = cudaLibraryGetKernel(&entry_, library_, name);
@@ -97,12 +118,13 @@ CompiledKernel::~CompiledKernel() {
   }
 }
 
-std::shared_ptr<CompiledKernel> compiled(const std::string& source, const char* name) {
-  return immortal<CompiledKernels>().by_gpu_and_source.find_or_make(
-      {Gpu::current().device.index, source},
-      [&] { return std::make_shared<CompiledKernel>(source, name); });
+std::shared_ptr<CompiledKernel> compiled(std::string key, FunctionRef<std::string()> source,
+                                         const char* name) {
+  return immortal<CompiledKernels>().by_gpu_and_key.find_or_make(
+      {Gpu::current().device.index, std::move(key)},
+      [&] { return std::make_shared<CompiledKernel>(source(), name); });
 }
 
-void release_compiled_kernels() { immortal<CompiledKernels>().by_gpu_and_source.clear(); }
+void release_compiled_kernels() { immortal<CompiledKernels>().by_gpu_and_key.clear(); }
 
 }  // namespace reel::detail::gpu

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "core/function_ref.hpp"
 #include "gpu.hpp"
 
 namespace reel::detail::gpu {
@@ -25,8 +26,10 @@ class CompiledKernel {
   cudaKernel_t entry_ = nullptr;
 };
 
-// The kernel called `name` in `source`, for the current GPU. The latest are kept for other plans.
-std::shared_ptr<CompiledKernel> compiled(const std::string& source, const char* name);
+// The kernel called `name` in a source, for the current GPU. The latest stay loaded, by a `key`
+// that stands for the source, and the code of all is kept on disk.
+std::shared_ptr<CompiledKernel> compiled(std::string key, FunctionRef<std::string()> source,
+                                         const char* name);
 
 // Unloads those that no plan holds.
 void release_compiled_kernels();

@@ -1,17 +1,12 @@
-// cuDNN lists axes as batch, channels, space, whatever their order in memory, and needs two of
-// space.
+// A convolution can be put to cuDNN in several ways, each with other engines. The fastest is used.
 #include "dnn.hpp"
 
-#include <cudnn.h>
-
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <numeric>
-#include <optional>
-#include <vector>
 
-#include "core/recent.hpp"
+#include "dnn_choice.hpp"
+#include "dnn_staging.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 #include "status.hpp"
@@ -19,322 +14,270 @@
 namespace reel::detail::gpu {
 namespace {
 
-void check_cudnn(cudnnStatus_t status, const char* doing) {
-  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-      status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED) {
-    fail<ResourceExhausted>("out of memory while {}", doing);
+// `array` with its axes as cuDNN lists them. That needs at least two of space.
+Array in_cudnn_order(const Array& array, int first, int channels, int space) {
+  Shape shape{array.shape[first], array.shape[channels]};
+  Dims strides{array.strides[first], array.strides[channels]};
+  if (array.rank() == 3) {
+    shape.push_back(1);
+    strides.push_back(0);
   }
-  if (status != CUDNN_STATUS_SUCCESS) {
-    fail<FailedPrecondition>("cuDNN failed while {}: {}", doing, cudnnGetErrorString(status));
+  for (int axis = space; axis < space + array.rank() - 2; ++axis) {
+    shape.push_back(array.shape[axis]);
+    strides.push_back(array.strides[axis]);
   }
+  return view_of(array, shape, {strides});
 }
 
-template <class Handle, cudnnStatus_t (*create)(Handle*), cudnnStatus_t (*destroy)(Handle)>
-struct Described {
-  Described() { check_cudnn(create(&handle), "describing a convolution"); }
-  Described(const Described&) = delete;
-  Described& operator=(const Described&) = delete;
-  ~Described() {
-    if (destroy(handle) != CUDNN_STATUS_SUCCESS) {
-      try_to_warn("cuDNN could not free a descriptor");
-    }
-  }
-  operator Handle() const { return handle; }
+Array images_for_cudnn(const Array& images) {
+  return in_cudnn_order(images, 0, images.rank() - 1, 1);
+}
 
-  Handle handle = nullptr;
-};
-
-using Images =
-    Described<cudnnTensorDescriptor_t, cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor>;
-
-// A convolution in cuDNN's numbers.
-struct Problem {
-  bool operator==(const Problem&) const = default;
-
-  Direction direction;
-  cudnnDataType_t type;
-  cudnnMathType_t math;
-  std::vector<int> x;
-  std::vector<int> filter;
-  std::vector<int> y;
-  std::vector<int> pads;
-  std::vector<int> strides;
-  std::vector<int> dilations;
-};
-
-void describe_images(const Images& images, cudnnDataType_t type, const std::vector<int>& extents) {
-  std::vector<int> strides(extents.size(), 1);
-  int next = extents[1];
-  for (std::size_t axis = extents.size(); axis-- > 2; next *= extents[axis]) {
+dnn::Placed with_channels_last(DType dtype, const Shape& shape) {
+  Dims strides(shape.rank(), 1);
+  std::int64_t next = shape[1];
+  for (int axis = shape.rank() - 1; axis >= 2; next *= shape[axis--]) {
     strides[axis] = next;
   }
   strides[0] = next;
-  check_cudnn(cudnnSetTensorNdDescriptor(images, type, static_cast<int>(extents.size()),
-                                         extents.data(), strides.data()),
-              "describing images");
+  return {dtype, shape, strides};
 }
 
-class Convolver {
- public:
-  Convolver(cudnnHandle_t handle, const Problem& p)
-      : handle_(handle), direction_(p.direction), math_(p.math) {
-    describe_images(x_, p.type, p.x);
-    describe_images(y_, p.type, p.y);
-    const char* doing = "describing a convolution";
-    check_cudnn(cudnnSetFilterNdDescriptor(filter_, p.type, CUDNN_TENSOR_NHWC,
-                                           static_cast<int>(p.filter.size()), p.filter.data()),
-                doing);
-    check_cudnn(cudnnSetConvolutionNdDescriptor(how_, static_cast<int>(p.pads.size()),
-                                                p.pads.data(), p.strides.data(), p.dilations.data(),
-                                                CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
-                doing);
-    check_cudnn(cudnnSetConvolutionGroupCount(how_, p.x[1] / p.filter[1]), doing);
-    check_cudnn(cudnnSetConvolutionMathType(how_, p.math), doing);
-    if (direction_ == Direction::forward) {
-      choose<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
-                                            cudnnGetConvolutionForwardWorkspaceSize, x_, filter_,
-                                            how_, y_);
-    } else if (direction_ == Direction::input_gradient) {
-      choose<cudnnConvolutionBwdDataAlgoPerf_t>(cudnnGetConvolutionBackwardDataAlgorithm_v7,
-                                                cudnnGetConvolutionBackwardDataWorkspaceSize,
-                                                filter_, y_, how_, x_);
-    } else {
-      choose<cudnnConvolutionBwdFilterAlgoPerf_t>(cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-                                                  cudnnGetConvolutionBackwardFilterWorkspaceSize,
-                                                  x_, y_, how_, filter_);
-    }
-  }
+// With a window of one cell that visits every pixel, it is a product of matrices.
+bool is_product(const WindowAttributes& attributes, const Array& x, const Array& filter,
+                const Array& y) {
+  return filter.size == x.shape[-1] * y.shape[-1] && filter.shape[-2] == x.shape[-1] &&
+         attributes.strides.size() == 1 && x.size / x.shape[-1] == y.size / y.shape[-1];
+}
 
-  bool has_algorithm() const { return !candidates_.empty(); }
-
-  // An algorithm that was ranked may still be refused, and then the next is tried.
-  bool run(void* x, void* filter, void* y) {
-    for (; has_algorithm(); candidates_.erase(candidates_.begin())) {
-      const cudnnStatus_t status = run_by(candidates_.front(), x, filter, y);
-      if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
-        continue;
-      }
-      check_cudnn(status, "convolving");
-      return true;
-    }
-    return false;
-  }
-
- private:
-  struct Candidate {
-    int algorithm;
-    cudnnMathType_t math;
-    std::size_t workspace;
+void convolve_as_product(Direction direction, const Array& x, const Array& filter, const Array& y,
+                         const Finish& finish) {
+  const auto matrix = [](Array array) {
+    array.lay_out({array.size / array.shape[-1], array.shape[-1]});
+    return array;
   };
-
-  cudnnStatus_t run_by(Candidate candidate, void* x, void* filter, void* y) const {
-    const auto [algorithm, math, workspace] = candidate;
-    check_cudnn(cudnnSetConvolutionMathType(how_, math), "convolving");
-    const Temporary room(uint8, {static_cast<std::int64_t>(workspace)});
-    const float one = 1;
-    const float zero = 0;
-    if (direction_ == Direction::forward) {
-      return cudnnConvolutionForward(handle_, &one, x_, x, filter_, filter, how_,
-                                     static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), room.data,
-                                     workspace, &zero, y_, y);
-    }
-    if (direction_ == Direction::input_gradient) {
-      return cudnnConvolutionBackwardData(handle_, &one, filter_, filter, y_, y, how_,
-                                          static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm),
-                                          room.data, workspace, &zero, x_, x);
-    }
-    return cudnnConvolutionBackwardFilter(handle_, &one, x_, x, y_, y, how_,
-                                          static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm),
-                                          room.data, workspace, &zero, filter_, filter);
+  if (direction == Direction::forward) {
+    multiply(matrix(x), matrix(filter), {false, false}, matrix(y), finish);
+  } else if (direction == Direction::input_gradient) {
+    multiply(matrix(y), matrix(filter), {false, true}, matrix(x));
+  } else {
+    multiply(matrix(x), matrix(y), {true, false}, matrix(filter));
   }
+}
 
-  // Those in cuDNN's ranking that are repeatable, with the greediest last. Each runs with the math
-  // type that it was ranked for, unless that would round its inputs unasked.
-  template <class Result>
-  void choose(auto* rank, auto* find_workspace, const auto&... descriptors) {
-    constexpr std::size_t largest_workspace = std::size_t{1} << 30;
-    std::array<Result, 16> results{};
-    int count = 0;
-    const cudnnStatus_t status =
-        rank(handle_, descriptors..., results.size(), &count, results.data());
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
-      return;
+class ConvolutionJob {
+ public:
+  ConvolutionJob(Direction direction, const WindowAttributes& attributes, const Array& x,
+                 const Array& filter, const Array& y, const Finish& finish)
+      : direction_(direction),
+        attributes_(attributes),
+        x_(x),
+        filter_(filter),
+        y_(y),
+        finish_(finish) {
+    problem_.operation = direction == Direction::forward          ? dnn::Operation::convolve
+                         : direction == Direction::input_gradient ? dnn::Operation::input_gradient
+                                                                  : dnn::Operation::filter_gradient;
+    problem_.repeats_bits = !allowances().nondeterminism;
+    problem_.allows_tf32 = x.dtype == float32 && allowances().tf32;
+    problem_.relu =
+        finish.activation == Epilogue::Activation::relu ? dnn::Relu::built_in : dnn::Relu::none;
+    if (x.rank() == 3) {
+      add_axis({});
     }
-    check_cudnn(status, "choosing an algorithm");
-    std::vector<Candidate> greedy;
-    for (const Result& result : std::span(results.data(), count)) {
-      const cudnnMathType_t math =
-          math_ == CUDNN_FMA_MATH || result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION
-              ? math_
-              : result.mathType;
-      check_cudnn(cudnnSetConvolutionMathType(how_, math), "choosing an algorithm");
-      std::size_t workspace = 0;
-      if (result.status == CUDNN_STATUS_SUCCESS && result.determinism == CUDNN_DETERMINISTIC &&
-          find_workspace(handle_, descriptors..., result.algo, &workspace) ==
-              CUDNN_STATUS_SUCCESS) {
-        (workspace <= largest_workspace ? candidates_ : greedy)
-            .push_back({result.algo, math, workspace});
-      }
-    }
-    candidates_.insert(candidates_.end(), greedy.begin(), greedy.end());
-  }
-
-  cudnnHandle_t handle_;
-  Direction direction_;
-  cudnnMathType_t math_;
-  Images x_;
-  Images y_;
-  Described<cudnnFilterDescriptor_t, cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor>
-      filter_;
-  Described<cudnnConvolutionDescriptor_t, cudnnCreateConvolutionDescriptor,
-            cudnnDestroyConvolutionDescriptor>
-      how_;
-  std::vector<Candidate> candidates_;
-};
-
-struct Dnn {
-  Dnn() { check_cudnn(cudnnCreate(&handle), "starting"); }
-
-  bool give_up() {
-    if (!std::exchange(has_warned, true)) {
-      warn("cuDNN has no repeatable algorithm for a convolution, so a far slower kernel runs");
-    }
-    return false;
-  }
-
-  cudnnHandle_t handle = nullptr;
-  Recent<Problem, Convolver, 256> convolvers;
-  bool has_warned = false;
-};
-
-// cuDNN pads both ends alike. Where that gives other windows, the images are padded beforehand.
-struct Geometry {
-  Geometry(const WindowAttributes& attributes, const Shape& x, const Shape& filter)
-      : padded(x), offsets(x.rank()) {
     for (int k = 0; k < x.rank() - 2; ++k) {
-      WindowAxis& axis = axes.emplace_back(resolve_window(attributes, k, x[k + 1], filter[k]));
-      const std::int64_t reach = (axis.window - 1) * axis.dilation + 1;
-      const std::int64_t room = axis.input + 2 * axis.pad_before - reach;
-      if (room >= 0 && room / axis.stride + 1 == axis.output) {
-        continue;
-      }
-      offsets[k + 1] = std::exchange(axis.pad_before, 0);
-      padded.set(k + 1, axis.input += offsets[k + 1] + axis.pad_after);
+      add_axis(resolve_window(attributes, k, x.shape[k + 1], filter.shape[k]));
     }
-    if (axes.size() == 1) {
-      axes.insert(axes.begin(), WindowAxis());
+    for (const dnn::Role role : {dnn::x, dnn::filter, dnn::y, dnn::bias, dnn::addend}) {
+      if (const std::optional<Array> array = array_for(role)) {
+        problem_.arrays[role] = with_channels_last(x.dtype, array->shape);
+      }
     }
   }
 
   bool fits_ints() const {
-    const double size = std::accumulate(padded.begin(), padded.end(), 1.0, std::multiplies());
-    return size <= INT_MAX && std::ranges::all_of(axes, [](const WindowAxis& axis) {
-             return axis.input + 2 * axis.pad_before + axis.window * axis.dilation + axis.stride <=
-                    INT_MAX;
-           });
+    const auto images = static_cast<double>(x_.shape[0] * x_.shape[-1]);
+    constexpr std::int64_t most = INT_MAX - 1024;  // a tile may reach past the end
+    return images * padded_pixels_ <= most && longest_reach_ <= most &&
+           std::max(filter_.size, y_.size) <= most;
   }
 
-  std::vector<int> list(std::initializer_list<std::int64_t> first,
-                        std::int64_t WindowAxis::* number) const {
-    std::vector<int> numbers(first.begin(), first.end());
-    for (const WindowAxis& axis : axes) {
-      numbers.push_back(static_cast<int>(axis.*number));
+  bool run() const {
+    const SmallVector<Way, 8> ways = possible_ways();
+    bool has_engine = false;
+    const auto attempt = [&](int i) {
+      // Not worth compiling, if the built-in one serves.
+      const bool ran = !(has_engine && ways[i] == Way::relu_by_comparison) && run_by(ways[i]);
+      has_engine = has_engine || (ran && ways[i] < Way::relu_by_comparison);
+      return ran;
+    };
+    const std::optional<int> taken =
+        dnn::run_one_way(problem_, static_cast<int>(ways.size()), choose(), attempt);
+    if (!taken) {
+      dnn::warn_of_refusal(fmt::format("a convolution of {} {} by {}{}", x_.dtype, x_.shape,
+                                       filter_.shape,
+                                       direction_ == Direction::forward ? "" : " in a gradient"));
     }
-    return numbers;
-  }
-
-  std::vector<WindowAxis> axes;
-  Shape padded;
-  Dims offsets;  // of the images in the padded ones
-};
-
-// An array that cuDNN reads or writes: where it lies, or in a copy that is laid out as it needs.
-class Staged {
- public:
-  // `offsets` place `array` in one of `shape`, with zeros around it.
-  Staged(const Array& array, bool is_result, const Shape& shape, const Dims& offsets)
-      : array_(array), is_result_(is_result) {
-    if (array.contiguous && array.shape == shape &&
-        reinterpret_cast<std::uintptr_t>(array.data) % 16 == 0) {
-      return;
-    }
-    const Temporary& copy = copy_.emplace(array.dtype, shape);
-    inside_ = view_of(copy, array.shape,
-                      {copy.strides, std::inner_product(offsets.begin(), offsets.end(),
-                                                        copy.strides.begin(), std::int64_t{0})});
-    if (is_result) {
-      return;
-    }
-    if (array.shape != shape) {
-      clear(copy);
-    }
-    copy_within(array, inside_);
-  }
-
-  void* data() const { return copy_ ? copy_->data : array_.data; }
-
-  void deliver() const {
-    if (copy_ && is_result_) {
-      copy_within(inside_, array_);
-    }
+    return taken && ways[*taken] != Way::unfused;
   }
 
  private:
-  Array array_;
-  bool is_result_;
-  std::optional<Temporary> copy_;
-  Array inside_;
+  enum class Way : std::uint8_t {
+    product,
+    as_it_lies,
+    padded_beforehand,  // few engines pad the two ends differently
+    channels_first,     // which most of the float32 engines want
+    tiles,
+    relu_by_comparison,  // which must be compiled
+    unfused,             // the caller's job, and run here only to be timed
+  };
+
+  void add_axis(const WindowAxis& axis) {
+    const std::int64_t reach = (axis.window - 1) * axis.dilation + 1;
+    const std::int64_t room = axis.input + 2 * axis.pad_before - reach;
+    const bool may_be_even = room >= 0 && room / axis.stride + 1 == axis.output;
+    const std::int64_t pad_after = may_be_even ? axis.pad_before : axis.pad_after;
+    problem_.pads_before.push_back(axis.pad_before);
+    problem_.pads_after.push_back(pad_after);
+    problem_.strides.push_back(axis.stride);
+    problem_.dilations.push_back(axis.dilation);
+    const std::int64_t padded = axis.pad_before + axis.input + pad_after;
+    padded_pixels_ *= static_cast<double>(may_be_even ? axis.input : padded);
+    longest_reach_ = std::max(longest_reach_, padded + reach + axis.dilation + axis.stride);
+  }
+
+  std::optional<Array> array_for(dnn::Role role) const {
+    switch (role) {
+      case dnn::x: return images_for_cudnn(x_);
+      case dnn::y: return images_for_cudnn(y_);
+      case dnn::filter: return in_cudnn_order(filter_, filter_.rank() - 1, filter_.rank() - 2, 0);
+      case dnn::addend:
+        return finish_.addend == nullptr ? std::nullopt : std::optional(images_for_cudnn(*finish_.addend));
+      default: return finish_.bias == nullptr ? std::nullopt : std::optional(bias_as_image());
+    }
+  }
+
+  Array bias_as_image() const {
+    Shape shape(Dims(y_.rank(), 1));
+    shape.set(-1, y_.shape[-1]);
+    return images_for_cudnn(view_of(*finish_.bias, shape, {broadcast_strides(*finish_.bias, shape)}));
+  }
+
+  dnn::Choose choose() const {
+    constexpr std::int64_t fewest_products = 1 << 20;
+    return y_.size * (filter_.size / y_.shape[-1]) >= fewest_products ? dnn::Choose::fastest
+                                                                      : dnn::Choose::first;
+  }
+
+  SmallVector<Way, 8> possible_ways() const {
+    SmallVector<Way, 8> ways;
+    if (is_product(attributes_, x_, filter_, y_)) {
+      ways.push_back(Way::product);
+    }
+    ways.push_back(Way::as_it_lies);
+    if (problem_.pads_before != problem_.pads_after) {
+      ways.push_back(Way::padded_beforehand);
+    }
+    if (problem_.relu != dnn::Relu::none && x_.dtype != float32 &&
+        choose() == dnn::Choose::fastest) {
+      ways.push_back(Way::relu_by_comparison);
+    }
+    if (!finish_.is_empty()) {
+      ways.push_back(Way::unfused);
+    } else if (x_.dtype == float32) {
+      ways.push_back(Way::channels_first);
+      if (x_.rank() <= 4 && x_.shape[-1] == filter_.shape[-2]) {
+        ways.push_back(Way::tiles);
+      }
+    }
+    return ways;
+  }
+
+  bool run_by(Way way) const {
+    switch (way) {
+      case Way::product: convolve_as_product(direction_, x_, filter_, y_, finish_); return true;
+      case Way::as_it_lies: return run_as(problem_, {});
+      case Way::tiles: convolve_by_tiles(direction_, attributes_, x_, filter_, y_); return true;
+      case Way::relu_by_comparison: {
+        dnn::Problem problem = problem_;
+        problem.relu = dnn::Relu::by_comparison;
+        return run_as(problem, {});
+      }
+      case Way::unfused: return !dnn::is_timing() || run_unfused();
+      default: return run_rearranged(way == Way::channels_first);
+    }
+  }
+
+  bool run_unfused() const {
+    if (!convolve_quickly(direction_, attributes_, x_, filter_, y_)) {
+      return false;
+    }
+    finish_.apply_to(y_);
+    return true;
+  }
+
+  bool run_rearranged(bool channels_first) const {
+    dnn::Problem problem = problem_;
+    Shape padded = problem.arrays[dnn::x].shape;
+    Dims offsets(padded.rank());
+    for (int k = 0; k < padded.rank() - 2; ++k) {
+      if (problem.pads_before[k] != problem.pads_after[k]) {
+        offsets[k + 2] = std::exchange(problem.pads_before[k], 0);
+        padded.set(k + 2, offsets[k + 2] + padded[k + 2] + std::exchange(problem.pads_after[k], 0));
+      }
+    }
+    problem.arrays[dnn::x] = with_channels_last(x_.dtype, padded);
+    for (dnn::Placed& array : problem.arrays) {
+      if (channels_first && array.is_present()) {
+        array.strides = dense_strides(array.shape);
+      }
+    }
+    return run_as(problem, offsets);
+  }
+
+  // `offsets` place the images in those of `problem`.
+  bool run_as(const dnn::Problem& problem, const Dims& offsets) const {
+    const dnn::Role result = direction_ == Direction::forward          ? dnn::y
+                             : direction_ == Direction::input_gradient ? dnn::x
+                                                                       : dnn::filter;
+    dnn::Operands operands(problem);
+    for (const dnn::Role role : {dnn::x, dnn::filter, dnn::y, dnn::bias, dnn::addend}) {
+      if (const std::optional<Array> array = array_for(role)) {
+        const Dims own = role == dnn::x ? offsets : Dims();
+        role == result ? operands.write(role, *array, own) : operands.read(role, *array, own);
+      }
+    }
+    if (!dnn::solve(problem, operands.addresses(), choose())) {
+      return false;
+    }
+    operands.deliver();
+    return true;
+  }
+
+  Direction direction_;
+  const WindowAttributes& attributes_;
+  const Array& x_;
+  const Array& filter_;
+  const Array& y_;
+  const Finish& finish_;
+  dnn::Problem problem_;  // with the channels last
+  double padded_pixels_ = 1;
+  std::int64_t longest_reach_ = 0;
 };
 
 }  // namespace
 
-bool convolve_by_cudnn(Direction direction, const WindowAttributes& attributes, const Array& x,
-                       const Array& filter, const Array& y) {
-  const Geometry geometry(attributes, x.shape, filter.shape);
-  if (x.dtype == float64 || !geometry.fits_ints() || std::max(filter.size, y.size) > INT_MAX) {
+bool convolve_quickly(Direction direction, const WindowAttributes& attributes, const Array& x,
+                      const Array& filter, const Array& y, const Finish& finish) {
+  if (x.dtype != float64) {
+    if (const ConvolutionJob job(direction, attributes, x, filter, y, finish); job.fits_ints()) {
+      return job.run();
+    }
+  }
+  if (!is_product(attributes, x, filter, y)) {
     return false;
   }
-  const Problem problem{
-      direction,
-      x.dtype == float32   ? CUDNN_DATA_FLOAT
-      : x.dtype == float16 ? CUDNN_DATA_HALF
-                           : CUDNN_DATA_BFLOAT16,
-      // The default allows TF32.
-      x.dtype == float32 && !allowances().tf32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH,
-      geometry.list({x.shape[0], x.shape[-1]}, &WindowAxis::input),
-      geometry.list({filter.shape[-1], filter.shape[-2]}, &WindowAxis::window),
-      geometry.list({y.shape[0], y.shape[-1]}, &WindowAxis::output),
-      geometry.list({}, &WindowAxis::pad_before), geometry.list({}, &WindowAxis::stride),
-      geometry.list({}, &WindowAxis::dilation)};
-
-  Gpu& gpu = Gpu::current();
-  const std::lock_guard lock(gpu.libraries);
-  if (!gpu.dnn) {
-    gpu.dnn = std::make_shared<Dnn>();
-  }
-  Dnn& dnn = *static_cast<Dnn*>(gpu.dnn.get());
-  check_cudnn(cudnnSetStream(dnn.handle, current_stream()), "choosing a stream");
-  const auto convolver = dnn.convolvers.find_or_make(
-      problem, [&] { return std::make_shared<Convolver>(dnn.handle, problem); });
-  if (!convolver->has_algorithm()) {
-    return dnn.give_up();
-  }
-
-  // Its filters have the outputs first.
-  std::vector<int> order(filter.rank());
-  std::iota(order.begin(), order.end(), -1);
-  order[0] = filter.rank() - 1;
-  const Array turned = permuted(filter, order);
-  const std::array staged{
-      Staged(x, direction == Direction::input_gradient, geometry.padded, geometry.offsets),
-      Staged(turned, direction == Direction::filter_gradient, turned.shape, {}),
-      Staged(y, direction == Direction::forward, y.shape, {})};
-  if (!convolver->run(staged[0].data(), staged[1].data(), staged[2].data())) {
-    return dnn.give_up();
-  }
-  for (const Staged& array : staged) {
-    array.deliver();
-  }
+  convolve_as_product(direction, x, filter, y, finish);
   return true;
 }
 

@@ -13,7 +13,12 @@ struct Fault {
     divisor,
     exponent,
     bounds,
-    true_count
+    true_count,
+    singular,
+    singular_triangle,
+    indefinite,
+    eigh_iteration,
+    svd_iteration
   };
 
   int kind = none;

@@ -5,6 +5,7 @@
 
 #include "capture.hpp"
 #include "core/immortal.hpp"
+#include "device/sizes.hpp"
 #include "memory.hpp"
 #include "status.hpp"
 #include "transfer.hpp"
@@ -65,6 +66,11 @@ std::string complaint_of(const Fault& fault) {
     case Fault::exponent:
       return fmt::format("pow: integers cannot be raised to the power {}", fault.value);
     case Fault::bounds: return "random integers: the low bound must be below the high one";
+    case Fault::singular: return "solve or inv: a matrix is singular";
+    case Fault::singular_triangle: return "solve_triangular: a matrix is singular";
+    case Fault::indefinite: return "cholesky: a matrix is not positive definite";
+    case Fault::eigh_iteration: return "eigh: the iteration did not converge";
+    case Fault::svd_iteration: return "svd: the iteration did not converge";
     default:
       return fmt::format("flatnonzero: only {} elements are true, not {}", fault.value,
                          fault.limit);
@@ -162,17 +168,20 @@ cudaStream_t current_stream() {
   return capture != nullptr ? capture->stream() : current_gpu->stream;
 }
 
-void launch_blocks(const void* entry, std::int64_t blocks, const void* argument) {
-  constexpr unsigned threads = 256;
-  // Many for each processor, so that the last wave is a small part of the work.
-  const auto most = std::int64_t{64} * current_gpu->processors;
+void launch_grid(const void* entry, std::int64_t blocks, int threads, const void* argument) {
   if (blocks == 0) {
     return;
   }
   void* arguments[] = {const_cast<void*>(argument)};
-  check(cudaLaunchKernel(entry, static_cast<unsigned>(std::min(blocks, most)), threads, arguments,
-                         0, current_stream()),
+  check(cudaLaunchKernel(entry, static_cast<unsigned>(blocks), static_cast<unsigned>(threads),
+                         arguments, 0, current_stream()),
         "launching a kernel");
+}
+
+void launch_blocks(const void* entry, std::int64_t blocks, const void* argument) {
+  // Many for each processor, so that the last wave is a small part of the work.
+  const auto most = std::int64_t{64} * current_gpu->processors;
+  launch_grid(entry, std::min(blocks, most), block_threads, argument);
 }
 
 }  // namespace reel::detail::gpu

@@ -70,7 +70,10 @@ bool driver_is_gone();
 // Where this thread's work goes: the current GPU's stream, or one that is being captured.
 cudaStream_t current_stream();
 
-// `entry` is a kernel whose one argument is at `argument`. It loops over any blocks that it lacks.
+// `entry` is a kernel whose one argument is at `argument`.
+void launch_grid(const void* entry, std::int64_t blocks, int threads, const void* argument);
+
+// The same with blocks of the usual size, for a kernel that loops over any that it lacks.
 void launch_blocks(const void* entry, std::int64_t blocks, const void* argument);
 
 // As the user has set them now.

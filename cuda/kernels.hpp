@@ -6,7 +6,9 @@
 
 #include "core/backend.hpp"
 #include "core/element.hpp"
+#include "core/function_ref.hpp"
 #include "core/op_attributes.hpp"
+#include "epilogue.hpp"
 #include "memory.hpp"
 
 namespace reel::detail::gpu {
@@ -17,8 +19,13 @@ std::span<const Kernel> fused_kernels();
 std::span<const Kernel> reduction_kernels();
 std::span<const Kernel> scan_kernels();
 std::span<const Kernel> sorting_kernels();
+std::span<const Kernel> solver_kernels();
+std::span<const Kernel> factorization_kernels();
+std::span<const Kernel> gamma_kernels();
+std::span<const Kernel> box_kernels();
 std::span<const Kernel> gathering_kernels();
 std::span<const Kernel> softmax_kernels();
+std::span<const Kernel> cross_entropy_kernels();
 std::span<const Kernel> layer_norm_kernels();
 std::span<const Kernel> batch_norm_kernels();
 std::span<const Kernel> pooling_kernels();
@@ -31,18 +38,19 @@ std::span<const Kernel> optimizer_kernels();
 // For `Kernel::host_inputs`.
 constexpr std::uint8_t input_bit(int position) { return static_cast<std::uint8_t>(1 << position); }
 
-// Backend::can_fuse.
-bool can_chain(std::string_view primitive, std::span<const Array* const> inputs,
-               std::span<const Array* const> outputs);
+// Adds up the parts of float32 `partials`, which are [sums, parts, columns].
+void finish_sums(const Array& partials, std::span<const Array* const> sums);
+
+// Max-pooling, and its gradient if `dy` is given, with vector loads. False, with nothing done, for
+// layouts that do not allow those.
+bool max_pool_in_packs(const WindowAttributes& attributes, const Array& x, const Array* dy,
+                       const Array& out);
 
 // Between arrays of one shape and any strides, converting the elements.
 void copy_within(const Array& from, const Array& to);
 
 // Sets a row-major array to zero.
 void clear(const Array& array);
-
-// out += addend, which broadcasts.
-void add_to(const Array& out, const Array& addend);
 
 // `array` with its axes in this order.
 Array permuted(const Array& array, std::span<const int> order);
@@ -66,7 +74,12 @@ void rank_rows(const Array& x, bool descending, const Array& positions);
 void count_along(const Array& flags, const Array& counts);
 
 // The matrices of `a` and `b` broadcast over those of `out`, which is row-major.
-void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Array& out);
+void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Array& out,
+              const Finish& finish = {});
+
+// Calls `run` with the epilogue of a call, whose last inputs are its terms.
+void with_finish(const KernelCall& call, const Epilogue& epilogue,
+                 FunctionRef<void(const Finish&)> run);
 
 // In place: the softmax of `scale` times each row, over the columns that it may see.
 void weigh_scores(const Array& scores, AttentionAttributes how);

@@ -31,7 +31,7 @@ struct DeviceStorage : Storage {
     const std::unique_ptr<DeviceStorage> storage(static_cast<DeviceStorage*>(self));
     try {
       if (storage->is_captured) {
-        return storage->pool->for_graphs.give(storage->data, block_size(storage->bytes));
+        return Capture::current()->note_freed(storage->data, block_size(storage->bytes));
       }
       storage->pool->give(storage->data, block_size(storage->bytes));
     } catch (const std::exception& error) {
@@ -77,7 +77,11 @@ Buffer Pool::allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     usage_.add(block_size(bytes));
   }
-  return Buffer(storage.release());
+  Buffer buffer(storage.release());
+  if (Capture* capture = Capture::current()) {
+    capture->note_taken(buffer->data, block_size(bytes));
+  }
+  return buffer;
 }
 
 void* Pool::take(std::size_t size) {

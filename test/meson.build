@@ -43,7 +43,10 @@ suites = {
     'io/limits_test.cpp', 'state/retry_test.cpp', 'tensorflow/damaged_test.cpp', 'trace/growth_test.cpp',
   ),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
+  'gpu-plans': files('cuda/chains_test.cpp', 'cuda/plans_test.cpp', 'ops/precision_test.cpp'),
   'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
+  'dnn': files('cuda/attention_test.cpp', 'cuda/convolution_test.cpp'),
+  'gpu-libraries': files('cuda/interop_test.cpp', 'cuda/linalg_test.cpp', 'cuda/ranking_test.cpp'),
   'distributed': files(
     'distributed/collectives_test.cpp', 'distributed/data_parallel_test.cpp',
     'distributed/towers_test.cpp', 'ops/collective_rows.cpp',

@@ -10,6 +10,8 @@ trace_parts = {
     'plan/guesser.cpp', 'plan/lower.cpp', 'plan/merge_duplicates.cpp', 'plan/plan.cpp', 'plan/remove_unused.cpp',
     'plan/schedule.cpp', 'plan/program.cpp', 'plan/expand.cpp', 'plan/fuse_products.cpp',
     'plan/share_transposes.cpp', 'plan/fuse_elementwise.cpp', 'plan/mask_before_unpooling.cpp',
+    'plan/absorb_casts.cpp', 'plan/expose_column_sums.cpp', 'plan/find_stretches.cpp', 'plan/fold_scales.cpp',
+    'plan/fuse_epilogues.cpp', 'plan/locked_variables.cpp', 'plan/scale_cross_entropy.cpp',
     'session/freeze.cpp', 'session/coordinator.cpp', 'session/object_restore.cpp',
     'session/object_saver.cpp', 'session/restore_op.cpp', 'session/restoring.cpp',
     'session/saver.cpp', 'session/session.cpp', 'session/session_state.cpp', 'session/trace.cpp',

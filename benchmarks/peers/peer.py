@@ -4,6 +4,8 @@
 """
 
 import argparse
+import fcntl
+import gc
 import json
 import math
 import os
@@ -11,8 +13,11 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import pairwise, repeat
 from typing import Any, Protocol
 
@@ -24,6 +29,7 @@ NORM_EPSILON = 1e-5
 HEADS = 4
 RESNET_STRIDES = (1, 1, 1, 2, 1, 1, 2, 1, 1)
 SHORTEST_SAMPLE = 1e-3  # seconds
+CHUNK = 2**17  # elements that are hashed together, so that all passes stay in the cache
 
 Shape = tuple[int, ...]
 Step = Callable[[], Any]
@@ -31,12 +37,16 @@ Function = Callable[..., Any]
 Arrays = list[np.ndarray]
 
 
-def hashes(tensor: int, shape: Shape) -> np.ndarray:
-    h = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(tensor * 0x9E3779B9 % 2**32)
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        h ^= h >> shift
-        h *= np.uint32(factor)
-    return (h ^ h >> 16).reshape(shape)
+def hashed(tensor: int, shape: Shape, dtype: type, from_hashes: Function) -> np.ndarray:
+    elements = np.empty(math.prod(shape), dtype)
+    for start in range(0, elements.size, CHUNK):
+        h = np.arange(start, min(start + CHUNK, elements.size), dtype=np.uint32)
+        h += np.uint32(tensor * 0x9E3779B9 % 2**32)
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            h ^= h >> shift
+            h *= np.uint32(factor)
+        elements[start : start + CHUNK] = from_hashes(h ^ h >> 16)
+    return elements.reshape(shape)
 
 
 @dataclass
@@ -46,17 +56,22 @@ class Values:
     offset: float = 0.0
 
     def make(self, tensor: int) -> np.ndarray:
-        unit = (hashes(tensor, self.shape) >> 8) / 2**23 - 1
-        return (self.offset + self.scale * unit).astype(np.float32)
+        return hashed(
+            tensor,
+            self.shape,
+            np.float32,
+            lambda h: self.offset + self.scale * ((h >> 8) * 2.0**-23 - 1),
+        )
 
 
 @dataclass
 class Labels:
     shape: Shape
     classes: int
+    lowest: int = 0
 
     def make(self, tensor: int) -> np.ndarray:
-        return (hashes(tensor, self.shape) % self.classes).astype(np.int64)
+        return hashed(tensor, self.shape, np.int64, lambda h: self.lowest + h % self.classes)
 
 
 def weight(*shape: int) -> Values:
@@ -94,10 +109,16 @@ def transformer_parameters() -> list[Values]:
 class Workload:
     inputs: Sequence[Values | Labels]
     parameters: Sequence[Values] = field(default_factory=list)
+    is_real_model: bool = False
+    infers: bool = False  # though its last input is of integers
 
     @property
     def trains(self) -> bool:
-        return isinstance(self.inputs[-1], Labels)
+        return isinstance(self.inputs[-1], Labels) and not self.infers
+
+    @cached_property
+    def initial_values(self) -> Arrays:
+        return make(self.parameters, PARAMETERS)
 
 
 SQUARE = Values((1024, 1024))
@@ -151,7 +172,8 @@ Prepare = Callable[[str, str, list[np.ndarray]], Program]  # workload, mode, par
 
 
 def make(tensors: Sequence[Values | Labels], first: int) -> list[np.ndarray]:
-    return [tensor.make(number) for number, tensor in enumerate(tensors, first)]
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(lambda i: tensors[i].make(first + i), range(len(tensors))))
 
 
 def weighted_sum(outputs: list[np.ndarray]) -> float:
@@ -162,10 +184,28 @@ def weighted_sum(outputs: list[np.ndarray]) -> float:
 
 
 class Gpu:
-    """The number of the GPU in use, if any, and the peer's way to wait for it."""
+    """The number of the GPU in use, if any, and the peer's ways to wait for it and to free it."""
 
     number: int | None = None
+    is_held = False  # by a turn of this process
     wait: Callable[[], None] = lambda: None
+    release: Callable[[], None] = lambda: None
+
+
+@contextmanager
+def turn() -> Iterator[None]:
+    """Keeps the GPU from the processes that warm up beside this one."""
+    if Gpu.is_held or not options().lock:
+        yield
+        return
+    with open(options().lock) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        Gpu.is_held = True
+        try:
+            yield
+            Gpu.wait()
+        finally:
+            Gpu.is_held = False
 
 
 def sample(step: Step, count: int) -> float:
@@ -179,19 +219,22 @@ def sample(step: Step, count: int) -> float:
 class Benchmark:
     def __init__(self, prepare: Prepare, name: str, mode: str) -> None:
         workload = WORKLOADS[name]
-        parameters = make(workload.parameters, PARAMETERS)
+        parameters = workload.initial_values
         first_inputs = make(workload.inputs, FIRST_STEP_INPUTS)
         start = time.perf_counter()
         program = prepare(name, mode, parameters)
         program.bind(first_inputs)()
+        Gpu.wait()
         self.first_call = time.perf_counter() - start
         self.step = program.bind(make(workload.inputs, INPUTS))
-        self.step()
-        outputs = program.read(self.step())
+        self.note = getattr(program, "note", None)
+        with turn():
+            sample(self.step, 3 if workload.is_real_model else 1)
+            outputs = program.read(self.step())
         self.check = float(outputs[0]) if workload.trains else weighted_sum(outputs)
-        self.count = 1
+        self.count = 5 if workload.is_real_model else 1
 
-    def measure(self, seconds: float) -> dict[str, float]:
+    def measure(self, seconds: float) -> dict[str, Any]:
         deadline = time.perf_counter() + seconds
         samples: list[float] = []
         while not samples or time.perf_counter() < deadline:
@@ -201,7 +244,12 @@ class Benchmark:
             else:
                 samples.append(elapsed / self.count)
         median = statistics.median(samples)
-        return {"seconds": median, "check": self.check, "first_call": self.first_call}
+        return {
+            "seconds": median,
+            "check": self.check,
+            "first_call": self.first_call,
+            "note": self.note,
+        }
 
 
 def scale_batches(scale: float) -> None:
@@ -212,17 +260,23 @@ def scale_batches(scale: float) -> None:
             tensor.shape = (*tensor.shape[:axis], batch, *tensor.shape[axis + 1 :])
 
 
-def parse_options() -> int:
-    """Applies the batch scale, and returns the number of threads."""
+@cache
+def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--serve", action="store_true", required=True)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--batch-scale", type=float, default=1)
+    parser.add_argument("--shrink", action="store_true")
     parser.add_argument("--gpu", type=int)
-    options = parser.parse_args()
-    Gpu.number = options.gpu
-    scale_batches(options.batch_scale)
-    return int(options.threads)
+    parser.add_argument("--lock", help="the file by which processes take turns")
+    return parser.parse_args()
+
+
+def parse_options() -> int:
+    """Applies the batch scale, and returns the number of threads."""
+    Gpu.number = options().gpu
+    scale_batches(options().batch_scale)
+    return int(options().threads)
 
 
 def serve(prepare: Prepare, modes: Sequence[str], version: str) -> None:
@@ -233,11 +287,17 @@ def serve(prepare: Prepare, modes: Sequence[str], version: str) -> None:
         reply: dict[str, Any] = {"version": version}
         try:
             name, mode, seconds = line.split()
+            if seconds == "alone":
+                benchmarks = {key: run for key, run in benchmarks.items() if key == (name, mode)}
+                gc.collect()
+                Gpu.release()
+                seconds = "0"
             if name not in WORKLOADS or mode not in modes:
                 raise Skip("unknown workload or mode")
             if (name, mode) not in benchmarks:
                 benchmarks[name, mode] = Benchmark(prepare, name, mode)
-            reply |= benchmarks[name, mode].measure(float(seconds))
+            with turn():
+                reply |= benchmarks[name, mode].measure(float(seconds))
         except Skip as reason:
             reply["skip"] = str(reason)
         except Exception as error:

@@ -1,20 +1,26 @@
 """The workloads in PyTorch. Modes: eager, compile, and on a GPU graphs."""
 
-import ctypes
-import os
-import sys
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any
 
-import numpy as np
+import models
 import peer
 import torch
 import torch.nn.functional as F
 from peer import Arrays, Function
-
-Tensor: TypeAlias = torch.Tensor
+from torch_model_steps import Model
+from torch_runtime import (
+    FILTER_AXES,
+    Tensor,
+    binder,
+    compiled,
+    device,
+    expose_sleef,
+    load,
+    transposed,
+    use_gpu,
+)
 
 
 def chain_grad(x: Tensor, a: Tensor, b: Tensor) -> Any:
@@ -127,48 +133,6 @@ def transformer(p: Iterator[Tensor], tokens: Tensor) -> Tensor:
 MODELS: dict[str, Function] = {
     model.__name__: model for model in (mlp_small, mlp, cnn, resnet, lstm, transformer)
 }
-IMAGE_AXES, FILTER_AXES = (0, 3, 1, 2), (3, 2, 0, 1)
-
-
-def device() -> str:
-    return "cpu" if peer.Gpu.number is None else f"cuda:{peer.Gpu.number}"
-
-
-def load(array: np.ndarray, axes: int | tuple[int, ...] = IMAGE_AXES) -> Tensor:
-    """Images and filters take PyTorch's axis order and are stored channels-last."""
-    tensor = torch.tensor(array, device=device())
-    if tensor.ndim == 4:
-        return tensor.permute(axes).clone(memory_format=torch.channels_last)
-    return tensor
-
-
-def transposed(array: np.ndarray) -> Tensor:
-    return torch.tensor(array.T, device=device()).contiguous()
-
-
-def expose_sleef() -> None:
-    """conda-forge's build keeps SLEEF where compiled kernels do not find it.
-
-    Inductor's test of vector instructions then fails, and it silently emits scalar code.
-    """
-    sleef = Path(sys.prefix, "lib", "libsleef.so")
-    if sleef.exists():
-        ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
-        os.environ["LD_PRELOAD"] = f"{sleef} {os.environ.get('LD_PRELOAD', '')}"  # for that test
-
-
-def compiled(function: Function, mode: str) -> Function:
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
-
-    if device() == "cpu" and not pick_vec_isa():
-        raise RuntimeError("Inductor cannot build vector code here, so it would be an unfair peer")
-    torch._dynamo.config.trace_autograd_ops = True
-    # Every training workload compiles the same function again, in each mode.
-    torch._dynamo.config.recompile_limit = 2 * len(peer.WORKLOADS)
-    options = {"size_asserts": False, "alignment_asserts": False}
-    options["triton.cudagraphs"] = mode == "graphs"
-    result: Function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-    return result
 
 
 class Kernel:
@@ -179,7 +143,7 @@ class Kernel:
             function: Function = lambda x: mlp(iter(weights), x)  # noqa: E731
         else:
             function = KERNELS[name]
-        self.function = function if mode == "eager" else compiled(function, mode)
+        self.binder = binder(function if mode == "eager" else compiled(function), mode)
 
     def bind(self, inputs: Arrays) -> peer.Step:
         tensors = [load(array) for array in inputs]
@@ -187,7 +151,7 @@ class Kernel:
             tensors[1] = load(inputs[1], FILTER_AXES)
         for tensor in tensors[: DIFFERENTIATED_INPUTS.get(self.name, 0)]:
             tensor.requires_grad_()
-        return partial(self.function, *tensors)
+        return self.binder(tensors)
 
     def read(self, result: Any) -> Arrays:
         outputs = list(result) if isinstance(result, tuple) else [result]
@@ -211,10 +175,8 @@ class Training:
         self.means = [torch.zeros_like(p) for p in self.parameters]
         self.variances = [torch.zeros_like(p) for p in self.parameters]
         self.count = torch.zeros((), device=device())
-        if mode == "graphs":  # a captured graph may change only what stays at its address
-            for state in (*self.parameters, *self.means, *self.variances, self.count):
-                torch._dynamo.mark_static_address(state)
-        self.step = self.eager_step if mode == "eager" else compiled(self.traced_step, mode)
+        step = self.eager_step if mode == "eager" else compiled(self.traced_step)
+        self.binder = binder(step, mode)
 
     def gradients(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Any]:
         loss = F.cross_entropy(self.model(iter(self.parameters), x), labels)
@@ -259,25 +221,47 @@ class Training:
 
     def bind(self, inputs: Arrays) -> peer.Step:
         x, labels = inputs
-        return partial(self.step, load(x), load(labels).flatten())
+        return self.binder([load(x), load(labels).flatten()])
 
     def read(self, result: Any) -> Arrays:
         return [result.cpu().numpy()]
 
 
-def prepare(name: str, mode: str, parameters: Arrays) -> peer.Program:
+def dimensions() -> models.Dimensions:
+    return models.SHRUNKEN if peer.options().shrink else models.Dimensions()
+
+
+def program(name: str, mode: str, parameters: Arrays) -> peer.Program:
+    if peer.WORKLOADS[name].is_real_model:
+        return Model(dimensions(), name, mode, parameters)
     return (Training if name in MODELS else Kernel)(name, mode, parameters)
+
+
+@cache
+def tune_convolutions(name: str) -> None:
+    """cuDNN times its algorithms in a shape's first step, so that step needs the GPU to itself."""
+    workload = peer.WORKLOADS[name]
+    eager = program(name, "eager", workload.initial_values)
+    step = eager.bind(peer.make(workload.inputs, peer.INPUTS))
+    # Each thread keeps its own choices, and a small workload compiles to a step on this one.
+    with peer.turn(), torch.autograd.set_multithreading_enabled(workload.is_real_model):
+        step()
+
+
+def prepare(name: str, mode: str, parameters: Arrays) -> peer.Program:
+    takes_images = len(peer.WORKLOADS[name].inputs[0].shape) == 4
+    if mode == "compile" and takes_images and peer.options().lock:
+        tune_convolutions(name)
+    return program(name, mode, parameters)
 
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)  # before the worker threads start, so that they inherit it
     torch.set_num_threads(peer.parse_options())
+    peer.WORKLOADS |= models.workloads(dimensions())
     expose_sleef()
     modes = ["eager", "compile"]
     if peer.Gpu.number is not None:
-        torch.cuda.set_device(peer.Gpu.number)
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = True
-        peer.Gpu.wait = torch.cuda.synchronize
+        use_gpu(peer.Gpu.number)
         modes.append("graphs")
     peer.serve(prepare, modes, torch.__version__)

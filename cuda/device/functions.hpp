@@ -93,6 +93,18 @@ REEL_DEVICE T gelu_slope(T x) {
   return fma(gate * (1 - gate), near * slope_of_u, gate);
 }
 
+// The standard normal distribution's mass below x, and x times its density there.
+template <class T>
+REEL_DEVICE T normal_below(T x) {
+  return erfc(x * static_cast<T>(-0.7071067811865476)) / 2;
+}
+
+template <class T>
+REEL_DEVICE T times_density(T x) {
+  const T near = smaller(larger(x, T{-100}), T{100});
+  return near * static_cast<T>(0.3989422804014327) * exp(near * near / -2);
+}
+
 namespace op {
 
 #define REEL_DEFINE(name, count, result)                                               \

@@ -1,15 +1,21 @@
 // All that kernels use of the hardware. The simulator supplies the same names on the host.
-// NVRTC compiles this folder's `intrinsics`, `elements` and `functions`, and has no standard
-// headers.
+// NVRTC compiles `chain.hpp` and what that includes, and has no standard headers.
 #pragma once
+
+#include "device/sizes.hpp"
 
 #if defined(__CUDACC__)
 
 #define REEL_DEVICE __device__ __forceinline__
 #define REEL_SHARED __shared__
+#define REEL_UNROLL _Pragma("unroll")
 // Two blocks to a processor leave 128 registers, which no kernel exceeds.
 #define REEL_KERNEL __global__ __launch_bounds__(256, 2)
+#define REEL_LARGE_KERNEL __global__ __launch_bounds__(1024, 1)
 #define REEL_MATH(function) ::function
+// An array stays in registers only if its loops are unrolled.
+#define REEL_UNROLL _Pragma("unroll")
+#define REEL_ROLLED _Pragma("unroll 1")
 
 namespace reel::detail::gpu {
 
@@ -20,6 +26,13 @@ REEL_DEVICE void barrier() { __syncthreads(); }
 
 // The word of the lane whose number differs by the bits of `mask`. All of the warp must call it.
 REEL_DEVICE unsigned shuffle(unsigned word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
+
+REEL_DEVICE float shuffled(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+
+REEL_DEVICE float infinity() { return __uint_as_float(0x7F800000); }
+
+// Good to about 2^-20 for results that matter in a sum, at a quarter of the cost.
+REEL_DEVICE float quick_exp(float x) { return __expf(x); }
 
 // Sets `*flag` if it is 0, and tells whether it was.
 REEL_DEVICE bool claim(int* flag, int value) { return atomicCAS(flag, 0, value) == 0; }
@@ -41,9 +54,10 @@ REEL_DEVICE float from_bfloat16(unsigned short bits) {
 }
 
 REEL_DEVICE unsigned short to_bfloat16(float value) {
-  unsigned short bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
+  // The instruction for pairs runs on the faster units.
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(value), "f"(0.F));
+  return static_cast<unsigned short>(pair >> 16);
 }
 
 }  // namespace reel::detail::gpu
@@ -53,9 +67,6 @@ REEL_DEVICE unsigned short to_bfloat16(float value) {
 #endif
 
 namespace reel::detail::gpu {
-
-// In every block. Grids have one axis, since the others end at 65,535.
-inline constexpr int block_threads = 256;
 
 // A thread takes the items from `first_item()` on, `item_step()` apart.
 REEL_DEVICE long long first_item() { return block_index() * block_threads + thread_index(); }

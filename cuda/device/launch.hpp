@@ -7,7 +7,9 @@
 
 #include <reel/error.hpp>
 
+#include "chain.hpp"
 #include "device/functions.hpp"
+#include "device/lanes.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 
@@ -92,7 +94,32 @@ void with_computed_type(DType dtype, const Work& work) {
   work.template operator()<float>();
 }
 
-// Likewise with an unsigned integer as wide as an element.
+// Calls `work.operator()<type>()` for a type that is computed in float32.
+template <class Work>
+void with_float_type(DType dtype, const Work& work) {
+  switch (dtype) {
+    case float16: return work.template operator()<Type::float16>();
+    case bfloat16: return work.template operator()<Type::bfloat16>();
+    default: return work.template operator()<Type::float32>();
+  }
+}
+
+// The same for any floating-point type.
+template <class Work>
+void with_real_type(DType dtype, const Work& work) {
+  dtype == float64 ? work.template operator()<Type::float64>() : with_float_type(dtype, work);
+}
+
+struct alignas(widest_load) WidestWord {
+  std::uint64_t halves[2];
+};
+
+// Whether it starts where a pack may.
+inline bool is_aligned(const Array& array) {
+  return reinterpret_cast<std::uintptr_t>(array.data) % widest_load == 0;
+}
+
+// Calls `work.operator()<Word>()` with an unsigned integer as wide as an element.
 template <class Work>
 void with_word_of(DType dtype, const Work& work) {
   switch (item_size(dtype)) {
@@ -113,6 +140,7 @@ void by_real_type(const KernelCall& call) {
 template <class C>
 struct Operand {
   Operand() = default;
+  explicit Operand(C number) : value(number) {}
   explicit Operand(const Array& array) {
     if (array.device != cpu()) {
       elements = elements_in(array);

@@ -35,6 +35,8 @@
   X(FloorDiv, 2, floor(a / b))                           \
   X(FloorMod, 2, floor_mod(a, b))                        \
   X(SqrtGrad, 2, b == 0 ? b : b / (a + a))               \
+  X(Gelu, 1, normal_below(a) * a)                        \
+  X(GeluGrad, 2, b*(normal_below(a) + times_density(a))) \
   X(Softplus, 1, larger(a, T{0}) + log1p(exp(-fabs(a)))) \
   X(Pow, 2, b == 2 ? a * a : pow(a, b))                  \
   X(Expm1, 1, expm1(a))                                  \

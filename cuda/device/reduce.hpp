@@ -17,12 +17,16 @@ struct ReducePass {
   using Value = typename Job::Value;
   static constexpr bool cooperates = true;
   static constexpr int most_per_thread = 64;  // which keeps sums accurate
+  static constexpr Whole columns_that_fill_a_gpu = 1 << 13;
+  static constexpr int loads_at_once = 4;
 
   ReducePass(const Job& work, const Around& sizes)
       : job(work),
         length(sizes.length),
         inner(sizes.inner),
-        across(static_cast<int>(std::bit_ceil<Unsigned>(std::min<Whole>(inner, 32)))),
+        // A narrow tile still reads whole sectors, and spreads few columns over more threads.
+        across(static_cast<int>(std::bit_ceil<Unsigned>(
+            std::min<Whole>(inner, sizes.outer * inner < columns_that_fill_a_gpu ? 8 : 32)))),
         down(static_cast<int>(
             std::bit_ceil<Unsigned>(std::min<Whole>(ceil_div(length, 8), block_threads / across)))),
         parts(std::max<Whole>(ceil_div(length, Whole{down} * most_per_thread), 1)),
@@ -60,9 +64,22 @@ struct ReducePass {
     const Whole end = smaller(begin + Whole{down} * most_per_thread, length);
     const Whole start = part / parts * length * inner + column;
     Value value = job.none();
-    for (Whole k = begin + row; k < end; k += down) {
+    const auto load = [&](Whole k) {
       const Whole at = start + k * inner;
-      value = job.join(value, earlier != nullptr ? earlier[at] : job.load(at, k, column));
+      return earlier != nullptr ? earlier[at] : job.load(at, k, column);
+    };
+    Whole k = begin + row;
+    REEL_ROLLED
+    for (; k + (loads_at_once - 1) * down < end; k += loads_at_once * down) {
+      const auto loaded = lanes_of<loads_at_once>([&](int j) { return load(k + j * down); });
+      REEL_UNROLL
+      for (int j = 0; j < loads_at_once; ++j) {
+        value = job.join(value, loaded[j]);
+      }
+    }
+    REEL_ROLLED
+    for (; k < end; k += down) {
+      value = job.join(value, load(k));
     }
     return value;
   }

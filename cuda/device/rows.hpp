@@ -8,8 +8,6 @@
 
 namespace reel::detail::gpu {
 
-inline constexpr int warp_threads = 32;
-
 struct Team {
   // Every member gets the result.
   template <class T, class Join>
@@ -65,11 +63,12 @@ struct EachRow {
   Row row;
 };
 
-// Calls `row(i, team)` on each member of a team.
+// Calls `row(i, team)` on each member of a team, for at most `at_once` rows at a time.
 template <class Row>
-void launch_rows(Whole rows, Whole columns, const Row& row) {
+void launch_rows(Whole rows, Whole columns, const Row& row, Whole at_once = INT64_MAX) {
   const int team_size = columns <= 1024 ? warp_threads : block_threads;
-  launch(ceil_div(rows * team_size, block_threads), EachRow<Row>{rows, team_size, row});
+  launch(ceil_div(std::min(rows, at_once) * team_size, block_threads),
+         EachRow<Row>{rows, team_size, row});
 }
 
 }  // namespace reel::detail::gpu

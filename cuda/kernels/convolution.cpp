@@ -64,8 +64,9 @@ struct PlainConvolution {
   Reals<C> out;
 };
 
-template <class C, Direction direction>
-void convolve(const KernelCall& call) {
+template <class C>
+void convolve(const KernelCall& call, Direction direction, const WindowAttributes& attributes,
+              const Finish& finish) {
   const Array& out = call.out();
   if (call.in(0).size == 0 || call.in(1).size == 0) {
     return clear(out);
@@ -77,33 +78,49 @@ void convolve(const KernelCall& call) {
   const Array& y = direction == Direction::forward          ? out
                    : direction == Direction::input_gradient ? a
                                                             : b;
-  const auto& attributes = call.attributes.as<WindowAttributes>();
-  if (convolve_by_cudnn(direction, attributes, x, filter, y)) {
+  if (!finish.is_empty() && convolve_quickly(direction, attributes, x, filter, y, finish)) {
     return;
   }
-  const Whole groups = x.shape[-1] / filter.shape[-2];
-  launch_items(out.size, PlainConvolution<C>{direction,
-                                             {attributes, x.shape, filter.shape},
-                                             y.size / y.shape[-1],
-                                             groups,
-                                             filter.shape[-2],
-                                             filter.shape[-1] / groups,
-                                             reals_in<C>(a),
-                                             reals_in<C>(b),
-                                             reals_in<C>(out)});
+  if (!convolve_quickly(direction, attributes, x, filter, y)) {
+    const Whole groups = x.shape[-1] / filter.shape[-2];
+    launch_items(out.size, PlainConvolution<C>{direction,
+                                               {attributes, x.shape, filter.shape},
+                                               y.size / y.shape[-1],
+                                               groups,
+                                               filter.shape[-2],
+                                               filter.shape[-1] / groups,
+                                               reals_in<C>(a),
+                                               reals_in<C>(b),
+                                               reals_in<C>(out)});
+  }
+  finish.apply_to(out);
+}
+
+template <Direction direction>
+void plain_convolution(const KernelCall& call) {
+  (call.out().dtype == float64
+       ? convolve<double>
+       : convolve<float>)(call, direction, call.attributes.as<WindowAttributes>(), {});
+}
+
+// A plan makes none in float64.
+void fused_convolution(const KernelCall& call) {
+  const auto& fused = call.attributes.as<WithEpilogue<WindowAttributes>>();
+  with_finish(call, fused.epilogue, [&](const Finish& finish) {
+    convolve<float>(call, Direction::forward, fused.plain, finish);
+  });
 }
 
 template <Direction direction>
 constexpr Kernel convolution_kernel(std::string_view name) {
-  return {.primitive = name,
-          .run = by_real_type<convolve<float, direction>, convolve<double, direction>>,
-          .host_inputs = input_bit(2)};
+  return {.primitive = name, .run = plain_convolution<direction>, .host_inputs = input_bit(2)};
 }
 
 constexpr Kernel convolution_table[] = {
     convolution_kernel<Direction::forward>("Conv"),
     convolution_kernel<Direction::input_gradient>("ConvBackpropInput"),
     convolution_kernel<Direction::filter_gradient>("ConvBackpropFilter"),
+    {"FusedConv", fused_convolution},
 };
 
 }  // namespace

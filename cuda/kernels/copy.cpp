@@ -1,4 +1,6 @@
 // Copies between layouts and types, and the primitives that are no more than that.
+#include <optional>
+
 #include "device/layout.hpp"
 
 namespace reel::detail::gpu {
@@ -92,6 +94,26 @@ void move_words(const Layout<2>& layout, const Array& from, const Array& to) {
          turn);
 }
 
+// The layout in the widest words, if its rows are dense and aligned on both sides.
+std::optional<Layout<2>> in_widest_words(Layout<2> layout, const Array& from, const Array& to) {
+  const auto per_word = static_cast<Whole>(widest_load / item_size(to.dtype));
+  bool fits = layout.rank > 0 && is_aligned(from) && is_aligned(to);
+  const auto divide = [&](Whole& count) {
+    fits = fits && count % per_word == 0;
+    count /= per_word;
+  };
+  divide(layout.size);
+  divide(layout.axes[0].extent);
+  for (int side = 0; side < 2; ++side) {
+    fits = fits && layout.axes[0].strides[side] == 1;
+    divide(layout.starts[side]);
+    for (int k = 1; k < layout.rank; ++k) {
+      divide(layout.axes[k].strides[side]);
+    }
+  }
+  return fits ? std::optional(layout) : std::nullopt;
+}
+
 void copy_into_shape(const KernelCall& call) {
   Array target = call.out();
   target.lay_out(call.in(0).shape);
@@ -129,8 +151,16 @@ constexpr Kernel copy_table[] = {
 }  // namespace
 
 void copy_within(const Array& from, const Array& to) {
+  if (from.dtype != to.dtype && from.contiguous &&
+      run_as_chain("Cast", std::array{&from}, std::array{&to})) {
+    return;
+  }
   for_each_layout<2>(to.shape, {from.strides, to.strides}, [&](const Layout<2>& layout) {
     if (from.dtype == to.dtype) {
+      if (const std::optional<Layout<2>> words = in_widest_words(layout, from, to)) {
+        return launch_items(words->size, MoveWords<WidestWord>{*words, typed<WidestWord>(from),
+                                                               typed<WidestWord>(to)});
+      }
       return with_word_of(to.dtype, [&]<class Word>() { move_words<Word>(layout, from, to); });
     }
     with_computed_type(from.dtype, [&]<class C>() {

@@ -1,5 +1,5 @@
 // Elementwise primitives: one kernel for any op and layout, and one with vector loads for each
-// common op.
+// common op. Large inputs that neither suits get a chain.
 #include "device/layout.hpp"
 
 namespace reel::detail::gpu {
@@ -109,29 +109,6 @@ struct AnyElementwise {
   Fault* fault;
 };
 
-template <Type type>
-struct alignas(type == Type::float32 ? 16 : 8) Pack {
-  static constexpr int size = 4;
-
-  REEL_DEVICE float operator[](int i) const {
-    if constexpr (type == Type::float32) {
-      return items[i];
-    } else {
-      return type == Type::float16 ? from_float16(items[i]) : from_bfloat16(items[i]);
-    }
-  }
-
-  REEL_DEVICE void set(int i, float value) {
-    if constexpr (type == Type::float32) {
-      items[i] = value;
-    } else {
-      items[i] = type == Type::float16 ? to_float16(value) : to_bfloat16(value);
-    }
-  }
-
-  std::conditional_t<type == Type::float32, float, unsigned short> items[size];
-};
-
 // Each input is dense, one row that repeats, or one number.
 struct PackedOperands {
   Operand<float> in[3];
@@ -143,37 +120,28 @@ struct PackedOperands {
 template <class Op, Type type>
 struct PackedElementwise : PackedOperands {
   REEL_DEVICE void operator()(Whole i) const {
-    using Items = Pack<type>;
-    float values[3][Items::size] = {};
+    using Items = Pack<type, 4>;
+    Lanes<float, 4> values[3] = {};
     for (int k = 0; k < Op::inputs; ++k) {
-      if (periods[k] == 0) {
-        for (float& value : values[k]) {
-          value = in[k][0];
-        }
-        continue;
-      }
-      const Items pack =
-          in[k].elements.template as<Items>()[periods[k] == packs ? i : i % periods[k]];
-      for (int j = 0; j < Items::size; ++j) {
-        values[k][j] = pack[j];
-      }
+      values[k] = periods[k] == 0 ? lanes_of<4>([&](int) { return in[k][0]; })
+                                  : Items::at(in[k].elements.data,
+                                              4 * (periods[k] == packs ? i : i % periods[k]))
+                                        .unpacked();
     }
-    Items results;
-    for (int j = 0; j < Items::size; ++j) {
-      results.set(j, Op::of(values[0][j], values[1][j], values[2][j]));
-    }
-    static_cast<Items*>(out)[i] = results;
+    Items::store(out, 4 * i, lanes_of<4>([&](int j) {
+                   return Op::of(values[0][j], values[1][j], values[2][j]);
+                 }));
   }
 };
 
 // False if the layouts do not allow it.
 bool find_packs(const Layout<4>& layout, std::span<const Array* const> inputs, const Array& out,
                 PackedOperands& found) {
-  const auto is_aligned = [&](const Array& array) {
+  const auto fits_packs = [&](const Array& array) {
     return reinterpret_cast<std::uintptr_t>(array.data) % (4 * item_size(out.dtype)) == 0;
   };
   const auto& [columns, along] = layout.axes[0];
-  if (layout.rank < 1 || layout.rank > 2 || columns % 4 != 0 || !is_aligned(out)) {
+  if (layout.rank < 1 || layout.rank > 2 || columns % 4 != 0 || !fits_packs(out)) {
     return false;
   }
   found.packs = out.size / 4;
@@ -182,7 +150,7 @@ bool find_packs(const Layout<4>& layout, std::span<const Array* const> inputs, c
     const Whole down = layout.rank == 1 ? 0 : layout.axes[1].strides[k];
     const bool is_number = along[k] == 0 && down == 0;
     if (!is_number &&
-        (along[k] != 1 || (down != 0 && down != columns) || !is_aligned(*inputs[k]))) {
+        (along[k] != 1 || (down != 0 && down != columns) || !fits_packs(*inputs[k]))) {
       return false;
     }
     found.in[k] = Operand<float>(*inputs[k]);
@@ -193,16 +161,16 @@ bool find_packs(const Layout<4>& layout, std::span<const Array* const> inputs, c
 
 template <class Op>
 void launch_packed(DType dtype, const PackedOperands& operands) {
-  if (dtype == float32) {
-    return launch_items(operands.packs, PackedElementwise<Op, Type::float32>{operands});
-  }
-  if (dtype == float16) {
-    return launch_items(operands.packs, PackedElementwise<Op, Type::float16>{operands});
-  }
-  launch_items(operands.packs, PackedElementwise<Op, Type::bfloat16>{operands});
+  with_float_type(dtype, [&]<Type type>() {
+    launch_items(operands.packs, PackedElementwise<Op, type>{operands});
+  });
 }
 
 using PackedLauncher = void (*)(DType, const PackedOperands&);
+
+#define REEL_TEXT(name, count, result) #name,
+constexpr std::string_view op_names[] = {REEL_REAL_OPS(REEL_TEXT) "LeftShift", "RightShift"};
+#undef REEL_TEXT
 
 void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array* const> inputs,
                          const Array& out) {
@@ -213,8 +181,15 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
   strides[3] = out.strides;
   const DType dtype = inputs.back()->dtype;
   for_each_layout<4>(out.shape, strides, [&](const Layout<4>& layout) {
-    if (PackedOperands operands{}; packed != nullptr && computed_as(dtype) == float32 &&
-                                   find_packs(layout, inputs, out, operands)) {
+    PackedOperands operands{};
+    const bool has_packs = packed != nullptr && computed_as(dtype) == float32 &&
+                           find_packs(layout, inputs, out, operands);
+    // A chain has wider loads for 16-bit types, and takes any layout.
+    if (!(has_packs && dtype == float32) && layout.size == out.size &&
+        run_as_chain(op_names[static_cast<int>(code)], inputs, std::array{&out})) {
+      return;
+    }
+    if (has_packs) {
       return packed(dtype, operands);
     }
     with_computed_type(dtype, [&]<class C>() {
@@ -253,10 +228,6 @@ constexpr Kernel elementwise_table[] = {elementwise<Code::LeftShift>("LeftShift"
 
 #undef REEL_COMMON
 #undef REEL_OTHER
-
-void add_to(const Array& out, const Array& addend) {
-  compute_elementwise(Code::AddV2, launch_packed<op::AddV2>, std::array{&out, &addend}, out);
-}
 
 std::span<const Kernel> elementwise_kernels() { return elementwise_table; }
 

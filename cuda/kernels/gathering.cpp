@@ -36,7 +36,7 @@ template <class Word>
 struct GatherWords {
   REEL_DEVICE void operator()(Whole i) const {
     const Whole at = indices.place(i, indices[i / indices.sizes.inner % indices.count]);
-    out[i] = at < 0 ? 0 : x[at];
+    out[i] = at < 0 ? Word{} : x[at];
   }
 
   Indices indices;
@@ -47,35 +47,74 @@ struct GatherWords {
 void gather_slices(const KernelCall& call) {
   const Dense x(call.in(0));
   const Dense listed(call.in(1));
-  const Indices indices(call, listed, Fault::gather_index);
-  with_word_of(x.dtype, [&]<class Word>() {
-    launch_items(call.out().size,
+  Indices indices(call, listed, Fault::gather_index);
+  const auto in_words = [&]<class Word>() {
+    const auto per_word = static_cast<Whole>(sizeof(Word) / item_size(x.dtype));
+    indices.sizes.inner /= per_word;
+    launch_items(call.out().size / per_word,
                  GatherWords<Word>{indices, typed<Word>(x), typed<Word>(call.out())});
-  });
+  };
+  if (indices.sizes.inner * item_size(x.dtype) % widest_load == 0 && is_aligned(x) &&
+      is_aligned(call.out())) {
+    return in_words.operator()<WidestWord>();
+  }
+  with_word_of(x.dtype, in_words);
 }
 
 enum class Update : std::uint8_t { replace, add, max, min };
 
 // The indices are sorted, and one thread makes all the updates of an element in their order. So
-// there are no atomics, and the result is the same on every run.
+// there are no atomics, and the result is the same on every run. An index may come thousands of
+// times, so the list is cut into spans, and a first launch joins the updates that start each.
 template <class C>
 struct ScatterRuns {
+  static constexpr Whole span = 64;
+
   REEL_DEVICE void operator()(Whole i) const {
     const Whole inner = indices.sizes.inner;
-    const Whole first = i / inner % indices.count;
-    const Whole index = indices[order[first]];
-    if (first > 0 && indices[order[first - 1]] == index) {
+    if (joins_spans) {
+      const Whole first = i / inner % spans * span;
+      const Whole at = (i / inner / spans * indices.count + first) * inner + i % inner;
+      if (continues(first)) {
+        span_starts[i] = through_span(update_at(at, first, first), at, first, first + 1);
+      }
       return;
     }
+    const Whole first = i / inner % indices.count;
+    if (continues(first)) {
+      return;
+    }
+    const Whole index = indices[order[first]];
     const Whole at = indices.place(i, index);
     if (at < 0) {
       return;
     }
-    C value = out.get<C>(at);
-    for (Whole k = first; k < indices.count && indices[order[k]] == index; ++k) {
-      value = updated(value, updates.get<C>(i + (order[k] - first) * inner));
+    C value = through_span(out.get<C>(at), i, first, first);
+    const Whole line = i / inner / indices.count * spans * inner + i % inner;
+    for (Whole next = first / span + 1; next < spans && indices[order[next * span]] == index;
+         ++next) {
+      value = updated(value, span_starts[line + next * inner]);
     }
     out.set(at, value);
+  }
+
+  REEL_DEVICE bool continues(Whole k) const {
+    return k > 0 && indices[order[k - 1]] == indices[order[k]];
+  }
+
+  // `i` is the place of this thread's element in row `first` of the updates.
+  REEL_DEVICE C update_at(Whole i, Whole first, Whole k) const {
+    return updates.get<C>(i + (order[k] - first) * indices.sizes.inner);
+  }
+
+  // With the updates from `k` on that have the index of `first`, and lie in its span.
+  REEL_DEVICE C through_span(C value, Whole i, Whole first, Whole k) const {
+    const Whole index = indices[order[first]];
+    const Whole end = smaller((first / span + 1) * span, indices.count);
+    for (; k < end && indices[order[k]] == index; ++k) {
+      value = updated(value, update_at(i, first, k));
+    }
+    return value;
   }
 
   REEL_DEVICE C updated(C old, C given) const {
@@ -94,6 +133,9 @@ struct ScatterRuns {
   Elements updates;
   Elements out;
   Update update;
+  Whole spans;
+  C* span_starts;  // [outer, spans, inner]
+  bool joins_spans;
 };
 
 template <Update update>
@@ -111,9 +153,20 @@ void scatter_slices(const KernelCall& call) {
   rank_rows(view_of(listed, order.shape, {order.strides}), false, order);
   with_computed_type(out.dtype, [&]<class Narrow>() {
     using C = std::conditional_t<is_real<Narrow>, double, Narrow>;  // for long sums
-    launch_items(updates.size,
-                 ScatterRuns<C>{Indices(call, listed, Fault::scatter_index), typed<Whole>(order),
-                                elements_in(updates), elements_in(out), update});
+    const Whole spans = ceil_div(listed.size, ScatterRuns<C>::span);
+    const Whole starts = spans == 1 ? 0 : updates.size / listed.size * spans;
+    const Temporary span_starts = room_for<C>(starts);
+    ScatterRuns<C> runs{Indices(call, listed, Fault::scatter_index),
+                        typed<Whole>(order),
+                        elements_in(updates),
+                        elements_in(out),
+                        update,
+                        spans,
+                        typed<C>(span_starts),
+                        true};
+    launch_items(starts, runs);
+    runs.joins_spans = false;
+    launch_items(updates.size, runs);
   });
 }
 

@@ -1,3 +1,4 @@
+// Layer norm on what a chain does not take: small inputs, very long rows, and float64.
 #include "device/reduce.hpp"
 #include "device/rows.hpp"
 
@@ -113,6 +114,10 @@ struct LayerNormGradRows {
 
 template <class C>
 void layer_norm(const KernelCall& call) {
+  if (run_as_chain("LayerNorm", call.inputs, call.outputs,
+                   call.attributes.as<NormAttributes>().epsilon)) {
+    return;
+  }
   const Dense x(call.in(0));
   const Dense scale(call.in(1));
   const Dense offset(call.in(2));
@@ -123,6 +128,10 @@ void layer_norm(const KernelCall& call) {
 // The input's gradient comes last, since it may overwrite x or dy.
 template <class C>
 void layer_norm_grad(const KernelCall& call) {
+  if (run_as_chain("LayerNormGrad", call.inputs, call.outputs,
+                   call.attributes.as<NormAttributes>().epsilon)) {
+    return;
+  }
   const Dense x(call.in(0));
   const Dense dy(call.in(1));
   const Dense scale(call.in(2));

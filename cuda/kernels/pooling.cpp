@@ -84,6 +84,10 @@ void over_windows(const KernelCall& call) {
                             ? call.out().shape
                             : first.shape;
   const auto& attributes = call.attributes.as<WindowAttributes>();
+  if ((pooling == Pooling::max || pooling == Pooling::max_grad) &&
+      max_pool_in_packs(attributes, first, pooling == Pooling::max ? nullptr : &last, call.out())) {
+    return;
+  }
   launch_items(call.out().size, OverWindows<C, pooling>{{attributes, images, attributes.window},
                                                         images[-1],
                                                         reals_in<C>(first),

@@ -72,6 +72,16 @@ void reduce_flagged(const Array& in, const SmallVector<bool, 8>& flags, Reductio
     throw InvalidArgument("integers have no mean over an empty axis");
   }
   const Dense x(permuted(in, {order.data(), order.size()}));
+  if (reduction == Reduction::sum && sizes.outer == 1 && sizes.inner >= warp_threads / 4) {
+    Array matrix = x;
+    Array sums = out;
+    matrix.lay_out({sizes.length, sizes.inner});
+    sums.lay_out({sizes.inner});
+    if (run_as_chain("ColumnSum", std::array<const Array*, 1>{&matrix},
+                     std::array<const Array*, 1>{&sums})) {
+      return;
+    }
+  }
   with_computed_type(in.dtype, [&]<class C>() {
     reduce(ReduceElements<C>{elements_in(x), elements_in(out), reduction,
                              start_of<C>(reduction, in.dtype), static_cast<C>(sizes.length)},
@@ -119,6 +129,22 @@ void find_extremes(const KernelCall& call) {
          Around(x.shape, checked_axis(call.attributes.as<AxisAttributes>().axis, x.rank())));
 }
 
+struct FinishSums {
+  using Value = float;
+  static constexpr std::size_t most_sums = 4;
+
+  static REEL_DEVICE float none() { return 0; }
+  static REEL_DEVICE float join(float a, float b) { return a + b; }
+  REEL_DEVICE float load(Whole at, Whole /*k*/, Whole /*column*/) const { return partials[at]; }
+  REEL_DEVICE void finish(Whole at, float sum) const {
+    sums[at / columns].set_real(at % columns, sum);
+  }
+
+  const float* partials;
+  Whole columns;
+  Elements sums[most_sums];
+};
+
 constexpr Kernel reduction_table[] = {
     {.primitive = "Sum", .run = reduce_listed<Reduction::sum>, .host_inputs = input_bit(1)},
     {.primitive = "Mean", .run = reduce_listed<Reduction::mean>, .host_inputs = input_bit(1)},
@@ -131,6 +157,17 @@ constexpr Kernel reduction_table[] = {
 };
 
 }  // namespace
+
+void finish_sums(const Array& partials, std::span<const Array* const> sums) {
+  for (std::size_t first = 0; first < sums.size(); first += FinishSums::most_sums) {
+    const std::size_t count = std::min(FinishSums::most_sums, sums.size() - first);
+    FinishSums job{typed<float>(partials) + first * partials.strides[0], partials.shape[2], {}};
+    for (std::size_t k = 0; k < count; ++k) {
+      job.sums[k] = elements_in(*sums[first + k]);
+    }
+    reduce(job, {static_cast<std::int64_t>(count), partials.shape[1], partials.shape[2]});
+  }
+}
 
 std::span<const Kernel> reduction_kernels() { return reduction_table; }
 

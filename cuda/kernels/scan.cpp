@@ -1,5 +1,9 @@
 // Running sums and products, kept in 64 bits. A long line is cut into parts: their totals are
 // scanned in turn, and then each part runs on from the total before it.
+//
+// CUB is faster, but it groups the terms by which of its blocks happen to finish first, so floats
+// would not repeat their bits. It takes only sums of integers.
+#include "cub.hpp"
 #include "device/launch.hpp"
 
 namespace reel::detail::gpu {
@@ -87,9 +91,49 @@ void scan_lines(ScanParts<C> scan, const Around& sizes) {
   launch_items(lines * scan.parts, scan);
 }
 
+// The terms in the order of their sum. An exclusive one starts with a zero.
+struct ListTerms {
+  REEL_DEVICE void operator()(Whole i) const {
+    const Whole k = exclusive ? i - 1 : i;
+    listed[i] = k < 0 ? 0 : terms.get<Unsigned>(reverse ? length - 1 - k : k);
+  }
+
+  Elements terms;
+  Unsigned* listed;
+  Whole length;
+  bool exclusive;
+  bool reverse;
+};
+
+struct PlaceSums {
+  REEL_DEVICE void operator()(Whole i) const { out.set(i, sums[reverse ? length - 1 - i : i]); }
+
+  const Unsigned* sums;
+  Elements out;
+  Whole length;
+  bool reverse;
+};
+
+void sum_integer_line(const Array& terms, ScanAttributes how, const Array& out) {
+  const bool sums_in_place = item_size(out.dtype) == sizeof(Unsigned) && !how.reverse;
+  const Temporary room = room_for<Unsigned>(sums_in_place ? 0 : out.size);
+  auto* sums = typed<Unsigned>(sums_in_place ? out : room);
+  launch_items(out.size, ListTerms{elements_in(terms), sums, out.size, how.exclusive, how.reverse});
+  sum_by_cub(sums, out.size);
+  if (!sums_in_place) {
+    launch_items(out.size, PlaceSums{sums, elements_in(out), out.size, how.reverse});
+  }
+}
+
 void scan_array(Running running, const Array& factors, const Array& terms, ScanAttributes how,
                 const Array& out) {
   const Around sizes(out.shape, checked_axis(how.axis, out.rank()));
+  // Up to this length, the parts take no more launches.
+  constexpr Whole short_line = 4096;
+  if (running == Running::sum && !is_floating(out.dtype) && sizes.length == out.size &&
+      sizes.length > short_line) {
+    return sum_integer_line(terms, how, out);
+  }
   const auto in_type = [&]<class C>(C /*type*/) {
     scan_lines(ScanParts<C>{elements_in(factors), elements_in(terms), elements_in(out), running,
                             how.exclusive, how.reverse},

@@ -1,3 +1,4 @@
+// Softmax on what a chain does not take: small inputs, very long rows, and float64.
 #include "device/rows.hpp"
 
 namespace reel::detail::gpu {
@@ -64,37 +65,6 @@ struct SoftmaxGradRows {
   C scale;
 };
 
-template <class C>
-struct CrossEntropyRows {
-  REEL_DEVICE void operator()(Whole row, const Team& team) const {
-    const Whole start = row * classes;
-    const auto label = labels.get<Whole>(row);
-    if (label < 0 || label >= classes) {
-      if (team.member == 0) {
-        report(fault, Fault::label, label, classes);
-      }
-      if (team.member == 0) {
-        losses.set(row, NAN);
-      }
-    }
-    const Exponentials<C> all(x, start, classes, 1, team);
-    for (Whole k = team.member; k < classes; k += team.size) {
-      const C shifted = x[start + k] - all.largest;
-      gradient.set(start + k, exp(shifted) / all.sum - (k == label ? 1 : 0));
-      if (k == label) {
-        losses.set(row, log(all.sum) - shifted);
-      }
-    }
-  }
-
-  Reals<C> x;
-  Elements labels;
-  Reals<C> losses;
-  Reals<C> gradient;
-  Whole classes;
-  Fault* fault;
-};
-
 template <class Row>
 void launch_on_rows_of(const Array& x, const Row& row) {
   if (x.size != 0) {
@@ -104,6 +74,9 @@ void launch_on_rows_of(const Array& x, const Row& row) {
 
 template <class C, bool logarithm>
 void softmax(const KernelCall& call) {
+  if (run_as_chain(logarithm ? "LogSoftmax" : "Softmax", call.inputs, call.outputs)) {
+    return;
+  }
   const Dense x(call.in(0));
   launch_on_rows_of(
       x, SoftmaxRows<C>{reals_in<C>(x), reals_in<C>(call.out()), x.shape[-1], logarithm});
@@ -117,16 +90,10 @@ void through_softmax(const Array& y, const Array& dy, double scale, const Array&
 
 template <class C>
 void softmax_grad(const KernelCall& call) {
+  if (run_as_chain("SoftmaxGrad", call.inputs, call.outputs)) {
+    return;
+  }
   through_softmax<C>(Dense(call.in(0)), Dense(call.in(1)), 1, call.out());
-}
-
-template <class C>
-void cross_entropy(const KernelCall& call) {
-  const Dense x(call.in(0));
-  const Dense labels(call.in(1));
-  launch_rows(labels.size, x.shape[-1],
-              CrossEntropyRows<C>{reals_in<C>(x), elements_in(labels), reals_in<C>(call.out(0)),
-                                  reals_in<C>(call.out(1)), x.shape[-1], Gpu::current().fault});
 }
 
 template <class C>
@@ -140,8 +107,6 @@ constexpr Kernel softmax_table[] = {
     {"Softmax", by_real_type<softmax<float, false>, softmax<double, false>>},
     {"LogSoftmax", by_real_type<softmax<float, true>, softmax<double, true>>},
     {"SoftmaxGrad", by_real_type<softmax_grad<float>, softmax_grad<double>>},
-    {"SparseSoftmaxCrossEntropyWithLogits",
-     by_real_type<cross_entropy<float>, cross_entropy<double>>},
 };
 
 }  // namespace

@@ -24,6 +24,19 @@ Tensor borrow_strided(const Elements& elements, DType dtype, const Shape& shape,
 
 // Valid while `x` lives.
 Elements elements_of(const Tensor& x);
+
+// `borrow_strided`, for a GPU's memory that another library uses on the CUDA stream `stream`.
+Tensor borrow_on_gpu(const Elements& elements, DType dtype, const Shape& shape, Device device,
+                     void* stream, std::shared_ptr<const void> owner);
+
+// A tensor's elements, which are valid while `owner` lives.
+struct Lent {
+  Elements elements;
+  std::shared_ptr<const void> owner;
+};
+
+// For another library, which on a GPU reads them on the CUDA stream `stream`.
+Lent lend(const Tensor& x, void* stream);
 }  // namespace detail
 
 /// A tensor on memory that you own, without a copy. reel never writes to it, and it must not change

@@ -26,38 +26,44 @@ inline DLDataType dlpack_type(DType dtype) {
 }  // namespace detail
 
 /// `x` for another library, which must not write to it, and calls its deleter when it is done.
-inline DLManagedTensor* to_dlpack(const Tensor& x) {
+///
+/// On a GPU, `stream` is the `cudaStream_t` on which that library will read it; by default, CUDA's
+/// legacy stream. That stream waits until `x` is computed, and reel reuses the memory only after
+/// the work that it was given before the deleter was called. So it must exist until then.
+inline DLManagedTensor* to_dlpack(const Tensor& x, void* stream = nullptr) {
   struct Exported {
-    Tensor source;
+    detail::Lent lent;
     std::vector<std::int64_t> shape;
-    std::vector<std::int64_t> strides;
     DLManagedTensor managed{};
   };
-  const detail::Elements elements = detail::elements_of(x);
-  auto* held = new Exported{
-      x, {x.shape().begin(), x.shape().end()}, {elements.strides.begin(), elements.strides.end()}};
-  held->managed = {{const_cast<void*>(elements.data),
-                    {kDLCPU, 0},
+  auto* held = new Exported{detail::lend(x, stream), {x.shape().begin(), x.shape().end()}};
+  held->managed = {{const_cast<void*>(held->lent.elements.data),
+                    {x.device() == cpu() ? kDLCPU : kDLCUDA, x.device().index},
                     x.rank(),
                     detail::dlpack_type(x.dtype()),
                     held->shape.data(),
-                    held->strides.data(),
+                    held->lent.elements.strides.data(),
                     0},
                    held,
                    [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }};
   return &held->managed;
 }
 
-/// Another library's tensor in host memory, borrowed as by `borrow`. reel calls its deleter when no
-/// tensor needs it any more, or if it is refused.
-inline Tensor from_dlpack(DLManagedTensor* managed) {
+/// Another library's tensor, on the host or a GPU, borrowed as by `borrow`. reel calls its deleter
+/// when no tensor needs it any more, or if it is refused.
+///
+/// On a GPU, `stream` is the `cudaStream_t` on which that library makes and reuses the memory; by
+/// default, CUDA's legacy stream. reel's work waits for what that stream has been given, and before
+/// the deleter is called, that stream is made to wait for reel's work. So it must exist until then.
+inline Tensor from_dlpack(DLManagedTensor* managed, void* stream = nullptr) {
   if (managed == nullptr) throw InvalidArgument("from_dlpack: the tensor is null");
   const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
     if (self->deleter != nullptr) self->deleter(self);
   });
   const DLTensor& given = managed->dl_tensor;
-  if (given.device.device_type != kDLCPU) {
-    throw InvalidArgument("from_dlpack: the tensor is not in host memory");
+  const bool on_gpu = given.device.device_type == kDLCUDA;
+  if (!on_gpu && given.device.device_type != kDLCPU) {
+    throw InvalidArgument("from_dlpack: the tensor is not in host memory, nor in a CUDA GPU's");
   }
   if (given.ndim < 0) throw InvalidArgument("from_dlpack: the rank is negative");
   const detail::Elements elements{static_cast<const char*>(given.data) + given.byte_offset,
@@ -71,8 +77,10 @@ inline Tensor from_dlpack(DLManagedTensor* managed) {
         given.dtype.lanes != 1) {
       continue;
     }
-    return detail::borrow_strided(elements, dtype, Shape(std::span(given.shape, given.ndim)),
-                                  owner);
+    const Shape shape(std::span(given.shape, given.ndim));
+    return on_gpu ? detail::borrow_on_gpu(elements, dtype, shape, cuda(given.device.device_id),
+                                          stream, owner)
+                  : detail::borrow_strided(elements, dtype, shape, owner);
   }
   throw InvalidArgument("from_dlpack: there is no type for code " +
                         std::to_string(given.dtype.code) + " with " +

@@ -148,6 +148,9 @@ class Adam : public Optimizer {
   Adam(std::string name, AdamOptions options);
 
   std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+  // Each weight is first scaled by what `kept` gives for it, if that is defined.
+  std::vector<Operation> decay_and_update(const std::vector<Gradient>& gradients,
+                                          const std::function<Tensor(const Variable&)>& kept);
   void advance_powers(std::vector<Operation>& updates) const;
 
   AdamOptions options_;

@@ -28,6 +28,11 @@ class Accelerator : public Backend {
   // addresses of `arrays`, so that the backend may record it in `kept` and repeat that.
   virtual void run_stretch(Device device, std::span<const Array* const> arrays,
                            std::shared_ptr<void>& kept, FunctionRef<void()> work) = 0;
+  // For memory that `owner` keeps, and that passes between reel and a library which works on
+  // `stream`. The taker's stream waits for the giver's. When the result is destroyed, the giver's
+  // waits for the taker's, and then `owner` is let go.
+  virtual std::shared_ptr<const void> start_loan(Device device, void* stream, bool reel_gives,
+                                                 std::shared_ptr<const void> owner) = 0;
   // Both throw without NCCL. The leader makes a name, which replaces the others' blank ones.
   virtual std::string name_a_team(bool leads) = 0;
   virtual std::unique_ptr<GpuTeam> join_team(const TeamPlace& place) = 0;

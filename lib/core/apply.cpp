@@ -100,8 +100,7 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
 // An input is on a GPU, or a GPU's scope is open.
 [[gnu::noinline]] void produce_placed(const Call& call, const Specs& specs, Overwrites overwrites,
                                       Tensors& outputs) {
-  const Device wanted = device_for(call.inputs, specs, listeners.device);
-  const Device device = device_with_kernel(call.primitive, wanted);
+  const Device device = device_for(call.inputs, specs, listeners.device);
   const Kernel* kernel = kernel_for(call.primitive, device);
   SmallVector<Tensor, 8> moved(call.inputs.size());
   InputList inputs;
@@ -116,7 +115,7 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
   }
   produce_on(device, {call.primitive, inputs, call.attributes}, specs, overwrites, outputs);
   for (Tensor& output : outputs) {
-    output = moved_to(output, wanted);
+    output = moved_to(output, device);
   }
 }
 

@@ -35,6 +35,8 @@ struct Kernel {
   // sizes or axes, and those that may be if they are a single number.
   std::uint8_t host_inputs = 0;
   std::uint8_t host_scalars = 0;
+  // False if it may wait for the GPU's stream, or for another reason cannot be in a CUDA graph.
+  bool capturable = true;
 };
 
 class Backend {

@@ -8,6 +8,13 @@
 
 #include "core/array.hpp"
 
+#include <cstdlib>
+#define TUNE(name)                                                             \
+  ([] {                                                                        \
+    static const int v = std::getenv(name) ? std::atoi(std::getenv(name)) : 0; \
+    return v;                                                                  \
+  }())
+
 namespace reel::detail {
 
 struct TypeAttributes {
@@ -90,6 +97,13 @@ struct Epilogue {
   bool has_addend = false;
   Activation activation = Activation::none;
   bool operator==(const Epilogue&) const = default;
+};
+
+template <class Plain>
+struct WithEpilogue {
+  Plain plain;
+  Epilogue epilogue;
+  bool operator==(const WithEpilogue&) const = default;
 };
 
 struct NormAttributes {

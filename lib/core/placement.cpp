@@ -1,22 +1,11 @@
 #include "core/placement.hpp"
 
 #include <algorithm>
-#include <mutex>
-#include <set>
 
 #include "core/apply.hpp"
-#include "core/immortal.hpp"
 #include "core/rows.hpp"
 
 namespace reel::detail {
-namespace {
-
-struct HostOnlyOps {
-  std::mutex mutex;
-  std::set<const Primitive*> warned;
-};
-
-}  // namespace
 
 Device device_for(Inputs inputs, const Specs& outputs, std::optional<Device> scope) {
   if (is_opaque(outputs[0].dtype) || scope == cpu()) {
@@ -33,21 +22,6 @@ Device device_for(Inputs inputs, const Specs& outputs, std::optional<Device> sco
     follows = follows || is_gpu(x.device) || follows_scope(x.dtype, x.shape);
   }
   return scope && follows ? *scope : found;
-}
-
-Device device_with_kernel(const Primitive& primitive, Device device) {
-  if (!is_gpu(device) || kernel_for(primitive, device) != nullptr ||
-      kernel_for(primitive, cpu()) == nullptr) {
-    return device;
-  }
-  auto& ops = immortal<HostOnlyOps>();
-  std::unique_lock lock(ops.mutex);
-  const bool is_first = ops.warned.insert(&primitive).second;
-  lock.unlock();
-  if (is_first) {
-    warn(fmt::format("{} has no kernel for GPUs, so it runs on the host", primitive.name));
-  }
-  return cpu();
 }
 
 Tensor moved_to(const Tensor& tensor, Device device) {

@@ -23,9 +23,6 @@ inline bool follows_scope(DType dtype, const Shape& shape) {
 // The scope's device if it applies, else the first GPU among the inputs, else the host.
 Device device_for(Inputs inputs, const Specs& outputs, std::optional<Device> scope);
 
-// `device`, or the host if only that has a kernel for `primitive`, which is warned of once.
-Device device_with_kernel(const Primitive& primitive, Device device);
-
 // Whether a GPU's kernel needs input `index` on the host, and whether it can take it there.
 inline bool needs_on_host(const Kernel& kernel, std::size_t index) {
   return index < 8 && (kernel.host_inputs >> index & 1) != 0;

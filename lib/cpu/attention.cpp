@@ -1,6 +1,9 @@
 // Attention, a block of queries at a time, so that their scores stay in the cache. The gradient
 // works the weights out again, and a causal block skips the keys that it cannot see.
 #include <algorithm>
+#include <cmath>
+
+#include <reel/runtime.hpp>
 
 #include "cpu/kernels.hpp"
 #include "cpu/product.hpp"
@@ -43,6 +46,12 @@ struct AttentionSizes {
   int64_t stride;  // between rows of scores
 };
 
+// The kernels below also serve FlashAttention. Then a mask may follow their other inputs, and the
+// forward one has a second output for the log sums.
+const Array* attention_mask(const KernelCall& call) {
+  return call.inputs.back()->dtype == boolean ? call.inputs.back() : nullptr;
+}
+
 // The weights of one head's queries.
 template <class T>
 class Weights {
@@ -54,7 +63,13 @@ class Weights {
         keys_(matrix_in<const T>(call.in(1), head).transposed(), sizes.depth, sizes.keys,
               sizes.queries),
         scaled_(queries_per_block * sizes.depth),
-        weights_(queries_per_block * sizes.stride) {}
+        weights_(queries_per_block * sizes.stride),
+        log_sums_(call.outputs.size() == 2 ? call.out(1).as<T>() + head * sizes.queries : nullptr),
+        scores_(log_sums_ == nullptr ? 0 : sizes.keys) {
+    if (const Array* mask = attention_mask(call)) {
+      mask_ = matrix_in<const bool>(*mask, head);
+    }
+  }
 
   void compute(int64_t block) {
     first = block * queries_per_block;
@@ -71,8 +86,7 @@ class Weights {
     with_keys({scaled_.data(), sizes_.depth, 1}, sizes_.depth, keys_, weights_.data());
     for (int64_t row = 0; row < rows; ++row) {
       T* scores = &weights_[row * sizes_.stride];
-      loops<T>().softmax(scores, seen_by(row), scores);
-      std::fill(scores + seen_by(row), scores + seen, T{0});
+      std::fill(scores + weigh(row, scores), scores + seen, T{0});
     }
   }
 
@@ -90,6 +104,47 @@ class Weights {
   int64_t seen = 0;  // keys
 
  private:
+  // In place. Tells how many weights it has set.
+  int64_t weigh(int64_t row, T* scores) {
+    const int64_t count = seen_by(row);
+    const bool sees_any = mask_.data == nullptr || hide_masked(row, scores);
+    if (log_sums_ != nullptr) {
+      std::copy_n(scores, count, scores_.data());
+    }
+    if (sees_any) {
+      loops<T>().softmax(scores, count, scores);
+    }
+    if (log_sums_ != nullptr) {
+      log_sums_[first + row] = sees_any ? log_sum(scores, count) : 0;
+    }
+    return sees_any ? count : 0;
+  }
+
+  // Tells whether any key is left.
+  bool hide_masked(int64_t row, T* scores) const {
+    const auto* allowed = reinterpret_cast<const unsigned char*>(mask_.at(first + row, 0));
+    const auto hide = [&, count = seen_by(row)](auto stride) {
+      int any = 0;
+#pragma omp simd reduction(| : any)
+      for (int64_t i = 0; i < count; ++i) {
+        const int is_seen = allowed[i * stride];
+        const T score = scores[i];
+        scores[i] = is_seen != 0 ? score : -INFINITY;
+        any |= is_seen;
+      }
+      return any != 0;
+    };
+    return mask_.column_stride == 1 ? hide(std::integral_constant<int64_t, 1>())
+                                    : hide(mask_.column_stride);
+  }
+
+  // Any weight that is far from underflow tells it, which saves a pass.
+  T log_sum(const T* weights, int64_t count) const {
+    const T* found =
+        std::find_if(weights, weights + count - 1, [](T weight) { return weight > T{1e-12F}; });
+    return scores_[found - weights] - std::log(*found);
+  }
+
   int64_t seen_by(int64_t row) const {
     return attributes_.causal ? std::min(first + row + 1, sizes_.keys) : sizes_.keys;
   }
@@ -100,6 +155,9 @@ class Weights {
   RightSide<T> keys_;
   Scratch<T> scaled_;
   Scratch<T> weights_;
+  T* log_sums_;
+  Scratch<T> scores_;  // of one row
+  Matrix<const bool> mask_{};
 };
 
 template <class T>
@@ -135,8 +193,12 @@ void gradients_of_head(const KernelCall& call, const AttentionSizes& n, int64_t 
   const Scratch<T> slopes(queries_per_block * n.stride);
   const Matrix<const T> d_scores{slopes.data(), n.stride, 1};
   const auto scale = static_cast<T>(call.attributes.as<AttentionAttributes>().scale);
-  std::fill_n(out(1).data, n.keys * n.depth, T{0});
-  std::fill_n(out(2).data, n.keys * n.width, T{0});
+  const Matrix<T> d_keys = out(1);
+  const Matrix<T> d_values = out(2);
+  for (int64_t key = 0; key < n.keys; ++key) {
+    std::fill_n(d_keys.at(key, 0), n.depth, T{0});
+    std::fill_n(d_values.at(key, 0), n.width, T{0});
+  }
   for (int64_t block = 0; block < n.blocks; ++block) {
     weights.compute(block);
     const int64_t rows = weights.rows;
@@ -149,8 +211,8 @@ void gradients_of_head(const KernelCall& call, const AttentionSizes& n, int64_t 
     multiply_by<T>({rows, n.depth, weights.seen, d_scores, {}, out(0).from(weights.first, 0)},
                    keys.panels());
     multiply<T>({weights.seen, n.depth, rows, d_scores.transposed(), in(0).from(weights.first, 0),
-                 out(1), true});
-    multiply<T>({weights.seen, n.width, rows, weights.matrix().transposed(), dy, out(2), true});
+                 d_keys, true});
+    multiply<T>({weights.seen, n.width, rows, weights.matrix().transposed(), dy, d_values, true});
   }
 }
 
@@ -165,9 +227,74 @@ void attend_backwards(const KernelCall& call) {
                });
 }
 
+Array heads_first(const Array& array) {
+  const Shape& shape = array.shape;
+  const Dims& strides = array.strides;
+  return view_of(array, {shape[0], shape[2], shape[1], shape[3]},
+                 {{strides[0], strides[2], strides[1], strides[3]}});
+}
+
+void run_on_head(const KernelCall& call, int64_t head, void (*kernel)(const KernelCall&)) {
+  std::array<Array, 8> parts;
+  SmallVector<const Array*, 8> all;
+  for (const auto group : {call.inputs, call.outputs}) {
+    for (const Array* array : group) {
+      Shape shape = array->shape;
+      const int64_t offset =
+          head / shape[1] * array->strides[0] + head % shape[1] * array->strides[1];
+      shape.set(0, 1);
+      shape.set(1, 1);
+      all.push_back(&(parts[all.size()] = view_of(*array, shape, {array->strides, offset})));
+    }
+  }
+  const std::span arrays(all.data(), all.size());
+  kernel({arrays.first(call.inputs.size()), arrays.last(call.outputs.size()), call.attributes,
+          call.context, nullptr});
+}
+
+// Runs `kernel` on these arrays, and on the call's mask with a value for each score.
+void run_flash(const KernelCall& call, SmallVector<const Array*, 8> inputs,
+               std::span<const Array* const> outputs, void (*kernel)(const KernelCall&)) {
+  Array repeated;
+  if (const Array* mask = attention_mask(call)) {
+    Shape scores = call.in(0).shape;
+    scores.set(3, call.in(1).shape[2]);
+    repeated = view_of(*mask, scores, {broadcast_strides(*mask, scores)});
+    inputs.push_back(&repeated);
+  }
+  const KernelCall whole{inputs, outputs, call.attributes, call.context, call.prepared};
+  const AttentionSizes n(whole);
+  // 16-bit floats are widened a head at a time, within the cache, if that leaves no thread idle.
+  if (!is_half_type(call.in(0).dtype) || n.heads < 4 * thread_count()) {
+    return kernel(whole);
+  }
+  parallel_for(n.heads, grain_for(n.blocks * n.work_per_block()), [&](int64_t begin, int64_t end) {
+    for (int64_t head = begin; head < end; ++head) {
+      run_on_head(whole, head, kernel);
+    }
+  });
+}
+
+void flash_attention(const KernelCall& call) {
+  const Array y = heads_first(call.out(0));
+  run_flash(call, {&call.in(0), &call.in(1), &call.in(2)}, std::array{&y, &call.out(1)},
+            by_float_type<attend<float>, attend<double>>);
+}
+
+// Whole rows of weights are at hand here, so y and the log sums are not needed.
+void flash_attention_grad(const KernelCall& call) {
+  const std::array turned{heads_first(call.in(3)), heads_first(call.out(0)),
+                          heads_first(call.out(1)), heads_first(call.out(2))};
+  run_flash(call, {&call.in(0), &call.in(1), &call.in(2), turned.data()},
+            std::array{&turned[1], &turned[2], &turned[3]},
+            by_float_type<attend_backwards<float>, attend_backwards<double>>);
+}
+
 constexpr Kernel attention_table[] = {
     {"Attention", by_float_type<attend<float>, attend<double>>},
     {"AttentionGrad", by_float_type<attend_backwards<float>, attend_backwards<double>>},
+    {"FlashAttention", flash_attention},
+    {"FlashAttentionGrad", flash_attention_grad},
 };
 
 }  // namespace

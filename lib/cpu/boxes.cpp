@@ -2,31 +2,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/box.hpp"
 #include "core/fail.hpp"
 #include "cpu/kernels.hpp"
 
 namespace reel::detail::host {
 namespace {
-
-template <class T>
-struct Box {
-  explicit Box(const T* corners)
-      : top(std::min(corners[0], corners[2])),
-        left(std::min(corners[1], corners[3])),
-        bottom(std::max(corners[0], corners[2])),
-        right(std::max(corners[1], corners[3])) {}
-
-  T area() const { return (bottom - top) * (right - left); }
-
-  // The intersection over the union.
-  T overlap(const Box& other) const {
-    const T shared = std::max<T>(std::min(bottom, other.bottom) - std::max(top, other.top), 0) *
-                     std::max<T>(std::min(right, other.right) - std::max(left, other.left), 0);
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
-  }
-
-  T top, left, bottom, right;
-};
 
 template <class T>
 void suppress_as(const KernelCall& call) {
@@ -45,12 +26,14 @@ void suppress_as(const KernelCall& call) {
 
   auto* chosen = call.out().as<std::int32_t>();
   std::fill_n(chosen, call.out().size, -1);
-  std::vector<Box<T>> kept;
+  std::vector<BoundingBox<T>> kept;
   for (const std::int32_t i : candidates) {
     if (std::ssize(kept) == limit) break;
-    const Box<T> box(corners.as<T>() + int64_t{4} * i);
-    if (std::ranges::any_of(
-            kept, [&](const Box<T>& better) { return box.overlap(better) > most_overlap; })) {
+    const T* at = corners.as<T>() + int64_t{4} * i;
+    const auto box = BoundingBox<T>::between(at[0], at[1], at[2], at[3]);
+    if (std::ranges::any_of(kept, [&](const BoundingBox<T>& better) {
+          return box.overlap(better) > most_overlap;
+        })) {
       continue;
     }
     chosen[kept.size()] = i;

@@ -184,6 +184,7 @@ struct AdamUpdate {
   T beta2;
   T rate;
   T epsilon;
+  T kept;  // the share of the weight that its decay leaves
 };
 
 template <class T>

@@ -150,9 +150,15 @@ void batch_norm_grad(const KernelCall& call) {
   });
 }
 
+// A plan asks for these only where they are float32, but the input may have 16 bits.
+void float32_statistics(const KernelCall& call) {
+  call.in(0).dtype == float32 ? batch_statistics<float>(call)
+                              : run_widened(call, batch_statistics<float>);
+}
+
 constexpr Kernel normalization_table[] = {
     {"FusedBatchNorm", by_float_type<batch_norm<float>, batch_norm<double>>},
-    {"BatchStatistics", by_float_type<batch_statistics<float>, batch_statistics<double>>},
+    {"BatchStatistics", float32_statistics},
     {"FusedBatchNormGrad", by_float_type<batch_norm_grad<float>, batch_norm_grad<double>>},
 };
 

@@ -20,7 +20,8 @@ void adam(const KernelCall& call) {
                              .beta1 = static_cast<T>(beta1),
                              .beta2 = static_cast<T>(beta2),
                              .rate = *call.in(4).as<T>(),
-                             .epsilon = *call.in(5).as<T>()};
+                             .epsilon = *call.in(5).as<T>(),
+                             .kept = call.inputs.size() > 6 ? *call.in(6).as<T>() : 1};
   parallel_for(call.out().size, grain_for(4),
                [&](int64_t begin, int64_t end) { loops<T>().adam(update, begin, end); });
 }

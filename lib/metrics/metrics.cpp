@@ -104,9 +104,9 @@ Accuracy::Accuracy(std::string_view name) : Metric(name, {{"total", {}}, {"count
 
 Tensor Accuracy::update(const Tensor& predictions, const Tensor& labels,
                         const Tensor& weights) const {
-  const auto widened = [](const Tensor& x) { return is_integer(x.dtype()) ? cast(x, int64) : x; };
+  const auto counted = [](const Tensor& x) { return is_integer(x.dtype()) ? cast(x, int64) : x; };
   return add(
-      total_and_count(widened(predictions) == widened(labels_for(predictions, labels)), weights));
+      total_and_count(counted(predictions) == counted(labels_for(predictions, labels)), weights));
 }
 
 HitRate::HitRate(std::int64_t k, std::string_view name)

@@ -5,6 +5,7 @@
 
 #include "core/settings.hpp"
 #include "ops/all.hpp"
+#include "ops/precision.hpp"
 #include "state/context.hpp"
 
 namespace reel {
@@ -26,7 +27,7 @@ Tensor error_of(const Tensor& predictions, const Tensor& labels, const Tensor& w
 }  // namespace
 
 Tensor losses::weighted(const Tensor& terms, const Tensor& weights) {
-  Tensor loss = in_floats("losses::weighted", terms, [&](const Tensor& wide) {
+  Tensor loss = in_floats("losses::weighted", widened(terms), [&](const Tensor& wide) {
     if (!weights.defined()) return divide_no_nan(sum(wide), cast(size_of(wide), wide.dtype()));
     const Tensor each = broadcast_to(cast(weights, wide.dtype()), shape_of(wide));
     return divide_no_nan(sum(where(each != 0, wide, 0) * each), sum(cast(each != 0, wide.dtype())));

@@ -22,15 +22,54 @@ constexpr double gelu_cubic = gelu_linear * 0.044715;
 
 Tensor gelu_gate(const Tensor& x) { return sigmoid((square(x) * gelu_cubic + gelu_linear) * x); }
 
-Tensors gelu_in_ops(Inputs in, Attributes /*attributes*/) {
+Tensors gelu_tanh_in_ops(Inputs in, Attributes /*attributes*/) {
   return {in_floats("gelu_tanh", in[0], [](const Tensor& x) { return gelu_gate(x) * x; })};
 }
 
-Tensors gelu_grad_in_ops(Inputs in, Attributes /*attributes*/) {
+Tensors gelu_tanh_grad_in_ops(Inputs in, Attributes /*attributes*/) {
   return {in[1] * in_floats("gelu_tanh", in[0], [](const Tensor& x) {
             const Tensor gate = gelu_gate(x);
             return gate * (1 - gate) * x * (square(x) * (3 * gelu_cubic) + gelu_linear) + gate;
           })};
+}
+
+// The standard normal distribution's mass below x.
+Tensor normal_below(const Tensor& x) { return erfc(x * (-1 / std::numbers::sqrt2)) * 0.5; }
+
+Tensors gelu_in_ops(Inputs in, Attributes /*attributes*/) {
+  return {in_floats("gelu", in[0], [](const Tensor& x) { return normal_below(x) * x; })};
+}
+
+Tensors gelu_grad_in_ops(Inputs in, Attributes /*attributes*/) {
+  constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  return {in[1] * in_floats("gelu", in[0], [](const Tensor& x) {
+            return normal_below(x) + exp(square(x) * -0.5) * peak * x;
+          })};
+}
+
+// The gradient of an activation as one op: (x, dy) -> dx.
+constexpr Primitive fused_slope(std::string_view name, std::string_view function,
+                                Tensors (*in_ops)(Inputs, Attributes)) {
+  return {.name = name,
+          .function = function,
+          .infer = broadcasting<Accepts::floats>,
+          .keeps = Keeps::inputs,
+          .overwrites = Overwrites::any_input,
+          .decompose = in_ops};
+}
+
+template <const Primitive& slope>
+constexpr Primitive fused_activation(std::string_view name, std::string_view function,
+                                     Tensors (*in_ops)(Inputs, Attributes)) {
+  return {
+      .name = name,
+      .function = function,
+      .infer = like_input<Accepts::floats>,
+      .gradient =
+          [](Backward& b) { b.results[0] = apply_binary(slope, b.in(), std::move(b.upstream[0])); },
+      .keeps = Keeps::inputs,
+      .overwrites = Overwrites::any_input,
+      .decompose = in_ops};
 }
 
 }  // namespace
@@ -83,28 +122,12 @@ REEL_PRIMITIVE(softplus_op) = unary<Accepts::floats>("Softplus", "softplus", Kee
                                                        b.results[0] = b.grad() * sigmoid(b.in());
                                                      });
 
-// (x, dy) -> dx
-REEL_PRIMITIVE(gelu_grad_op){
-    .name = "GeluTanhGrad",
-    .function = "gelu_tanh",
-    .infer = broadcasting<Accepts::floats>,
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-    .decompose = gelu_grad_in_ops,
-};
+REEL_PRIMITIVE(gelu_grad_op) = fused_slope("GeluGrad", "gelu", gelu_grad_in_ops);
+REEL_PRIMITIVE(gelu_op) = fused_activation<gelu_grad_op>("Gelu", "gelu", gelu_in_ops);
 
-REEL_PRIMITIVE(gelu_op){
-    .name = "GeluTanh",
-    .function = "gelu_tanh",
-    .infer = like_input<Accepts::floats>,
-    .gradient =
-        [](Backward& b) {
-          b.results[0] = apply_binary(gelu_grad_op, b.in(), std::move(b.upstream[0]));
-        },
-    .keeps = Keeps::inputs,
-    .overwrites = Overwrites::any_input,
-    .decompose = gelu_in_ops,
-};
+REEL_PRIMITIVE(gelu_tanh_grad_op) = fused_slope("GeluTanhGrad", "gelu_tanh", gelu_tanh_grad_in_ops);
+REEL_PRIMITIVE(gelu_tanh_op) = fused_activation<gelu_tanh_grad_op>("GeluTanh", "gelu_tanh",
+                                                                   gelu_tanh_in_ops);
 
 REEL_PRIMITIVE(softmax_op){
     .name = "Softmax",
@@ -158,12 +181,8 @@ Tensor selu(const Tensor& x) {
   });
 }
 
-Tensor gelu(const Tensor& x) {
-  return in_floats("gelu", x,
-                   [](const Tensor& t) { return erfc(t * (-1 / std::numbers::sqrt2)) * 0.5 * t; });
-}
-
-Tensor gelu_tanh(const Tensor& x) { return apply_unary(gelu_op, x); }
+Tensor gelu(const Tensor& x) { return apply_unary(gelu_op, x); }
+Tensor gelu_tanh(const Tensor& x) { return apply_unary(gelu_tanh_op, x); }
 
 Tensor silu(const Tensor& x) {
   return in_floats("silu", x, [](const Tensor& t) { return sigmoid(t) * t; });

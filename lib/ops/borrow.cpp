@@ -1,19 +1,23 @@
 #include <reel/borrow.hpp>
 
+#include "core/accelerator.hpp"
 #include "core/rows.hpp"
 #include "ops/all.hpp"
 
 namespace reel::detail {
+namespace {
 
-Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const Shape& shape,
+bool is_aligned_for(DType dtype, const void* data) {
+  return reinterpret_cast<std::uintptr_t>(data) % item_size(dtype) == 0;
+}
+
+// A vector on memory that `owner` keeps.
+Tensor borrowed_vector(const void* data, std::int64_t count, DType dtype, Device device,
                        std::shared_ptr<const void> owner) {
-  if (count == 0 || reinterpret_cast<std::uintptr_t>(data) % item_size(dtype) != 0) {
-    return copy_elements(data, count, dtype, shape);
-  }
   struct Borrowed : Storage {
     std::shared_ptr<const void> owner;
   };
-  const Tensor flat = symbol({dtype, {static_cast<std::int64_t>(count)}});
+  Tensor flat = symbol({dtype, {count}});
   auto* storage = new Borrowed;
   storage->owner = std::move(owner);
   storage->destroy = [](Storage* self) noexcept { delete static_cast<Borrowed*>(self); };
@@ -21,28 +25,72 @@ Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const S
   storage->bytes = SIZE_MAX;
   body(flat).buffer = Buffer(storage);
   body(flat).data = const_cast<void*>(data);
+  body(flat).device = device;
   body(flat).has_value = true;
-  return reshape(flat, shape);
+  return flat;
+}
+
+// The memory that the elements of a tensor, which is not empty, lie in.
+struct Reach {
+  Reach(const Elements& elements, DType dtype, const Shape& shape)
+      : placement{elements.strides.empty() ? dense_strides(shape) : elements.strides} {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const std::int64_t distance = (shape[axis] - 1) * placement.strides[axis];
+      count += std::abs(distance);
+      placement.offset -= std::min<std::int64_t>(distance, 0);
+    }
+    start = static_cast<const char*>(elements.data) -
+            placement.offset * static_cast<std::int64_t>(item_size(dtype));
+  }
+
+  Placement placement;
+  const char* start = nullptr;
+  std::int64_t count = 1;
+};
+
+void require_extents(const Shape& shape) {
+  if (!shape.is_known()) {
+    fail("shape {} has a negative extent", as_written(shape));
+  }
+}
+
+}  // namespace
+
+Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const Shape& shape,
+                       std::shared_ptr<const void> owner) {
+  if (count == 0 || !is_aligned_for(dtype, data)) {
+    return copy_elements(data, count, dtype, shape);
+  }
+  return reshape(
+      borrowed_vector(data, static_cast<std::int64_t>(count), dtype, cpu(), std::move(owner)),
+      shape);
 }
 
 Tensor borrow_strided(const Elements& elements, DType dtype, const Shape& shape,
                       std::shared_ptr<const void> owner) {
-  if (!shape.is_known()) {
-    fail("shape {} has a negative extent", as_written(shape));
-  }
+  require_extents(shape);
   if (elements.strides.empty() || shape.size() == 0) {
     return borrow_elements(elements.data, shape.size(), dtype, shape, std::move(owner));
   }
-  std::int64_t lowest = 0;
-  std::int64_t highest = 0;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    (elements.strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * elements.strides[axis];
+  const Reach reach(elements, dtype, shape);
+  const Tensor span = borrow_elements(reach.start, reach.count, dtype, {unknown}, std::move(owner));
+  return share(span, view_of(body(span), shape, reach.placement));
+}
+
+Tensor borrow_on_gpu(const Elements& elements, DType dtype, const Shape& shape, Device device,
+                     void* stream, std::shared_ptr<const void> owner) {
+  require_extents(shape);
+  Accelerator& gpus = accelerator_for(device);
+  if (shape.size() == 0) {
+    return allocate({dtype, shape}, device);
   }
-  const char* start = static_cast<const char*>(elements.data) +
-                      lowest * static_cast<std::int64_t>(item_size(dtype));
-  const Tensor span =
-      borrow_elements(start, highest - lowest + 1, dtype, {unknown}, std::move(owner));
-  return share(span, view_of(body(span), shape, {elements.strides, -lowest}));
+  if (!is_aligned_for(dtype, elements.data)) {
+    fail("elements on {} must be aligned for {}", to_string(device), to_string(dtype));
+  }
+  const Reach reach(elements, dtype, shape);
+  const Tensor span = borrowed_vector(reach.start, reach.count, dtype, device,
+                                      gpus.start_loan(device, stream, false, std::move(owner)));
+  return share(span, view_of(body(span), shape, reach.placement));
 }
 
 Elements elements_of(const Tensor& x) {
@@ -54,6 +102,17 @@ Elements elements_of(const Tensor& x) {
   }
   const Body& held = body(in_memory(x));
   return {held.data, held.strides};
+}
+
+Lent lend(const Tensor& x, void* stream) {
+  const auto owner = std::make_shared<const Tensor>(x);
+  if (!x.has_value() || x.device() == cpu()) {
+    return {elements_of(x), owner};
+  }
+  // This may queue work, which the other stream must wait for too.
+  const Body& held = body(in_memory(x));
+  return {{held.data, held.strides},
+          accelerator_for(x.device()).start_loan(x.device(), stream, true, owner)};
 }
 
 }  // namespace reel::detail

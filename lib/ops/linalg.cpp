@@ -1,6 +1,7 @@
 #include <reel/linalg.hpp>
 
 #include "ops/all.hpp"
+#include "ops/precision.hpp"
 
 namespace reel {
 namespace detail {
@@ -66,7 +67,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   if (a.rank() > 2 && b.rank() == 2 && !options.transpose_a && has_fixed_shape(a) &&
       has_fixed_shape(b) && a.shape()[-1] == b.shape()[options.transpose_b ? 1 : 0]) {
     Shape shape = leading(a.shape(), -1);
-    const Tensor product = matmul(reshape(a, {shape.size(), a.shape()[-1]}), b, options);
+    // Cast before it is reshaped, so that a plan can fuse that with what made `a`.
+    const Tensor product = matmul(reshape(narrowed(a), {shape.size(), a.shape()[-1]}), b, options);
     shape.push_back(product.shape()[1]);
     return reshape(product, shape);
   }

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "ops/all.hpp"
+#include "ops/state.hpp"
 
 namespace reel {
 namespace detail {
@@ -33,17 +34,19 @@ constexpr std::pair<std::string_view, Policy> policies[] = {
     {"Exp", Policy::widen},
     {"Log", Policy::widen},
     {"Pow", Policy::widen},
+    {"CustomOp", Policy::widen},  // whose kernel was written for float32
     {"FusedBatchNorm", Policy::keep},
 };
 
 Policy policy_of(const Primitive& primitive) {
-  // A branch, a loop or a user's op has inputs that never meet.
-  if (primitive.run != nullptr && primitive.effect != Effect::writes) {
-    return Policy::keep;
-  }
   const auto* found =
       std::ranges::find(policies, primitive.name, &std::pair<std::string_view, Policy>::first);
-  return found == std::end(policies) ? Policy::unify : found->second;
+  if (found != std::end(policies)) {
+    return found->second;
+  }
+  // Host code, such as a branch or a loop, has inputs that never meet, unless it is an update.
+  return primitive.run == nullptr || formula_of(primitive) != nullptr ? Policy::unify
+                                                                      : Policy::keep;
 }
 
 // A bias or a gain, which has fewer axes, follows the activations. Otherwise float32 wins, so a
@@ -94,9 +97,9 @@ void set_precision(DType operands) {
 
 }  // namespace
 
-Tensor narrowed(const Tensor& x) { return may_mix(x.dtype(), bfloat16) ? cast(x, bfloat16) : x; }
-
-Tensor widened(const Tensor& x) { return may_mix(x.dtype(), float32) ? cast(x, float32) : x; }
+Tensor conformed(const Tensor& x, DType dtype) {
+  return may_mix(x.dtype(), dtype) ? cast(x, dtype) : x;
+}
 
 }  // namespace detail
 

@@ -5,11 +5,12 @@
 
 namespace reel::detail {
 
-// `x` as the operand of a product: in bfloat16 if it is float32 and the scope asks for that.
-Tensor narrowed(const Tensor& x);
+// `x` in `dtype`, if a scope lets the two types mix; else as it is.
+Tensor conformed(const Tensor& x, DType dtype);
 
-// `x` as the input of a loss: in float32 if the scope may have made it bfloat16.
-Tensor widened(const Tensor& x);
+// The same for the operand of a product, and for the input of a loss.
+inline Tensor narrowed(const Tensor& x) { return conformed(x, bfloat16); }
+inline Tensor widened(const Tensor& x) { return conformed(x, float32); }
 
 // Whether a scope lets these two types meet in one op.
 inline bool may_mix(DType a, DType b) {

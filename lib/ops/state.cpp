@@ -237,6 +237,24 @@ REEL_PRIMITIVE(apply_descent_op) = update_by<descent_step_op, 1>("ResourceApplyG
                                                                  "SGD");
 REEL_PRIMITIVE(apply_adam_op) = update_by<adam_step_op, 3>("ResourceApplyAdam", "Adam");
 
+const UpdateFormula* formula_of(const Primitive& update) {
+  static constexpr UpdateFormula formulas[] = {
+      {assign_op, contiguous_op, 1, false},
+      {assign_add_op, add_op},
+      {assign_sub_op, subtract_op},
+      {assign_slice_op, slice_update_op},
+      {variable_scatter_op, scatter_replace_op},
+      {variable_scatter_add_op, scatter_add_op},
+      {variable_scatter_max_op, scatter_max_op},
+      {variable_scatter_min_op, scatter_min_op},
+      {apply_descent_op, descent_step_op},
+      {apply_adam_op, adam_step_op, 3},
+  };
+  const auto* found = std::ranges::find_if(
+      formulas, [&](const UpdateFormula& formula) { return &formula.update == &update; });
+  return found == std::end(formulas) ? nullptr : found;
+}
+
 constinit const Primitive variable_handle_op{.name = "VarHandleOp", .function = "Variable"};
 constinit const Primitive no_op{.name = "NoOp", .function = "group"};
 

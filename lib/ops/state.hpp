@@ -27,6 +27,18 @@ extern const Primitive variable_scatter_min_op;
 extern const Primitive apply_descent_op;
 extern const Primitive apply_adam_op;
 
+// The kernel that makes an update in place, whose results are the first `states` variables. It
+// takes their values before the update's other inputs, unless it only overwrites them.
+struct UpdateFormula {
+  const Primitive& update;
+  const Primitive& step;
+  std::size_t states = 1;
+  bool reads_states = true;
+};
+
+// Null for any other primitive.
+const UpdateFormula* formula_of(const Primitive& update);
+
 // The node that a graph's handle comes from.
 extern const Primitive variable_handle_op;
 

@@ -42,7 +42,8 @@ REEL_PRIMITIVE(adam_step_op){
       const Tensor m = in[1] + (in[3] - in[1]) * (1 - tensor(beta1, dtype));
       const Tensor v = in[2] + (square(in[3]) - in[2]) * (1 - tensor(beta2, dtype));
       const DType wide = in[4].dtype();
-      return {in[0] - cast(cast(m, wide) * in[4] / (sqrt(cast(v, wide)) + in[5]), dtype), m, v};
+      const Tensor weight = in.size() > 6 ? cast(cast(in[0], wide) * in[6], dtype) : in[0];
+      return {weight - cast(cast(m, wide) * in[4] / (sqrt(cast(v, wide)) + in[5]), dtype), m, v};
     },
 };
 

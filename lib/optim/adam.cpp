@@ -1,7 +1,9 @@
 #include <reel/optim.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <map>
 
 #include <reel/statistics.hpp>
 
@@ -43,6 +45,11 @@ void Adam::build(const std::vector<Variable>& variables) {
 }
 
 std::vector<Operation> Adam::update(const std::vector<Gradient>& gradients) {
+  return decay_and_update(gradients, [](const Variable&) { return Tensor(); });
+}
+
+std::vector<Operation> Adam::decay_and_update(const std::vector<Gradient>& gradients,
+                                              const std::function<Tensor(const Variable&)>& kept) {
   const Tensor root_correction = sqrt(1 - beta2_power_);
   const Tensor rate = options_.learning_rate(float32) * root_correction / (1 - beta1_power_);
   const Tensor epsilon = options_.epsilon_after_correction ? root_correction * options_.epsilon
@@ -52,11 +59,14 @@ std::vector<Operation> Adam::update(const std::vector<Gradient>& gradients) {
   updates.reserve(gradients.size() + 2);
   for (const auto& [gradient, variable] : gradients) {
     const DType wide = computed_as(gradient.dtype());
-    updates.emplace_back(apply(
-        apply_adam_op,
-        {handle_of(variable), handle_of(make_slot(variable, "m")),
-         handle_of(make_slot(variable, "v")), gradient, cast(rate, wide), cast(epsilon, wide)},
-        AdamAttributes{options_.beta1, options_.beta2}));
+    const std::array scalars{cast(rate, wide), cast(epsilon, wide), kept(variable)};
+    InputList inputs{handle_of(variable), handle_of(make_slot(variable, "m")),
+                     handle_of(make_slot(variable, "v")), gradient};
+    for (const Tensor& scalar : scalars) {
+      if (scalar.defined()) inputs.emplace_back(scalar);
+    }
+    updates.emplace_back(
+        apply(apply_adam_op, inputs, AdamAttributes{options_.beta1, options_.beta2}));
   }
   advance_powers(updates);
   return updates;
@@ -73,16 +83,13 @@ AdamW::AdamW(const AdamOptions& options, WeightDecay decay)
     : Adam("AdamW", options), rate_(options.learning_rate), decay_(std::move(decay)) {}
 
 std::vector<Operation> AdamW::update(const std::vector<Gradient>& gradients) {
-  std::vector<Operation> updates;
-  for (const auto& [gradient, variable] : gradients) {
-    if (decay_of(variable, decay_) == 0) continue;
+  std::map<DType, Tensor> kept;
+  return decay_and_update(gradients, [&](const Variable& variable) {
+    if (decay_of(variable, decay_) == 0) return Tensor();
     const DType wide = computed_as(variable.dtype());
-    updates.emplace_back(variable.assign(
-        cast(cast(variable, wide) * (1 - rate_(wide) * decay_.factor), variable.dtype())));
-  }
-  const ControlDependencies after(updates);
-  std::ranges::move(Adam::update(gradients), std::back_inserter(updates));
-  return updates;
+    Tensor& share = kept[wide];
+    return share.defined() ? share : share = 1 - rate_(wide) * decay_.factor;
+  });
 }
 
 LAMB::LAMB(AdamOptions options, WeightDecay decay)

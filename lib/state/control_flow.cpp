@@ -6,6 +6,7 @@
 #include "autodiff/flow_nodes.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
+#include "ops/precision.hpp"
 #include "state/array_rules.hpp"
 #include "state/context.hpp"
 #include "state/repeats.hpp"
@@ -95,6 +96,7 @@ class Invariant {
   Values kept_by(Flat next) const {
     require_same_structure("a loop's states", initial_, next);
     for (std::size_t i = 0; i < shapes_.size(); ++i) {
+      next.tensors[i] = conformed(next.tensors[i], initial_.tensors[i].dtype());
       require_carried(next.tensors[i], {initial_.tensors[i].dtype(), shapes_[i]}, i);
     }
     for (std::size_t i = 0; i < next.arrays.size(); ++i) {
@@ -190,6 +192,9 @@ Chosen choose(const Tensor& condition, const std::function<Flat()>& if_true,
     Flat second = is_known ? values : if_false();
     if (is_known) std::ranges::transform(values.tensors, second.tensors.begin(), stand_in_for);
     require_same_structure("cond: the results of the branches", values, second);
+    for (std::size_t i = 0; i < second.tensors.size(); ++i) {
+      second.tensors[i] = conformed(second.tensors[i], values.tensors[i].dtype());
+    }
     std::ranges::transform(values.arrays, second.arrays, values.arrays.begin(), ArrayRules::either);
     return BlockResults{second.tensors};
   };

@@ -4,6 +4,7 @@
 
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
+#include "ops/precision.hpp"
 #include "state/array_rules.hpp"
 
 namespace reel {
@@ -60,11 +61,12 @@ Tensor TensorArray::read(Operand index) const {
 
 TensorArray TensorArray::write(Operand index, const Tensor& item) const {
   return composed("TensorArray::write", [&] {
-    if (item.dtype() != dtype_ || !item.shape().compatible_with(options_.item_shape)) {
+    const Tensor stored = conformed(item, dtype_);
+    if (stored.dtype() != dtype_ || !item.shape().compatible_with(options_.item_shape)) {
       fail("the array holds {}, not {}", describe(dtype_, options_.item_shape), describe(item));
     }
     TensorArray longer =
-        with_list(*this, list_with(tensor_, count_of(index), item,
+        with_list(*this, list_with(tensor_, count_of(index), stored,
                                    {options_.grows ? Growth::grows : Growth::fixed}));
     if (!options_.ragged) longer.options_.item_shape = merged(options_.item_shape, item.shape());
     return longer;

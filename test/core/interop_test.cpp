@@ -75,7 +75,7 @@ TEST_CASE("a DLPack tensor is released with its last view, or when it is refused
   CHECK(released == 1);
   managed.dl_tensor.dtype = {kDLComplex, 64, 1};
   CHECK(refuses([&] { from_dlpack(&managed); }, "there is no type for code 5"));
-  managed.dl_tensor.device.device_type = kDLCUDA;
+  managed.dl_tensor.device.device_type = kDLOpenCL;
   CHECK(refuses([&] { from_dlpack(&managed); }, "not in host memory"));
   CHECK(released == 3);
 }

@@ -100,16 +100,6 @@ TEST_CASE("the memory of captured graphs can be handed back too", "[.gpu][cached
   }
 }
 
-TEST_CASE("an op that a GPU lacks runs on the host, with one warning", "[.gpu]") {
-  const Warnings warnings;
-  const Tensor x = (eye(3) * 4).to(cuda(0));
-  for (int i = 0; i < 2; ++i) {
-    CHECK(cholesky(x).device() == cuda(0));
-  }
-  CHECK(near(cholesky(x), eye(3) * 2));
-  CHECK(warnings.all.size() <= 1);  // another test may have had it
-}
-
 TEST_CASE("a bad value is reported by the next read, and the GPU goes on", "[.gpu]") {
   const Tensor x = arange(0.F, 5.F).to(cuda(0));
   const Tensor bad = tensor({1, 7}).to(cuda(0));

@@ -10,14 +10,16 @@ simulated_kernels = static_library('simulated-kernels', cuda_kernels,
 # The plugin, with the simulator in place of all NVIDIA's libraries but NVRTC.
 simulated_plugin = shared_module('reel-cuda-simulated',
   'simulator/cublas.cpp', 'simulator/cudnn.cpp', 'simulator/device_memory.cpp', 'simulator/loader.cpp',
+  'simulator/cub.cpp', 'simulator/foreign.cpp', 'simulator/lapack.cpp',
   'simulator/runtime.cpp', 'simulator/threads.cpp', has_nccl ? 'simulator/nccl.cpp' : [],
-  include_directories: internal_headers,
+  include_directories: cuda_includes,
   link_whole: [cuda_host, simulated_kernels],
-  dependencies: [cuda_headers, cuda_libraries['nvrtc'], fmt, loader, threads],
+  dependencies: [cuda_headers, cuda_libraries['nvrtc'], eigen, fmt, loader, threads],
   # A fortified longjmp refuses to change stacks.
   cpp_args: ['-O2', '-U_FORTIFY_SOURCE', '-DREEL_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     '-DREEL_COMPILER="@0@"'.format(cpp.cmd_array()[-1])],
-  link_args: [cuda_link_arguments, '-Wl,--no-undefined', '-Wl,--wrap=nvrtcCreateProgram'],
+  link_args: [cuda_link_arguments, '-Wl,--no-undefined', '-Wl,--wrap=nvrtcCreateProgram',
+    '-Wl,--wrap=nvrtcGetCUBIN,--wrap=nvrtcGetCUBINSize,--wrap=nvrtcGetPTX,--wrap=nvrtcGetPTXSize'],
   override_options: ['unity=on', 'unity_size=100'],
   build_by_default: false)
 

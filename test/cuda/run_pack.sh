@@ -1,11 +1,25 @@
 #!/usr/bin/env bash
-# run [STAGE...]: checks reel on this machine's first GPU. The stages are tests, programs, ranks, sanitizer and timing.
+# run [STAGE...] [-- OPTION...]: checks reel on this machine's first GPU. The stages are tests, programs, ranks,
+# sanitizer, timing, batches and models. The last three give the options to compare.py, as in
+# `run models -- -k bert --only reel`. One more stage, bench, gives them to reel-bench, and runs only if it is named.
 # BENCH_TORCH names a Python that has PyTorch, if python3 is not one.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 tar -C "$work" -xzf "$(dirname "$0")/check.tar.gz"
+# Caches outlive the working folder.
+for variable in TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR REEL_CACHE_DIR; do
+  [[ -z ${!variable:-} ]] || export "$variable=$(realpath -m "${!variable}")"
+done
 cd "$work"
+
+stages=()
+while (($#)) && [[ $1 != -- ]]; do
+  stages+=("$1")
+  shift
+done
+options=("${@:2}")
+((${#stages[@]})) || stages=(tests programs ranks sanitizer timing batches models)
 
 # cuDNN and NCCL are no part of the toolkit, but come with PyTorch.
 export BENCH_TORCH=${BENCH_TORCH:-python3}
@@ -43,18 +57,24 @@ stage_sanitizer() {
 }
 
 # PyTorch must not see the copied libraries.
-stage_timing() {
+compare() {
   printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$work/reel-bench" >bench
   chmod +x bench
-  local compare=("$BENCH_TORCH" peers/compare.py --reel ./bench --gpu 0 --rounds 3 --seconds 0.05)
-  { "${compare[@]}" && "${compare[@]}" -k training --batch-scale 32; } | tee table && ! grep -q MISSING table
+  "$BENCH_TORCH" peers/compare.py --reel ./bench --gpu 0 --rounds 3 --patience 330 "$@" "${options[@]}"
 }
+
+stage_timing() { compare --seconds 0.05; }
+
+stage_batches() { compare --seconds 0.05 --batch-scale 32; }
+
+stage_models() { compare --seconds 0.15 --models; }
+
+stage_bench() { own ./reel-bench --gpu 0 "${options[@]}"; }
 
 train cuda:0 >/dev/null # with no GPU, this says why
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader || true
-(($#)) || set -- tests programs ranks sanitizer timing
 failed=()
-for name in "$@"; do
+for name in "${stages[@]}"; do
   echo "== $name, at $SECONDS s"
   "stage_$name" || failed+=("$name")
 done

@@ -90,7 +90,7 @@ TEST_CASE("training on a GPU follows the host's, with no wait inside a step", "[
     return;
   }
   CHECK(after->graphs - before_last->graphs == 1);
-  CHECK(after->kernels - before_last->kernels <= 6);  // an update for each variable
+  CHECK(after->kernels - before_last->kernels == 0);
 }
 
 }  // namespace reel::test

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 
+#include "ops/attention.hpp"
 #include "ops/reference.hpp"
 
 namespace reel::test {
@@ -90,6 +91,16 @@ XArray log_probabilities(const XArray& logits) {
   }
   return result;
 }
+
+Tensor cross_entropy_reference(const Tensors& in) {
+             const XArray logs = log_probabilities(to_xarray(in[0]));
+             XArray losses = to_xarray(in[1]);
+             for (std::size_t i = 0; i < losses.size(); ++i) {
+               losses.data()[i] = -logs.data()[i * logs.shape().back() +
+                                               static_cast<std::size_t>(losses.data()[i])];
+             }
+             return to_tensor(losses);
+           }
 
 Row softmax_row(const std::string& name, Tensor (*op)(const Tensor&),
                 XArray (*formula)(const XArray&)) {
@@ -186,6 +197,24 @@ Row plain_attention_row(bool causal) {
       .follows_shapes = false};
 }
 
+// What `attention` is for 16-bit floats, here in every type. The batch is one.
+Row flash_attention_row(bool causal, const Tensor& mask) {
+  return {.name = "attention",
+          .call =
+              [=](const Tensors& in) {
+                const double scale = 1 / std::sqrt(in[0].shape()[-1]);
+                return detail::flash_attention(in[0], in[1], in[2], mask, {scale, causal});
+              },
+          .reference =
+              [biased = attention_row(causal, mask).reference](const Tensors& in) {
+                return biased({in[0](0), in[1](0), in[2](0), zeros({}, in[0].dtype())})(newaxis);
+              },
+          .samples = {{noise({1, 2, 3, 2}), noise({1, 2, 3, 2}), noise({1, 2, 3, 1})}},
+          .refuses = {{{zeros({1, 2, 3, 2}), zeros({1, 2, 3, 4}), zeros({1, 2, 3, 1})},
+                       "do not fit each other"}},
+          .follows_shapes = false};
+}
+
 }  // namespace
 
 Rows network_rows() {
@@ -195,6 +224,8 @@ Rows network_rows() {
       plain_attention_row(false),
       plain_attention_row(true),
       attention_row(true, tensor({{0, 1, 1}, {1, 1, 1}, {1, 0, 1}}, boolean)),
+      flash_attention_row(false, {}),
+      flash_attention_row(true, tensor({0, 1, 1}, boolean)),
       {.name = "layer_norm",
        .call = [](const Tensors& in) { return layer_norm(in[0], in[1], in[2], 0.01); },
        .reference =
@@ -246,15 +277,7 @@ Rows network_rows() {
       {.name = "sparse_softmax_cross_entropy",
        .call = [](const Tensors& in) { return sparse_softmax_cross_entropy(in[0], in[1]); },
        .reference =
-           [](const Tensors& in) {
-             const XArray logs = log_probabilities(to_xarray(in[0]));
-             XArray losses = to_xarray(in[1]);
-             for (std::size_t i = 0; i < losses.size(); ++i) {
-               losses.data()[i] = -logs.data()[i * logs.shape().back() +
-                                               static_cast<std::size_t>(losses.data()[i])];
-             }
-             return to_tensor(losses);
-           },
+ cross_entropy_reference,
        .samples = {{noise({3, 4}), tensor({0, 3, 1})},
                    {noise({2, 1, 3}), tensor({{2}, {0}}, uint8)}},
        .edge_cases = {{tensor({{0.F, 0.F, -inf}, {1000.F, 0.F, 0.F}}, float64), tensor({0, 1})},
@@ -262,6 +285,16 @@ Rows network_rows() {
        .refuses = {{{zeros({2, 3}), tensor({0, 3})},
                     "label 3 (at position 1) is not one of the 3 classes"},
                    {{zeros({2, 3}), tensor({0})}, "the labels must have shape [2], got int32[1]"}}},
+      {.name = "sparse_softmax_cross_entropy in mixed precision",
+       .call =
+           [](const Tensors& in) {
+             const PrecisionScope mixed(bfloat16);
+             return sparse_softmax_cross_entropy(cast(in[0], bfloat16), in[1]);
+           },
+       .reference = cross_entropy_reference,
+       .samples = {{round(noise({3, 4}) * 16) / 16, tensor({0, 3, 1})}},
+       .differentiable = false,
+       .tolerance = 1e-6},
       {.name = "softmax_cross_entropy",
        .call = [](const Tensors& in) { return softmax_cross_entropy(in[0], in[1]); },
        .reference =

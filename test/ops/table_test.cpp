@@ -332,7 +332,6 @@ TEST_CASE("a fused primitive matches its decomposition", "[kernels][table]") {
 }
 
 TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu][table]") {
-  const Warnings of_host_ops;
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32, float16, bfloat16}) {
       if (item_size(dtype) == 2 && sample[0].size() > 1000) {
@@ -363,7 +362,6 @@ TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu][table
 }
 
 TEST_CASE("on a GPU, two derivatives of every op match the host's", "[.gpu][table]") {
-  const Warnings of_host_ops;
   for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32}) {
       const Tensors inputs = as_type(sample, dtype);
@@ -382,7 +380,6 @@ TEST_CASE("on a GPU, two derivatives of every op match the host's", "[.gpu][tabl
 }
 
 TEST_CASE("on a GPU, a replay of every op matches the host's", "[.gpu][replays][table]") {
-  const Warnings of_host_ops;
   for_each_case(Cases::samples, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
     const auto there = trace(row.call);

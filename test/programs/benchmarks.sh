@@ -24,6 +24,23 @@ for workload in $workloads; do
 done
 [[ $(check_of lstm replay --batch-scale 0.25) != $(check_of lstm replay) ]]
 
+# The real models, shrunken, against what PyTorch gave.
+model_checks=$(dirname "$checks")/model_checks.json
+models=$("$bench" --models --list | cut -d' ' -f1)
+[[ $(wc -l <<<"$models") == $(grep -c group "$model_checks") ]]
+for model in $models; do
+  for mode in eager replay; do
+    grep "\"$model\"" "$model_checks" | grep -oP '"shrunken": \K.*' |
+      awk -F'[:,}]' -v name="$model $mode" -v got="$(check_of "$model" "$mode" --shrink)" \
+        '{ print name, got, $2; exit (got / $2 - 1) ^ 2 > $4 ^ 2 }'
+  done
+done
+[[ $("$bench" resnet --list) != *resnet50* ]]
+"$bench" gpt2_decode --shrink --seconds 0 | grep '^  check -1.1'
+# A step that was freed starts afresh.
+printf 'bert_train %s\n' 'eager 0' 'replay alone' 'eager alone' | "$bench" --serve --shrink >replies
+[[ $(grep -oP '"first_call":[^,]*' replies | sort -u | wc -l) == 3 ]]
+
 "$bench" --ops --sizes 300 --types float32,int8 --seconds 0 --json old.json >table
 [[ $(grep -c 'float32 256' table) == $("$bench" --ops --list | wc -l) ]]
 grep -q '^add  *int8 256 .*%$' table

@@ -1,5 +1,7 @@
 #include "trace/plan/arena.hpp"
 
+#include <algorithm>
+
 #include "core/allocator.hpp"
 #include "core/fail.hpp"
 
@@ -43,6 +45,16 @@ void ArenaLayout::give_back(std::size_t offset, std::size_t bytes) {
   };
   absorb_next(gap);
   if (gap != gaps_.begin()) absorb_next(std::prev(gap));
+}
+
+void ArenaLayout::give_back_later(std::size_t offset, std::size_t bytes) {
+  // Enough for a few steps of a small model, and a small share of a large one's memory.
+  const std::size_t most_resting = std::max<std::size_t>(16 << 20, size_ / 32);
+  resting_.emplace_back(offset, bytes);
+  for (resting_bytes_ += bytes; resting_bytes_ > most_resting; resting_.pop_front()) {
+    give_back(resting_.front().first, resting_.front().second);
+    resting_bytes_ -= resting_.front().second;
+  }
 }
 
 }  // namespace reel::detail

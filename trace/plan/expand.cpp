@@ -34,21 +34,30 @@ void expand_batch_norm(const Instruction& norm, Program& program) {
   const auto like = [&](int value) {
     return program.add_value(symbol({float32, program.layout(value).shape}));
   };
+  const auto add = [&](const Primitive& primitive, ValueList inputs, int output) {
+    const KeptAttributes attributes =
+        &primitive == &cast_op ? KeptAttributes(TypeAttributes{program.layout(output).dtype})
+                               : KeptAttributes();
+    program.instructions.push_back(
+        {&primitive, attributes, std::move(inputs), {output}, norm.node});
+    return output;
+  };
   const int x = norm.inputs[0];
+  const int y = norm.outputs[0];
   const int mean = norm.outputs[1];
   const int factor = like(mean);
-  const int centred = like(x);
-  const int scaled = like(x);
-  program.instructions.insert(
-      program.instructions.end(),
-      {{&batch_statistics_op,
-        norm.attributes,
-        {x, norm.inputs[1]},
-        {mean, norm.outputs[2], factor},
-        norm.node},
-       {&subtract_op, {}, {x, mean}, {centred}, norm.node},
-       {&multiply_op, {}, {centred, factor}, {scaled}, norm.node},
-       {&add_op, {}, {scaled, norm.inputs[2]}, {norm.outputs[0]}, norm.node}});
+  program.instructions.push_back({&batch_statistics_op,
+                                  norm.attributes,
+                                  {x, norm.inputs[1]},
+                                  {mean, norm.outputs[2], factor},
+                                  norm.node});
+  const bool is_narrow = program.layout(x).dtype != float32;
+  const int centred = add(subtract_op, {is_narrow ? add(cast_op, {x}, like(x)) : x, mean}, like(x));
+  const int scaled = add(multiply_op, {centred, factor}, like(x));
+  const int shifted = add(add_op, {scaled, norm.inputs[2]}, is_narrow ? like(x) : y);
+  if (is_narrow) {
+    add(cast_op, {shifted}, y);
+  }
 }
 
 }  // namespace
@@ -64,7 +73,7 @@ void expand(Program& program) {
       program.instructions.push_back(
           {&identity_op, {}, {instruction.inputs[0]}, instruction.outputs, instruction.node});
     } else if (instruction.primitive == &batch_norm_op && program.has_fixed_sizes(instruction) &&
-               program.layout(instruction.inputs[0]).dtype == float32) {
+               program.layout(instruction.inputs[1]).dtype == float32) {
       expand_batch_norm(instruction, program);
     } else {
       program.instructions.push_back(std::move(instruction));

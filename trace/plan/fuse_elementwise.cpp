@@ -1,8 +1,11 @@
 // An elementwise op is held back in a group, with the held ops of its shape that it uses. A group
 // is let go when anything else needs it. So no held group depends on another, and no cycle forms.
+// A GPU's norms, softmax and column sums count as elementwise; a sum is known once its group ends.
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
+#include "core/apply.hpp"
 #include "core/op_attributes.hpp"
 #include "trace/plan/program.hpp"
 
@@ -19,24 +22,24 @@ class ElementwiseFuser {
         uses_(program.use_counts()),
         given_(std::exchange(program.instructions, {})),
         groups_of_(program.values.size(), none),
-        numbers_(program.values.size(), none) {}
+        numbers_(program.values.size(), none),
+        sources_(program.values.size()) {}
 
   void run() {
     for (int i = 0; i < std::ssize(given_); ++i) {
-      if (is_link(given_[i])) {
+      if (program_.can_fuse(given_[i])) {
         hold(i);
         continue;
       }
-      // A held op might keep a variable's snapshot alive, and the update would have to copy it.
-      if (given_[i].primitive->effect == Effect::writes) {
-        release_all();
-      }
+      note_snapshots(given_[i]);
       for (const int input : given_[i].inputs) {
         release(groups_of_[input]);
       }
       program_.instructions.push_back(std::move(given_[i]));
     }
-    release_all();
+    for (int group = 0; group < std::ssize(groups_); ++group) {
+      release(group);
+    }
   }
 
  private:
@@ -44,25 +47,47 @@ class ElementwiseFuser {
   // This bounds a group's temporaries, so that they fit in the first cache.
   static constexpr std::size_t most_links = 256;
 
-  bool is_link(const Instruction& instruction) const {
-    if (instruction.outputs.empty() || !program_.has_fixed_sizes(instruction)) {
-      return false;
-    }
-    const auto layouts = [&](const ValueList& values) {
-      SmallVector<const Array*, 8> arrays;
-      for (const int value : values) {
-        arrays.push_back(&program_.layout(value));
+  // A held op would keep a variable's snapshot alive, and an update would have to copy that.
+  void note_snapshots(const Instruction& instruction) {
+    for (const int input : instruction.inputs) {
+      const Slot* slot = program_.layout(input).slot.get();
+      if (slot != nullptr && instruction.primitive->effect == Effect::writes) {
+        for (const int position : std::exchange(readers_[slot], {})) {
+          release(groups_of_[given_[position].outputs[0]]);
+        }
       }
-      return arrays;
-    };
-    return backend_for(program_.layout(instruction.outputs[0]).device)
-        .can_fuse(instruction.primitive->name, layouts(instruction.inputs),
-                  layouts(instruction.outputs));
+      // What host code gives may be a view of a snapshot too.
+      const bool shares =
+          instruction.primitive->view != nullptr || instruction.primitive->run != nullptr;
+      if (const Slot* source = slot != nullptr ? slot : sources_[input];
+          shares && source != nullptr) {
+        for (const int output : instruction.outputs) {
+          sources_[output] = source;
+        }
+      }
+    }
+  }
+
+  // That of its group: its result's, or for a sum its input's.
+  const Shape& shape_of_link(const Instruction& link) const {
+    const Body& input = program_.layout(link.inputs[0]);
+    const Body& result = program_.layout(link.outputs[0]);
+    return input.size > result.size ? input.shape : result.shape;
   }
 
   void hold(int position) {
     const Instruction& link = given_[position];
-    const Shape& shape = program_.layout(link.outputs[0]).shape;
+    const Shape& shape = shape_of_link(link);
+    for (const int input : link.inputs) {
+      if (sources_[input] != nullptr) {
+        readers_[sources_[input]].push_back(position);
+      }
+      const int group = groups_of_[input];
+      if (group != none && (program_.layout(input).shape != shape ||
+                            shape_of_link(given_[groups_[group][0]]) != shape)) {
+        release(group);
+      }
+    }
     int joined = none;
     for (const int input : link.inputs) {
       const int group = groups_of_[input];
@@ -71,7 +96,7 @@ class ElementwiseFuser {
       }
       const std::size_t size =
           groups_[group].size() + (joined == none ? 0 : groups_[joined].size());
-      if (program_.layout(input).shape != shape || size >= most_links) {
+      if (size >= most_links) {
         release(group);
       } else if (joined == none) {
         joined = group;
@@ -93,14 +118,13 @@ class ElementwiseFuser {
 
   void add_to(int group, int position) {
     groups_[group].push_back(position);
-    groups_of_[given_[position].outputs[0]] = group;
+    set_group(position, group);
   }
 
-  void release_all() {
-    for (int group = 0; group < std::ssize(groups_); ++group) {
-      release(group);
+  void set_group(int position, int group) {
+    for (const int output : given_[position].outputs) {
+      groups_of_[output] = group;
     }
-    groups_.clear();
   }
 
   void release(int group) {
@@ -109,10 +133,13 @@ class ElementwiseFuser {
     }
     std::vector<int> members = std::exchange(groups_[group], {});
     std::ranges::sort(members);
-    program_.instructions.push_back(members.size() == 1 ? given_[members[0]]
-                                                        : fused(members, group));
+    const Instruction& first = given_[members[0]];
+    const bool runs_alone =
+        members.size() == 1 &&
+        kernel_for(*first.primitive, program_.layout(first.outputs[0]).device) != nullptr;
+    program_.instructions.push_back(runs_alone ? first : fused(members, group));
     for (const int member : members) {
-      groups_of_[given_[member].outputs[0]] = none;
+      set_group(member, none);
     }
   }
 
@@ -129,22 +156,29 @@ class ElementwiseFuser {
       }
     }
     ChainAttributes chain;
+    auto next = static_cast<int>(whole.inputs.size());
     for (const int member : members) {
       const Instruction& link = given_[member];
-      const int result = link.outputs[0];
-      numbers_[result] = static_cast<int>(whole.inputs.size() + chain.links.size());
-      auto& operands = chain.links
-                           .emplace_back(ChainAttributes::Link{
-                               link.primitive->name, {}, program_.layout(result).dtype})
-                           .operands;
+      const auto* norm = link.attributes.get_if<NormAttributes>();
+      chain.links.push_back({link.primitive->name,
+                             {},
+                             program_.layout(link.outputs[0]).dtype,
+                             static_cast<int>(link.outputs.size()),
+                             norm != nullptr ? norm->epsilon : 0});
       for (const int input : link.inputs) {
-        operands.push_back(numbers_[input]);
+        chain.links.back().operands.push_back(numbers_[input]);
       }
-      if (uses_[result] == 0) {
-        continue;
+      // Later results are sums, and the first of the chain's outputs should be one that can
+      // overwrite an input.
+      for (std::size_t i = link.outputs.size(); i-- > 0;) {
+        const int result = link.outputs[i];
+        numbers_[result] = next + static_cast<int>(i);
+        if (uses_[result] != 0) {
+          whole.outputs.push_back(result);
+          chain.outputs.push_back(numbers_[result]);
+        }
       }
-      whole.outputs.push_back(result);
-      chain.outputs.push_back(numbers_[result]);
+      next += static_cast<int>(link.outputs.size());
     }
     std::ranges::reverse(whole.outputs);
     std::ranges::reverse(chain.outputs);
@@ -158,6 +192,8 @@ class ElementwiseFuser {
   std::vector<std::vector<int>> groups_;  // positions in `given_`
   std::vector<int> groups_of_;            // by value, while it is held
   std::vector<int> numbers_;              // by value, as an operand of the latest group
+  std::vector<const Slot*> sources_;      // by value, the variable whose memory it may share
+  std::unordered_map<const Slot*, std::vector<int>> readers_;  // links that use such values
 };
 
 }  // namespace

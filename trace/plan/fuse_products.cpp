@@ -41,9 +41,7 @@ class ProductFuser {
   }
 
   void reshape(int value, int result, const Node* node) {
-    const Shape shape = program_.layout(result).shape;
-    const int sizes = program_.add_value(integers({shape.begin(), shape.end()}));
-    program_.instructions.push_back({&reshape_op, {}, {value, sizes}, {result}, node});
+    program_.instructions.push_back(program_.reshaping(value, result, node));
   }
 
   bool fuse(const Instruction& add, std::size_t side) {

@@ -1,40 +1,95 @@
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
-#include "core/placement.hpp"
+#include "ops/state.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {
+namespace {
 
-void hoist_host_steps(Program& program) {
-  std::vector<Instruction> stretch;
-  std::vector<bool> is_pending(program.values.size());
-  const auto end_stretch = [&] {
-    for (Instruction& instruction : std::exchange(stretch, {})) {
-      for (const int output : instruction.outputs) {
-        is_pending[output] = false;
+// A GPU's steps are held back until the host needs one.
+class HostHoister {
+ public:
+  explicit HostHoister(Program& program)
+      : program_(program), uses_(program.use_counts()), is_pending_(program.values.size()) {}
+
+  void run() {
+    for (Instruction& instruction : std::exchange(program_.instructions, {})) {
+      if (can_wait(instruction)) {
+        hold(std::move(instruction));
+        continue;
       }
-      program.instructions.push_back(std::move(instruction));
-    }
-  };
-  for (Instruction& instruction : std::exchange(program.instructions, {})) {
-    const bool on_gpu =
-        !instruction.outputs.empty() && is_gpu(program.layout(instruction.outputs[0]).device);
-    if (on_gpu && instruction.primitive->run == nullptr && program.has_fixed_sizes(instruction)) {
-      for (const int output : instruction.outputs) {
-        is_pending[output] = true;
+      if (must_follow(instruction)) {
+        end_stretch();
       }
-      stretch.push_back(std::move(instruction));
-      continue;
+      program_.instructions.push_back(std::move(instruction));
     }
-    // An update that came before the uses of a snapshot would have to copy its variable.
-    if ((on_gpu && instruction.primitive->effect == Effect::writes) ||
-        std::ranges::any_of(instruction.inputs, [&](int input) { return is_pending[input]; })) {
-      end_stretch();
-    }
-    program.instructions.push_back(std::move(instruction));
+    end_stretch();
   }
-  end_stretch();
-}
+
+ private:
+  bool is_unused(const Instruction& instruction) const {
+    return std::ranges::all_of(instruction.outputs, [&](int output) { return uses_[output] == 0; });
+  }
+
+  bool needs_stretch(const Instruction& instruction) const {
+    return std::ranges::any_of(instruction.inputs, [&](int input) {
+      return is_pending_[input] || written_.contains(program_.layout(input).slot.get());
+    });
+  }
+
+  bool can_wait(const Instruction& instruction) const {
+    const Primitive& primitive = *instruction.primitive;
+    return program_.is_on_gpu(instruction) && program_.has_fixed_sizes(instruction) &&
+           (primitive.run == nullptr ||
+            (formula_of(primitive) != nullptr && is_unused(instruction)) ||
+            (&primitive == &read_variable_op && needs_stretch(instruction)));
+  }
+
+  bool must_follow(const Instruction& instruction) const {
+    const Primitive& primitive = *instruction.primitive;
+    // An update that came before the uses of a snapshot would have to copy its variable.
+    if (needs_stretch(instruction) ||
+        (program_.is_on_gpu(instruction) && primitive.effect == Effect::writes)) {
+      return true;
+    }
+    // Effects keep their order, but for a count that later steps need, as of random draws.
+    const bool counts = formula_of(primitive) != nullptr && !is_unused(instruction);
+    return !written_.empty() && always_runs(primitive.effect) && !counts;
+  }
+
+  void hold(Instruction instruction) {
+    for (const int output : instruction.outputs) {
+      is_pending_[output] = true;
+    }
+    for (const int input : instruction.inputs) {
+      if (const Slot* slot = program_.layout(input).slot.get()) {
+        written_.insert(slot);
+      }
+    }
+    stretch_.push_back(std::move(instruction));
+  }
+
+  void end_stretch() {
+    for (Instruction& instruction : std::exchange(stretch_, {})) {
+      for (const int output : instruction.outputs) {
+        is_pending_[output] = false;
+      }
+      program_.instructions.push_back(std::move(instruction));
+    }
+    written_ = {};
+  }
+
+  Program& program_;
+  std::vector<int> uses_;
+  std::vector<bool> is_pending_;  // by value
+  std::vector<Instruction> stretch_;
+  std::unordered_set<const Slot*> written_;  // by the stretch
+};
+
+}  // namespace
+
+void hoist_host_steps(Program& program) { HostHoister(program).run(); }
 
 }  // namespace reel::detail

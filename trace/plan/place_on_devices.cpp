@@ -53,6 +53,7 @@ class Placer {
                             ? likely_device(instruction, result, device)
                             : device;
       }
+      bring_operands_of_update(instruction);
       program_.instructions.push_back(std::move(instruction));
     }
     return true;
@@ -105,8 +106,7 @@ class Placer {
     for (const int output : instruction.outputs) {
       outputs.push_back({program_.layout(output).dtype, program_.layout(output).shape});
     }
-    const Device device =
-        device_with_kernel(primitive, device_for(inputs, outputs, instruction.scope));
+    const Device device = device_for(inputs, outputs, instruction.scope);
     instruction.scope = device;
     const Kernel* kernel = kernel_for(primitive, device);
     for (std::size_t i = 0; i < instruction.inputs.size(); ++i) {
@@ -115,6 +115,20 @@ class Placer {
           copy_on(on_host ? cpu() : device, instruction.inputs[i], instruction.node);
     }
     return device;
+  }
+
+  // A number that came with a launch would be fixed in a captured graph.
+  void bring_operands_of_update(Instruction& instruction) {
+    const UpdateFormula* formula = formula_of(*instruction.primitive);
+    if (formula == nullptr || !program_.has_fixed_sizes(instruction)) {
+      return;
+    }
+    const Device device = program_.layout(instruction.outputs[0]).device;
+    for (std::size_t i = formula->states; is_gpu(device) && i < instruction.inputs.size(); ++i) {
+      if (!needs_on_host(*kernel_for(formula->step, device), i)) {
+        instruction.inputs[i] = copy_on(device, instruction.inputs[i], instruction.node);
+      }
+    }
   }
 
   int copy_on(Device device, int value, const Node* node) {

@@ -2,7 +2,6 @@
 #include "trace/plan/plan.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "core/accelerator.hpp"
 #include "core/apply.hpp"
@@ -13,6 +12,7 @@
 #include "core/placement.hpp"
 #include "ops/state.hpp"
 #include "trace/plan/guesser.hpp"
+#include "trace/plan/locked_variables.hpp"
 
 namespace reel::detail {
 
@@ -23,6 +23,7 @@ class Execution {
       : schedule_(schedule),
         held_(schedule.values.size()),
         prepared_(schedule.steps.size()),
+        captured_(schedule.stretches.size()),
         arenas_(schedule.arenas.size()) {
     for (const Schedule::Value& value : schedule.values) {
       placed_.push_back(value.home == Home::constant ? value.layout : alias(value.layout));
@@ -85,9 +86,7 @@ class Execution {
     Arrays arrays = arrays_.data();
     for (std::size_t i = 0; i < schedule_.steps.size();) {
       const Schedule::Step& step = schedule_.steps[i];
-      if (step.stretch > 1 && !listeners.is_watched) [[unlikely]] {
-        arrays = run_stretch(i, arrays);
-        i += step.stretch;
+      if (step.stretch >= 0 && !listeners.is_watched && run_stretch(i, arrays)) [[unlikely]] {
         continue;
       }
       if (step.way == Way::kernel) {
@@ -130,26 +129,50 @@ class Execution {
     return outputs.data() + outputs.size();
   }
 
-  [[gnu::noinline]] Arrays run_stretch(std::size_t first, Arrays arrays) {
-    const std::span steps(&schedule_.steps[first], schedule_.steps[first].stretch);
+  // Moves `first` and `arrays` past it. False, with nothing done, if a variable is not where it was
+  // planned for.
+  [[gnu::noinline]] bool run_stretch(std::size_t& first, Arrays& arrays) {
+    const int number = schedule_.steps[first].stretch;
+    const Schedule::Stretch& stretch = schedule_.stretches[number];
+    const std::span steps(&schedule_.steps[first], stretch.steps);
+    LockedVariables variables(stretch);
+    if (!variables.are_on(stretch.device)) {
+      return false;
+    }
+    variables.make_writable(held_);
     Arrays end = arrays;
     for (const Schedule::Step& step : steps) {
-      allocate_results(step.instruction);
-      end += step.instruction.inputs.size() + step.instruction.outputs.size();
-    }
-    const Device device = end[-1]->device;
-    accelerator_for(device).run_stretch(device, {arrays, end}, stretches_[first], [&] {
-      Arrays next = arrays;
-      for (std::size_t i = 0; i < steps.size(); ++i) {
-        next = run_step(first + i, next, false);
+      const Instruction& instruction = step.instruction;
+      if (step.way == Way::kernel) {
+        allocate_results(instruction);
+      } else if (step.way == Way::read) {
+        point(instruction.outputs[0], value_behind(placed_[instruction.inputs[0]]).as<char>());
       }
-    });
+      end += instruction.inputs.size() + instruction.outputs.size();
+    }
+    all_arrays_.assign(arrays, end);
+    variables.list_values(all_arrays_);
+    accelerator_for(stretch.device)
+        .run_stretch(stretch.device, all_arrays_, captured_[number], [&] {
+          Arrays next = arrays;
+          for (std::size_t i = 0; i < steps.size(); ++i) {
+            const Instruction& instruction = steps[i].instruction;
+            if (steps[i].way == Way::kernel) {
+              run_step(first + i, next, false);
+            } else if (steps[i].way == Way::update) {
+              update_locked(instruction, placed_);
+            }
+            next += instruction.inputs.size() + instruction.outputs.size();
+          }
+        });
     for (const Schedule::Step& step : steps) {
       for (const int value : step.released) {
         held_[value] = {};
       }
     }
-    return end;
+    first += steps.size();
+    arrays = end;
+    return true;
   }
 
   void read(const Instruction& instruction) {
@@ -271,8 +294,9 @@ class Execution {
   std::vector<Tensor> held_;
   std::vector<const Array*> arrays_;  // the inputs and outputs of all steps, in order
   std::vector<std::shared_ptr<void>> prepared_;
-  std::map<std::size_t, std::shared_ptr<void>> stretches_;  // what the GPU keeps, by first step
-  std::vector<void*> arenas_;                               // where they were in the last run
+  std::vector<std::shared_ptr<void>> captured_;  // what the GPU keeps, by stretch
+  std::vector<const Array*> all_arrays_;         // of the latest stretch
+  std::vector<void*> arenas_;                    // where they were in the last run
 };
 
 namespace {
@@ -292,6 +316,12 @@ Schedule compile(const GraphState& graph, const Request& request) {
     }
   }
   const bool has_gpu = place_on_devices(program, request);
+  if (fuses && has_gpu) {
+    for (const auto rewrite : {fold_scales, fuse_epilogues, scale_cross_entropy, absorb_casts,
+                               expose_column_sums, remove_unused}) {
+      rewrite(program);
+    }
+  }
   if (fuses) {
     fuse_elementwise(program);
   }
@@ -301,6 +331,21 @@ Schedule compile(const GraphState& graph, const Request& request) {
   hoist_host_steps(program);
   Schedule schedule = make_schedule(std::move(program));
   find_stretches(schedule);
+  if (TUNE("DUMP")) {
+    for (const auto& a : schedule.arenas) fmt::print("arena {} MiB\n", a.bytes >> 20);
+    for (const auto& s : schedule.steps) {
+      if (s.stretch >= 0) fmt::print("STRETCH {}\n", schedule.stretches[s.stretch].steps);
+      std::string t(s.instruction.primitive->name);
+      if (auto* c = s.instruction.attributes.get_if<ChainAttributes>()) { t = "{"; for (auto& l : c->links) t += std::string(l.primitive) + " "; t += "}"; }
+      const auto show = [&](int v) { auto& l = body(schedule.values[v].layout); t += fmt::format(" {}:{}{}{}{}", schedule.values[v].owner, l.dtype, l.shape, l.contiguous ? "" : "~", is_gpu(l.device) ? "" : "h"); };
+      for (int v : s.instruction.inputs) show(v);
+      t += " ->";
+      for (int v : s.instruction.outputs) show(v);
+      fmt::print("{} {}\n", int(s.way), t);
+    }
+    std::fflush(stdout);
+    if (TUNE("DUMP") == 2) std::_Exit(0);
+  }
   return schedule;
 }
 

@@ -44,6 +44,16 @@ struct Program {
   bool has_fixed_sizes(const Instruction& instruction) const;
   // For each value, how often it is an input or a fetch.
   std::vector<int> use_counts() const;
+  // For each value, the position of the instruction that gives it, or -1.
+  std::vector<int> makers() const;
+
+  bool is_on_gpu(const Instruction& instruction) const;
+  // Whether the backend of its device takes it as a link of a chain.
+  bool can_fuse(const Instruction& instruction) const;
+  // A new value on the device of `beside`.
+  int add_symbol(const Spec& spec, int beside);
+  // The instruction that gives `value` the shape of `result`.
+  Instruction reshaping(int value, int result, const Node* node);
 };
 
 // By node, a symbol of the shape that its result will likely have, or the likely result itself.
@@ -98,6 +108,24 @@ void mask_before_unpooling(Program& program);
 
 // Gives each value a device, and adds the copies between devices. False if all is on the host.
 bool place_on_devices(Program& program, const Request& request);
+
+// The next five are for GPUs, and so come after `place_on_devices`.
+
+// Moves a constant scale and shift for each channel, as of a frozen batch norm, into the constant
+// filter of the 16-bit convolution before them.
+void fold_scales(Program& program);
+
+// Moves the bias, the residual and the activation that follow a product or convolution into it.
+void fuse_epilogues(Program& program);
+
+// Has cross entropy scale its gradient as it writes that, over the logits.
+void scale_cross_entropy(Program& program);
+
+// Lets Adam read a 16-bit gradient as it is.
+void absorb_casts(Program& program);
+
+// Turns sums over the leading axes, and batch norm's gradient, into links of chains.
+void expose_column_sums(Program& program);
 
 // Moves the host's steps ahead of the GPU kernels that they do not need, so that those form long
 // stretches.

@@ -73,6 +73,10 @@ class Scheduler {
     } else if (fixed && primitive.update_in_place != nullptr &&
                uses_[instruction.outputs[0]] == 0 && layout(instruction.outputs[0]).size > 0) {
       way = Way::update;
+      // A stretch runs it as a kernel.
+      for (const int input : instruction.inputs) {
+        value(input).used_by_address |= is_gpu(layout(input).device);
+      }
     }
     if (kernel != nullptr) {
       way = Way::kernel;
@@ -210,7 +214,10 @@ class Scheduler {
     }
     last_use_[owner] = forever;
     if (value(owner).home == Home::arena) {
-      arena_of(owner).give_back(value(owner).offset, layout(owner).bytes());
+      ArenaLayout& arena = arena_of(owner);
+      is_gpu(layout(owner).device) && !TUNE("NO_REST")
+          ? arena.give_back_later(value(owner).offset, layout(owner).bytes())
+          : arena.give_back(value(owner).offset, layout(owner).bytes());
     }
     if (value(owner).home == Home::held) {
       schedule_.steps[step].released.push_back(owner);
@@ -229,26 +236,5 @@ class Scheduler {
 }  // namespace
 
 Schedule make_schedule(Program program) { return Scheduler(std::move(program)).finish(); }
-
-void find_stretches(Schedule& schedule) {
-  const auto device_of = [&](int value) { return schedule.values[value].layout.device(); };
-  Schedule::Step* first = nullptr;
-  for (Schedule::Step& step : schedule.steps) {
-    const bool repeats =
-        step.way == Way::kernel && is_gpu(device_of(step.instruction.outputs[0])) &&
-        std::ranges::all_of(step.instruction.inputs, [&](int input) {
-          return is_gpu(device_of(input)) || schedule.values[input].home == Home::constant;
-        });
-    if (!repeats) {
-      first = nullptr;
-      continue;
-    }
-    if (first == nullptr ||
-        device_of(first->instruction.outputs[0]) != device_of(step.instruction.outputs[0])) {
-      first = &step;
-    }
-    ++first->stretch;
-  }
-}
 
 }  // namespace reel::detail

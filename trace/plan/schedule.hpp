@@ -37,7 +37,21 @@ struct Schedule {
     const Kernel* kernel = nullptr;
     bool is_guessed = false;  // its result is noted for a Guesser
     ValueList released{};     // held values that are not needed afterwards
-    std::size_t stretch = 0;  // how many steps from here on a GPU may run as one
+    int stretch = -1;         // the one that starts here
+  };
+
+  // Steps that one GPU runs as a whole, in place on its variables, with no host code between them.
+  struct Stretch {
+    // One that it updates.
+    struct Variable {
+      Slot* slot;
+      // Reads from before the stretch that are not needed after the first update.
+      ValueList snapshots{};
+    };
+
+    Device device;
+    std::size_t steps = 0;
+    std::vector<Variable> variables{};  // by address, which is the order of their locks
   };
 
   struct Arena {
@@ -50,11 +64,12 @@ struct Schedule {
   std::vector<int> feeds;
   std::vector<int> fetches;
   std::vector<Arena> arenas;
+  std::vector<Stretch> stretches;
 };
 
 Schedule make_schedule(Program program);
 
-// Marks the runs of kernels on one GPU that read nothing on the host but constants.
+// Marks the runs of kernels and updates on one GPU that read nothing on the host but constants.
 void find_stretches(Schedule& schedule);
 
 }  // namespace reel::detail

@@ -49,17 +49,19 @@ double flop_of(const Primitive& primitive, const MeteredCall& call) {
   };
   const std::string_view name = primitive.name;
   const auto& [in, out, attributes] = call;
-  if (const auto* turned = attributes.get_if<MatmulAttributes>()) {
+  const auto* fused = attributes.get_if<WithEpilogue<MatmulAttributes>>();
+  if (const auto* turned =
+          fused != nullptr ? &fused->plain : attributes.get_if<MatmulAttributes>()) {
     return 2 * size(out[0]) * static_cast<double>(in[0]->shape[turned->transpose_a ? -2 : -1]);
   }
   if (const auto* how = attributes.get_if<AttentionAttributes>()) {
-    const double products = name == "Attention" ? 2 : 5;
+    const double products = name.ends_with("Grad") ? 5 : 2;
     return products * (how->causal ? 1 : 2) * size(in[0]) * static_cast<double>(in[1]->shape[-2]);
   }
-  return name == "Conv"                 ? convolution(out[0], in[1])
-         : name == "ConvBackpropInput"  ? convolution(in[0], in[1])
-         : name == "ConvBackpropFilter" ? convolution(in[1], out[0])
-                                        : 0;
+  return name == "Conv" || name == "FusedConv" ? convolution(out[0], in[1])
+         : name == "ConvBackpropInput"         ? convolution(in[0], in[1])
+         : name == "ConvBackpropFilter"        ? convolution(in[1], out[0])
+                                               : 0;
 }
 
 }  // namespace reel::detail

@@ -4,55 +4,31 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/gamma.hpp"
 #include "cpu/simd/guarded.hpp"
 
 namespace reel::detail::host::simd {
 
-// `positive` of x, or where x is negative `negative` of it. Each sees only its own kind.
-template <class Positive, class Negative>
-double by_sign(double x, const Positive& positive, const Negative& negative) {
-  if (x > 0) return positive(x);
-  return x == std::floor(x) ? NAN : negative(x);
-}
+// BySign, for vectors too. Each function sees only its own kind of x.
+struct LanesBySign : BySign {
+  using BySign::operator();
 
-template <class Positive, class Negative>
-Doubles by_sign(Doubles x, const Positive& positive, const Negative& negative) {
-  const auto is_positive = x > Doubles(0);
-  const Doubles result = positive(select(is_positive, x, Doubles(1)));
-  if (xsimd::all(is_positive)) return result;
-  return select(is_positive, result, negative(select(is_positive, Doubles(-0.5), x)));
-}
-
-// The angle pi x, within a quarter turn of 0.
-template <class X>
-X half_turns(X x) {
-  using std::nearbyint;
-  return std::numbers::pi * (x - nearbyint(x));
-}
-
-// The recurrence moves x up to where the asymptotic series is exact.
-template <class X>
-X positive_digamma(X x) {
-  using std::log;
-  X sum(0.0);
-  for (int step = 0; step < 12; ++step, x += 1.0) sum += 1.0 / x;
-  const X w = 1.0 / (x * x);
-  const X series =
-      w *
-      (1.0 / 12 -
-       w * (1.0 / 120 - w * (1.0 / 252 - w * (1.0 / 240 - w * (1.0 / 132 - w * (691.0 / 32760))))));
-  return log(x) - 0.5 / x - series - sum;
-}
+  template <class Positive, class Negative>
+  Doubles operator()(Doubles x, const Positive& positive, const Negative& negative) const {
+    const auto is_positive = x > Doubles(0);
+    const Doubles result = positive(select(is_positive, x, Doubles(1)));
+    if (xsimd::all(is_positive)) return result;
+    return select(is_positive, result, negative(select(is_positive, Doubles(-0.5), x)));
+  }
+};
 
 template <class X>
 X digamma(X x) {
-  using std::tan;
-  return by_sign(x, positive_digamma<X>, [](X y) {
-    return positive_digamma(1.0 - y) - std::numbers::pi / tan(half_turns(y));
-  });
+  return digamma_of(x, LanesBySign());
 }
 
-// Likewise, by Stirling's series. xsimd 8's lgamma is far off for some inputs.
+// The recurrence moves x up to where Stirling's series is exact. xsimd 8's lgamma is far off for
+// some inputs.
 inline Doubles positive_log_gamma(Doubles x) {
   const auto is_root = (x == Doubles(1)) | (x == Doubles(2));
   Doubles product(1);
@@ -66,7 +42,7 @@ inline Doubles positive_log_gamma(Doubles x) {
 }
 
 inline Doubles log_gamma(Doubles x) {
-  return by_sign(x, positive_log_gamma, [](Doubles y) {
+  return LanesBySign()(x, positive_log_gamma, [](Doubles y) {
     return xsimd::log(std::numbers::pi / xsimd::abs(xsimd::sin(half_turns(y)))) -
            positive_log_gamma(1.0 - y);
   });
@@ -77,38 +53,10 @@ inline double log_gamma(double x) {
   return lgamma_r(x, &sign);
 }
 
-// The sum over k >= 0 of (x + k)^-s, for x > 0, by the Euler-Maclaurin formula.
-template <class X>
-X hurwitz_zeta(X s, X x) {
-  using std::exp;
-  using std::log;
-  // The Bernoulli numbers B(2j) over (2j)!.
-  constexpr double weights[] = {1.0 / 12,       -1.0 / 720,     1.0 / 30240,
-                                -1.0 / 1209600, 1.0 / 47900160, -691.0 / 1307674368000};
-  X sum(0.0);
-  for (int step = 0; step < 16; ++step, x += 1.0) sum += exp(-s * log(x));
-  sum += exp((1.0 - s) * log(x)) * (1.0 / (s - 1.0) + 0.5 / x);
-  X term = s * exp((-1.0 - s) * log(x));
-  for (const double weight : weights) {
-    sum += weight * term;
-    term *= (s + 1.0) * (s + 2.0) / (x * x);
-    s += 2.0;
-  }
-  return sum;
-}
-
 // Derivative number n >= 1 of digamma.
 template <class X>
 X polygamma(X n, X x) {
-  using std::exp;
-  using std::floor;
-  const X sign = 2.0 * n - 4.0 * floor(0.5 * n) - 1.0;
-  const auto zeta = [&](X y) { return hurwitz_zeta(n + 1.0, y); };
-  // The terms of a negative x, up to its fraction, are the difference of two sums.
-  const auto from_below = [&](X y) {
-    return zeta(y - floor(y)) + sign * (zeta(1.0 - (y - floor(y))) - zeta(1.0 - y));
-  };
-  return sign * exp(log_gamma(n + 1.0)) * by_sign(x, zeta, from_below);
+  return polygamma_of(n, log_gamma(n + 1.0), x, LanesBySign());
 }
 
 }  // namespace reel::detail::host::simd

@@ -18,8 +18,8 @@ void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
     Vector<T> v = lanes.load(u.v + i);
     m = multiply_add(gradient - m, Vector<T>(1 - u.beta1), m);
     v = multiply_add(gradient * gradient - v, Vector<T>(1 - u.beta2), v);
-    lanes.store(u.new_weight + i,
-                lanes.load(u.weight + i) - quotient(m * u.rate, square_root(v) + u.epsilon));
+    lanes.store(u.new_weight + i, lanes.load(u.weight + i) * u.kept -
+                                      quotient(m * u.rate, square_root(v) + u.epsilon));
     lanes.store(u.new_m + i, m);
     lanes.store(u.new_v + i, v);
   });

@@ -128,6 +128,15 @@ constexpr auto moderate = [](Floats x) {
   return (xsimd::abs(x) > Floats(1e-18F)) & (xsimd::abs(x) < Floats(1e18F));
 };
 
+// The standard normal distribution's density at 0, and its mass below x.
+constexpr double normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+Floats normal_below(Floats x) {
+  return complementary_error(x * Floats(-1 / std::numbers::sqrt2)) * 0.5F;
+}
+
+double normal_below(double x) { return std::erfc(x / -std::numbers::sqrt2) / 2; }
+
 #define REEL_GUARDED(trusted, function, argument)                  \
   guarded(                                                         \
       trusted, [](Floats x) { return xsimd::function(argument); }, \
@@ -157,6 +166,21 @@ constexpr FloatLoops special_table[] = {
     unary("Erfc", guarded(
                       is_number, [](Floats x) { return complementary_error(x); },
                       [](double x) { return std::erfc(x); })),
+    unary("Gelu", guarded(
+                      is_number, [](Floats x) { return normal_below(x) * x; },
+                      [](double x) { return normal_below(x) * x; })),
+    binary("GeluGrad",
+           guarded([](Floats x, Floats /*dy*/) { return is_number(x); },
+                   [](Floats x, Floats dy) {
+                     const Floats near = bounded(x, -100, 100);
+                     return dy * (normal_below(x) + near * Floats(normal_peak) *
+                                                        xsimd::exp(near * near * -0.5F));
+                   },
+                   [](double x, double dy) {
+                     const double near = x < -100 ? -100 : x > 100 ? 100 : x;
+                     return dy *
+                            (normal_below(x) + near * normal_peak * std::exp(near * near / -2));
+                   })),
     unary("Lgamma",
           guarded(
               off_the_poles,

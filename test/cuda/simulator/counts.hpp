@@ -9,7 +9,8 @@ struct Counts {
   long waits = 0;  // of the host for a GPU
   long allocations = 0;
   long convolutions = 0;
-  long bytes = 0;  // allocated now
+  long attentions = 0;  // by cuDNN, and gradients too
+  long bytes = 0;       // allocated now
   long collectives = 0;
   long libraries = 0;  // loaded now
 };

@@ -1,109 +1,217 @@
-// cuBLAS's batched product: column-major, with its rules for types and leading dimensions.
-#include <cublas_v2.h>
+// cuBLASLt's product: column-major, with its rules for types, leading dimensions and alignment. It
+// has two algorithms, of which the first needs a workspace. Float64 has no epilogues.
+#include <cublasLt.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 #include "simulator.hpp"
 
 using namespace reel::simulator;
 
-struct cublasContext {
+struct cublasLtContext {
   int device = current_device();
-  cudaStream_t stream = nullptr;
-  void* workspace = nullptr;
 };
 
 namespace {
 
-// op(X) has `rows` and `columns`.
+struct MatmulSettings {
+  cublasComputeType_t compute;
+  cudaDataType scale;
+  cublasOperation_t turns[2] = {CUBLAS_OP_N, CUBLAS_OP_N};
+  cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
+};
+
+struct MatrixLayout {
+  cudaDataType type;
+  std::int32_t count;
+  long long rows;
+  long long columns;
+  long long leading;
+  long long step;
+};
+
+struct Wishes {
+  std::uint32_t alignments[4] = {256, 256, 256, 256};
+};
+
+template <class T, class Opaque>
+T& inside(Opaque* opaque) {
+  static_assert(sizeof(T) <= sizeof(Opaque));
+  return *reinterpret_cast<T*>(const_cast<std::remove_const_t<Opaque>*>(opaque));
+}
+
+template <class T>
+cublasStatus_t assign(T& member, const void* value, std::size_t bytes) {
+  if (bytes != sizeof member) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  std::memcpy(static_cast<void*>(&member), value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 struct ColumnMajor {
-  bool is_valid(int count) const {
-    const long long height = turned ? columns : rows;
-    const long long width = turned ? rows : columns;
-    return leading >= std::max(height, 1LL) &&
-           numbers.is_on_device((count - 1) * step + (width - 1) * leading + height);
+  // op(X) must have these extents.
+  bool is_valid(long long height, long long width, std::uint32_t alignment) const {
+    return (turned ? layout.columns : layout.rows) == height &&
+           (turned ? layout.rows : layout.columns) == width && layout.leading >= layout.rows &&
+           reinterpret_cast<std::uintptr_t>(numbers.data) % alignment == 0 &&
+           numbers.is_on_device((layout.count - 1) * layout.step +
+                                (layout.columns - 1) * layout.leading + layout.rows);
   }
 
   long long at(long long item, long long row, long long column) const {
-    return item * step + (turned ? column + row * leading : row + column * leading);
+    return item * layout.step +
+           (turned ? column + row * layout.leading : row + column * layout.leading);
   }
 
   Numbers numbers;
+  MatrixLayout layout;
   bool turned;
-  int rows;
-  int columns;
-  int leading;
-  long long step;
 };
+
+double activated(double x, cublasLtEpilogue_t epilogue) {
+  if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) {
+    return x < 0 ? 0 : x;
+  }
+  return (epilogue & CUBLASLT_EPILOGUE_GELU) != 0
+             ? x * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2
+             : x;
+}
+
+constexpr std::size_t first_workspace = 4096;
 
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
-const char* cublasGetStatusString(cublasStatus_t status) {
+const char* cublasLtGetStatusString(cublasStatus_t status) {
   return status == CUBLAS_STATUS_NOT_SUPPORTED ? "not supported" : "an invalid value";
 }
 
-cublasStatus_t cublasCreate(cublasHandle_t* handle) {
-  *handle = new cublasContext;
+size_t cublasLtGetVersion() { return 0; }
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  *handle = new cublasLtContext;
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t mode) {
-  return (mode & CUBLAS_TF32_TENSOR_OP_MATH) == 0 ? CUBLAS_STATUS_SUCCESS
-                                                  : CUBLAS_STATUS_NOT_SUPPORTED;
-}
-
-cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  *handle = {handle->device, stream, nullptr};
+cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t how, size_t,
+                                               cublasComputeType_t compute, cudaDataType_t scale) {
+  inside<MatmulSettings>(how) = {compute, scale};
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
-  const auto held = lock();
-  if (reinterpret_cast<std::uintptr_t>(workspace) % 256 != 0 ||
-      owner_of(workspace, bytes) != handle->device) {
-    return CUBLAS_STATUS_INVALID_VALUE;
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t how,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              const void* value, size_t bytes) {
+  auto& settings = inside<MatmulSettings>(how);
+  switch (attribute) {
+    case CUBLASLT_MATMUL_DESC_TRANSA: return assign(settings.turns[0], value, bytes);
+    case CUBLASLT_MATMUL_DESC_TRANSB: return assign(settings.turns[1], value, bytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE: return assign(settings.epilogue, value, bytes);
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return assign(settings.bias, value, bytes);
+    default: return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  handle->workspace = workspace;
+}
+
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t,
+                                                 cudaDataType type, uint64_t rows, uint64_t columns,
+                                                 int64_t leading) {
+  inside<MatrixLayout>(layout) = {
+      type, 1, static_cast<long long>(rows), static_cast<long long>(columns), leading, 0};
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
-                                          cublasOperation_t b_operation, int m, int n, int k,
-                                          const void* alpha, const void* a_data,
-                                          cudaDataType a_type, int lda, long long a_step,
-                                          const void* b_data, cudaDataType b_type, int ldb,
-                                          long long b_step, const void* beta, void* c_data,
-                                          cudaDataType c_type, int ldc, long long c_step, int count,
-                                          cublasComputeType_t compute, cublasGemmAlgo_t) {
-  const auto held = lock();
-  const bool is_wide = compute == CUBLAS_COMPUTE_64F;
-  const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-  if (a_type != c_type || b_type != c_type || is_wide != (c_type == CUDA_R_64F) ||
-      (tf32 && c_type != CUDA_R_32F)) {
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void* value, size_t bytes) {
+  return attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT
+             ? assign(inside<MatrixLayout>(layout).count, value, bytes)
+             : assign(inside<MatrixLayout>(layout).step, value, bytes);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t wishes, size_t) {
+  inside<Wishes>(wishes) = {};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t wishes,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute,
+                                                    const void* value, size_t bytes) {
+  const int which = attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+  return which >= 0 && which < 4 ? assign(inside<Wishes>(wishes).alignments[which], value, bytes)
+                                 : CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t how,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatmulPreference_t wishes, int most,
+                                              cublasLtMatmulHeuristicResult_t found[], int* count) {
+  const auto& settings = inside<MatmulSettings>(how);
+  if (settings.compute == CUBLAS_COMPUTE_64F && settings.epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  const ColumnMajor a{{a_data, a_type, tf32}, a_operation != CUBLAS_OP_N, m, k, lda, a_step};
-  const ColumnMajor b{{b_data, b_type, tf32}, b_operation != CUBLAS_OP_N, k, n, ldb, b_step};
-  const ColumnMajor c{{c_data, c_type}, false, m, n, ldc, c_step};
-  if (handle->device != current_device() || handle->workspace == nullptr || !a.is_valid(count) ||
-      !b.is_valid(count) || !c.is_valid(count)) {
+  *count = std::min(most, 2);
+  for (int i = 0; i < *count; ++i) {
+    found[i].workspaceSize = i == 0 ? first_workspace : 0;
+    inside<Wishes>(&found[i].algo) = inside<Wishes>(wishes);
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how, const void* alpha,
+                              const void* a_data, cublasLtMatrixLayout_t a_layout,
+                              const void* b_data, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* c_data, cublasLtMatrixLayout_t c_layout, void* d_data,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
+  const auto held = lock();
+  const MatmulSettings settings = inside<MatmulSettings>(how);
+  const bool tf32 = settings.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  const auto matrices = [](const void* data, cublasLtMatrixLayout_t given, bool as_tf32,
+                           cublasOperation_t turn) {
+    const MatrixLayout layout = inside<MatrixLayout>(given);
+    return ColumnMajor{{data, layout.type, as_tf32}, layout, turn != CUBLAS_OP_N};
+  };
+  const ColumnMajor a = matrices(a_data, a_layout, tf32, settings.turns[0]);
+  const ColumnMajor b = matrices(b_data, b_layout, tf32, settings.turns[1]);
+  const ColumnMajor c = matrices(c_data, c_layout, false, CUBLAS_OP_N);
+  const ColumnMajor d = matrices(d_data, d_layout, false, CUBLAS_OP_N);
+  const long long m = d.layout.rows;
+  const long long n = d.layout.columns;
+  const long long k = a.turned ? a.layout.rows : a.layout.columns;
+  const Numbers bias{settings.bias, d.layout.type};
+  const bool has_bias = (settings.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
+  const auto& promised = inside<Wishes>(algorithm).alignments;
+  if ((settings.compute == CUBLAS_COMPUTE_64F) != (d.layout.type == CUDA_R_64F) ||
+      (tf32 && d.layout.type != CUDA_R_32F) || handle->device != current_device() ||
+      (workspace_bytes != 0 && owner_of(workspace, workspace_bytes) != handle->device) ||
+      !a.is_valid(m, k, promised[0]) || !b.is_valid(k, n, promised[1]) ||
+      !c.is_valid(m, n, promised[2]) || !d.is_valid(m, n, promised[3]) ||
+      (has_bias && !bias.is_on_device(m))) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  const double factor = Numbers{alpha, is_wide ? CUDA_R_64F : CUDA_R_32F}[0];
-  const double kept = Numbers{beta, is_wide ? CUDA_R_64F : CUDA_R_32F}[0];
+  const double factor = Numbers{alpha, settings.scale}[0];
+  const double kept = Numbers{beta, settings.scale}[0];
   const auto multiply = [=] {
-    for (long long i = 0; i < 1LL * count * m * n; ++i) {
+    for (long long i = 0; i < d.layout.count * m * n; ++i) {
       const long long item = i / m / n;
+      const long long row = i % m;
+      const long long column = i / m % n;
       double sum = 0;
-      for (int j = 0; j < k; ++j) {
-        sum += a.numbers[a.at(item, i % m, j)] * b.numbers[b.at(item, j, i / m % n)];
+      for (long long j = 0; j < k; ++j) {
+        sum += a.numbers[a.at(item, row, j)] * b.numbers[b.at(item, j, column)];
       }
-      const long long at = c.at(item, i % m, i / m % n);
-      c.numbers.set(at, factor * sum + (kept == 0 ? 0 : kept * c.numbers[at]));
+      sum = factor * sum + (kept == 0 ? 0 : kept * c.numbers[c.at(item, row, column)]);
+      d.numbers.set(d.at(item, row, column),
+                    activated(sum + (has_bias ? bias[row] : 0), settings.epilogue));
     }
   };
-  return enqueue(handle->stream, {a_data, b_data, c_data}, multiply) == cudaSuccess
+  return enqueue(stream, {a_data, b_data, c_data, d_data, settings.bias}, multiply) == cudaSuccess
              ? CUBLAS_STATUS_SUCCESS
              : CUBLAS_STATUS_EXECUTION_FAILED;
 }

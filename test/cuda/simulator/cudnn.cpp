@@ -1,315 +1,317 @@
-// cuDNN's convolutions, with its rules for descriptors. As on a real card, float32 is rounded to
-// TF32 unless that is forbidden, and the best-ranked algorithms are not all usable or repeatable.
-#include <cudnn.h>
-
+// cuDNN, at the plugin's seam: plain sums through any strides. As on a real card, float32 is
+// rounded to TF32 where that is allowed, some problems have no engine, and not every engine that is
+// ranked can be built, or fits in memory, or runs, or lets NaN through its ReLU.
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
+#include "cuda/dnn_graph.hpp"
 #include "simulator.hpp"
 
-using namespace reel::simulator;
-
-struct cudnnContext {
-  cudaStream_t stream = nullptr;
-};
-
-// Axes are listed as batch or outputs, channels, and two or three of space.
-struct cudnnTensorStruct {
-  long long span() const {
-    long long last = 0;
-    for (std::size_t i = 0; i < extents.size(); ++i) {
-      last += (extents[i] - 1LL) * strides[i];
-    }
-    return last + 1;
-  }
-
-  cudaDataType type = CUDA_R_32F;
-  std::vector<int> extents;
-  std::vector<int> strides;
-};
-
-struct cudnnFilterStruct : cudnnTensorStruct {};
-
-struct cudnnConvolutionStruct {
-  std::vector<int> pads;
-  std::vector<int> strides;
-  std::vector<int> dilations;
-  int groups = 1;
-  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
-};
-
+namespace reel::detail::gpu::dnn {
 namespace {
 
-constexpr int usable_algorithm = 1;
-constexpr std::size_t workspace_bytes = 1000;
+using Index = std::array<std::int64_t, 5>;
 
-struct Convolution {
-  bool is_valid() const {
-    const std::size_t rank = how.pads.size() + 2;
-    if (x.extents.size() != rank || w.extents.size() != rank || y.extents.size() != rank ||
-        x.type != w.type || x.type != y.type) {
-      return false;
+// Calls `visit` with each index of `shape`.
+void for_each_index(const Shape& shape, const auto& visit) {
+  Index index{};
+  for (std::int64_t left = shape.size(); left > 0; --left) {
+    visit(index);
+    for (int axis = shape.rank() - 1; axis >= 0 && ++index[axis] == shape[axis]; --axis) {
+      index[axis] = 0;
     }
-    for (std::size_t i = 2; i < rank; ++i) {
-      const int room =
-          x.extents[i] + 2 * how.pads[i - 2] - ((w.extents[i] - 1) * how.dilations[i - 2] + 1);
-      if (room < 0 || y.extents[i] != 1 + room / how.strides[i - 2]) {
+  }
+}
+
+// An array's elements as doubles, in row-major order. Axes of extent 1 are repeated.
+struct Values {
+  double& operator[](const Index& index) {
+    std::int64_t at = 0;
+    int axis = 0;
+    for (const std::int64_t extent : shape) {
+      at = at * extent + (extent == 1 ? 0 : index[axis]);
+      ++axis;
+    }
+    return all[at];
+  }
+
+  Shape shape;
+  std::vector<double> all;
+};
+
+class Solution {
+ public:
+  Solution(Problem problem, const Addresses& addresses, bool drops_nan)
+      : problem_(std::move(problem)), addresses_(addresses), drops_nan_(drops_nan) {}
+
+  bool has_valid_addresses() const {
+    for (int role = 0; role < roles; ++role) {
+      const Placed& array = problem_.arrays[role];
+      if (!array.is_present()) {
+        continue;
+      }
+      Index last{};
+      std::transform(array.shape.begin(), array.shape.end(), last.begin(),
+                     [](std::int64_t extent) { return extent - 1; });
+      if (reinterpret_cast<std::uintptr_t>(addresses_[role]) % alignment != 0 ||
+          !numbers(role).is_on_device(offset(role, last) + 1)) {
         return false;
       }
     }
-    return x.extents[0] == y.extents[0] && x.extents[1] == w.extents[1] * how.groups &&
-           y.extents[1] == w.extents[0] && w.extents[0] % how.groups == 0;
+    return true;
   }
 
-  // Calls `visit({x, w, y})` with the offsets of each product.
-  template <class Visit>
-  void for_each_product(const Visit& visit, std::size_t axis = 2,
-                        std::array<long long, 3> at = {}) const {
-    if (axis == x.extents.size()) {
-      return for_each_channel(visit, at);
+  void compute() const {
+    switch (problem_.operation) {
+      case Operation::convolve: return convolve(y);
+      case Operation::input_gradient: return convolve(x);
+      case Operation::filter_gradient: return convolve(filter);
+      default: return attend();
     }
-    for (long long out = 0; out < y.extents[axis]; ++out) {
-      for (long long cell = 0; cell < w.extents[axis]; ++cell) {
-        const long long in =
-            out * how.strides[axis - 2] - how.pads[axis - 2] + cell * how.dilations[axis - 2];
-        if (in < 0 || in >= x.extents[axis]) {
+  }
+
+ private:
+  simulator::Numbers numbers(int role) const {
+    const DType dtype = problem_.arrays[role].dtype;
+    return {addresses_[role],
+            dtype == float32   ? CUDA_R_32F
+            : dtype == float16 ? CUDA_R_16F
+                               : CUDA_R_16BF,
+            problem_.allows_tf32};
+  }
+
+  std::int64_t offset(int role, const Index& index) const {
+    const Dims& strides = problem_.arrays[role].strides;
+    return std::inner_product(strides.begin(), strides.end(), index.begin(), std::int64_t{0});
+  }
+
+  // Also for an array that is absent.
+  Values zeros(Role role) const {
+    const Shape& shape = problem_.arrays[role].shape;
+    return {shape, std::vector<double>(shape.size())};
+  }
+
+  Values load(Role role) const {
+    Values values = zeros(role);
+    if (problem_.arrays[role].is_present()) {
+      for_each_index(values.shape,
+                     [&](const Index& at) { values[at] = numbers(role)[offset(role, at)]; });
+    }
+    return values;
+  }
+
+  void store(Role role, Values& values) const {
+    for_each_index(values.shape,
+                   [&](const Index& at) { numbers(role).set(offset(role, at), values[at]); });
+  }
+
+  void convolve(Role result) const {
+    std::array<Values, 3> arrays;
+    for (const Role role : {x, filter, y}) {
+      arrays[role] = role == result ? zeros(role) : load(role);
+    }
+    const Shape& images = arrays[x].shape;
+    Shape taps = arrays[filter].shape;
+    const std::int64_t channels = taps[1];
+    const std::int64_t outputs_per_group = taps[0] / (images[1] / channels);
+    taps.set(0, 1);
+    taps.set(1, 1);
+    const std::array<std::int64_t, 3> steps{images.size() / images[0] / images[1], taps.size(), 0};
+    for_each_index(arrays[y].shape, [&](const Index& out) {
+      for_each_index(taps, [&](Index tap) {
+        Index in{out[0], out[1] / outputs_per_group * channels};
+        for (int k = 2; k < images.rank(); ++k) {
+          in[k] = out[k] * problem_.strides[k - 2] - problem_.pads_before[k - 2] +
+                  tap[k] * problem_.dilations[k - 2];
+          if (in[k] < 0 || in[k] >= images[k]) {
+            return;
+          }
+        }
+        tap[0] = out[1];
+        const std::array terms{&arrays[x][in], &arrays[filter][tap], &arrays[y][out]};
+        const int a = (result + 1) % 3;
+        const int b = (result + 2) % 3;
+        for (std::int64_t c = 0; c < channels; ++c) {
+          terms[result][c * steps[result]] += terms[a][c * steps[a]] * terms[b][c * steps[b]];
+        }
+      });
+    });
+    Values biases = load(bias);
+    Values addends = load(addend);
+    for_each_index(arrays[result].shape, [&](const Index& at) {
+      double& sum = arrays[result][at];
+      sum += biases[at] + addends[at];
+      sum = problem_.relu != Relu::none && (drops_nan_ ? !(sum > 0) : sum < 0) ? 0 : sum;
+    });
+    store(result, arrays[result]);
+  }
+
+  // The gradient trusts the results and log sums that it is given.
+  void attend() const {
+    const bool forward = problem_.operation == Operation::attend;
+    std::array<Values, roles> all;
+    for (const Role role : {query, key, value, bias, dy, y, log_sums, d_query, d_key, d_value}) {
+      const bool is_result = role >= d_query || (forward && (role == y || role == log_sums));
+      all[role] = is_result ? zeros(role) : load(role);
+    }
+    for_each_index(all[log_sums].shape, [&](const Index& row) {
+      const std::vector<double> scores = scores_of(row, all);
+      if (forward) {
+        const double largest = std::ranges::max(scores);
+        const auto add = [&](double sum, double score) { return sum + std::exp(score - largest); };
+        all[log_sums][row] =
+            largest + std::log(std::accumulate(scores.begin(), scores.end(), 0.0, add));
+      }
+      const double mean = forward ? 0 : dot(all[dy], row, all[y], row);
+      for (Index other{row[0], row[1]}; other[2] < std::ssize(scores); ++other[2]) {
+        const double weight = std::exp(scores[other[2]] - all[log_sums][row]);
+        if (forward) {
+          add_row(all[y], row, weight, all[value], other);
           continue;
         }
-        for_each_product(visit, axis + 1,
-                         {at[0] + in * x.strides[axis], at[1] + cell * w.strides[axis],
-                          at[2] + out * y.strides[axis]});
+        const double slope = weight * (dot(all[dy], row, all[value], other) - mean);
+        add_row(all[d_query], row, slope * problem_.scale, all[key], other);
+        add_row(all[d_key], other, slope * problem_.scale, all[query], row);
+        add_row(all[d_value], other, weight, all[dy], row);
       }
+    });
+    for (const Role role :
+         forward ? std::vector{y, log_sums} : std::vector{d_query, d_key, d_value}) {
+      store(role, all[role]);
     }
   }
 
-  template <class Visit>
-  void for_each_channel(const Visit& visit, std::array<long long, 3> at) const {
-    for (long long n = 0; n < x.extents[0]; ++n) {
-      for (long long k = 0; k < w.extents[0]; ++k) {
-        const long long first = k / (w.extents[0] / how.groups) * w.extents[1];
-        for (long long c = 0; c < w.extents[1]; ++c) {
-          visit({at[0] + n * x.strides[0] + (first + c) * x.strides[1],
-                 at[1] + k * w.strides[0] + c * w.strides[1],
-                 at[2] + n * y.strides[0] + k * y.strides[1]});
-        }
-      }
+  std::vector<double> scores_of(const Index& row, std::array<Values, roles>& all) const {
+    const std::int64_t keys = all[key].shape[2];
+    std::vector<double> scores(problem_.causal ? std::min(keys, row[2] + 1) : keys);
+    for (std::int64_t k = 0; k < std::ssize(scores); ++k) {
+      scores[k] = dot(all[query], row, all[key], {row[0], row[1], k}) * problem_.scale +
+                  all[bias][{row[0], row[1], row[2], k}];
     }
+    return scores;
   }
 
-  // Computes array `result` of {x, w, y} from the other two.
-  cudnnStatus_t run(cudnnHandle_t handle, std::array<const void*, 3> data, int result,
-                    int algorithm, void* workspace, std::size_t bytes, const void* alpha,
-                    const void* beta) const {
-    const auto held = lock();
-    const std::array spans{x.span(), w.span(), y.span()};
-    std::array<Numbers, 3> arrays{};
-    for (int i = 0; i < 3; ++i) {
-      arrays[i] = {data[i], x.type, x.type == CUDA_R_32F && how.math != CUDNN_FMA_MATH};
-      if (!arrays[i].is_on_device(spans[i]) ||
-          reinterpret_cast<std::uintptr_t>(data[i]) % 16 != 0) {
-        return CUDNN_STATUS_BAD_PARAM;
-      }
-    }
-    if (!is_valid() || bytes < workspace_bytes || owner_of(workspace, bytes) != current_device()) {
-      return CUDNN_STATUS_BAD_PARAM;
-    }
-    if (algorithm != usable_algorithm || *static_cast<const float*>(alpha) != 1 ||
-        *static_cast<const float*>(beta) != 0) {
-      return CUDNN_STATUS_NOT_SUPPORTED;
-    }
-    ++reel_counts.convolutions;
-    const auto work = [=, *this] {
-      std::memset(workspace, 0xFF, bytes);
-      std::vector<double> sums(spans[result]);
-      const int a = (result + 1) % 3;
-      const int b = (result + 2) % 3;
-      for_each_product([&](std::array<long long, 3> at) {
-        sums[at[result]] += arrays[a][at[a]] * arrays[b][at[b]];
-      });
-      for (long long i = 0; i < spans[result]; ++i) {
-        arrays[result].set(i, sums[i]);
-      }
-    };
-    return enqueue(handle->stream, {data[0], data[1], data[2], workspace}, work) == cudaSuccess
-               ? CUDNN_STATUS_SUCCESS
-               : CUDNN_STATUS_EXECUTION_FAILED;
+  static double dot(Values& a, const Index& i, Values& b, const Index& j) {
+    return std::inner_product(&a[i], &a[i] + a.shape[3], &b[j], 0.0);
   }
 
-  // It has nothing for a dilation with a stride, so that the backend's own kernel is tried too.
-  template <class Result>
-  cudnnStatus_t rank(int most, int* count, Result* results) const {
-    if (!is_valid() || most < 4) {
-      return CUDNN_STATUS_BAD_PARAM;
-    }
-    *count = 4;
-    for (int i = 0; i < 4; ++i) {
-      results[i] = {};
-      results[i].algo = static_cast<decltype(Result::algo)>((i + 2) % 4);
-      results[i].status = i == 0 || (how.dilations.back() > 1 && how.strides.back() > 1)
-                              ? CUDNN_STATUS_NOT_SUPPORTED
-                              : CUDNN_STATUS_SUCCESS;
-      results[i].determinism = i == 1 ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-      results[i].mathType = CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
-    }
-    return CUDNN_STATUS_SUCCESS;
+  static void add_row(Values& to, const Index& i, double factor, Values& from, const Index& j) {
+    double* row = &to[i];
+    std::transform(row, row + to.shape[3], &from[j], row,
+                   [&](double sum, double term) { return sum + factor * term; });
   }
 
-  cudnnStatus_t workspace(std::size_t* bytes) const {
-    *bytes = workspace_bytes;
-    return is_valid() ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
-  }
-
-  cudnnTensorStruct x;
-  cudnnFilterStruct w;
-  cudnnTensorStruct y;
-  cudnnConvolutionStruct how;
+  Problem problem_;
+  Addresses addresses_;
+  bool drops_nan_;  // in its ReLU
 };
 
-template <class T>
-cudnnStatus_t create(T** made) {
-  *made = new T;
-  return CUDNN_STATUS_SUCCESS;
+const char* objection_to_convolution(const Problem& problem) {
+  const Shape& in = problem.arrays[x].shape;
+  const Shape& taps = problem.arrays[filter].shape;
+  const Shape& out = problem.arrays[y].shape;
+  for (int k = 0; k < in.rank() - 2; ++k) {
+    const std::int64_t room = problem.pads_before[k] + in[k + 2] + problem.pads_after[k] -
+                              (taps[k + 2] - 1) * problem.dilations[k] - 1;
+    if (room < 0 || out[k + 2] != room / problem.strides[k] + 1) {
+      simulator::violation("cuDNN was given a convolution whose shapes do not agree");
+    }
+  }
+  if (in.rank() < 4 || problem.arrays[filter].dtype != problem.arrays[x].dtype) {
+    simulator::violation("cuDNN was given one spatial axis, or two types");
+  }
+  // These make the plugin try each of its other ways.
+  const bool is_dilated = problem.dilations.back() > 1;
+  return is_dilated && problem.strides.back() > 1                  ? "a dilation with a stride"
+         : is_dilated && problem.pads_before != problem.pads_after ? "uneven padding"
+         : problem.arrays[x].dtype == float32 && taps[-1] == 4 && problem.arrays[x].strides[1] == 1
+             ? "four columns with the channels last"
+             : nullptr;
 }
 
-template <class T>
-cudnnStatus_t destroy(T* made) {
-  delete made;
-  return CUDNN_STATUS_SUCCESS;
+const char* objection_to_attention(const Problem& problem) {
+  if (problem.arrays[query].shape[3] % 8 != 0 || problem.arrays[value].shape[3] % 8 != 0) {
+    return "a depth that is no multiple of 8";
+  }
+  for (const Role role : {query, key, value, y, dy, d_query, d_key, d_value, bias, log_sums}) {
+    const Placed& array = problem.arrays[role];
+    const auto is_bad = [](std::int64_t stride) { return stride <= 0 || stride % 8 != 0; };
+    if (array.is_present() &&
+        (role == bias || role == log_sums
+             ? array.strides[2] != array.shape[3]
+             : array.strides[3] != 1 ||
+                   std::any_of(&array.strides[0], &array.strides[3], is_bad))) {
+      simulator::violation("cuDNN was given attention with strides that it cannot follow");
+    }
+  }
+  const Placed& mask = problem.arrays[bias];
+  return problem.causal && mask.is_present() && mask.shape[2] == 1 ? "a bias of one row" : nullptr;
 }
 
-cudnnStatus_t valid_if(bool condition) {
-  return condition ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
-}
+class SimulatedEngines final : public Engines {
+ public:
+  explicit SimulatedEngines(const Problem& problem) : problem_(problem) {
+    const bool convolves = problem.arrays[x].is_present();
+    if (const char* objection =
+            convolves ? objection_to_convolution(problem) : objection_to_attention(problem)) {
+      refusal = objection;
+      return;
+    }
+    count = 4;
+    worth_timing = convolves ? count : 1;
+  }
 
-using X = cudnnTensorDescriptor_t;
-using W = cudnnFilterDescriptor_t;
-using How = cudnnConvolutionDescriptor_t;
+  std::optional<std::int64_t> prepare(int engine) override {
+    if (engine == unbuildable) {
+      return std::nullopt;
+    }
+    // In one type only, since running out of memory drops all captured graphs.
+    return engine == greedy && problem_.arrays[y].dtype == float16 ? std::int64_t{1} << 50 : bytes;
+  }
+
+  bool run(int engine, const Addresses& addresses, void* workspace, cudaStream_t stream) override {
+    const auto held = simulator::lock();
+    const Solution solution(problem_, addresses,
+                            problem_.relu == Relu::built_in && engine != count - 1);
+    if (!solution.has_valid_addresses() ||
+        simulator::owner_of(workspace, bytes) != simulator::current_device()) {
+      simulator::violation("cuDNN was given memory that is misaligned, too small, or elsewhere");
+    }
+    if (engine == unwilling) {
+      return false;
+    }
+    simulator::reel_counts.convolutions += problem_.arrays[x].is_present() ? 1 : 0;
+    simulator::reel_counts.attentions += problem_.arrays[x].is_present() ? 0 : 1;
+    std::vector<const void*> touched(addresses.begin(), addresses.end());
+    touched.push_back(workspace);
+    return simulator::enqueue(stream, touched, [=] {
+             std::memset(workspace, 0xFF, bytes);
+             solution.compute();
+           }) == cudaSuccess;
+  }
+
+ private:
+  static constexpr int unbuildable = 0;
+  static constexpr int unwilling = 1;
+  static constexpr int greedy = 2;
+  static constexpr std::int64_t bytes = 1000;
+
+  Problem problem_;
+};
+
+class SimulatedLibrary final : public Library {
+ public:
+  std::size_t version() const override { return 0; }
+
+  std::unique_ptr<Engines> engines_for(const Problem& problem, cudaStream_t /*stream*/) override {
+    return std::make_unique<SimulatedEngines>(problem);
+  }
+};
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
-const char* cudnnGetErrorString(cudnnStatus_t status) {
-  return status == CUDNN_STATUS_BAD_PARAM ? "a bad parameter" : "not supported";
-}
+std::unique_ptr<Library> open_library() { return std::make_unique<SimulatedLibrary>(); }
 
-cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return create(handle); }
-cudnnStatus_t cudnnCreateTensorDescriptor(X* x) { return create(x); }
-cudnnStatus_t cudnnCreateFilterDescriptor(W* w) { return create(w); }
-cudnnStatus_t cudnnCreateConvolutionDescriptor(How* how) { return create(how); }
-cudnnStatus_t cudnnDestroyTensorDescriptor(X x) { return destroy(x); }
-cudnnStatus_t cudnnDestroyFilterDescriptor(W w) { return destroy(w); }
-cudnnStatus_t cudnnDestroyConvolutionDescriptor(How how) { return destroy(how); }
-
-cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
-  handle->stream = stream;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnSetTensorNdDescriptor(X x, cudnnDataType_t type, int rank, const int* extents,
-                                         const int* strides) {
-  *x = {type == CUDNN_DATA_HALF       ? CUDA_R_16F
-        : type == CUDNN_DATA_BFLOAT16 ? CUDA_R_16BF
-                                      : CUDA_R_32F,
-        {extents, extents + rank},
-        {strides, strides + rank}};
-  return valid_if(type != CUDNN_DATA_DOUBLE && rank >= 4 && rank <= 5 &&
-                  std::ranges::min(x->extents) > 0 && std::ranges::min(x->strides) > 0 &&
-                  x->span() <= INT32_MAX);
-}
-
-// Channels last is outputs, space, channels.
-cudnnStatus_t cudnnSetFilterNdDescriptor(W w, cudnnDataType_t type, cudnnTensorFormat_t format,
-                                         int rank, const int* extents) {
-  std::vector<int> strides(rank, 1);
-  int next = format == CUDNN_TENSOR_NHWC ? extents[1] : 1;
-  for (int axis = rank - 1; axis >= 0; --axis) {
-    if (axis == 1 && format == CUDNN_TENSOR_NHWC) {
-      continue;
-    }
-    strides[axis] = next;
-    next *= extents[axis];
-  }
-  return cudnnSetTensorNdDescriptor(w, type, rank, extents, strides.data());
-}
-
-cudnnStatus_t cudnnSetConvolutionNdDescriptor(How how, int rank, const int* pads,
-                                              const int* strides, const int* dilations,
-                                              cudnnConvolutionMode_t mode,
-                                              cudnnDataType_t compute) {
-  *how = {{pads, pads + rank}, {strides, strides + rank}, {dilations, dilations + rank}};
-  return valid_if(mode == CUDNN_CROSS_CORRELATION && compute == CUDNN_DATA_FLOAT &&
-                  std::ranges::min(how->pads) >= 0 && std::ranges::min(how->strides) > 0 &&
-                  std::ranges::min(how->dilations) > 0);
-}
-
-cudnnStatus_t cudnnSetConvolutionGroupCount(How how, int groups) {
-  how->groups = groups;
-  return valid_if(groups > 0);
-}
-
-cudnnStatus_t cudnnSetConvolutionMathType(How how, cudnnMathType_t math) {
-  how->math = math;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, X x, W w, How how, X y,
-                                                     int most, int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* results) {
-  return Convolution{*x, *w, *y, *how}.rank(most, count, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, X x, W w, How how, X y,
-                                                      cudnnConvolutionFwdAlgo_t, size_t* bytes) {
-  return Convolution{*x, *w, *y, *how}.workspace(bytes);
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, X x,
-                                      const void* x_data, W w, const void* w_data, How how,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
-                                      size_t bytes, const void* beta, X y, void* y_data) {
-  return Convolution{*x, *w, *y, *how}.run(handle, {x_data, w_data, y_data}, 2, algorithm,
-                                           workspace, bytes, alpha, beta);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(
-    cudnnHandle_t, W w, X y, How how, X x, int most, int* count,
-    cudnnConvolutionBwdDataAlgoPerf_t* results) {
-  return Convolution{*x, *w, *y, *how}.rank(most, count, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, W w, X y, How how, X x,
-                                                           cudnnConvolutionBwdDataAlgo_t,
-                                                           size_t* bytes) {
-  return Convolution{*x, *w, *y, *how}.workspace(bytes);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha, W w,
-                                           const void* w_data, X y, const void* y_data, How how,
-                                           cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace,
-                                           size_t bytes, const void* beta, X x, void* x_data) {
-  return Convolution{*x, *w, *y, *how}.run(handle, {x_data, w_data, y_data}, 0, algorithm,
-                                           workspace, bytes, alpha, beta);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(
-    cudnnHandle_t, X x, X y, How how, W w, int most, int* count,
-    cudnnConvolutionBwdFilterAlgoPerf_t* results) {
-  return Convolution{*x, *w, *y, *how}.rank(most, count, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, X x, X y, How how, W w,
-                                                             cudnnConvolutionBwdFilterAlgo_t,
-                                                             size_t* bytes) {
-  return Convolution{*x, *w, *y, *how}.workspace(bytes);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, X x,
-                                             const void* x_data, X y, const void* y_data, How how,
-                                             cudnnConvolutionBwdFilterAlgo_t algorithm,
-                                             void* workspace, size_t bytes, const void* beta, W w,
-                                             void* w_data) {
-  return Convolution{*x, *w, *y, *how}.run(handle, {x_data, w_data, y_data}, 1, algorithm,
-                                           workspace, bytes, alpha, beta);
-}
-// NOLINTEND(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
+}  // namespace reel::detail::gpu::dnn

@@ -1,5 +1,5 @@
 // The real NVRTC compiles each fused kernel, which needs no GPU. The simulator cannot run its code,
-// so it notes the source on the way in, and gives that to the host's compiler.
+// so the source takes the code's place, in caches too, and goes to the host's compiler.
 #include <dlfcn.h>
 #include <nvrtc.h>
 #include <spawn.h>
@@ -46,13 +46,27 @@ extern "C" nvrtcResult __wrap_nvrtcCreateProgram(nvrtcProgram* program, const ch
   return __real_nvrtcCreateProgram(program, source, name, count, headers, names);
 }
 
+extern "C" nvrtcResult __wrap_nvrtcGetCUBINSize(nvrtcProgram, std::size_t* size) {
+  *size = last_source.size() + 1;
+  return NVRTC_SUCCESS;
+}
+
+extern "C" nvrtcResult __wrap_nvrtcGetCUBIN(nvrtcProgram, char* code) {
+  std::memcpy(code, last_source.c_str(), last_source.size() + 1);
+  return NVRTC_SUCCESS;
+}
+
+extern "C" nvrtcResult __wrap_nvrtcGetPTXSize(nvrtcProgram program, std::size_t* size) {
+  return __wrap_nvrtcGetCUBINSize(program, size);
+}
+
+extern "C" nvrtcResult __wrap_nvrtcGetPTX(nvrtcProgram program, char* code) {
+  return __wrap_nvrtcGetCUBIN(program, code);
+}
+
 cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption*, void**,
                                 unsigned, cudaLibraryOption*, void**, unsigned) {
-  if (std::memcmp(code, "\177ELF", 4) != 0 &&
-      std::strstr(static_cast<const char*>(code), ".target sm_80") == nullptr) {
-    return cudaErrorInvalidKernelImage;
-  }
-  *library = new CUlib_st{last_source};
+  *library = new CUlib_st{static_cast<const char*>(code)};
   ++reel::simulator::reel_counts.libraries;
   return cudaSuccess;
 }
@@ -71,7 +85,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
   }
   std::ofstream(folder + "/kernel.cpp")
       << library->source << "extern \"C\" const auto entry = reel::simulator::entry_for<" << name
-      << ">(" << name << ");\n";
+      << ">(" << name << ", cooperates);\n";
   const std::string root = REEL_SOURCE_ROOT;
   const bool built =
       run_program({REEL_COMPILER, "-std=c++20", "-w", "-ffp-contract=off", "-shared", "-fPIC",

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <utility>
@@ -15,12 +16,35 @@
 
 using namespace reel::simulator;
 
+struct CUgraphNode_st {
+  std::function<void()> work;
+  std::vector<cudaGraphNode_t> after;
+};
+
 struct CUgraph_st {
+  // Each node as early as it may run, starting with the last, so that a missing edge shows.
+  std::vector<std::function<void()>> in_worst_order() const {
+    std::vector<std::function<void()>> order;
+    std::set<cudaGraphNode_t> done;
+    const std::function<void(cudaGraphNode_t)> visit = [&](cudaGraphNode_t node) {
+      if (done.insert(node).second) {
+        std::for_each(node->after.rbegin(), node->after.rend(), visit);
+        order.push_back(node->work);
+      }
+    };
+    std::for_each(nodes.rbegin(), nodes.rend(), [&](const auto& node) { visit(node.get()); });
+    return order;
+  }
+
+  int device;
+  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;
+  std::vector<cudaGraphNode_t> awaited{};  // by the next one that is captured
+};
+
+struct CUgraphExec_st {
   int device;
   std::vector<std::function<void()>> nodes;
 };
-
-struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
   void run_until(long count) {
@@ -34,7 +58,10 @@ struct CUstream_st {
   void add(std::function<void()> work) {
     constexpr long lag = 64;
     if (capture) {
-      return capture->nodes.push_back(std::move(work));
+      capture->nodes.push_back(
+          std::make_shared<CUgraphNode_st>(CUgraphNode_st{std::move(work), capture->awaited}));
+      capture->awaited = {capture->nodes.back().get()};
+      return;
     }
     pending.push_back(std::move(work));
     run_until(++given - lag);
@@ -154,6 +181,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
+cudaError_t cudaSetDevice(int device) {
+  chosen_device = device;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
                                              unsigned long long, cudaDriverEntryPointQueryResult*) {
   const std::map<std::string_view, void*> driver{
@@ -171,6 +203,12 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   *value = attribute == cudaDevAttrComputeCapabilityMajor ? 9 + 40 * device
            : attribute == cudaDevAttrMultiProcessorCount  ? 1
                                                           : 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void*, int threads,
+                                                          size_t) {
+  *blocks = 2048 / threads;
   return cudaSuccess;
 }
 
@@ -305,6 +343,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto held = lock();
+  if (stream == cudaStreamLegacy) {  // which is given no work here
+    event->stream = nullptr;
+    return cudaSuccess;
+  }
   if (!streams.contains(stream) || stream->device != event->device) {
     return cudaErrorInvalidResourceHandle;
   }
@@ -340,6 +382,9 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   const auto held = lock();
+  if (stream == cudaStreamLegacy) {
+    return cudaSuccess;
+  }
   if (stream->capture) {
     return stream->wait();
   }
@@ -360,6 +405,32 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* state,
+                                     unsigned long long*, cudaGraph_t*,
+                                     const cudaGraphNode_t** nodes, const cudaGraphEdgeData**,
+                                     size_t* count) {
+  const auto held = lock();
+  if (!stream->capture) {
+    return cudaErrorIllegalState;
+  }
+  *state = cudaStreamCaptureStatusActive;
+  *nodes = stream->capture->awaited.data();
+  *count = stream->capture->awaited.size();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t* nodes,
+                                                const cudaGraphEdgeData*, size_t count,
+                                                unsigned flags) {
+  const auto held = lock();
+  if (!stream->capture || flags != cudaStreamSetCaptureDependencies ||
+      std::set(nodes, nodes + count).size() != count) {
+    return cudaErrorInvalidValue;
+  }
+  stream->capture->awaited.assign(nodes, nodes + count);
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const auto held = lock();
   if (std::exchange(capturing, nullptr) != stream || !stream->capture) {
@@ -372,7 +443,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* made, cudaGraph_t graph,
                                           unsigned long long) {
-  *made = new CUgraphExec_st{*graph};
+  *made = new CUgraphExec_st{graph->device, graph->in_worst_order()};
   return cudaSuccess;
 }
 

@@ -4,7 +4,11 @@
 
 #define REEL_DEVICE inline
 #define REEL_SHARED static
+#define REEL_UNROLL
 #define REEL_KERNEL
+#define REEL_LARGE_KERNEL
+#define REEL_UNROLL
+#define REEL_ROLLED
 #define REEL_MATH(function) __builtin_##function
 
 namespace reel::simulator {
@@ -33,9 +37,9 @@ unsigned short reel_narrow(float value, bool is_brain);
 #pragma GCC visibility pop
 
 template <auto kernel, class Argument>
-constexpr Entry entry_for(void (* /*type*/)(Argument)) {
+constexpr Entry entry_for(void (* /*type*/)(Argument), bool cooperates) {
   return {[](const void* argument) { kernel(*static_cast<const Argument*>(argument)); },
-          sizeof(Argument), false};
+          sizeof(Argument), cooperates};
 }
 
 }  // namespace reel::simulator
@@ -47,6 +51,13 @@ inline long long block_index() { return simulator::reel_position.block; }
 inline long long block_count() { return simulator::reel_position.blocks; }
 inline void barrier() { simulator::reel_barrier(); }
 inline unsigned shuffle(unsigned word, int mask) { return simulator::reel_shuffle(word, mask); }
+
+inline float shuffled(float value, int mask) {
+  return __builtin_bit_cast(float, shuffle(__builtin_bit_cast(unsigned, value), mask));
+}
+
+inline float infinity() { return __builtin_inff(); }
+inline float quick_exp(float x) { return __builtin_expf(x); }
 
 inline bool claim(int* flag, int value) {
   if (*flag != 0) {
@@ -62,13 +73,14 @@ inline unsigned short to_float16(float value) { return simulator::reel_narrow(va
 inline unsigned short to_bfloat16(float value) { return simulator::reel_narrow(value, true); }
 
 template <class Body>
+concept Cooperates = Body::cooperates;
+
+template <class Body>
 const void* entry_of() {
   static constexpr simulator::Entry entry{
       [](const void* body) { (*static_cast<const Body*>(body))(); }, sizeof(Body),
-      requires {Body::cooperates;
-}
-};  // namespace reel::detail::gpu
-return &entry;
+      Cooperates<Body>};
+  return &entry;
 }
 
 }  // namespace reel::detail::gpu

@@ -25,6 +25,13 @@ Refs adam_update(const Exported& x) {
   const DType dtype = x.output().dtype();
   const auto number = [&](double value) { return x.b.constant(tensor(value, dtype)); };
   const auto [beta1, beta2] = x.attributes<AdamAttributes>();
+  if (x.in.size() > 6) {
+    const Ref decayed = x.in_ops({read_of(x), x.in[6]}, [](const Tensors& in) -> Tensors {
+      return {cast(cast(in[0], in[1].dtype()) * in[1], in[0].dtype())};
+    })[0];
+    x.b.add("AssignVariableOp _ dtype", {x.in[0], decayed});
+    x.b.after = {x.b.last()};
+  }
   return then_read(x, "ResourceApplyAdam _ _ _ T",
                    {x.in[0], x.in[1], x.in[2], number(0), number(0), x.b.cast(x.in[4], dtype),
                     number(beta1), number(beta2), x.b.cast(x.in[5], dtype), x.in[3]});

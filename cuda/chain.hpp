@@ -1,0 +1,26 @@
+// Chains: several ops in one pass over memory, by a kernel that is compiled for them. Plans make
+// them, and so do kernels whose inputs are large.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "core/backend.hpp"
+#include "core/op_attributes.hpp"
+
+namespace reel::detail::gpu {
+
+using Arrays = std::span<const Array* const>;
+
+// Backend::can_fuse.
+bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs);
+
+// The outputs are row-major. An input may be a single number on the host. Gives the kernel, which
+// stays loaded while it is held.
+std::shared_ptr<void> run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs);
+
+// Runs one op as a chain. False, with nothing done, if it is too small to gain or cannot be a link.
+bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, double epsilon = 0);
+
+}  // namespace reel::detail::gpu

@@ -1,0 +1,158 @@
+// What a plan does for a GPU: epilogues, and updates inside its graph.
+#include <future>
+
+#include "cuda/on_gpu.hpp"
+
+namespace reel::test {
+namespace {
+
+Tensor halves_on_gpu(const Shape& shape) { return noise(shape, -1, 1, bfloat16).to(cuda(0)); }
+
+bool mentions(const std::string& plan, std::string_view text) {
+  return plan.find(text) != std::string::npos;
+}
+
+// How many graphs, and how many kernels outside of them, one call launches.
+std::pair<long, long> launches_of(const std::function<void()>& call) {
+  const simulator::Counts before = simulated_counts().value_or(simulator::Counts());
+  call();
+  const simulator::Counts after = simulated_counts().value_or(simulator::Counts{.graphs = 1});
+  return {after.graphs - before.graphs, after.kernels - before.kernels};
+}
+
+}  // namespace
+
+TEST_CASE("a GPU's product takes in its bias, residual and activation", "[.gpu][plans]") {
+  restart_noise();
+  const auto activation =
+      GENERATE(as<Tensor (*)(const Tensor&)>(), gelu_tanh, [](const Tensor& x) { return relu(x); });
+  const std::int64_t columns = GENERATE(64, 5);
+  const Tensor w = halves_on_gpu({32, columns});
+  const Tensor bias = halves_on_gpu({columns});
+  const auto layer = [&](const Tensor& x, const Tensor& residual) {
+    return activation(residual + (matmul(x, w) + bias));
+  };
+  const Tensor x = halves_on_gpu({2, 24, 32});
+  const Tensor residual = where(arange(columns) == 1, nan, halves_on_gpu({2, 24, columns}));
+  const auto traced = trace(layer);
+  CHECK(near_in_scale(traced(x, residual), layer(x, residual).to(cpu()), 2e-2));
+  CHECK(mentions(traced.explain(x, residual), "FusedMatMul"));
+  CHECK_FALSE(mentions(traced.explain(x, residual), "AddV2"));
+}
+
+TEST_CASE("a frozen batch norm is folded into a GPU's convolution", "[.gpu][plans]") {
+  restart_noise();
+  const std::int64_t window = GENERATE(1, 3);
+  const Tensor filter = halves_on_gpu({window, window, 16, 16});
+  const Tensors numbers = unstack(noise({4, 16}, 0.5, 2, float32));
+  const auto block = [&](const Tensor& x) {
+    const Tensor y = conv(x, filter, {.padding = Padding::same});
+    return relu(batch_norm(y, numbers[0], numbers[1], numbers[2], numbers[3]) + x);
+  };
+  const Tensor x =
+      where(arange(6)(Slice{}, newaxis, newaxis) == 0, nan, halves_on_gpu({2, 6, 6, 16}));
+  const auto traced = trace(block);
+  CHECK(near_in_scale(traced(x), block(x).to(cpu()), 2e-2));
+  CHECK(mentions(traced.explain(x), "FusedConv"));
+  CHECK_FALSE(mentions(traced.explain(x), "Mul"));
+}
+
+TEST_CASE("updates inside a GPU's graph keep their order, and leave snapshots alone",
+          "[.gpu][plans]") {
+  const auto history = [](Device device) {
+    const InStore store;
+    const DeviceScope scope(device);
+    const Variable a(noise({4, 4}, -1, 1, float32));
+    const Variable b(noise({4, 4}, -1, 1, float32));
+    const auto step = trace([&](const Tensor& x, const Tensor& row) {
+      const Tensor before = a.read();
+      a.assign(transpose(b.read()) * 0.5);
+      b.assign(before);
+      a.scatter(row, x(Slice{0, 1}), Combine::add);
+      const Tensor between = tanh(matmul(x, a));
+      a.assign_sub(between);
+      b.assign(transpose(b.read()));
+      return Tensors{between + before, matmul(a, b), a.read()};
+    });
+    Tensors seen;
+    for (int i = 0; i < 8; ++i) {
+      const Tensors results = step(noise({4, 4}, -1, 1, float32), tensor({i % 4}).to(device));
+      seen.push_back(stack(results));
+      if (i % 3 == 2) {
+        seen.push_back(broadcast_to(b.read(), {3, 4, 4}));
+      }
+    }
+    return stack(seen);
+  };
+  CHECK(near(history(cuda(0)), history(cpu())));
+}
+
+TEST_CASE_METHOD(InStore, "a cache that is written and then read is one graph", "[.gpu][plans]") {
+  const DeviceScope scope(cuda(0));
+  const Variable cache(zeros({8, 4}));
+  const auto step = trace([&](const Tensor& x, const Tensor& position) {
+    cache.scatter(position, tanh(x));
+    return sum(matmul(x, cache, {.transpose_b = true}));
+  });
+  const Tensor x = ones({1, 4});
+  for (int i = 0; i < 8; ++i) {
+    const Tensor position = tensor({i}).to(cuda(0));
+    const auto launches =
+        launches_of([&] { CHECK(near(step(x, position), (i + 1) * 4 * std::tanh(1))); });
+    CHECK((i < 7 || launches == std::pair(1L, 0L)));
+  }
+}
+
+TEST_CASE("a mixed-precision step with moving averages is one graph", "[.gpu][plans]") {
+  const bool by_adam = GENERATE(false, true);
+  const auto losses_on = [&](Device device) {
+    const InStore store;
+    random::seed(2);
+    const DeviceScope scope(device);
+    nn::Conv first(8, 3);
+    nn::BatchNorm norm;
+    nn::Dense last(3);
+    optim::AdamW adam({.learning_rate = 0.01}, {.factor = 2});
+    optim::Momentum momentum({.learning_rate = 0.05, .momentum = 0.9});
+    const auto step = trace([&](const Tensor& x) {
+      const PrecisionScope mixed(bfloat16);
+      Tape tape;
+      const Tensor logits = last(flatten(relu(norm(first(x), true))));
+      Tensor loss = mean(sparse_softmax_cross_entropy(logits, tensor({0, 1, 2, 0})));
+      by_adam ? adam.minimize(tape, loss) : momentum.minimize(tape, loss);
+      return loss;
+    });
+    const Tensor x = noise({4, 5, 5, 2}, -1, 1, float32).to(device);
+    std::vector<float> losses;
+    for (int i = 0; i < 8; ++i) {
+      const auto launches = launches_of([&] { losses.push_back(step(x).item<float>()); });
+      CHECK((i < 7 || device == cpu() || launches == std::pair(1L, 0L)));
+    }
+    return tensor(losses);
+  };
+  CHECK(near(losses_on(cuda(0)), losses_on(cpu()), 2e-2));
+}
+
+TEST_CASE_METHOD(InStore, "threads that update on a GPU lose none of their steps",
+                 "[.gpu][plans]") {
+  const Variable a(zeros({5}).to(cuda(0)));
+  const Variable b(zeros({5}).to(cuda(0)));
+  const auto step = trace([&](const Tensor& x) {
+    a.assign_add(x * 2);
+    b.assign_sub(x);
+    return sum(x);
+  });
+  const Tensor x = ones({5}).to(cuda(0));
+  std::array<std::future<void>, 3> threads;
+  for (auto& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
+      for (int i = 0; i < 30; ++i) {
+        step(x + a.read() * 0);
+      }
+    });
+  }
+  std::ranges::for_each(threads, &std::future<void>::get);
+  CHECK(same(stack({a.read(), b.read()}), stack({x * 180, x * -90})));
+}
+
+}  // namespace reel::test

@@ -1,0 +1,67 @@
+#include "trace/plan/locked_variables.hpp"
+
+#include <algorithm>
+
+#include "core/apply.hpp"
+#include "ops/state.hpp"
+
+namespace reel::detail {
+
+LockedVariables::LockedVariables(const Schedule::Stretch& stretch) : variables_(stretch.variables) {
+  for (const auto& variable : variables_) {
+    variable.slot->mutex.lock();
+  }
+}
+
+LockedVariables::~LockedVariables() {
+  for (const auto& variable : variables_) {
+    variable.slot->mutex.unlock();
+  }
+}
+
+bool LockedVariables::are_on(Device device) const {
+  return std::ranges::all_of(variables_, [&](const auto& variable) {
+    return variable.slot->value.defined() && variable.slot->value.device() == device;
+  });
+}
+
+void LockedVariables::make_writable(std::span<Tensor> held) {
+  for (const auto& [slot, snapshots] : variables_) {
+    for (const int snapshot : snapshots) {
+      // Another thread may have changed the variable since it was read.
+      if (body(held[snapshot]).data == body(slot->value).data) {
+        held[snapshot] = {};
+      }
+    }
+    if (!owns_buffer(body(slot->value))) {
+      replaced_.push_back(slot->value);
+      slot->value = dense_copy(slot->value);
+    }
+  }
+}
+
+void LockedVariables::list_values(std::vector<const Array*>& arrays) const {
+  for (const auto& variable : variables_) {
+    arrays.push_back(&body(variable.slot->value));
+  }
+}
+
+const Array& value_behind(const Tensor& handle) { return body(body(handle).slot->value); }
+
+void update_locked(const Instruction& update, std::span<const Tensor> values) try {
+  const UpdateFormula& formula = *formula_of(*update.primitive);
+  SmallVector<const Array*, 8> arrays;
+  for (const int input : update.inputs) {
+    arrays.push_back(arrays.size() < formula.states ? &value_behind(values[input])
+                                                    : &body(values[input]));
+  }
+  const std::span<const Array* const> all = arrays;
+  const Kernel& kernel = *kernel_for(formula.step, all[0]->device);
+  kernel.run({all.subspan(formula.reads_states ? 0 : formula.states), all.first(formula.states),
+              update.attributes, kernel.context, nullptr});
+} catch (Error& error) {
+  blame(error, *update.node);
+  throw;
+}
+
+}  // namespace reel::detail

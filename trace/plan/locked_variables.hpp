@@ -1,0 +1,39 @@
+// The variables that a stretch updates in place. It holds all their locks, so other threads see
+// either none of its updates or all of them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "trace/plan/schedule.hpp"
+
+namespace reel::detail {
+
+class LockedVariables {
+ public:
+  explicit LockedVariables(const Schedule::Stretch& stretch);
+  LockedVariables(const LockedVariables&) = delete;
+  LockedVariables& operator=(const LockedVariables&) = delete;
+  ~LockedVariables();
+
+  // Whether all have values, and there.
+  bool are_on(Device device) const;
+
+  // Drops the snapshots in `held` that are in the way. A value that something else still holds is
+  // copied.
+  void make_writable(std::span<Tensor> held);
+
+  void list_values(std::vector<const Array*>& arrays) const;
+
+ private:
+  std::span<const Schedule::Stretch::Variable> variables_;
+  std::vector<Tensor> replaced_;  // which the stretch may still read
+};
+
+// These two are for a variable that is locked.
+const Array& value_behind(const Tensor& handle);
+
+// Runs an update as a kernel. `values` are the plan's, with their addresses.
+void update_locked(const Instruction& update, std::span<const Tensor> values);
+
+}  // namespace reel::detail
