@@ -166,11 +166,24 @@ void flash_attention_grad(const KernelCall& call) {
   }
 }
 
+void packed_attention_grad(const KernelCall& call) {
+  const Array& whole = call.out();
+  const Array& query = call.in(0);
+  const Shape shape{query.shape[0], query.shape[2], query.shape[1], query.shape[3]};
+  const auto part = [&](std::int64_t number) {
+    return view_of(whole, shape, {{whole.strides[0], whole.strides[1], shape[3], 1}, number * shape[2] * shape[3]});
+  };
+  const std::array parts{part(0), part(1), part(2)};
+  const std::array outputs{parts.data(), &parts[1], &parts[2]};
+  flash_attention_grad({call.inputs, outputs, call.attributes, call.context, call.prepared});
+}
+
 constexpr Kernel attention_table[] = {
     {"Attention", attention},
     {"AttentionGrad", attention_grad},
     {"FlashAttention", flash_attention},
     {"FlashAttentionGrad", flash_attention_grad},
+    {"PackedAttentionGrad", packed_attention_grad},
 };
 
 }  // namespace

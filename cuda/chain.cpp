@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
-#include <optional>
+#include <utility>
 #include <vector>
 
 #include "capture.hpp"
@@ -179,7 +179,10 @@ bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs) {
     return is_elementwise_link(primitive);
   }
   const Array& x = *inputs[0];
-  if (x.size < least_tiled || x.size == x.shape[-1] || x.dtype == float64 || x.dtype == boolean) {
+  // Sums take a second launch, and only their size tells them from other results.
+  const bool has_sums = std::cmp_greater(outputs.size(), wide->first_sum) || !wide->joins_columns;
+  if ((has_sums && (x.size < least_tiled || x.size == x.shape[-1])) || x.rank() == 0 ||
+      x.dtype == float64 || x.dtype == boolean) {
     return false;
   }
   return !wide->joins_columns || x.shape[-1] / widest_pack(x.shape[-1]) <= most_block_threads;

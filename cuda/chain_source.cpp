@@ -89,7 +89,9 @@ using namespace reel::detail::gpu;
 [[maybe_unused]] constexpr bool cooperates = {};
 constexpr int width = {};
 extern "C" {} void fused(const ChainArguments<{}, {}, {}> chain) {{
+let_next_kernel_start();
 Tile<width> tile(chain.tiling);
+await_earlier_kernels();
 {}REEL_ROLLED
 for (Whole row = tile.first_row(); tile.{}(row); row += tile.row_step()) {{
 {}}}

@@ -173,9 +173,16 @@ void launch_grid(const void* entry, std::int64_t blocks, int threads, const void
     return;
   }
   void* arguments[] = {const_cast<void*>(argument)};
-  check(cudaLaunchKernel(entry, static_cast<unsigned>(blocks), static_cast<unsigned>(threads),
-                         arguments, 0, current_stream()),
-        "launching a kernel");
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t how{.gridDim = static_cast<unsigned>(blocks),
+                               .blockDim = static_cast<unsigned>(threads),
+                               .dynamicSmemBytes = 0,
+                               .stream = current_stream(),
+                               .attrs = &early,
+                               .numAttrs = current_gpu->architecture >= 90 && !TUNE("NO_PDL") ? 1U : 0U};
+  check(cudaLaunchKernelExC(&how, entry, arguments), "launching a kernel");
 }
 
 void launch_blocks(const void* entry, std::int64_t blocks, const void* argument) {

@@ -49,6 +49,10 @@ bool max_pool_in_packs(const WindowAttributes& attributes, const Array& x, const
 // Between arrays of one shape and any strides, converting the elements.
 void copy_within(const Array& from, const Array& to);
 
+// A launch carries this many bytes from the host in less time than a copy takes.
+inline constexpr std::size_t most_carried = 128;
+void carry_bytes(const char* from, char* to, std::size_t bytes);
+
 // Sets a row-major array to zero.
 void clear(const Array& array);
 
@@ -76,6 +80,10 @@ void count_along(const Array& flags, const Array& counts);
 // The matrices of `a` and `b` broadcast over those of `out`, which is row-major.
 void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Array& out,
               const Finish& finish = {});
+
+// The same for one row times one matrix, with vector loads. False, with nothing done, for other
+// products and for layouts that do not allow those.
+bool multiply_row(const Array& row, const Array& matrix, const Array& out, const Finish& finish);
 
 // Calls `run` with the epilogue of a call, whose last inputs are its terms.
 void with_finish(const KernelCall& call, const Epilogue& epilogue,

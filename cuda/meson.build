@@ -50,7 +50,8 @@ cuda_includes = [internal_headers, include_directories('.')]
 cuda_kernels = files(
   'kernels/batch_norm.cpp', 'kernels/convolution.cpp', 'kernels/copy.cpp',
   'kernels/cross_entropy.cpp', 'kernels/max_pool.cpp', 'kernels/elementwise.cpp',
-  'kernels/gathering.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp', 'kernels/optimizer.cpp',
+  'kernels/gathering.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp', 'kernels/matvec.cpp',
+  'kernels/optimizer.cpp',
   'kernels/pooling.cpp', 'kernels/random.cpp', 'kernels/reduction.cpp', 'kernels/scan.cpp',
   'kernels/softmax.cpp', 'kernels/sorting.cpp',
   'kernels/attention_masks.cpp', 'kernels/flash_attention.cpp', 'kernels/tiled_convolution.cpp',
@@ -86,14 +87,15 @@ if has_frontend
 endif
 cuda_link_arguments = ['-Wl,--gc-sections', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
 
-# Meson's own CUDA support misses changes in headers. The kernels are one unit, like the other parts,
-# and one pass makes the PTX from which both architectures' code comes.
+# Meson's own CUDA support misses changes in headers. The kernels are one unit, like the other parts.
+# Later GPUs must get Hopper's PTX, since only that waits for earlier kernels.
 all_kernels = custom_target(input: cuda_kernels, output: 'all_kernels.cu',
   command: [find_program('printf'), '#include "%s"\n', '@INPUT@'], capture: true)
 root = meson.project_source_root()
 cuda_objects = custom_target(input: all_kernels, output: 'all_kernels.o', depfile: 'all_kernels.d',
   command: [nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-std=c++20', '-O2',
-    '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]', '--fmad=false', '--expt-relaxed-constexpr',
+    '-gencode', 'arch=compute_80,code=sm_80', '-gencode', 'arch=compute_90,code=[sm_90,compute_90]',
+    '--threads', '2', '--fmad=false', '--expt-relaxed-constexpr',
     '-Xptxas', '--warn-on-spills', get_option('werror') ? ['-Werror', 'all-warnings'] : [],
     '-Xcompiler', '-fPIC,-fvisibility=hidden', '-I.', '-I', root / 'include', '-I', root / 'lib', '-I', root / 'cuda'])
 

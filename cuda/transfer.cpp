@@ -44,6 +44,7 @@ void upload(const Array& from, const Array& to) {
   }
   const Using in_use(to.device);
   fill_through_dense(to, from.dtype, [&](const Array& target) {
+    dense.bytes() <= most_carried ? carry_bytes(dense.as<char>(), target.as<char>(), dense.bytes()) :
     Gpu::current().staging->upload(dense.as<char>(), target.as<char>(), dense.bytes());
   });
 }

@@ -1,5 +1,5 @@
 // All that kernels use of the hardware. The simulator supplies the same names on the host.
-// NVRTC compiles `chain.hpp` and what that includes, and has no standard headers.
+// NVRTC compiles `links.hpp` and what that includes, and has no standard headers.
 #pragma once
 
 #include "device/sizes.hpp"
@@ -8,7 +8,6 @@
 
 #define REEL_DEVICE __device__ __forceinline__
 #define REEL_SHARED __shared__
-#define REEL_UNROLL _Pragma("unroll")
 // Two blocks to a processor leave 128 registers, which no kernel exceeds.
 #define REEL_KERNEL __global__ __launch_bounds__(256, 2)
 #define REEL_LARGE_KERNEL __global__ __launch_bounds__(1024, 1)
@@ -23,6 +22,27 @@ REEL_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 REEL_DEVICE long long block_index() { return blockIdx.x; }
 REEL_DEVICE long long block_count() { return gridDim.x; }
 REEL_DEVICE void barrier() { __syncthreads(); }
+
+// From Hopper on, a kernel may start while those before it still run, which hides its launch. So
+// each calls these two before it touches memory.
+REEL_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+REEL_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A hint that brings whole packs into the cache which all processors share. It needs no wait.
+REEL_DEVICE void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data), "r"(bytes));
+#endif
+}
 
 // The word of the lane whose number differs by the bits of `mask`. All of the warp must call it.
 REEL_DEVICE unsigned shuffle(unsigned word, int mask) { return __shfl_xor_sync(~0U, word, mask); }

@@ -20,6 +20,11 @@ static_assert(static_cast<int>(Type::float64) == static_cast<int>(float64));
 #if defined(__CUDACC__)
 template <class Body>
 REEL_KERNEL void run_body(const __grid_constant__ Body body) {
+  let_next_kernel_start();
+  if constexpr (requires { body.warm_up(); }) {
+    body.warm_up();
+  }
+  await_earlier_kernels();
   body();
 }
 
@@ -31,7 +36,8 @@ const void* entry_of() {
 
 constexpr Whole ceil_div(Whole a, Whole b) { return (a + b - 1) / b; }
 
-// A body that has barriers or shuffles says so by a member `cooperates`.
+// A body that has barriers or shuffles says so by a member `cooperates`. One with a member
+// `warm_up` may prefetch there.
 template <class Body>
 void launch(Whole blocks, const Body& body) {
   static_assert(std::is_trivially_copyable_v<Body>);

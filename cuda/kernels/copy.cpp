@@ -148,7 +148,21 @@ constexpr Kernel copy_table[] = {
     {.primitive = "TensorStridedSliceUpdate", .run = update_slice, .host_inputs = input_bit(1)},
 };
 
+struct CarriedBytes {
+  REEL_DEVICE void operator()(Whole i) const { to[i] = bytes[i]; }
+
+  char* to;
+  char bytes[most_carried];
+};
+
 }  // namespace
+
+void carry_bytes(const char* from, char* to, std::size_t bytes) {
+  CarriedBytes carried{};
+  carried.to = to;
+  std::copy_n(from, bytes, carried.bytes);
+  launch_items(static_cast<Whole>(bytes), carried);
+}
 
 void copy_within(const Array& from, const Array& to) {
   if (from.dtype != to.dtype && from.contiguous &&

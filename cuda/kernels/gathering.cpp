@@ -84,34 +84,37 @@ struct ScatterRuns {
     if (continues(first)) {
       return;
     }
-    const Whole index = indices[order[first]];
+    const Whole index = indices[place_of(first)];
     const Whole at = indices.place(i, index);
     if (at < 0) {
       return;
     }
     C value = through_span(out.get<C>(at), i, first, first);
     const Whole line = i / inner / indices.count * spans * inner + i % inner;
-    for (Whole next = first / span + 1; next < spans && indices[order[next * span]] == index;
+    for (Whole next = first / span + 1; next < spans && indices[place_of(next * span)] == index;
          ++next) {
       value = updated(value, span_starts[line + next * inner]);
     }
     out.set(at, value);
   }
 
+  // In the list, of index `k` in sorted order.
+  REEL_DEVICE Whole place_of(Whole k) const { return indices.count == 1 ? 0 : order[k]; }
+
   REEL_DEVICE bool continues(Whole k) const {
-    return k > 0 && indices[order[k - 1]] == indices[order[k]];
+    return k > 0 && indices[place_of(k - 1)] == indices[place_of(k)];
   }
 
   // `i` is the place of this thread's element in row `first` of the updates.
   REEL_DEVICE C update_at(Whole i, Whole first, Whole k) const {
-    return updates.get<C>(i + (order[k] - first) * indices.sizes.inner);
+    return updates.get<C>(i + (place_of(k) - first) * indices.sizes.inner);
   }
 
   // With the updates from `k` on that have the index of `first`, and lie in its span.
   REEL_DEVICE C through_span(C value, Whole i, Whole first, Whole k) const {
-    const Whole index = indices[order[first]];
+    const Whole index = indices[place_of(first)];
     const Whole end = smaller((first / span + 1) * span, indices.count);
-    for (; k < end && indices[order[k]] == index; ++k) {
+    for (; k < end && indices[place_of(k)] == index; ++k) {
       value = updated(value, update_at(i, first, k));
     }
     return value;
@@ -150,7 +153,9 @@ void scatter_slices(const KernelCall& call) {
   }
   const Dense listed(call.in(1));
   const Temporary order(int64, {listed.size});
-  rank_rows(view_of(listed, order.shape, {order.strides}), false, order);
+  if (listed.size > 1) {
+    rank_rows(view_of(listed, order.shape, {order.strides}), false, order);
+  }
   with_computed_type(out.dtype, [&]<class Narrow>() {
     using C = std::conditional_t<is_real<Narrow>, double, Narrow>;  // for long sums
     const Whole spans = ceil_div(listed.size, ScatterRuns<C>::span);

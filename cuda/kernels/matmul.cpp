@@ -133,6 +133,8 @@ void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Arr
   const Array right = as_factor(b, turned.transpose_b, out);
   if (left.size == 0) {
     clear(out);
+  } else if (!TUNE("NO_MATVEC") && multiply_row(left, right, out, finish)) {
+    return;
   } else if (!multiply_padded(left, right, out)) {
     if (multiply_by_cublas(left, right, out, finish)) {
       return;

@@ -45,6 +45,8 @@ extern const Primitive batch_norm_op;
 extern const Primitive matmul_op;
 extern const Primitive reshape_op;
 extern const Primitive split_op;
+extern const Primitive concat_op;
+extern const Primitive flash_attention_grad_op;
 extern const Primitive transpose_op;
 extern const Primitive contiguous_op;
 

@@ -17,6 +17,21 @@ MaybePlacement view_if_contiguous(Inputs in, Attributes /*attributes*/, const Sh
   return Placement{dense_strides(output)};
 }
 
+// A GPU's kernels read rows with gaps as fast as others, so there such rows can be split in place,
+// as a part of a packed projection is into heads.
+MaybePlacement view_of_reshape(Inputs in, Attributes /*attributes*/, const Shape& output) {
+  const Body& x = body(in[0]);
+  Placement placement{dense_strides(output)};
+  if (x.contiguous) return placement;
+  const int kept = x.rank() - 1;
+  if (x.device == cpu() || x.strides[kept] != 1 || output.rank() <= kept ||
+      !std::equal(x.shape.begin(), x.shape.begin() + kept, output.begin())) {
+    return std::nullopt;
+  }
+  std::copy_n(x.strides.begin(), kept, placement.strides.begin());
+  return placement;
+}
+
 // The view for an output that differs from the input only in axes of extent 1.
 MaybePlacement view_of_same_axes(Inputs in, Attributes /*attributes*/, const Shape& output) {
   const Body& x = body(in[0]);
@@ -150,7 +165,7 @@ REEL_PRIMITIVE(reshape_op){
     .infer = infer_reshape,
     .gradient = reshape_gradient,
     .keeps = Keeps::shapes,
-    .view = view_if_contiguous,
+    .view = view_of_reshape,
 };
 
 REEL_PRIMITIVE(expand_dims_op){

@@ -40,6 +40,49 @@ TEST_CASE("a GPU's product takes in its bias, residual and activation", "[.gpu][
   CHECK_FALSE(mentions(traced.explain(x, residual), "AddV2"));
 }
 
+TEST_CASE("a GPU's product of one row takes any layout and epilogue", "[.gpu][plans]") {
+  restart_noise();
+  const DType dtype = GENERATE(float32, bfloat16, float16);
+  const bool turned = GENERATE(false, true);
+  const auto [depth, columns] = GENERATE(table<int, int>({{8, 8}, {24, 3}, {3, 24}, {1064, 72}}));
+  // With gaps between the rows.
+  const Tensor w = noise(turned ? Shape{columns, depth + 8} : Shape{depth, columns + 8}, -1, 1, dtype)
+                       .to(cuda(0))(Slice{}, Slice{8, std::nullopt});
+  const auto layer = [&](const Tensor& x, const Tensor& matrix, const Tensor& terms) {
+    return relu(matmul(x, matrix, {.transpose_b = turned}) + terms(0) + terms(Slice{1, 2}));
+  };
+  const Tensor x = noise({1, depth}, -1, 1, dtype);
+  const Tensor terms = where(arange(columns) == 1, nan, noise({2, columns}, -1, 1, dtype));
+  const Tensor expected = layer(x, w.to(cpu()), terms);
+  const double tolerance = dtype == float32 ? 1e-5 : 2e-2;
+  CHECK(near_in_scale(layer(x.to(cuda(0)), w, terms), expected, tolerance));
+  CHECK(near_in_scale(trace(layer)(x.to(cuda(0)), w, terms.to(cuda(0))), expected, tolerance));
+}
+
+TEST_CASE("a GPU's attention reads a packed projection, and writes its gradient, in place",
+          "[.gpu][plans]") {
+  restart_noise();
+  const std::int64_t length = GENERATE(5, 128);
+  const auto gradient = [&](const Tensor& packed, const Tensor& weights) {
+    Tape tape;
+    tape.watch(packed);
+    Tensors parts = split(packed, 3, -1);
+    for (Tensor& part : parts) {
+      part = transpose(reshape(part, {2, length, 2, 16}), {0, 2, 1, 3});
+    }
+    const Tensor y = attention(parts[0], parts[1], parts[2], {.causal = true});
+    return tape.gradient(sum(y * weights), packed);
+  };
+  const Tensor packed = halves_on_gpu({2, length, 96});
+  const Tensor weights = halves_on_gpu({2, 2, length, 16});
+  const Tensor expected = gradient(packed.to(cpu()), weights.to(cpu()));
+  const auto traced = trace(gradient);
+  CHECK(near_in_scale(gradient(packed, weights), expected, 2e-2));
+  CHECK(near_in_scale(traced(packed, weights), expected, 2e-2));
+  CHECK_FALSE(mentions(traced.explain(packed, weights), "Concat"));
+  CHECK_FALSE(mentions(traced.explain(packed, weights), "Reshape"));
+}
+
 TEST_CASE("a frozen batch norm is folded into a GPU's convolution", "[.gpu][plans]") {
   restart_noise();
   const std::int64_t window = GENERATE(1, 3);
@@ -88,11 +131,12 @@ TEST_CASE("updates inside a GPU's graph keep their order, and leave snapshots al
 }
 
 TEST_CASE_METHOD(InStore, "a cache that is written and then read is one graph", "[.gpu][plans]") {
-  const DeviceScope scope(cuda(0));
+  const DeviceScope on_gpu(cuda(0));
   const Variable cache(zeros({8, 4}));
+  const bool uses_result = GENERATE(false, true);
   const auto step = trace([&](const Tensor& x, const Tensor& position) {
-    cache.scatter(position, tanh(x));
-    return sum(matmul(x, cache, {.transpose_b = true}));
+    const Tensor updated = cache.scatter(position, tanh(x));
+    return sum(matmul(x, uses_result ? updated : cache.read(), {.transpose_b = true}));
   });
   const Tensor x = ones({1, 4});
   for (int i = 0; i < 8; ++i) {

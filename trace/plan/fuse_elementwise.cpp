@@ -114,6 +114,10 @@ class ElementwiseFuser {
       groups_.emplace_back();
     }
     add_to(joined, position);
+    // Nothing can join a sum by itself, and holding it would keep its large input alive.
+    if (groups_[joined].size() == 1 && program_.layout(link.outputs[0]).shape != shape) {
+      release(joined);
+    }
   }
 
   void add_to(int group, int position) {

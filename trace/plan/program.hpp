@@ -109,7 +109,7 @@ void mask_before_unpooling(Program& program);
 // Gives each value a device, and adds the copies between devices. False if all is on the host.
 bool place_on_devices(Program& program, const Request& request);
 
-// The next five are for GPUs, and so come after `place_on_devices`.
+// The next seven are for GPUs, and so come after `place_on_devices`.
 
 // Moves a constant scale and shift for each channel, as of a frozen batch norm, into the constant
 // filter of the 16-bit convolution before them.
@@ -123,6 +123,13 @@ void scale_cross_entropy(Program& program);
 
 // Lets Adam read a 16-bit gradient as it is.
 void absorb_casts(Program& program);
+
+// Has attention write the gradients of a packed projection side by side, with no concatenation.
+void pack_attention_gradients(Program& program);
+
+// Takes a variable's new value from a read, and not from the update of a part of it. Both can then
+// stay inside a stretch, as a decoder's cache needs.
+void read_after_updates(Program& program);
 
 // Turns sums over the leading axes, and batch norm's gradient, into links of chains.
 void expose_column_sums(Program& program);

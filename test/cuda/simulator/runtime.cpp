@@ -291,8 +291,9 @@ cudaError_t cudaMemsetAsync(void* address, int byte, size_t bytes, cudaStream_t 
   return enqueue(stream, {address}, [=] { std::memset(address, byte, bytes); });
 }
 
-cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t,
-                             cudaStream_t stream) {
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* function, void** arguments) {
+  const dim3 grid = how->gridDim;
+  const dim3 block = how->blockDim;
   const auto held = lock();
   const Entry kernel = *static_cast<const Entry*>(function);
   if (grid.x == 0 || grid.x > INT32_MAX || grid.y * grid.z != 1 || block.x == 0 || block.x > 1024 ||
@@ -305,7 +306,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
   // Any word of the argument may be an address.
   std::vector<const void*> words((kernel.argument_bytes + sizeof(void*) - 1) / sizeof(void*));
   std::memcpy(static_cast<void*>(words.data()), arguments[0], kernel.argument_bytes);
-  return enqueue(stream, words, [=] {
+  return enqueue(how->stream, words, [=] {
     run_grid(kernel, static_cast<const void*>(words.data()), grid.x, static_cast<int>(block.x));
   });
 }

@@ -4,7 +4,6 @@
 
 #define REEL_DEVICE inline
 #define REEL_SHARED static
-#define REEL_UNROLL
 #define REEL_KERNEL
 #define REEL_LARGE_KERNEL
 #define REEL_UNROLL
@@ -50,6 +49,9 @@ inline int thread_index() { return simulator::reel_position.thread; }
 inline long long block_index() { return simulator::reel_position.block; }
 inline long long block_count() { return simulator::reel_position.blocks; }
 inline void barrier() { simulator::reel_barrier(); }
+inline void let_next_kernel_start() {}
+inline void await_earlier_kernels() {}
+inline void prefetch(const void* /*data*/, int /*bytes*/) {}
 inline unsigned shuffle(unsigned word, int mask) { return simulator::reel_shuffle(word, mask); }
 
 inline float shuffled(float value, int mask) {
