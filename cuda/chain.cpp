@@ -44,7 +44,7 @@ class Pass {
       }
     }
     const Shape shape = chain_shape(inputs, outputs);
-    merge_axes(shape, is_wide);
+    merge_axes(shape, is_wide || chain.joined != 0);
     const std::int64_t columns = axes_[0].extent;
     form.axes = static_cast<int>(axes_.size()) - 1;
     form.width = is_wide ? widest_pack(columns) : elementwise_width(chain, shape.size());
@@ -77,6 +77,7 @@ class Pass {
       words.push_back(std::bit_cast<std::int64_t>(
           form.outputs[k].is_sum ? std::exchange(partials, partials + tiling.parts * tiling.columns)
                                  : outputs_[k]->data));
+      words.push_back(outputs_[k]->contiguous ? tiling.columns : row_stride(*outputs_[k]));
     }
     return words;
   }
@@ -90,12 +91,15 @@ class Pass {
     Dims strides;  // by input
   };
 
+  static std::int64_t row_stride(const Array& part) { return part.strides[part.rank() - 2]; }
+
   static double number_in(const Array& scalar) {
     return with_element_type(scalar.dtype,
                              [&]<class T>() { return convert<double>(*scalar.as<T>()); });
   }
 
-  // Axes that all inputs cross evenly become one. A wide link needs the last by itself.
+  // Axes that all inputs cross evenly become one. A wide link needs the last by itself, and so
+  // do results that lie side by side.
   void merge_axes(const Shape& shape, bool keeps_last) {
     SmallVector<Dims, 8> strides;
     for (const Array* input : inputs_) {
@@ -163,7 +167,20 @@ class Pass {
 };
 
 void fused_elementwise(const KernelCall& call) {
-  *call.prepared = run_chain(call.attributes.as<ChainAttributes>(), call.inputs, call.outputs);
+  const auto& chain = call.attributes.as<ChainAttributes>();
+  if (chain.joined == 0) {
+    *call.prepared = run_chain(chain, call.inputs, call.outputs);
+    return;
+  }
+  const Array& whole = *call.outputs.back();
+  Shape shape = whole.shape;
+  shape.set(-1, shape[-1] / chain.joined);
+  std::vector<Array> parts(chain.joined);
+  std::vector<const Array*> outputs(call.outputs.begin(), call.outputs.end() - 1);
+  for (int i = 0; i < chain.joined; ++i) {
+    outputs.push_back(&(parts[i] = view_of(whole, shape, {whole.strides, i * shape[-1]})));
+  }
+  *call.prepared = run_chain(chain, call.inputs, outputs);
 }
 
 constexpr Kernel fused_table[] = {{"FusedElementwise", fused_elementwise}};

@@ -85,6 +85,14 @@ void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Arr
 // products and for layouts that do not allow those.
 bool multiply_row(const Array& row, const Array& matrix, const Array& out, const Finish& finish);
 
+// The same in float32, with at most four axes, sizes within 32 bits, and no activation. Both
+// factors have all the axes of `out`.
+void multiply_small(const Array& a, const Array& b, const Array& out, const Finish& finish,
+                    bool in_large_tiles);
+
+// The same for any type and layout, and slowly.
+void multiply_plainly(const Array& a, const Array& b, const Array& out);
+
 // Calls `run` with the epilogue of a call, whose last inputs are its terms.
 void with_finish(const KernelCall& call, const Epilogue& epilogue,
                  FunctionRef<void(const Finish&)> run);

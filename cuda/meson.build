@@ -50,7 +50,7 @@ cuda_includes = [internal_headers, include_directories('.')]
 cuda_kernels = files(
   'kernels/batch_norm.cpp', 'kernels/convolution.cpp', 'kernels/copy.cpp',
   'kernels/cross_entropy.cpp', 'kernels/max_pool.cpp', 'kernels/elementwise.cpp',
-  'kernels/gathering.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp', 'kernels/matvec.cpp',
+  'kernels/gathering.cpp', 'kernels/layer_norm.cpp', 'kernels/matmul.cpp', 'kernels/matvec.cpp', 'kernels/small_matmul.cpp',
   'kernels/optimizer.cpp',
   'kernels/pooling.cpp', 'kernels/random.cpp', 'kernels/reduction.cpp', 'kernels/scan.cpp',
   'kernels/softmax.cpp', 'kernels/sorting.cpp',
@@ -69,7 +69,7 @@ embedded_headers = custom_target(
 cuda_host = static_library('cuda-host', embedded_headers,
   'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'disk_cache.cpp', 'dnn.cpp',
   'chain.cpp', 'chain_source.cpp', 'dnn_attention.cpp', 'dnn_choice.cpp', 'dnn_staging.cpp', 'epilogue.cpp',
-  'hazards.cpp', 'tiling.cpp', 'tuning.cpp',
+  'hazards.cpp', 'products.cpp', 'tiling.cpp', 'tuning.cpp',
   'gpu.cpp', 'loan.cpp', 'memory.cpp', has_nccl ? 'team.cpp' : 'no_team.cpp', 'transfer.cpp', stateless_core,
   include_directories: cuda_includes,
   dependencies: [cuda_headers, fmt],

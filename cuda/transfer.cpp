@@ -13,6 +13,12 @@
 namespace reel::detail::gpu {
 namespace {
 
+constexpr std::size_t small_block = 16 << 10;
+constexpr std::size_t large_block = 4 << 20;
+// Less crosses the bus in the time that ordering two streams takes.
+constexpr std::size_t least_sent_ahead = 256 << 10;
+constexpr const char* uploading = "uploading a tensor";
+
 bool is_plain(const Array& array, DType dtype) { return array.contiguous && array.dtype == dtype; }
 
 // A row-major array like `model`, in `memory`.
@@ -45,7 +51,7 @@ void upload(const Array& from, const Array& to) {
   const Using in_use(to.device);
   fill_through_dense(to, from.dtype, [&](const Array& target) {
     dense.bytes() <= most_carried ? carry_bytes(dense.as<char>(), target.as<char>(), dense.bytes()) :
-    Gpu::current().staging->upload(dense.as<char>(), target.as<char>(), dense.bytes());
+    Gpu::current().staging->upload(dense, target);
   });
 }
 
@@ -103,17 +109,40 @@ Staging::Block& Staging::next_of(std::deque<Block>& ring, std::size_t size, std:
   return ring.back();
 }
 
-void Staging::upload(const char* from, char* to, std::size_t bytes) {
-  constexpr std::size_t small = 16 << 10;
-  constexpr std::size_t large = 4 << 20;
+bool Staging::send_ahead(Block& block, const Array& to) {
+  if (block.twin == nullptr && cudaMalloc(&block.twin, large_block) != cudaSuccess) {
+    static_cast<void>(cudaGetLastError());
+    return false;
+  }
+  if (stream_ == nullptr) {
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), uploading);
+  }
+  check(cudaMemcpyAsync(block.twin, block.memory, to.bytes(), cudaMemcpyHostToDevice, stream_),
+        uploading);
+  check(cudaStreamWaitEvent(current_stream(), mark(stream_).get(), 0), uploading);
+  Array twin = to;
+  twin.data = block.twin;
+  copy_within(twin, to);
+  return true;
+}
+
+void Staging::upload(const Array& from, const Array& to) {
   const std::lock_guard lock(mutex_);
-  for (std::size_t done = 0; done < bytes; done += large) {
-    const std::size_t count = std::min(large, bytes - done);
-    const Block& block = count <= small ? next_of(small_, small, 256) : next_of(large_, large, 32);
-    std::memcpy(block.memory, from + done, count);
-    check(cudaMemcpyAsync(to + done, block.memory, count, cudaMemcpyHostToDevice, current_stream()),
-          "uploading a tensor");
-    check(cudaEventRecord(block.free_after, current_stream()), "uploading a tensor");
+  const std::size_t bytes = from.bytes();
+  Array piece = to;
+  piece.dtype = uint8;
+  for (std::size_t done = 0; done < bytes; done += large_block) {
+    const std::size_t count = std::min(large_block, bytes - done);
+    Block& block =
+        count <= small_block ? next_of(small_, small_block, 256) : next_of(large_, large_block, 32);
+    std::memcpy(block.memory, from.as<char>() + done, count);
+    piece.data = to.as<char>() + done;
+    piece.lay_out({static_cast<std::int64_t>(count)});
+    if (count < least_sent_ahead || !send_ahead(block, piece)) {
+      check(cudaMemcpyAsync(piece.data, block.memory, count, cudaMemcpyHostToDevice, current_stream()),
+            uploading);
+    }
+    check(cudaEventRecord(block.free_after, current_stream()), uploading);
   }
 }
 
@@ -123,6 +152,9 @@ void Staging::release() {
     for (const Block& block : std::exchange(*ring, {})) {
       check(cudaEventSynchronize(block.free_after), "freeing pinned memory");
       check(cudaEventDestroy(block.free_after), "freeing pinned memory");
+      if (block.twin != nullptr) {
+        check(cudaFree(block.twin), "freeing pinned memory");
+      }
       check(cudaFreeHost(block.memory), "freeing pinned memory");
     }
   }

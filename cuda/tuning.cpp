@@ -20,32 +20,34 @@ Event timed_mark() {
   return event;
 }
 
-// Of one run, or infinity. As a graph, since a small kernel takes less time than its launch.
-float milliseconds_of(FunctionRef<bool()> run) {
+// Of a few runs, or infinity. As a graph, since a small kernel takes less time than its launch.
+float milliseconds_of(FunctionRef<bool()> run, float best_so_far) {
   constexpr int repeats = 4;
-  constexpr int rounds = 2;
+  constexpr int rounds = 3;
   // The first run loads the kernel.
-  if (!run()) {
-    return INFINITY;
-  }
+  bool ran = run();
   Capture graph;
-  bool ran = true;
-  graph.record([&] { ran = run(); });
-  if (!ran) {
-    return INFINITY;
+  if (ran) {
+    graph.record([&] {
+      for (int i = 0; i < repeats; ++i) {
+        ran = ran && run();
+      }
+    });
   }
   float best = INFINITY;
-  for (int round = 0; round < rounds; ++round) {
-    graph.launch();
+  for (int round = 0; ran && round < rounds; ++round) {
     const Event start = timed_mark();
-    for (int i = 0; i < repeats; ++i) {
-      graph.launch();
-    }
+    graph.launch();
     const Event end = timed_mark();
     float elapsed = 0;
     check(cudaEventSynchronize(end.get()), "timing an algorithm");
     check(cudaEventElapsedTime(&elapsed, start.get(), end.get()), "timing an algorithm");
-    best = std::min(best, elapsed / repeats);
+    best = std::min(best, elapsed);
+    // A first launch is slower, but not by this much.
+    constexpr float slack = 0.1F;
+    if (best > 1.25F * best_so_far + slack) {
+      break;
+    }
   }
   return best;
 }
@@ -70,9 +72,9 @@ std::optional<int> fastest_of(std::string_view problem, int count, FunctionRef<b
     return 0;
   }
   const std::lock_guard lock(gpu.libraries);
-  std::vector<float> times(count);
+  std::vector<float> times(count, INFINITY);
   for (int i = 0; i < count; ++i) {
-    times[i] = milliseconds_of([&] { return run(i); });
+    times[i] = milliseconds_of([&] { return run(i); }, std::ranges::min(times));
   }
   const auto best = std::ranges::min_element(times);
   if (std::isinf(*best)) {

@@ -12,7 +12,7 @@ trace_parts = {
     'plan/share_transposes.cpp', 'plan/fuse_elementwise.cpp', 'plan/mask_before_unpooling.cpp',
     'plan/absorb_casts.cpp', 'plan/expose_column_sums.cpp', 'plan/find_stretches.cpp', 'plan/fold_scales.cpp',
     'plan/fuse_epilogues.cpp', 'plan/locked_variables.cpp', 'plan/scale_cross_entropy.cpp',
-    'plan/pack_attention_gradients.cpp', 'plan/read_after_updates.cpp',
+    'plan/pack_attention_gradients.cpp', 'plan/read_after_updates.cpp', 'plan/recompute_masks.cpp',
     'session/freeze.cpp', 'session/coordinator.cpp', 'session/object_restore.cpp',
     'session/object_saver.cpp', 'session/restore_op.cpp', 'session/restoring.cpp',
     'session/saver.cpp', 'session/session.cpp', 'session/session_state.cpp', 'session/trace.cpp',

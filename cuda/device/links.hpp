@@ -18,6 +18,11 @@ struct ChainArguments {
     Whole row_strides[axes];
   };
 
+  struct Output {
+    void* data;  // for a sum, its partials
+    Whole row_stride;
+  };
+
   // Zeros for a row or columns that are not there.
   template <Type type, Reach reach, int N>
   REEL_DEVICE auto fetch(int which, const Tile<N>& tile, Whole row) const {
@@ -53,19 +58,19 @@ struct ChainArguments {
   REEL_DEVICE void store(int which, const Tile<N>& tile, Whole row,
                          const Lanes<C, N>& values) const {
     if (tile.has(row)) {
-      Pack<type, N>::store(out[which], row * tiling.columns + tile.column, values);
+      Pack<type, N>::store(out[which].data, row * out[which].row_stride + tile.column, values);
     }
   }
 
   template <int N>
   REEL_DEVICE void store_sums(int which, const Tile<N>& tile, const Lanes<float, N>& sums) const {
-    tile.join_down(sums, [](float a, float b) { return a + b; }, static_cast<float*>(out[which]));
+    tile.join_down(sums, [](float a, float b) { return a + b; }, static_cast<float*>(out[which].data));
   }
 
   Tiling tiling;
   Whole extents[axes];
   Input in[inputs];
-  void* out[outputs];  // for a sum, its partials
+  Output out[outputs];
 };
 
 template <int N, Type type, int held>

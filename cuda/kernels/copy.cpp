@@ -130,9 +130,61 @@ void update_slice(const KernelCall& call) {
   copy_within(view_of(call.in(2), part.shape, {broadcast_strides(call.in(2), part.shape)}), part);
 }
 
+// Several row-major parts of a concatenation, seen as [rows, columns]. Each has a block of its own
+// for every stretch of its words.
+template <class Word>
+struct JoinParts {
+  static constexpr std::size_t most = 32;
+
+  REEL_DEVICE void operator()() const {
+    for (auto block = static_cast<int>(block_index()); block < blocks; block += block_count()) {
+      const Part& part = parts[block % count];
+      if (const int i = block / count * block_threads + thread_index(); i < rows * part.columns) {
+        to[i / part.columns * columns + part.first + i % part.columns] = part.from[i];
+      }
+    }
+  }
+
+  struct Part {
+    const Word* from;
+    int first;
+    int columns;
+  };
+
+  Word* to;
+  int rows;
+  int columns;
+  int count;
+  int blocks;
+  Part parts[most];
+};
+
+template <class Word>
+void join_parts(std::span<const Array* const> parts, const Array& out, int rows) {
+  int first = 0;
+  for (; !parts.empty(); parts = parts.subspan(std::min(parts.size(), JoinParts<Word>::most))) {
+    JoinParts<Word> join{typed<Word>(out), rows, static_cast<int>(out.size / rows), 0, 0, {}};
+    Whole largest = 0;
+    for (const Array* part : parts.first(std::min(parts.size(), join.most))) {
+      const auto columns = static_cast<int>(part->size / rows);
+      join.parts[join.count++] = {typed<Word>(*part), first, columns};
+      first += columns;
+      largest = std::max<Whole>(largest, part->size);
+    }
+    join.blocks = static_cast<int>(ceil_div(largest, block_threads)) * join.count;
+    launch(join.blocks, join);
+  }
+}
+
 void concat(const KernelCall& call) {
   const Array& out = call.out();
   const int axis = checked_axis(call.attributes.as<AxisAttributes>().axis, out.rank());
+  // A smaller part is copied in less time than a launch takes.
+  const auto is_small = [](const Array* part) { return part->contiguous && part->size <= 1 << 18; };
+  if (out.size <= INT32_MAX && std::ranges::all_of(call.inputs, is_small)) {
+    const auto rows = static_cast<int>(Around(out.shape, axis).outer);
+    return with_word_of(out.dtype, [&]<class Word>() { join_parts<Word>(call.inputs, out, rows); });
+  }
   std::int64_t start = 0;
   for (const Array* part : call.inputs) {
     copy_within(*part, view_of(out, part->shape, {out.strides, start * out.strides[axis]}));

@@ -138,6 +138,8 @@ struct ChainAttributes {
 
   std::vector<Link> links;
   std::vector<int> outputs;  // the first is computed last, so it can overwrite an input
+  // On a GPU, so many of the last `outputs` are concatenated along their last axis, into one array.
+  int joined = 0;
   bool operator==(const ChainAttributes&) const = default;
 };
 

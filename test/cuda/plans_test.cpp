@@ -83,6 +83,68 @@ TEST_CASE("a GPU's attention reads a packed projection, and writes its gradient,
   CHECK_FALSE(mentions(traced.explain(packed, weights), "Reshape"));
 }
 
+TEST_CASE("a GPU's small products take any extents and strides", "[.gpu][plans]") {
+  restart_noise();
+  for (const auto [rows, depth, columns] :
+       {std::array{32, 128, 48}, {17, 5, 33}, {4, 300, 8}, {36, 1028, 40}}) {
+    for (const int turns : {0, 1, 2, 3}) {
+      const MatmulOptions turned{.transpose_a = turns % 2 == 1, .transpose_b = turns >= 2};
+      const Tensor a = noise(turned.transpose_a ? Shape{depth, 2, rows} : Shape{rows, 2, depth});
+      const Tensor b = noise(turned.transpose_b ? Shape{columns, depth} : Shape{depth, columns});
+      const auto product = [&](DType dtype, Device device) {
+        return matmul(transpose(cast(a, dtype).to(device), {1, 0, 2}), cast(b, dtype), turned);
+      };
+      CAPTURE(rows, depth, columns, turns);
+      CHECK(near_in_scale(product(float32, cuda(0)), cast(product(float64, cpu()), float32), 1e-5));
+    }
+  }
+}
+
+TEST_CASE("an LSTM's gates and their gradients each take one chain on a GPU", "[.gpu][plans]") {
+  restart_noise();
+  const auto [batch, units] = GENERATE(table<int, int>({{1, 3}, {3, 5}, {512, 128}}));
+  const auto gradients = [](const Tensor& logits, const Tensor& c) {
+    Tape tape;
+    tape.watch(logits);
+    const Tensors gates = split(logits, 4, 1);
+    const Tensor next = sigmoid(gates[1]) * c + sigmoid(gates[0]) * tanh(gates[2]);
+    return tape.gradient(sum(square(sigmoid(gates[3]) * tanh(next))), logits);
+  };
+  const Tensor logits = noise({batch, 4 * units}, -2, 2, float32);
+  const Tensor c = noise({batch, units}, -1, 1, float32);
+  const auto traced = trace(gradients);
+  CHECK(near_in_scale(traced(logits.to(cuda(0)), c.to(cuda(0))), gradients(logits, c), 1e-5));
+  CHECK_FALSE(mentions(traced.explain(logits.to(cuda(0)), c.to(cuda(0))), "Concat"));
+}
+
+TEST_CASE("batches that are sent ahead to a GPU arrive whole and in order", "[.gpu][plans]") {
+  Tensor total = zeros({1'200'003}, int32).to(cuda(0));
+  for (int i = 1; i <= 3; ++i) {
+    total = total * 2 + (cast(arange(total.size()), int32) * i).to(cuda(0));
+  }
+  CHECK(same(total.to(cpu()), cast(arange(total.size()), int32) * 11));
+}
+
+TEST_CASE("a GPU's batch norm works the mask of its ReLU out again", "[.gpu][plans]") {
+  restart_noise();
+  const DType dtype = GENERATE(float32, bfloat16);
+  const auto gradients = [](const Tensor& x, const Tensor& scale, const Tensor& offset) {
+    Tape tape;
+    for (const Tensor& source : {x, scale, offset}) {
+      tape.watch(source);
+    }
+    const Tensor y = relu(batch_norm(x, scale, offset).output);
+    return tape.gradients(sum(y * sin(stop_gradient(x) * 9)), {x, scale, offset});
+  };
+  const Tensor x = noise({8, 16, 16, 32}, -1, 1, dtype).to(cuda(0));
+  const Tensors numbers = unstack(noise({2, 32}, -1, 1, float32).to(cuda(0)));
+  const Tensors expected = gradients(x, numbers[0], numbers[1]);
+  const Tensors found = trace(gradients)(x, numbers[0], numbers[1]);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    CHECK(near_in_scale(found[i], expected[i].to(cpu()), dtype == float32 ? 1e-5 : 2e-2));
+  }
+}
+
 TEST_CASE("a frozen batch norm is folded into a GPU's convolution", "[.gpu][plans]") {
   restart_noise();
   const std::int64_t window = GENERATE(1, 3);
@@ -170,7 +232,8 @@ TEST_CASE("a mixed-precision step with moving averages is one graph", "[.gpu][pl
     std::vector<float> losses;
     for (int i = 0; i < 8; ++i) {
       const auto launches = launches_of([&] { losses.push_back(step(x).item<float>()); });
-      CHECK((i < 7 || device == cpu() || launches == std::pair(1L, 0L)));
+      // Only the optimizer's rates come by launches of their own.
+      CHECK((i < 7 || device == cpu() || (launches.first == 1 && launches.second <= 3)));
     }
     return tensor(losses);
   };

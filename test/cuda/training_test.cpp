@@ -90,7 +90,7 @@ TEST_CASE("training on a GPU follows the host's, with no wait inside a step", "[
     return;
   }
   CHECK(after->graphs - before_last->graphs == 1);
-  CHECK(after->kernels - before_last->kernels == 0);
+  CHECK(after->kernels - before_last->kernels <= 2);  // which bring the rates from the host
 }
 
 }  // namespace reel::test

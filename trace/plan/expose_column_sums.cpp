@@ -3,20 +3,11 @@
 
 #include "core/op_attributes.hpp"
 #include "ops/named_primitives.hpp"
+#include "trace/plan/links.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {
 namespace {
-
-// These have no kernels, and exist only in chains.
-
-// x -> its sum over all axes but the last
-constinit const Primitive column_sum_op{.name = "ColumnSum", .function = "sum"};
-// (x, dy, mean, variance) -> (d scale, d offset)
-constinit const Primitive batch_norm_sums_op{.name = "BatchNormSums", .function = "batch_norm"};
-// (x, dy, scale, mean, variance, d scale, d offset) -> dx
-constinit const Primitive batch_norm_input_grad_op{.name = "BatchNormInputGrad",
-                                                   .function = "batch_norm"};
 
 bool sums_columns(const Instruction& sum, const Program& program) {
   if (sum.inputs.size() != 2 || !program.is_constant(sum.inputs[1])) {

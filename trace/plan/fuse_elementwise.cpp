@@ -7,6 +7,7 @@
 
 #include "core/apply.hpp"
 #include "core/op_attributes.hpp"
+#include "ops/named_primitives.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {
@@ -29,6 +30,10 @@ class ElementwiseFuser {
     for (int i = 0; i < std::ssize(given_); ++i) {
       if (program_.can_fuse(given_[i])) {
         hold(i);
+        continue;
+      }
+      if (ends_a_chain(given_[i])) {
+        release(merged_groups(given_[i]), &given_[i]);
         continue;
       }
       note_snapshots(given_[i]);
@@ -75,21 +80,28 @@ class ElementwiseFuser {
     return input.size > result.size ? input.shape : result.shape;
   }
 
-  void hold(int position) {
-    const Instruction& link = given_[position];
-    const Shape& shape = shape_of_link(link);
-    for (const int input : link.inputs) {
-      if (sources_[input] != nullptr) {
-        readers_[sources_[input]].push_back(position);
-      }
-      const int group = groups_of_[input];
-      if (group != none && (program_.layout(input).shape != shape ||
-                            shape_of_link(given_[groups_[group][0]]) != shape)) {
-        release(group);
-      }
+  // Whether it puts held results of one shape side by side, as the gradient of a cell's gates does.
+  bool ends_a_chain(const Instruction& concat) const {
+    if (concat.primitive != &concat_op || concat.inputs.size() < 2 || !program_.is_on_gpu(concat)) {
+      return false;
     }
+    const Shape& part = program_.layout(concat.inputs[0]).shape;
+    std::size_t links = 0;
+    for (const int input : concat.inputs) {
+      const int group = groups_of_[input];
+      if (group == none || program_.layout(input).shape != part ||
+          shape_of_link(given_[groups_[group][0]]) != part) {
+        return false;
+      }
+      links += groups_[group].size();
+    }
+    return links < most_links && program_.layout(concat.outputs[0]).shape[-1] != part[-1];
+  }
+
+  // Makes one group of those that give its inputs.
+  int merged_groups(const Instruction& user) {
     int joined = none;
-    for (const int input : link.inputs) {
+    for (const int input : user.inputs) {
       const int group = groups_of_[input];
       if (group == none || group == joined) {
         continue;
@@ -109,6 +121,23 @@ class ElementwiseFuser {
         }
       }
     }
+    return joined;
+  }
+
+  void hold(int position) {
+    const Instruction& link = given_[position];
+    const Shape& shape = shape_of_link(link);
+    for (const int input : link.inputs) {
+      if (sources_[input] != nullptr) {
+        readers_[sources_[input]].push_back(position);
+      }
+      const int group = groups_of_[input];
+      if (group != none && (program_.layout(input).shape != shape ||
+                            shape_of_link(given_[groups_[group][0]]) != shape)) {
+        release(group);
+      }
+    }
+    int joined = merged_groups(link);
     if (joined == none) {
       joined = static_cast<int>(groups_.size());
       groups_.emplace_back();
@@ -131,7 +160,7 @@ class ElementwiseFuser {
     }
   }
 
-  void release(int group) {
+  void release(int group, const Instruction* concat = nullptr) {
     if (group == none || groups_[group].empty()) {
       return;
     }
@@ -139,15 +168,15 @@ class ElementwiseFuser {
     std::ranges::sort(members);
     const Instruction& first = given_[members[0]];
     const bool runs_alone =
-        members.size() == 1 &&
+        members.size() == 1 && concat == nullptr &&
         kernel_for(*first.primitive, program_.layout(first.outputs[0]).device) != nullptr;
-    program_.instructions.push_back(runs_alone ? first : fused(members, group));
+    program_.instructions.push_back(runs_alone ? first : fused(members, group, concat));
     for (const int member : members) {
       set_group(member, none);
     }
   }
 
-  Instruction fused(const std::vector<int>& members, int group) {
+  Instruction fused(const std::vector<int>& members, int group, const Instruction* concat) {
     Instruction whole{&fused_elementwise_op, {}, {}, {}, given_[members.back()].node};
     for (const int member : members) {
       for (const int input : given_[member].inputs) {
@@ -158,6 +187,10 @@ class ElementwiseFuser {
           whole.inputs.push_back(input);
         }
       }
+    }
+    const ValueList parts = concat != nullptr ? concat->inputs : ValueList();
+    for (const int part : parts) {
+      --uses_[part];
     }
     ChainAttributes chain;
     auto next = static_cast<int>(whole.inputs.size());
@@ -186,6 +219,13 @@ class ElementwiseFuser {
     }
     std::ranges::reverse(whole.outputs);
     std::ranges::reverse(chain.outputs);
+    for (const int part : parts) {
+      chain.outputs.push_back(numbers_[part]);
+      ++chain.joined;
+    }
+    if (concat != nullptr) {
+      whole.outputs.push_back(concat->outputs[0]);
+    }
     whole.attributes = KeptAttributes(chain);
     return whole;
   }

@@ -318,7 +318,7 @@ Schedule compile(const GraphState& graph, const Request& request) {
   const bool has_gpu = place_on_devices(program, request);
   if (fuses && has_gpu) {
     for (const auto rewrite : {fold_scales, fuse_epilogues, scale_cross_entropy, absorb_casts,
-                               pack_attention_gradients, read_after_updates, expose_column_sums, remove_unused}) {
+                               pack_attention_gradients, read_after_updates, expose_column_sums, recompute_masks, remove_unused}) {
       rewrite(program);
     }
   }

@@ -109,7 +109,7 @@ void mask_before_unpooling(Program& program);
 // Gives each value a device, and adds the copies between devices. False if all is on the host.
 bool place_on_devices(Program& program, const Request& request);
 
-// The next seven are for GPUs, and so come after `place_on_devices`.
+// The next eight are for GPUs, and so come after `place_on_devices`.
 
 // Moves a constant scale and shift for each channel, as of a frozen batch norm, into the constant
 // filter of the 16-bit convolution before them.
@@ -133,6 +133,9 @@ void read_after_updates(Program& program);
 
 // Turns sums over the leading axes, and batch norm's gradient, into links of chains.
 void expose_column_sums(Program& program);
+
+// Has those links of a batch norm work out the mask of the ReLU after it, and not read that.
+void recompute_masks(Program& program);
 
 // Moves the host's steps ahead of the GPU kernels that they do not need, so that those form long
 // stretches.
