@@ -171,7 +171,9 @@ void packed_attention_grad(const KernelCall& call) {
   const Array& query = call.in(0);
   const Shape shape{query.shape[0], query.shape[2], query.shape[1], query.shape[3]};
   const auto part = [&](std::int64_t number) {
-    return view_of(whole, shape, {{whole.strides[0], whole.strides[1], shape[3], 1}, number * shape[2] * shape[3]});
+    return view_of(
+        whole, shape,
+        {{whole.strides[0], whole.strides[1], shape[3], 1}, number * shape[2] * shape[3]});
   };
   const std::array parts{part(0), part(1), part(2)};
   const std::array outputs{parts.data(), &parts[1], &parts[2]};

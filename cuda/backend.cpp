@@ -32,12 +32,13 @@ void run_on_its_gpu(const KernelCall& call) {
 class CudaBackend final : public Accelerator {
  public:
   CudaBackend() {
-    for (const auto family :
-         {copy_kernels, elementwise_kernels, fused_kernels, reduction_kernels, scan_kernels,
-          sorting_kernels, gathering_kernels, softmax_kernels, cross_entropy_kernels,
-          layer_norm_kernels, batch_norm_kernels, pooling_kernels, convolution_kernels,
-          matmul_kernels, attention_kernels, random_kernels, optimizer_kernels,
-          solver_kernels, factorization_kernels, gamma_kernels, box_kernels}) {
+    for (const auto family : {copy_kernels,          elementwise_kernels, fused_kernels,
+                              reduction_kernels,     scan_kernels,        sorting_kernels,
+                              gathering_kernels,     softmax_kernels,     cross_entropy_kernels,
+                              layer_norm_kernels,    batch_norm_kernels,  pooling_kernels,
+                              convolution_kernels,   matmul_kernels,      attention_kernels,
+                              random_kernels,        optimizer_kernels,   solver_kernels,
+                              factorization_kernels, gamma_kernels,       box_kernels}) {
       for (const Kernel& own : family()) {
         Kernel& wrapped = kernels_[own.primitive] = own;
         wrapped.run = run_on_its_gpu;

@@ -36,7 +36,7 @@ struct Stretch {
 // From its lowest address to the one past its highest.
 std::pair<std::uintptr_t, std::uintptr_t> addresses_of(const Array& array) {
   const auto item = static_cast<std::int64_t>(item_size(array.dtype));
-  std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(array.data);
+  auto begin = reinterpret_cast<std::uintptr_t>(array.data);
   std::uintptr_t end = begin + item;
   for (int axis = 0; axis < array.rank(); ++axis) {
     (array.strides[axis] < 0 ? begin : end) += (array.shape[axis] - 1) * array.strides[axis] * item;

@@ -107,7 +107,7 @@ class ConvolutionJob {
     bool has_engine = false;
     const auto attempt = [&](int i) {
       // Not worth compiling, if the built-in one serves.
-      const bool ran = !(has_engine && ways[i] == Way::relu_by_comparison) && run_by(ways[i]);
+      const bool ran = (!has_engine || ways[i] != Way::relu_by_comparison) && run_by(ways[i]);
       has_engine = has_engine || (ran && ways[i] < Way::relu_by_comparison);
       return ran;
     };
@@ -152,7 +152,8 @@ class ConvolutionJob {
       case dnn::y: return images_for_cudnn(y_);
       case dnn::filter: return in_cudnn_order(filter_, filter_.rank() - 1, filter_.rank() - 2, 0);
       case dnn::addend:
-        return finish_.addend == nullptr ? std::nullopt : std::optional(images_for_cudnn(*finish_.addend));
+        return finish_.addend == nullptr ? std::nullopt
+                                         : std::optional(images_for_cudnn(*finish_.addend));
       default: return finish_.bias == nullptr ? std::nullopt : std::optional(bias_as_image());
     }
   }
@@ -160,7 +161,8 @@ class ConvolutionJob {
   Array bias_as_image() const {
     Shape shape(Dims(y_.rank(), 1));
     shape.set(-1, y_.shape[-1]);
-    return images_for_cudnn(view_of(*finish_.bias, shape, {broadcast_strides(*finish_.bias, shape)}));
+    return images_for_cudnn(
+        view_of(*finish_.bias, shape, {broadcast_strides(*finish_.bias, shape)}));
   }
 
   dnn::Choose choose() const {

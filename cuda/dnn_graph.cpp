@@ -284,7 +284,7 @@ class RankedEngines final : public Engines {
       return !graph_->needs_compiling(engine.plan) && (engine.plan < advised || !has_advice);
     };
     const bool compiles_favourite = !is_ready(engines_.front());
-    const auto rest = std::stable_partition(engines_.begin(), engines_.end(), is_ready);
+    const auto rest = std::ranges::stable_partition(engines_, is_ready).begin();
     const auto ready = static_cast<int>(rest - engines_.begin());
     if (compiles_favourite && ready > 0) {
       std::rotate(engines_.begin() + 1, rest, rest + 1);

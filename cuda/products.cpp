@@ -102,8 +102,9 @@ bool multiply_if_small(const Array& a, const Array& b, const Array& out, const F
     multiply_small(a, b, out, finish, way == 2);
     return true;
   };
-  const SmallProduct product{out.size * depth,         out.device.index, allowances().tf32, finish.bias != nullptr,
-                             finish.addend != nullptr, out.shape,        a.strides,         b.strides};
+  const SmallProduct product{
+      out.size * depth,         out.device.index, allowances().tf32, finish.bias != nullptr,
+      finish.addend != nullptr, out.shape,        a.strides,         b.strides};
   if (product.work <= most_untimed && depth <= deepest_untimed) {
     return run(1);
   }
@@ -127,7 +128,8 @@ void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Arr
     clear(out);
   } else if (!multiply_padded(left, right, out)) {
     if ((!TUNE("NO_MATVEC") && multiply_row(left, right, out, finish)) ||
-        multiply_if_small(left, right, out, finish) || multiply_by_cublas(left, right, out, finish)) {
+        multiply_if_small(left, right, out, finish) ||
+        multiply_by_cublas(left, right, out, finish)) {
       return;
     }
     if (finish.is_empty() || !multiply_by_cublas(left, right, out, {})) {

@@ -50,8 +50,8 @@ void upload(const Array& from, const Array& to) {
   }
   const Using in_use(to.device);
   fill_through_dense(to, from.dtype, [&](const Array& target) {
-    dense.bytes() <= most_carried ? carry_bytes(dense.as<char>(), target.as<char>(), dense.bytes()) :
-    Gpu::current().staging->upload(dense, target);
+    dense.bytes() <= most_carried ? carry_bytes(dense.as<char>(), target.as<char>(), dense.bytes())
+                                  : Gpu::current().staging->upload(dense, target);
   });
 }
 
@@ -139,7 +139,8 @@ void Staging::upload(const Array& from, const Array& to) {
     piece.data = to.as<char>() + done;
     piece.lay_out({static_cast<std::int64_t>(count)});
     if (count < least_sent_ahead || !send_ahead(block, piece)) {
-      check(cudaMemcpyAsync(piece.data, block.memory, count, cudaMemcpyHostToDevice, current_stream()),
+      check(cudaMemcpyAsync(piece.data, block.memory, count, cudaMemcpyHostToDevice,
+                            current_stream()),
             uploading);
     }
     check(cudaEventRecord(block.free_after, current_stream()), uploading);

@@ -64,7 +64,8 @@ struct ChainArguments {
 
   template <int N>
   REEL_DEVICE void store_sums(int which, const Tile<N>& tile, const Lanes<float, N>& sums) const {
-    tile.join_down(sums, [](float a, float b) { return a + b; }, static_cast<float*>(out[which].data));
+    tile.join_down(
+        sums, [](float a, float b) { return a + b; }, static_cast<float*>(out[which].data));
   }
 
   Tiling tiling;

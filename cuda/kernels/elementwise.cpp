@@ -185,7 +185,7 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
     const bool has_packs = packed != nullptr && computed_as(dtype) == float32 &&
                            find_packs(layout, inputs, out, operands);
     // A chain has wider loads for 16-bit types, and takes any layout.
-    if (!(has_packs && dtype == float32) && layout.size == out.size &&
+    if ((!has_packs || dtype != float32) && layout.size == out.size &&
         run_as_chain(op_names[static_cast<int>(code)], inputs, std::array{&out})) {
       return;
     }

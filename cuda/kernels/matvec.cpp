@@ -103,8 +103,8 @@ struct RowProduct {
     if (thread_index() < block_columns) {
       float sum = 0;
       REEL_UNROLL
-      for (int warp = 0; warp < warps; ++warp) {
-        sum += by_warp[warp][thread_index()];
+      for (const auto& shares : by_warp) {
+        sum += shares[thread_index()];
       }
       store(first + thread_index(), sum + terms);
     }
@@ -162,7 +162,9 @@ bool multiply_row(const Array& row, const Array& matrix, const Array& out, const
   // More would push out what the earlier kernels need.
   constexpr Whole most_prefetched = 8 << 20;
   const Whole prefetched =
-      stride == length && !TUNE("NO_PREFETCH") ? std::min<Whole>(depth * columns / width * widest_load, most_prefetched) : 0;
+      stride == length && !TUNE("NO_PREFETCH")
+          ? std::min<Whole>(depth * columns / width * widest_load, most_prefetched)
+          : 0;
   const auto data_of = [](const Array* term) {
     return term == nullptr ? nullptr : elements_in(*term).data;
   };

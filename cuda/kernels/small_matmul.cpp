@@ -28,8 +28,9 @@ struct Factor {
     const int quads = along_depth ? lines - line : depth - k;
     const int elements = along_depth ? depth - k : lines - line;
     if (is_packed) {
-      return lanes_of<side>(
-          [&](int i) { return i < quads && elements > 0 ? Quad::at(corner, i * between) : Quad{}; });
+      return lanes_of<side>([&](int i) {
+        return i < quads && elements > 0 ? Quad::at(corner, i * between) : Quad{};
+      });
     }
     return lanes_of<side>([&](int i) {
       Quad quad;
@@ -94,7 +95,8 @@ struct Product {
     Lanes<Quad, side> sums{};
     REEL_ROLLED
     for (int k = first; k < depth; k += at_once * step) {
-      const auto x = lanes_of<at_once>([&](int n) { return left.load(a, row, k + n * step, depth); });
+      const auto x =
+          lanes_of<at_once>([&](int n) { return left.load(a, row, k + n * step, depth); });
       const auto y =
           lanes_of<at_once>([&](int n) { return right.load(b, column, k + n * step, depth); });
       REEL_UNROLL

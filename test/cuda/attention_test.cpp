@@ -135,7 +135,7 @@ TEST_CASE("cuDNN attends, with masks that leave some queries nothing", "[.gpu][d
   if (simulated_counts()) {
     CHECK(attentions_by_cudnn() == before + 12);
   }
-  CHECK(of_slow_kernels.all == Names{});
+  CHECK(of_slow_kernels.all.empty());
 }
 
 TEST_CASE("cuDNN attends at the sizes of real models", "[.gpu][dnn]") {
@@ -151,7 +151,7 @@ TEST_CASE("cuDNN attends at the sizes of real models", "[.gpu][dnn]") {
     check_attention({32, 12, 128, 128, 64, {padding_mask(32, 128)}});
     check_attention({1, 10, 4096, 4096, 64, {.causal = true}});
   }
-  CHECK(of_slow_kernels.all == Names{});
+  CHECK(of_slow_kernels.all.empty());
 }
 
 TEST_CASE("cuDNN's attention is replayed, copies what it cannot read, and may use atomics",
@@ -175,7 +175,7 @@ TEST_CASE("cuDNN's attention is replayed, copies what it cannot read, and may us
   const Tensor got = slope(there);
   allow_nondeterminism(false);
   CHECK(near_in_scale(got, wanted, 3e-2));
-  CHECK(of_slow_kernels.all == Names{});
+  CHECK(of_slow_kernels.all.empty());
 }
 
 TEST_CASE("attention that cuDNN refuses is still right, and the warning says why", "[.gpu][dnn]") {

@@ -62,7 +62,7 @@ TEST_CASE("cuDNN convolves in each type, rank and padding", "[.gpu][dnn]") {
       check_convolution(each, dtype);
     }
   }
-  CHECK(of_slow_kernels.all == Names{});
+  CHECK(of_slow_kernels.all.empty());
 }
 
 // The simulator's cuDNN refuses a dilation with a stride.
@@ -76,7 +76,7 @@ TEST_CASE("tiles convolve in float32 with any number of channels", "[.gpu][dnn]"
   check_convolution({{2, 9, 8, 24}, {2, 2, 24, 68}, options}, float32);
   check_convolution({{2, 7, 9, 17}, {1, 2, 17, 5}, options}, float32);
   check_convolution({{2, 40, 8}, {5, 8, 8}, {.strides = 3, .dilations = 2}}, float32);
-  CHECK(of_slow_kernels.all == Names{});
+  CHECK(of_slow_kernels.all.empty());
 }
 
 TEST_CASE("a convolution that cuDNN refuses is still right, and the warning says why",
@@ -109,7 +109,7 @@ TEST_CASE("convolutions that are worth timing are right, eagerly and replayed", 
       check_convolution({{8, 28, 28, 256}, {1, 1, 256, 512}, halving}, dtype);
     }
   }
-  CHECK(of_slow_kernels.all == Names{});
+  CHECK(of_slow_kernels.all.empty());
 }
 
 }  // namespace reel::test

@@ -46,8 +46,9 @@ TEST_CASE("a GPU's product of one row takes any layout and epilogue", "[.gpu][pl
   const bool turned = GENERATE(false, true);
   const auto [depth, columns] = GENERATE(table<int, int>({{8, 8}, {24, 3}, {3, 24}, {1064, 72}}));
   // With gaps between the rows.
-  const Tensor w = noise(turned ? Shape{columns, depth + 8} : Shape{depth, columns + 8}, -1, 1, dtype)
-                       .to(cuda(0))(Slice{}, Slice{8, std::nullopt});
+  const Tensor w =
+      noise(turned ? Shape{columns, depth + 8} : Shape{depth, columns + 8}, -1, 1, dtype)
+          .to(cuda(0))(Slice{}, Slice{8, std::nullopt});
   const auto layer = [&](const Tensor& x, const Tensor& matrix, const Tensor& terms) {
     return relu(matmul(x, matrix, {.transpose_b = turned}) + terms(0) + terms(Slice{1, 2}));
   };

@@ -30,8 +30,30 @@ own() { LD_LIBRARY_PATH=$libraries "$@"; }
 
 train() { own ./reel run model/model.meta --checkpoint model --feeds model/before.feeds.npz --target train --fetch loss --steps 5 --device "$1"; }
 
-# The warning that cuDNN is not used comes only once in a process.
-stage_tests() { own ./reel-tests '*take any layout' && own ./reel-tests '[gpu]'; }
+# side_by_side COMMAND FILTER...: a process for each filter, since most of the time goes to compiling kernels.
+# Catch2 2 succeeds when a filter matches nothing, hence the search.
+side_by_side() {
+  local filter log jobs=() logs=() status=0 i
+  for filter in "${@:2}"; do
+    logs+=("$(mktemp -p "$work")")
+    "$1" ./reel-tests "$filter" >"${logs[-1]}" 2>&1 &
+    jobs+=($!)
+  done
+  for i in "${!jobs[@]}"; do
+    log=${logs[i]}
+    wait "${jobs[i]}" && grep -q 'All tests passed' "$log" || status=1
+    grep -v '^=*$' "$log"
+  done
+  return "$status"
+}
+
+# The tests of memory have the card to themselves.
+stage_tests() {
+  local rest='[gpu]~[cached]~[table]~[dnn]~[solvers]~[chains]~[plans]' status=0
+  side_by_side own '[gpu][table]' '[gpu][dnn]' '[gpu][solvers]~[cached]' '[gpu][chains]' '[gpu][plans]' \
+    "${rest}[replays]" "$rest~[replays]" || status=1
+  side_by_side own '[gpu][cached]' && return "$status"
+}
 
 stage_programs() {
   paste <(train cpu) <(train cuda:0) | tail -n 1 | awk '{ print; exit !($1 > 0 && ($2 / $1 - 1) ^ 2 < 1e-8) }'
@@ -46,14 +68,19 @@ stage_ranks() {
   fi
 }
 
-# sanitize TOOL FILTER. Catch2 2 succeeds when a filter matches nothing, hence the search.
-sanitize() {
-  own compute-sanitizer --tool "$1" --error-exitcode 1 ./reel-tests "$2" | tee sanitized &&
-    grep -q 'All tests passed' sanitized
+memcheck() { REEL_CUDA_CACHE=0 own compute-sanitizer --tool memcheck --error-exitcode 1 "$@"; }
+
+# Only reel's own kernels.
+racecheck() {
+  own compute-sanitizer --tool racecheck --error-exitcode 1 --kernel-name kns=run_body --kernel-name kne=fused "$@"
 }
 
 stage_sanitizer() {
-  REEL_CUDA_CACHE=0 sanitize memcheck "~[cached]a GPU's*" && sanitize racecheck "*several passes"
+  local kernels="~[cached]a GPU's*" status=0
+  side_by_side memcheck "${kernels}[chains]" "${kernels}[plans]" "${kernels}[dnn]" "${kernels}[solvers]" \
+    "~[chains]~[plans]~[dnn]~[solvers]$kernels" 'tiles convolve*' 'a GPU decodes*' "an LSTM's*[gpu]" || status=1
+  side_by_side racecheck '*several passes' '*chains take rows*' '*product of one row*' '*small products take*' \
+    "a GPU's own attention*" 'tiles convolve*' "a GPU's batch norm*" "a GPU's cross entropy*" && return "$status"
 }
 
 # PyTorch must not see the copied libraries.

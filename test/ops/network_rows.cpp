@@ -93,14 +93,14 @@ XArray log_probabilities(const XArray& logits) {
 }
 
 Tensor cross_entropy_reference(const Tensors& in) {
-             const XArray logs = log_probabilities(to_xarray(in[0]));
-             XArray losses = to_xarray(in[1]);
-             for (std::size_t i = 0; i < losses.size(); ++i) {
-               losses.data()[i] = -logs.data()[i * logs.shape().back() +
-                                               static_cast<std::size_t>(losses.data()[i])];
-             }
-             return to_tensor(losses);
-           }
+  const XArray logs = log_probabilities(to_xarray(in[0]));
+  XArray losses = to_xarray(in[1]);
+  for (std::size_t i = 0; i < losses.size(); ++i) {
+    losses.data()[i] =
+        -logs.data()[i * logs.shape().back() + static_cast<std::size_t>(losses.data()[i])];
+  }
+  return to_tensor(losses);
+}
 
 Row softmax_row(const std::string& name, Tensor (*op)(const Tensor&),
                 XArray (*formula)(const XArray&)) {
@@ -276,8 +276,7 @@ Rows network_rows() {
       softmax_row("log_softmax", log_softmax, log_probabilities),
       {.name = "sparse_softmax_cross_entropy",
        .call = [](const Tensors& in) { return sparse_softmax_cross_entropy(in[0], in[1]); },
-       .reference =
- cross_entropy_reference,
+       .reference = cross_entropy_reference,
        .samples = {{noise({3, 4}), tensor({0, 3, 1})},
                    {noise({2, 1, 3}), tensor({{2}, {0}}, uint8)}},
        .edge_cases = {{tensor({{0.F, 0.F, -inf}, {1000.F, 0.F, 0.F}}, float64), tensor({0, 1})},

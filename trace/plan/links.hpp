@@ -11,6 +11,6 @@ inline constexpr Primitive column_sum_op{.name = "ColumnSum", .function = "sum"}
 inline constexpr Primitive batch_norm_sums_op{.name = "BatchNormSums", .function = "batch_norm"};
 // (x, dy, scale, mean, variance, d scale, d offset) -> dx
 inline constexpr Primitive batch_norm_input_grad_op{.name = "BatchNormInputGrad",
-                                                   .function = "batch_norm"};
+                                                    .function = "batch_norm"};
 
 }  // namespace reel::detail

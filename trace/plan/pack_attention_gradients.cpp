@@ -63,8 +63,12 @@ class GradientPacker {
              program_.layout(concat.inputs[i]).shape == part;
     }
     if (fits) {
-      concat = {&packed_attention_grad_op, maker->attributes, maker->inputs, concat.outputs,
-                maker->node, maker->scope};
+      concat = {&packed_attention_grad_op,
+                maker->attributes,
+                maker->inputs,
+                concat.outputs,
+                maker->node,
+                maker->scope};
     }
   }
 

@@ -317,8 +317,9 @@ Schedule compile(const GraphState& graph, const Request& request) {
   }
   const bool has_gpu = place_on_devices(program, request);
   if (fuses && has_gpu) {
-    for (const auto rewrite : {fold_scales, fuse_epilogues, scale_cross_entropy, absorb_casts,
-                               pack_attention_gradients, read_after_updates, expose_column_sums, recompute_masks, remove_unused}) {
+    for (const auto rewrite :
+         {fold_scales, fuse_epilogues, scale_cross_entropy, absorb_casts, pack_attention_gradients,
+          read_after_updates, expose_column_sums, recompute_masks, remove_unused}) {
       rewrite(program);
     }
   }
@@ -336,8 +337,16 @@ Schedule compile(const GraphState& graph, const Request& request) {
     for (const auto& s : schedule.steps) {
       if (s.stretch >= 0) fmt::print("STRETCH {}\n", schedule.stretches[s.stretch].steps);
       std::string t(s.instruction.primitive->name);
-      if (auto* c = s.instruction.attributes.get_if<ChainAttributes>()) { t = "{"; for (auto& l : c->links) t += std::string(l.primitive) + " "; t += "}"; }
-      const auto show = [&](int v) { auto& l = body(schedule.values[v].layout); t += fmt::format(" {}:{}{}{}{}", schedule.values[v].owner, l.dtype, l.shape, l.contiguous ? "" : "~", is_gpu(l.device) ? "" : "h"); };
+      if (auto* c = s.instruction.attributes.get_if<ChainAttributes>()) {
+        t = "{";
+        for (auto& l : c->links) t += std::string(l.primitive) + " ";
+        t += "}";
+      }
+      const auto show = [&](int v) {
+        auto& l = body(schedule.values[v].layout);
+        t += fmt::format(" {}:{}{}{}{}", schedule.values[v].owner, l.dtype, l.shape,
+                         l.contiguous ? "" : "~", is_gpu(l.device) ? "" : "h");
+      };
       for (int v : s.instruction.inputs) show(v);
       t += " ->";
       for (int v : s.instruction.outputs) show(v);

@@ -1,5 +1,6 @@
-// The gradient of relu(batch_norm(x)) makes two passes, and both read x. Working the ReLU's mask out
-// again from x spares reading its result and writing the masked gradient: five passes, not seven.
+// The gradient of relu(batch_norm(x)) makes two passes, and both read x. Working the ReLU's mask
+// out again from x spares reading its result and writing the masked gradient: five passes, not
+// seven.
 #include <algorithm>
 #include <array>
 #include <utility>

@@ -169,18 +169,18 @@ constexpr FloatLoops special_table[] = {
     unary("Gelu", guarded(
                       is_number, [](Floats x) { return normal_below(x) * x; },
                       [](double x) { return normal_below(x) * x; })),
-    binary("GeluGrad",
-           guarded([](Floats x, Floats /*dy*/) { return is_number(x); },
-                   [](Floats x, Floats dy) {
-                     const Floats near = bounded(x, -100, 100);
-                     return dy * (normal_below(x) + near * Floats(normal_peak) *
-                                                        xsimd::exp(near * near * -0.5F));
-                   },
-                   [](double x, double dy) {
-                     const double near = x < -100 ? -100 : x > 100 ? 100 : x;
-                     return dy *
-                            (normal_below(x) + near * normal_peak * std::exp(near * near / -2));
-                   })),
+    binary("GeluGrad", guarded([](Floats x, Floats /*dy*/) { return is_number(x); },
+                               [](Floats x, Floats dy) {
+                                 const Floats near = bounded(x, -100, 100);
+                                 return dy *
+                                        (normal_below(x) + near * Floats(normal_peak) *
+                                                               xsimd::exp(near * near * -0.5F));
+                               },
+                               [](double x, double dy) {
+                                 const double near = x < -100 ? -100 : x > 100 ? 100 : x;
+                                 return dy * (normal_below(x) +
+                                              near * normal_peak * std::exp(near * near / -2));
+                               })),
     unary("Lgamma",
           guarded(
               off_the_poles,

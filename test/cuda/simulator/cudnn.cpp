@@ -53,7 +53,7 @@ class Solution {
         continue;
       }
       Index last{};
-      std::transform(array.shape.begin(), array.shape.end(), last.begin(),
+      std::ranges::transform(array.shape, last.begin(),
                      [](std::int64_t extent) { return extent - 1; });
       if (reinterpret_cast<std::uintptr_t>(addresses_[role]) % alignment != 0 ||
           !numbers(role).is_on_device(offset(role, last) + 1)) {
@@ -242,7 +242,7 @@ const char* objection_to_attention(const Problem& problem) {
         (role == bias || role == log_sums
              ? array.strides[2] != array.shape[3]
              : array.strides[3] != 1 ||
-                   std::any_of(&array.strides[0], &array.strides[3], is_bad))) {
+                   std::any_of(array.strides.begin(), array.strides.begin() + 3, is_bad))) {
       simulator::violation("cuDNN was given attention with strides that it cannot follow");
     }
   }

@@ -28,11 +28,11 @@ struct CUgraph_st {
     std::set<cudaGraphNode_t> done;
     const std::function<void(cudaGraphNode_t)> visit = [&](cudaGraphNode_t node) {
       if (done.insert(node).second) {
-        std::for_each(node->after.rbegin(), node->after.rend(), visit);
+        std::ranges::for_each(node->after.rbegin(), node->after.rend(), visit);
         order.push_back(node->work);
       }
     };
-    std::for_each(nodes.rbegin(), nodes.rend(), [&](const auto& node) { visit(node.get()); });
+    std::ranges::for_each(nodes.rbegin(), nodes.rend(), [&](const auto& node) { visit(node.get()); });
     return order;
   }
 
@@ -291,7 +291,8 @@ cudaError_t cudaMemsetAsync(void* address, int byte, size_t bytes, cudaStream_t 
   return enqueue(stream, {address}, [=] { std::memset(address, byte, bytes); });
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* function, void** arguments) {
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* function,
+                                void** arguments) {
   const dim3 grid = how->gridDim;
   const dim3 block = how->blockDim;
   const auto held = lock();
