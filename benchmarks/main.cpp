@@ -113,7 +113,6 @@ void time_workload(const Workload& workload, const Options& options, Report& rep
   for (const int threads : options.threads) {
     reel::set_thread_count(threads);
     for (const Mode mode : {Mode::eager, Mode::replay}) {
-      if (const char* m = std::getenv("MODE"); m && (*m == 'e') != (mode == Mode::eager)) continue;
       const Started started(workload, mode);
       const reel::Timing timing = started.measure(options.seconds);
       report.add({workload.name, (mode == Mode::eager ? "eager" : "replay") + batch, threads,

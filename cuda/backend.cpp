@@ -26,7 +26,7 @@ void run_on_its_gpu(const KernelCall& call) {
     own.run({call.inputs, call.outputs, call.attributes, own.context, call.prepared});
   };
   Capture* capture = Capture::current();
-  capture != nullptr && !TUNE("NO_DAG") ? capture->add_step(call, run) : run();
+  capture != nullptr ? capture->add_step(call, run) : run();
 }
 
 class CudaBackend final : public Accelerator {

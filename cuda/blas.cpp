@@ -6,10 +6,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
+#include <cmath>
 #include <optional>
 #include <vector>
 
+#include "capture.hpp"
 #include "core/recent.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
@@ -26,13 +29,6 @@ void check_cublas(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     fail<FailedPrecondition>("cuBLAS failed while {}: {}", doing, cublasLtGetStatusString(status));
   }
-}
-
-// 0 or 1, in the type that is computed in.
-const void* factor_for(int number, bool is_wide) {
-  static constexpr float narrow[] = {0, 1};
-  static constexpr double wide[] = {0, 1};
-  return is_wide ? static_cast<const void*>(&wide[number]) : &narrow[number];
 }
 
 // A batch of matrices as cuBLASLt takes them.
@@ -132,6 +128,9 @@ class Multiplier {
     constexpr int most_tuned = 12;
     const double work = 1.0 * product.count * product.rows * product.columns * product.depth;
     candidates_ = ranked(work < least_tuned ? 1 : most_tuned);
+    if ((product.epilogue & CUBLASLT_EPILOGUE_RELU) != 0) {
+      std::erase_if(candidates_, [&](const auto& each) { return !lets_nan_through(each, data); });
+    }
     const std::optional<int> best = fastest_of(product.text(), static_cast<int>(candidates_.size()),
                                                [&](int i) { return run_by(candidates_[i], data); });
     if (best) {
@@ -203,7 +202,14 @@ class Multiplier {
     return found;
   }
 
-  bool run_by(const cublasLtMatmulHeuristicResult_t& candidate, const ProductData& data) {
+  // The manual makes no promise about NaN in a ReLU, so each algorithm is tried on one.
+  bool lets_nan_through(const cublasLtMatmulHeuristicResult_t& candidate, const ProductData& data) {
+    return Capture::current() == nullptr && run_by(candidate, data, NAN) &&
+           starts_with_nan(data.out, product_.dtype);
+  }
+
+  bool run_by(const cublasLtMatmulHeuristicResult_t& candidate, const ProductData& data,
+              float scale = 1) {
     std::optional<Temporary> workspace;
     try {
       if (candidate.workspaceSize != 0) {
@@ -219,12 +225,15 @@ class Multiplier {
     if (data.bias != nullptr) {
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, data.bias);
     }
-    const bool is_wide = product_.dtype == float64;
+    const std::array<float, 2> narrow{scale, product_.adds ? 1.F : 0.F};
+    const std::array<double, 2> wide{narrow[0], narrow[1]};
+    const auto factor = [&](int i) {
+      return product_.dtype == float64 ? static_cast<const void*>(&wide[i]) : &narrow[i];
+    };
     const cublasStatus_t status = cublasLtMatmul(
-        handle_, &how_, factor_for(1, is_wide), data.right, &right_, data.left, &left_,
-        factor_for(product_.adds ? 1 : 0, is_wide), product_.adds ? data.addend : data.out, &out_,
-        data.out, &out_, &candidate.algo, workspace ? workspace->data : nullptr,
-        candidate.workspaceSize, current_stream());
+        handle_, &how_, factor(0), data.right, &right_, data.left, &left_, factor(1),
+        product_.adds ? data.addend : data.out, &out_, data.out, &out_, &candidate.algo,
+        workspace ? workspace->data : nullptr, candidate.workspaceSize, current_stream());
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
       return false;
     }

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <map>
 #include <set>
 #include <unordered_map>
 
 #include "capture.hpp"
-#include "core/element.hpp"
 #include "gpu.hpp"
 #include "memory.hpp"
 #include "status.hpp"
@@ -197,15 +195,7 @@ bool lets_nan_through(Choice& choice, int engine, const Problem& problem, Addres
   if (!choice.engines->run(engine, addresses, workspace, current_stream())) {
     return choice.passes_nan[engine] = false;
   }
-  float single = 0;
-  std::uint16_t half = 0;
-  check(cudaMemcpyAsync(dtype == float32 ? static_cast<void*>(&single) : &half, addresses[y],
-                        item_size(dtype), cudaMemcpyDeviceToHost, current_stream()),
-        doing);
-  check(cudaStreamSynchronize(current_stream()), doing);
-  return choice.passes_nan[engine] = std::isnan(dtype == float32   ? single
-                                                : dtype == float16 ? float16_value(half)
-                                                                   : bfloat16_value(half));
+  return choice.passes_nan[engine] = starts_with_nan(addresses[y], dtype);
 }
 
 }  // namespace

@@ -176,13 +176,12 @@ void launch_grid(const void* entry, std::int64_t blocks, int threads, const void
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t how{
-      .gridDim = static_cast<unsigned>(blocks),
-      .blockDim = static_cast<unsigned>(threads),
-      .dynamicSmemBytes = 0,
-      .stream = current_stream(),
-      .attrs = &early,
-      .numAttrs = current_gpu->architecture >= 90 && !TUNE("NO_PDL") ? 1U : 0U};
+  const cudaLaunchConfig_t how{.gridDim = static_cast<unsigned>(blocks),
+                               .blockDim = static_cast<unsigned>(threads),
+                               .dynamicSmemBytes = 0,
+                               .stream = current_stream(),
+                               .attrs = &early,
+                               .numAttrs = current_gpu->architecture >= 90 ? 1U : 0U};
   check(cudaLaunchKernelExC(&how, entry, arguments), "launching a kernel");
 }
 

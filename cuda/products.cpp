@@ -92,7 +92,7 @@ bool multiply_if_small(const Array& a, const Array& b, const Array& out, const F
   constexpr std::int64_t deepest_untimed = 1024;
   const std::int64_t depth = a.shape[-1];
   if (out.dtype != float32 || out.rank() > 4 || out.size > most / depth || !out.contiguous ||
-      finish.activation != Epilogue::Activation::none || TUNE("NO_SMALL")) {
+      finish.activation != Epilogue::Activation::none) {
     return false;
   }
   const auto run = [&](int way) {
@@ -127,8 +127,7 @@ void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Arr
   if (left.size == 0) {
     clear(out);
   } else if (!multiply_padded(left, right, out)) {
-    if ((!TUNE("NO_MATVEC") && multiply_row(left, right, out, finish)) ||
-        multiply_if_small(left, right, out, finish) ||
+    if (multiply_row(left, right, out, finish) || multiply_if_small(left, right, out, finish) ||
         multiply_by_cublas(left, right, out, finish)) {
       return;
     }

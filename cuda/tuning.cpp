@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "capture.hpp"
+#include "core/element.hpp"
 #include "disk_cache.hpp"
 #include "event.hpp"
 
@@ -83,6 +84,16 @@ std::optional<int> fastest_of(std::string_view problem, int count, FunctionRef<b
   const auto choice = static_cast<int>(best - times.begin());
   write_cached(key, std::to_string(choice));
   return choice;
+}
+
+bool starts_with_nan(const void* result, DType dtype) {
+  return with_element_type(dtype, [&]<class T>() {
+    T first{};
+    check(cudaMemcpyAsync(&first, result, sizeof first, cudaMemcpyDeviceToHost, current_stream()),
+          "trying an algorithm");
+    check(cudaStreamSynchronize(current_stream()), "trying an algorithm");
+    return std::isnan(convert<double>(first));
+  });
 }
 
 }  // namespace reel::detail::gpu

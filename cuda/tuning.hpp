@@ -1,8 +1,10 @@
-// Choosing among a library's algorithms by timing them.
+// Choosing among a library's algorithms by trying them.
 #pragma once
 
 #include <optional>
 #include <string_view>
+
+#include <reel/dtype.hpp>
 
 #include "core/function_ref.hpp"
 
@@ -16,5 +18,8 @@ namespace reel::detail::gpu {
 // the candidates. While a graph is captured nothing can be timed, and an unknown problem gets the
 // first.
 std::optional<int> fastest_of(std::string_view problem, int count, FunctionRef<bool(int)> run);
+
+// Whether the first element of a result is NaN. It waits for the current stream.
+bool starts_with_nan(const void* result, DType dtype);
 
 }  // namespace reel::detail::gpu

@@ -162,9 +162,8 @@ bool multiply_row(const Array& row, const Array& matrix, const Array& out, const
   // More would push out what the earlier kernels need.
   constexpr Whole most_prefetched = 8 << 20;
   const Whole prefetched =
-      stride == length && !TUNE("NO_PREFETCH")
-          ? std::min<Whole>(depth * columns / width * widest_load, most_prefetched)
-          : 0;
+      stride == length ? std::min<Whole>(depth * columns / width * widest_load, most_prefetched)
+                       : 0;
   const auto data_of = [](const Array* term) {
     return term == nullptr ? nullptr : elements_in(*term).data;
   };

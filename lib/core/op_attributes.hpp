@@ -8,13 +8,6 @@
 
 #include "core/array.hpp"
 
-#include <cstdlib>
-#define TUNE(name)                                                             \
-  ([] {                                                                        \
-    static const int v = std::getenv(name) ? std::atoi(std::getenv(name)) : 0; \
-    return v;                                                                  \
-  }())
-
 namespace reel::detail {
 
 struct TypeAttributes {

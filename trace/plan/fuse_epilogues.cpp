@@ -72,7 +72,6 @@ class EpilogueFuser {
         (primitive != &gelu_tanh_op || producer->plain.primitive != &matmul_op)) {
       return false;
     }
-    if (TUNE("NO_ACT")) return false;
     producer->epilogue.activation =
         primitive == &relu_op ? Activation::relu : Activation::gelu_tanh;
     emit(*producer, output);
@@ -91,7 +90,6 @@ class EpilogueFuser {
       producer->epilogue.has_addend = true;
     } else if (term.rank() > 0 && term.size == shape[-1] && term.shape[-1] == shape[-1] &&
                !producer->epilogue.has_bias) {
-      if (TUNE("NO_BIAS")) return false;
       producer->epilogue.has_bias = true;
     } else {
       return false;

@@ -332,29 +332,6 @@ Schedule compile(const GraphState& graph, const Request& request) {
   hoist_host_steps(program);
   Schedule schedule = make_schedule(std::move(program));
   find_stretches(schedule);
-  if (TUNE("DUMP")) {
-    for (const auto& a : schedule.arenas) fmt::print("arena {} MiB\n", a.bytes >> 20);
-    for (const auto& s : schedule.steps) {
-      if (s.stretch >= 0) fmt::print("STRETCH {}\n", schedule.stretches[s.stretch].steps);
-      std::string t(s.instruction.primitive->name);
-      if (auto* c = s.instruction.attributes.get_if<ChainAttributes>()) {
-        t = "{";
-        for (auto& l : c->links) t += std::string(l.primitive) + " ";
-        t += "}";
-      }
-      const auto show = [&](int v) {
-        auto& l = body(schedule.values[v].layout);
-        t += fmt::format(" {}:{}{}{}{}", schedule.values[v].owner, l.dtype, l.shape,
-                         l.contiguous ? "" : "~", is_gpu(l.device) ? "" : "h");
-      };
-      for (int v : s.instruction.inputs) show(v);
-      t += " ->";
-      for (int v : s.instruction.outputs) show(v);
-      fmt::print("{} {}\n", int(s.way), t);
-    }
-    std::fflush(stdout);
-    if (TUNE("DUMP") == 2) std::_Exit(0);
-  }
   return schedule;
 }
 

@@ -43,7 +43,7 @@ class MaskRecomputer {
       return;
     }
     Instruction masking = given_[makers_[dy]];
-    if (!TUNE("NO_RECOMPUTE") && follows_from(masking.inputs[1], x, most_links)) {
+    if (follows_from(masking.inputs[1], x, most_links)) {
       masking.inputs[1] = copy_of(masking.inputs[1], x);
       link.inputs[1] = add_anew(std::move(masking));
     }

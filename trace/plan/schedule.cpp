@@ -215,7 +215,7 @@ class Scheduler {
     last_use_[owner] = forever;
     if (value(owner).home == Home::arena) {
       ArenaLayout& arena = arena_of(owner);
-      is_gpu(layout(owner).device) && !TUNE("NO_REST")
+      is_gpu(layout(owner).device)
           ? arena.give_back_later(value(owner).offset, layout(owner).bytes())
           : arena.give_back(value(owner).offset, layout(owner).bytes());
     }

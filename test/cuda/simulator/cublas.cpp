@@ -72,9 +72,10 @@ struct ColumnMajor {
   bool turned;
 };
 
-double activated(double x, cublasLtEpilogue_t epilogue) {
+// The manual allows a ReLU that loses NaN, so the favourite algorithm has one.
+double activated(double x, cublasLtEpilogue_t epilogue, bool is_favourite) {
   if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) {
-    return x < 0 ? 0 : x;
+    return x < 0 || (is_favourite && std::isnan(x)) ? 0 : x;
   }
   return (epilogue & CUBLASLT_EPILOGUE_GELU) != 0
              ? x * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2
@@ -207,8 +208,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
         sum += a.numbers[a.at(item, row, j)] * b.numbers[b.at(item, j, column)];
       }
       sum = factor * sum + (kept == 0 ? 0 : kept * c.numbers[c.at(item, row, column)]);
-      d.numbers.set(d.at(item, row, column),
-                    activated(sum + (has_bias ? bias[row] : 0), settings.epilogue));
+      d.numbers.set(d.at(item, row, column), activated(sum + (has_bias ? bias[row] : 0),
+                                                       settings.epilogue, workspace_bytes != 0));
     }
   };
   return enqueue(stream, {a_data, b_data, c_data, d_data, settings.bias}, multiply) == cudaSuccess
