@@ -82,6 +82,9 @@ void Capture::record(FunctionRef<void()> work) {
   cudaGraph_t captured = nullptr;
   cudaError_t status = cudaStreamEndCapture(stream_, &captured);
   if (status == cudaSuccess && !error) {
+    status = cudaGraphGetNodes(captured, nullptr, &nodes_);
+  }
+  if (status == cudaSuccess && !error) {
     status = cudaGraphInstantiateWithFlags(&graph_, captured, 0);
   }
   if (captured != nullptr) {
@@ -198,6 +201,12 @@ void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& ke
   } catch (const Error& error) {
     warn(fmt::format("part of a plan runs launch by launch, since it could not be captured: {}",
                      error.what()));
+    refused = true;
+    variants.clear();
+    return work();
+  }
+  // One kernel is launched sooner by itself.
+  if (found->graph->nodes() <= 1) {
     refused = true;
     variants.clear();
     return work();

@@ -40,6 +40,7 @@ class Capture {
   // Holds what its launches need.
   void keep(std::shared_ptr<void> object) { kept_.push_back(std::move(object)); }
 
+  std::size_t nodes() const { return nodes_; }
   cudaStream_t stream() const { return stream_; }
   // False once its temporaries have been released.
   bool is_usable() const { return releases_ == gpu_.pool->releases; }
@@ -65,6 +66,7 @@ class Capture {
   Gpu& gpu_ = Gpu::current();
   cudaStream_t stream_ = nullptr;
   cudaGraphExec_t graph_ = nullptr;
+  std::size_t nodes_ = 0;
   std::int64_t releases_ = gpu_.pool->releases;
 };
 

@@ -29,9 +29,18 @@ struct ReducePass {
             std::min<Whole>(inner, sizes.outer * inner < columns_that_fill_a_gpu ? 8 : 32)))),
         down(static_cast<int>(
             std::bit_ceil<Unsigned>(std::min<Whole>(ceil_div(length, 8), block_threads / across)))),
-        parts(std::max<Whole>(ceil_div(length, Whole{down} * most_per_thread), 1)),
+        per_thread(share_of(sizes, down)),
+        parts(std::max<Whole>(ceil_div(length, Whole{down} * per_thread), 1)),
         bands(ceil_div(inner, across)),
         tiles(sizes.outer * parts * bands) {}
+
+  // If there is a second pass anyway, a small job spreads over more threads.
+  static int share_of(const Around& sizes, Whole down) {
+    constexpr Whole elements_that_fill_a_gpu = 1 << 21;
+    const bool spreads = sizes.length > down * most_per_thread &&
+                         sizes.outer * sizes.length * sizes.inner < elements_that_fill_a_gpu;
+    return spreads ? 2 * loads_at_once : most_per_thread;
+  }
 
   REEL_DEVICE void operator()() const {
     REEL_SHARED Value values[block_threads];
@@ -60,8 +69,8 @@ struct ReducePass {
   }
 
   REEL_DEVICE Value own_share(Whole part, int row, Whole column) const {
-    const Whole begin = part % parts * down * most_per_thread;
-    const Whole end = smaller(begin + Whole{down} * most_per_thread, length);
+    const Whole begin = part % parts * down * per_thread;
+    const Whole end = smaller(begin + Whole{down} * per_thread, length);
     const Whole start = part / parts * length * inner + column;
     Value value = job.none();
     const auto load = [&](Whole k) {
@@ -89,6 +98,7 @@ struct ReducePass {
   Whole inner;
   int across;
   int down;
+  int per_thread;
   Whole parts;
   Whole bands;
   Whole tiles;

@@ -36,10 +36,8 @@ class StretchFinder {
         continue;
       }
       const std::size_t end = end_of_stretch(first, *device);
-      if (end - first > 1) {
-        schedule_.steps[first].stretch = static_cast<int>(schedule_.stretches.size());
-        schedule_.stretches.push_back({*device, end - first, variables_of(first, end)});
-      }
+      schedule_.steps[first].stretch = static_cast<int>(schedule_.stretches.size());
+      schedule_.stretches.push_back({*device, end - first, variables_of(first, end)});
       first = end;
     }
   }

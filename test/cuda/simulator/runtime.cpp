@@ -32,7 +32,8 @@ struct CUgraph_st {
         order.push_back(node->work);
       }
     };
-    std::ranges::for_each(nodes.rbegin(), nodes.rend(), [&](const auto& node) { visit(node.get()); });
+    std::ranges::for_each(nodes.rbegin(), nodes.rend(),
+                          [&](const auto& node) { visit(node.get()); });
     return order;
   }
 
@@ -441,6 +442,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = std::exchange(stream->spoiled, false) ? nullptr : new CUgraph_st(*stream->capture);
   stream->capture.reset();
   return *graph == nullptr ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+  *count = graph->nodes.size();
+  return nodes == nullptr ? cudaSuccess : cudaErrorNotSupported;
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* made, cudaGraph_t graph,
