@@ -54,7 +54,7 @@ class Solution {
       }
       Index last{};
       std::ranges::transform(array.shape, last.begin(),
-                     [](std::int64_t extent) { return extent - 1; });
+                             [](std::int64_t extent) { return extent - 1; });
       if (reinterpret_cast<std::uintptr_t>(addresses_[role]) % alignment != 0 ||
           !numbers(role).is_on_device(offset(role, last) + 1)) {
         return false;
