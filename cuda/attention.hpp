@@ -35,8 +35,9 @@ bool attention_gradients_by_cudnn(const AttentionCall& call);
 void attend_by_rows(const AttentionCall& call);
 void attention_gradients_by_rows(const AttentionCall& call);
 
-// Fills row-major `bias` with 0 where `mask`, of the same shape, is true, and else with a number so
-// low that it hides a key. `first_seen` gets the first true column of each row, or INT64_MAX.
+// Fills row-major `bias` with 0 where `mask` is true, and else with a number so low that it hides a
+// key. Its rows may be longer than the mask's. `first_seen` gets the first true column of each row,
+// or INT64_MAX.
 void bias_from_mask(const Array& mask, const Array& bias, const Array& first_seen);
 
 // Zeroes the results of the queries that see no key. `first_seen` broadcasts against the log sums.

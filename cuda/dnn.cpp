@@ -152,8 +152,10 @@ class ConvolutionJob {
       case dnn::y: return images_for_cudnn(y_);
       case dnn::filter: return in_cudnn_order(filter_, filter_.rank() - 1, filter_.rank() - 2, 0);
       case dnn::addend:
-        return finish_.addend == nullptr ? std::nullopt
-                                         : std::optional(images_for_cudnn(*finish_.addend));
+        return finish_.addend == nullptr
+                   ? std::nullopt
+                   : std::optional(images_for_cudnn(
+                         view_of(*finish_.addend, y_.shape, {dense_strides(y_.shape)})));
       default: return finish_.bias == nullptr ? std::nullopt : std::optional(bias_as_image());
     }
   }

@@ -48,6 +48,15 @@ dnn::Problem attention_problem(std::span<const Part> parts, AttentionAttributes 
   for (const Part& part : parts) {
     problem.arrays[part.role] = placed_for_attention(part);
   }
+  // The bias may cover more keys than there are. Those are zeros in a copy.
+  const dnn::Placed& bias = problem.arrays[dnn::bias];
+  for (const dnn::Role role : {dnn::key, dnn::value, dnn::d_key, dnn::d_value}) {
+    dnn::Placed& array = problem.arrays[role];
+    if (bias.is_present() && array.is_present() && array.shape[2] != bias.shape[3]) {
+      array.shape.set(2, bias.shape[3]);
+      array.strides = dense_strides(array.shape);
+    }
+  }
   return problem;
 }
 
@@ -81,14 +90,15 @@ bool solve_in_pieces(std::vector<Part> parts, const AttentionCall& call) {
   return solved;
 }
 
-// Calls `solve` with the mask added to `parts`, and with what each row of it sees first.
-bool with_mask(const AttentionCall& call, std::vector<Part> parts,
+// Calls `solve` with the mask added to `parts`, and with what each row of it sees first. The
+// mask gets `more_keys` that are hidden.
+bool with_mask(const AttentionCall& call, std::vector<Part> parts, std::int64_t more_keys,
                FunctionRef<bool(std::span<const Part>, const Array*)> solve) {
   if (!call.mask) {
     return solve(parts, nullptr);
   }
   const auto solve_as = [&](const Shape& shape) {
-    const Temporary bias(call.query.dtype, shape);
+    const Temporary bias(call.query.dtype, {shape[0], shape[1], shape[2], shape[3] + more_keys});
     const Temporary first_seen(int64, {shape[0], shape[1], shape[2], 1});
     bias_from_mask(view_of(*call.mask, shape, {call.mask->strides}), bias, first_seen);
     std::vector<Part> all = parts;
@@ -135,7 +145,7 @@ bool attend_by_cudnn(const AttentionCall& call) {
                                 {dnn::value, call.value},
                                 {dnn::y, call.y, true},
                                 {dnn::log_sums, call.log_sums, true}};
-  return warn_unless(with_mask(call, parts, solve), call, "attention");
+  return warn_unless(with_mask(call, parts, 0, solve), call, "attention");
 }
 
 bool attention_gradients_by_cudnn(const AttentionCall& call) {
@@ -157,7 +167,11 @@ bool attention_gradients_by_cudnn(const AttentionCall& call) {
                                 {dnn::log_sums, call.log_sums},     {dnn::dy, call.dy},
                                 {dnn::d_query, call.d_query, true}, {dnn::d_key, call.d_key, true},
                                 {dnn::d_value, call.d_value, true}};
-  return warn_unless(with_mask(call, parts, solve), call, "the gradient of attention");
+  // With a bias, cuDNN scores the missing half of a last tile of keys as 0. That overflows if all
+  // true scores are far below it.
+  constexpr std::int64_t tile = 128;
+  const std::int64_t more_keys = call.key.shape[2] % tile == tile / 2 ? tile / 2 : 0;
+  return warn_unless(with_mask(call, parts, more_keys, solve), call, "the gradient of attention");
 }
 
 }  // namespace reel::detail::gpu

@@ -214,7 +214,7 @@ bool solve(const Problem& problem, const Addresses& addresses, Choose choose) {
   const int modest = problem.arrays[query].is_present() ? 0 : engines.count;
   const auto run = [&](int candidate) {
     const int engine = candidate % engines.count;
-    const std::optional<std::int64_t> bytes = engines.prepare(engine);
+    const std::optional<std::int64_t> bytes = engines.prepare(engine, current_stream());
     if (!bytes || (candidate < modest && *bytes > modest_workspace(problem))) {
       return false;
     }

@@ -199,15 +199,20 @@ class ProblemGraph : public fe::graph::Graph {
 
 class RankedEngines final : public Engines {
  public:
-  RankedEngines(cudnnHandle_t handle, const Problem& problem) : handle_(handle) {
-    succeeds([&] { rank(problem); });
+  RankedEngines(cudnnHandle_t handle, const Problem& problem, cudaStream_t stream)
+      : handle_(handle) {
+    succeeds([&] {
+      use(stream);
+      rank(problem);
+    });
   }
 
-  std::optional<std::int64_t> prepare(int engine) override {
+  std::optional<std::int64_t> prepare(int engine, cudaStream_t stream) override {
     Engine& own = engines_[engine];
     if (!std::exchange(own.was_tried, true)) {
       succeeds([&] {
         std::int64_t bytes = 0;
+        use(stream);
         require(graph_->build_plan_at_index(own.plan));
         require(graph_->get_workspace_size_plan_at_index(own.plan, bytes));
         own.workspace = bytes;
@@ -225,9 +230,7 @@ class RankedEngines final : public Engines {
       }
     }
     return succeeds([&] {
-      if (const cudnnStatus_t status = cudnnSetStream(handle_, stream)) {
-        throw std::runtime_error(cudnnGetErrorString(status));
-      }
+      use(stream);
       require(graph_->execute_plan_at_index(handle_, by_number, workspace, engines_[engine].plan));
     });
   }
@@ -239,6 +242,13 @@ class RankedEngines final : public Engines {
     bool was_tried = false;
     std::optional<std::int64_t> workspace{};
   };
+
+  // The handle's last stream may have been a capture's, and be gone.
+  void use(cudaStream_t stream) const {
+    if (const cudnnStatus_t status = cudnnSetStream(handle_, stream)) {
+      throw std::runtime_error(cudnnGetErrorString(status));
+    }
+  }
 
   bool succeeds(const auto& work) {
     try {
@@ -314,11 +324,7 @@ class Cudnn final : public Library {
   std::size_t version() const override { return cudnnGetVersion(); }
 
   std::unique_ptr<Engines> engines_for(const Problem& problem, cudaStream_t stream) override {
-    // The last one may have been a capture's, and be gone.
-    if (const cudnnStatus_t status = cudnnSetStream(handle_, stream)) {
-      fail<FailedPrecondition>("cuDNN refused a stream: {}", cudnnGetErrorString(status));
-    }
-    return std::make_unique<RankedEngines>(handle_, problem);
+    return std::make_unique<RankedEngines>(handle_, problem, stream);
   }
 
  private:

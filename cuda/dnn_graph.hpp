@@ -93,7 +93,7 @@ class Engines {
 
   // Builds an engine unless that is done, and gives the bytes of its workspace; or nothing if it
   // cannot be built.
-  virtual std::optional<std::int64_t> prepare(int engine) = 0;
+  virtual std::optional<std::int64_t> prepare(int engine, cudaStream_t stream) = 0;
   // Queues one that is prepared. It may still refuse.
   virtual bool run(int engine, const Addresses& addresses, void* workspace,
                    cudaStream_t stream) = 0;

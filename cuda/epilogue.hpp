@@ -5,7 +5,8 @@
 
 namespace reel::detail::gpu {
 
-// An Epilogue with its arrays, which are row-major and of the result's type.
+// An Epilogue with its arrays, which are row-major and of the result's type. The addend has its
+// size, and any shape.
 struct Finish {
   bool is_empty() const {
     return bias == nullptr && addend == nullptr && activation == Epilogue::Activation::none;

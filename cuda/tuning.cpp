@@ -29,11 +29,15 @@ float milliseconds_of(FunctionRef<bool()> run, float best_so_far) {
   bool ran = run();
   Capture graph;
   if (ran) {
-    graph.record([&] {
-      for (int i = 0; i < repeats; ++i) {
-        ran = ran && run();
-      }
-    });
+    try {
+      graph.record([&] {
+        for (int i = 0; i < repeats; ++i) {
+          ran = ran && run();
+        }
+      });
+    } catch (const Error&) {
+      return INFINITY;  // it would spoil a step's graph too
+    }
   }
   float best = INFINITY;
   for (int round = 0; ran && round < rounds; ++round) {

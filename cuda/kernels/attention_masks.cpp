@@ -14,9 +14,9 @@ struct BiasFromMask {
   REEL_DEVICE void operator()(Whole number, const Team& team) const {
     const HeadRow row = mask.row(number);
     Whole first = INT64_MAX;
-    for (Whole k = team.member; k < mask.depth; k += team.size) {
-      const bool is_seen = mask.elements.as<bool>()[mask.at(row, k)];
-      bias.set(number * mask.depth + k, is_seen ? 0 : hidden);
+    for (Whole k = team.member; k < keys; k += team.size) {
+      const bool is_seen = k < mask.depth && mask.elements.as<bool>()[mask.at(row, k)];
+      bias.set(number * keys + k, is_seen ? 0 : hidden);
       first = is_seen ? smaller(first, k) : first;
     }
     first = team.joined(first, [](Whole a, Whole b) { return smaller(a, b); });
@@ -27,6 +27,7 @@ struct BiasFromMask {
 
   Heads mask;
   Reals<float> bias;
+  Whole keys;
   Whole* first_seen;
 };
 
@@ -64,8 +65,9 @@ struct ScaleAndHide {
 }  // namespace
 
 void bias_from_mask(const Array& mask, const Array& bias, const Array& first_seen) {
-  launch_rows(first_seen.size, mask.shape[3],
-              BiasFromMask{Heads(mask), reals_in<float>(bias), typed<Whole>(first_seen)});
+  launch_rows(
+      first_seen.size, mask.shape[3],
+      BiasFromMask{Heads(mask), reals_in<float>(bias), bias.shape[3], typed<Whole>(first_seen)});
 }
 
 void clear_blind_queries(const AttentionCall& call, const Array& first_seen) {

@@ -44,9 +44,9 @@ Policy policy_of(const Primitive& primitive) {
   if (found != std::end(policies)) {
     return found->second;
   }
-  // Host code, such as a branch or a loop, has inputs that never meet, unless it is an update.
-  return primitive.run == nullptr || formula_of(primitive) != nullptr ? Policy::unify
-                                                                      : Policy::keep;
+  // The inputs of a view never meet. Nor do those of host code, such as a loop, but for an update.
+  const bool computes = primitive.view == nullptr && primitive.run == nullptr;
+  return computes || formula_of(primitive) != nullptr ? Policy::unify : Policy::keep;
 }
 
 // A bias or a gain, which has fewer axes, follows the activations. Otherwise float32 wins, so a

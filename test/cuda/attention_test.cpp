@@ -138,6 +138,18 @@ TEST_CASE("cuDNN attends, with masks that leave some queries nothing", "[.gpu][d
   CHECK(of_slow_kernels.all.empty());
 }
 
+TEST_CASE("cuDNN's masked gradient is finite when all scores are far below zero", "[.gpu][dnn]") {
+  restart_noise();
+  const AttentionOptions options{.mask = padding_mask(2, 192), .causal = GENERATE(false, true)};
+  check_attention({2, 1, 192, 192, 16, options});
+  Tensors projections = projections_for({2, 1, 192, 192, 16, options});
+  projections[0] = where(arange(16) == 0, 4, projections[0]).to(cuda(0));
+  projections[1] = where(arange(16) == 0, -128, projections[1]).to(cuda(0));
+  for (const Tensor& result : attended(projections, options)) {
+    CHECK(all(isfinite(result)).item<bool>());
+  }
+}
+
 TEST_CASE("cuDNN attends at the sizes of real models", "[.gpu][dnn]") {
   const Warnings of_slow_kernels;
   restart_noise();

@@ -146,6 +146,46 @@ TEST_CASE("a GPU's batch norm works the mask of its ReLU out again", "[.gpu][pla
   }
 }
 
+TEST_CASE("a GPU's convolution takes in only what fits its result", "[.gpu][plans]") {
+  restart_noise();
+  const Tensor x = halves_on_gpu({2, 6, 6, 8});
+  const Tensor filter = halves_on_gpu({3, 3, 8, 8});
+  const auto check = [&](const auto& block) {
+    CHECK(near_in_scale(trace(block)(x), block(x).to(cpu()), 2e-2));
+  };
+  for (const Shape& shape : {Shape{2, 16, 8}, Shape{2, 2, 8, 8}, Shape{32, 8}}) {
+    const Tensor residual = halves_on_gpu(shape);
+    check([&](const Tensor& images) { return reshape(conv(images, filter), shape) + residual; });
+  }
+  const Tensor one_channel = halves_on_gpu({3, 3, 8, 1});
+  const Tensor shift = noise({8}, -1, 1, float32).to(cuda(0));
+  check([&](const Tensor& images) {
+    return cast(cast(conv(images, one_channel), float32) + shift, bfloat16);
+  });
+}
+
+TEST_CASE("Adam takes a 16-bit gradient when it cannot update in place", "[.gpu][plans]") {
+  const auto trained_on = [](Device device) {
+    const InStore store;
+    const Variable w(noise({8, 8}, -1, 1, float32).to(device));
+    optim::Adam adam({.learning_rate = 0.1});
+    const auto step = trace([&](const Tensor& x) {
+      Tape tape;
+      const PrecisionScope mixed(bfloat16);
+      Tensor loss = mean(matmul(x, w));
+      adam.minimize(tape, loss);
+      return loss;
+    });
+    // The optimizer's state starts on the host, and a profile runs step by step.
+    const Tensor x = noise({4, 8}, 1, 2, float32).to(device);
+    step(x);
+    const Tensor snapshot = w.read();
+    profile([&] { step(x); });
+    return stack({snapshot, w.read()});
+  };
+  CHECK(near(trained_on(cuda(0)), trained_on(cpu()), 1e-3));
+}
+
 TEST_CASE("a frozen batch norm is folded into a GPU's convolution", "[.gpu][plans]") {
   restart_noise();
   const std::int64_t window = GENERATE(1, 3);

@@ -64,6 +64,20 @@ TEST_CASE("a gradient has the precision of its op, whatever scope is open by the
   CHECK_FALSE(same(slope(bfloat16, float32), slope(float32, float32)));
 }
 
+TEST_CASE("a block that is recomputed in a precision scope gives the same results") {
+  const Variable w(floats({8, 8}));
+  const Tensor x = floats({4, 8});
+  const auto results = [&](bool recomputes) {
+    Tape tape;
+    const PrecisionScope mixed(bfloat16);
+    const auto block = [&] { return tanh(matmul(x, w)); };
+    const Tensor y = recomputes ? recompute(block) : block();
+    return std::pair(y, tape.gradient(mean(y), w));
+  };
+  CHECK(same(results(true).first, results(false).first));
+  CHECK(same(results(true).second, results(false).second));
+}
+
 TEST_CASE("a trace records again in another precision, and a session ignores the scope") {
   restart_noise();
   const Tensor x = floats({4, 4});

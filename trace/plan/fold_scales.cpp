@@ -49,7 +49,8 @@ class ScaleFolder {
       return false;
     }
     const auto found = scaled_.find(instruction.inputs[0]);
-    if (found == scaled_.end() || uses_[found->first] != 1) {
+    if (found == scaled_.end() || uses_[found->first] != 1 ||
+        program_.layout(found->first).shape != result.shape) {
       return false;
     }
     ScaledConvolution next = found->second;

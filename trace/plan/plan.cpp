@@ -9,7 +9,9 @@
 #include "core/interruption.hpp"
 #include "core/meter.hpp"
 #include "core/nan_check.hpp"
+#include "core/op_attributes.hpp"
 #include "core/placement.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "trace/plan/guesser.hpp"
 #include "trace/plan/locked_variables.hpp"
@@ -237,6 +239,13 @@ class Execution {
     }
     if (in_place && instruction.primitive->update_in_place(inputs, instruction.attributes)) {
       return;
+    }
+    // `absorb_casts` leaves a gradient that only the GPU's kernel takes.
+    Tensor widened;
+    if (instruction.primitive == &apply_adam_op && inputs[3].tensor->dtype() == bfloat16 &&
+        inputs[0].tensor->dtype() == float32) {
+      widened = evaluate(cast_op, InputList{inputs[3]}, TypeAttributes{float32})[0];
+      inputs[3] = widened;
     }
     Tensors outputs = evaluate(*instruction.primitive, inputs, instruction.attributes);
     for (std::size_t i = 0; i < outputs.size(); ++i) {

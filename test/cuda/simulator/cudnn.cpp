@@ -247,6 +247,9 @@ const char* objection_to_attention(const Problem& problem) {
     }
   }
   const Placed& mask = problem.arrays[bias];
+  if (mask.is_present() && problem.arrays[dy].is_present() && mask.shape[3] % 128 == 64) {
+    simulator::violation("cuDNN's gradient of attention can overflow with a bias on half a tile");
+  }
   return problem.causal && mask.is_present() && mask.shape[2] == 1 ? "a bias of one row" : nullptr;
 }
 
@@ -263,7 +266,7 @@ class SimulatedEngines final : public Engines {
     worth_timing = convolves ? count : 1;
   }
 
-  std::optional<std::int64_t> prepare(int engine) override {
+  std::optional<std::int64_t> prepare(int engine, cudaStream_t /*stream*/) override {
     if (engine == unbuildable) {
       return std::nullopt;
     }
