@@ -274,9 +274,7 @@ bool multiply_by_cublas(const Array& a, const Array& b, const Array& out, const 
   const std::int64_t rows = out.shape[-2];
   const std::int64_t columns = out.shape[-1];
   const std::int64_t depth = a.shape[-1];
-  const auto is_misplaced = [](const Array* term) {
-    return term != nullptr && reinterpret_cast<std::uintptr_t>(term->data) % 16 != 0;
-  };
+  const auto is_misplaced = [](const Array* term) { return term != nullptr && !is_aligned(*term); };
   if (!is_floating(out.dtype) || std::max({rows, columns, depth}) > INT_MAX ||
       is_misplaced(finish.bias) || is_misplaced(finish.addend)) {
     return false;

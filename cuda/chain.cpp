@@ -231,11 +231,11 @@ std::shared_ptr<void> run_chain(const ChainAttributes& chain, Arrays inputs, Arr
 }
 
 bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, double epsilon) {
-  const auto is_aligned = [](const Array* output) {
-    return output->contiguous && reinterpret_cast<std::uintptr_t>(output->data) % widest_load == 0;
+  const auto takes_packs = [](const Array* output) {
+    return output->contiguous && is_aligned(*output);
   };
   if (std::max(inputs[0]->size, outputs[0]->size) < least_tiled ||
-      !can_chain(primitive, inputs, outputs) || !std::ranges::all_of(outputs, is_aligned)) {
+      !can_chain(primitive, inputs, outputs) || !std::ranges::all_of(outputs, takes_packs)) {
     return false;
   }
   ChainAttributes chain{{{primitive, SmallVector<int, 3>(inputs.size()), outputs[0]->dtype,

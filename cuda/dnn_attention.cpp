@@ -7,6 +7,7 @@
 #include "dnn_choice.hpp"
 #include "dnn_staging.hpp"
 #include "gpu.hpp"
+#include "kernels.hpp"
 #include "status.hpp"
 
 namespace reel::detail::gpu {
@@ -22,8 +23,8 @@ struct Part {
 dnn::Placed placed_for_attention(const Part& part) {
   const Array& array = part.array;
   Dims strides = array.strides;
-  bool serves = part.role != dnn::log_sums && part.role != dnn::bias && strides[3] == 1 &&
-                dnn::is_aligned(array);
+  bool serves =
+      part.role != dnn::log_sums && part.role != dnn::bias && strides[3] == 1 && is_aligned(array);
   std::int64_t span = array.shape[3];
   for (int axis = 0; axis < 3; ++axis) {
     if (array.shape[axis] > 1) {

@@ -8,6 +8,8 @@
 namespace reel::detail::gpu::dnn {
 namespace {
 
+static_assert(widest_load % alignment == 0);
+
 bool lies_as(const Array& array, const Placed& wanted) {
   if (array.dtype != wanted.dtype || array.shape != wanted.shape || !is_aligned(array)) {
     return false;

@@ -8,10 +8,6 @@
 
 namespace reel::detail::gpu::dnn {
 
-inline bool is_aligned(const Array& array) {
-  return reinterpret_cast<std::uintptr_t>(array.data) % alignment == 0;
-}
-
 class Operands {
  public:
   // `problem` says how the arrays must lie. Any that needs a copy has no gaps there.

@@ -17,9 +17,9 @@ struct DestroyEvent {
 using Event = std::unique_ptr<CUevent_st, DestroyEvent>;
 
 // The end of what a stream of the current GPU has been given.
-inline Event mark(cudaStream_t stream) {
+inline Event mark(cudaStream_t stream, unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t made = nullptr;
-  check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming), "ordering streams");
+  check(cudaEventCreateWithFlags(&made, flags), "ordering streams");
   Event event(made);
   check(cudaEventRecord(made, stream), "ordering streams");
   return event;

@@ -8,6 +8,7 @@
 #include "core/element.hpp"
 #include "core/function_ref.hpp"
 #include "core/op_attributes.hpp"
+#include "device/sizes.hpp"
 #include "epilogue.hpp"
 #include "memory.hpp"
 
@@ -34,6 +35,13 @@ std::span<const Kernel> matmul_kernels();
 std::span<const Kernel> attention_kernels();
 std::span<const Kernel> random_kernels();
 std::span<const Kernel> optimizer_kernels();
+
+constexpr long long ceil_div(long long a, long long b) { return (a + b - 1) / b; }
+
+// Whether it starts where a pack may. NVIDIA's libraries ask for the same.
+inline bool is_aligned(const Array& array) {
+  return reinterpret_cast<std::uintptr_t>(array.data) % widest_load == 0;
+}
 
 // For `Kernel::host_inputs`.
 constexpr std::uint8_t input_bit(int position) { return static_cast<std::uint8_t>(1 << position); }

@@ -44,7 +44,7 @@ bool multiply_padded(const Array& a, const Array& b, const Array& out) {
     return false;
   }
   const auto rounded = [](const Shape& shape) {
-    return Shape{(shape[0] + unit - 1) / unit * unit, (shape[1] + unit - 1) / unit * unit};
+    return Shape{ceil_div(shape[0], unit) * unit, ceil_div(shape[1], unit) * unit};
   };
   std::optional<Temporary> copies[2];
   const auto padded = [&](const Array& x, std::optional<Temporary>& copy) -> Array {

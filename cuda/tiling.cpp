@@ -4,16 +4,10 @@
 #include <bit>
 
 #include "gpu.hpp"
+#include "kernels.hpp"
 #include "status.hpp"
 
 namespace reel::detail::gpu {
-namespace {
-
-constexpr std::int64_t groups_of(std::int64_t count, std::int64_t size) {
-  return (count + size - 1) / size;
-}
-
-}  // namespace
 
 Tiling tiling_for(std::int64_t rows, std::int64_t columns, int width, bool whole_rows) {
   const std::int64_t packs = columns / width;
@@ -21,7 +15,7 @@ Tiling tiling_for(std::int64_t rows, std::int64_t columns, int width, bool whole
   if (whole_rows) {
     across = packs <= warp_threads
                  ? static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(packs)))
-                 : groups_of(packs, warp_threads) * warp_threads;
+                 : ceil_div(packs, warp_threads) * warp_threads;
   } else {
     // A warp is wide enough for the memory, and a high block leaves few partial sums.
     across = std::min<std::int64_t>(
@@ -29,23 +23,23 @@ Tiling tiling_for(std::int64_t rows, std::int64_t columns, int width, bool whole
   }
   return {.rows = rows,
           .columns = columns,
-          .bands = groups_of(packs, across),
+          .bands = ceil_div(packs, across),
           .parts = 1,
           .across = static_cast<int>(across),
           .down = static_cast<int>(std::max<std::int64_t>(block_threads / across, 1))};
 }
 
 int threads_in(const Tiling& tiling) {
-  return static_cast<int>(groups_of(tiling.across * tiling.down, warp_threads)) * warp_threads;
+  return static_cast<int>(ceil_div(tiling.across * tiling.down, warp_threads)) * warp_threads;
 }
 
 void share_rows(Tiling& tiling) {
   // Enough to pay for loading what belongs to the columns.
   constexpr std::int64_t most_turns = 8;
-  const std::int64_t turns = groups_of(tiling.rows, tiling.down);
+  const std::int64_t turns = ceil_div(tiling.rows, tiling.down);
   const std::int64_t filling = std::int64_t{16} * Gpu::current().processors;
   tiling.parts =
-      groups_of(turns, std::clamp<std::int64_t>(turns * tiling.bands / filling, 1, most_turns));
+      ceil_div(turns, std::clamp<std::int64_t>(turns * tiling.bands / filling, 1, most_turns));
 }
 
 void share_rows_for_sums(Tiling& tiling, const void* kernel) {
@@ -54,10 +48,10 @@ void share_rows_for_sums(Tiling& tiling, const void* kernel) {
   int resident = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, threads_in(tiling), 0),
         "asking about a kernel");
-  const std::int64_t turns = groups_of(tiling.rows, tiling.down);
+  const std::int64_t turns = ceil_div(tiling.rows, tiling.down);
   tiling.parts =
       std::clamp<std::int64_t>(std::int64_t{resident} * Gpu::current().processors / tiling.bands,
-                               groups_of(turns, most_turns), groups_of(turns, least_turns));
+                               ceil_div(turns, most_turns), ceil_div(turns, least_turns));
 }
 
 void launch_tiles(const void* kernel, const Tiling& tiling, const void* argument) {

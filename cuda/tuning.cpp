@@ -13,14 +13,6 @@
 namespace reel::detail::gpu {
 namespace {
 
-Event timed_mark() {
-  cudaEvent_t made = nullptr;
-  check(cudaEventCreateWithFlags(&made, cudaEventDefault), "timing an algorithm");
-  Event event(made);
-  check(cudaEventRecord(made, current_stream()), "timing an algorithm");
-  return event;
-}
-
 // Of a few runs, or infinity. As a graph, since a small kernel takes less time than its launch.
 float milliseconds_of(FunctionRef<bool()> run, float best_so_far) {
   constexpr int repeats = 4;
@@ -41,9 +33,9 @@ float milliseconds_of(FunctionRef<bool()> run, float best_so_far) {
   }
   float best = INFINITY;
   for (int round = 0; ran && round < rounds; ++round) {
-    const Event start = timed_mark();
+    const Event start = mark(current_stream(), cudaEventDefault);
     graph.launch();
-    const Event end = timed_mark();
+    const Event end = mark(current_stream(), cudaEventDefault);
     float elapsed = 0;
     check(cudaEventSynchronize(end.get()), "timing an algorithm");
     check(cudaEventElapsedTime(&elapsed, start.get(), end.get()), "timing an algorithm");

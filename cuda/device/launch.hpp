@@ -34,8 +34,6 @@ const void* entry_of() {
 }
 #endif
 
-constexpr Whole ceil_div(Whole a, Whole b) { return (a + b - 1) / b; }
-
 // A body that has barriers or shuffles says so by a member `cooperates`. One with a member
 // `warm_up` may prefetch there.
 template <class Body>
@@ -119,11 +117,6 @@ void with_real_type(DType dtype, const Work& work) {
 struct alignas(widest_load) WidestWord {
   std::uint64_t halves[2];
 };
-
-// Whether it starts where a pack may.
-inline bool is_aligned(const Array& array) {
-  return reinterpret_cast<std::uintptr_t>(array.data) % widest_load == 0;
-}
 
 // Calls `work.operator()<Word>()` with an unsigned integer as wide as an element.
 template <class Work>

@@ -8,19 +8,24 @@
 
 namespace reel::detail::gpu {
 
+// `shuffle` for a value of several words.
+template <class T>
+REEL_DEVICE T shuffled(T value, int mask) {
+  unsigned words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+  for (unsigned& word : words) {
+    word = shuffle(word, mask);
+  }
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
 struct Team {
   // Every member gets the result.
   template <class T, class Join>
   REEL_DEVICE T joined(T value, Join join) const {
     for (int mask = warp_threads / 2; mask > 0; mask /= 2) {
-      unsigned words[sizeof(T) / 4];
-      memcpy(words, &value, sizeof(T));
-      for (unsigned& word : words) {
-        word = shuffle(word, mask);
-      }
-      T other;
-      memcpy(&other, words, sizeof(T));
-      value = join(value, other);
+      value = join(value, shuffled(value, mask));
     }
     if (size == warp_threads) {
       return value;

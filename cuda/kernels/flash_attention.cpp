@@ -2,10 +2,10 @@
 // gradient also one key. Its threads form groups that share out the rows which that one meets, and
 // each lane of a group holds a few neighbouring elements of a row.
 #include <bit>
-#include <cstring>
 
 #include "attention.hpp"
 #include "device/heads.hpp"
+#include "device/rows.hpp"
 
 namespace reel::detail::gpu {
 namespace {
@@ -82,23 +82,6 @@ struct PackedReader {
   }
 };
 
-REEL_DEVICE float from_lane(float value, int mask) {
-  unsigned word;
-  memcpy(&word, &value, sizeof value);
-  word = shuffle(word, mask);
-  memcpy(&value, &word, sizeof value);
-  return value;
-}
-
-REEL_DEVICE double from_lane(double value, int mask) {
-  unsigned words[2];
-  memcpy(words, &value, sizeof value);
-  words[0] = shuffle(words[0], mask);
-  words[1] = shuffle(words[1], mask);
-  memcpy(&value, words, sizeof value);
-  return value;
-}
-
 struct Groups {
   Groups(const AttentionCall& call, int per_lane)
       : lanes(static_cast<int>(std::bit_ceil<Unsigned>(
@@ -119,7 +102,7 @@ struct Groups {
     }
     REEL_UNROLL
     for (int mask = 1; mask < 32; mask *= 2) {
-      sum += mask < lanes ? from_lane(sum, mask) : 0;
+      sum += mask < lanes ? shuffled(sum, mask) : 0;
     }
     return sum;
   }
@@ -336,7 +319,7 @@ void attend_with(const AttentionCall& call) {
 
 bool is_packed(const Array& array) {
   bool packed = item_size(array.dtype) == 2 && array.strides[3] == 1 && array.shape[3] % 8 == 0 &&
-                reinterpret_cast<std::uintptr_t>(array.data) % 16 == 0;
+                is_aligned(array);
   for (int axis = 0; axis < 3; ++axis) {
     packed = packed && (array.shape[axis] == 1 || array.strides[axis] % 8 == 0);
   }

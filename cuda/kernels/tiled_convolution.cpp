@@ -176,9 +176,7 @@ struct Side {
   bool has_quads;
 };
 
-bool is_in_quads(const Array& array) {
-  return array.shape[-1] % 4 == 0 && reinterpret_cast<std::uintptr_t>(array.data) % 16 == 0;
-}
+bool is_in_quads(const Array& array) { return array.shape[-1] % 4 == 0 && is_aligned(array); }
 
 template <bool along_rows, class Matrix>
 Side<Matrix, along_rows> side_of(const Matrix& matrix, const Array& array) {
