@@ -6,7 +6,7 @@ lib_parts = {
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
     'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp', 'core/plugin.cpp', 'core/debugger.cpp',
     'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
-    'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
+    'core/print.cpp', 'core/shape.cpp', 'core/slot.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
   ),
   'ops': files(
@@ -20,7 +20,8 @@ lib_parts = {
     'ops/reduction.cpp', 'ops/resampling.cpp', 'ops/rules.cpp',
     'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp', 'ops/shaping.cpp', 'ops/sizes.cpp',
     'ops/slicing.cpp', 'ops/solvers.cpp', 'ops/sorting.cpp', 'ops/sparse.cpp', 'ops/special.cpp',
-    'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/transfer.cpp', 'ops/window.cpp',
+    'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp', 'ops/transaction.cpp',
+    'ops/transfer.cpp', 'ops/window.cpp',
   ),
   'cpu': files(
     'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/chain.cpp', 'cpu/copy.cpp', 'cpu/elementwise.cpp',
@@ -41,7 +42,7 @@ lib_parts = {
     'state/get_variable.cpp', 'state/init.cpp', 'state/make_variable.cpp', 'state/names.cpp',
     'state/partitioned.cpp', 'state/random.cpp', 'state/repeats.cpp', 'state/scope.cpp',
     'state/store.cpp', 'state/tensor_array.cpp', 'state/trackable.cpp', 'state/variable.cpp',
-    'state/variable_scope.cpp', 'state/value_scope.cpp',
+    'state/variable_scope.cpp', 'state/value_scope.cpp', 'state/stored_results.cpp', 'state/unnamed.cpp',
   ),
   'training': files(
     'data/dataset.cpp', 'data/host_op.cpp', 'data/iterator.cpp', 'data/prefetch.cpp', 'data/queue.cpp',
@@ -49,7 +50,7 @@ lib_parts = {
     'nn/item_norms.cpp', 'nn/layer.cpp', 'nn/layers.cpp', 'nn/losses.cpp',
     'nn/option_scope.cpp', 'nn/pruning.cpp', 'nn/recurrent.cpp', 'nn/slim.cpp', 'optim/adam.cpp',
     'optim/formulas.cpp', 'optim/moving_average.cpp', 'optim/optimizer.cpp', 'optim/schedules.cpp',
-    'optim/sgd.cpp', 'optim/slots.cpp', 'optim/wrappers.cpp', 'prob/bijectors.cpp',
+    'optim/sgd.cpp', 'optim/slots.cpp', 'optim/accumulated.cpp', 'optim/loss_scaled.cpp', 'prob/bijectors.cpp',
     'prob/continuous.cpp', 'prob/discrete.cpp', 'prob/flows.cpp', 'prob/stochastic.cpp',
   ),
   'distributed': files(

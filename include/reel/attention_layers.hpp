@@ -30,8 +30,8 @@ class Attention : public Layer {
 };
 
 /// The keys and values of the positions so far, each [..., heads, positions, depth]; at first
-/// undefined.
-/// A replay does not assign C++ objects, so a traced function must take and return the two tensors.
+/// undefined. A traced function or a recorded loop takes and returns the two tensors; it refuses a
+/// cache from outside, which a replay could not update.
 struct KeyValueCache {
   Tensor keys{};    ///< After their projection.
   Tensor values{};  ///< Likewise.

@@ -41,7 +41,8 @@ class Training {
 /// A function with variables, which it makes on its first call, in a scope of its name, and keeps.
 /// An unnamed layer takes the next of "dense", "dense_1", ... Beside each class is a function that
 /// makes a layer and calls it once, which shares variables by the scope's `reuse`. If a first call
-/// throws, the next goes on in the same scope, with the variables that were made.
+/// throws, the next goes on in the same scope, with the variables that were made. Threads may
+/// share a layer; they wait for its first call.
 ///
 ///     struct Residual : nn::Layer {
 ///       Tensor operator()(const Tensor& x) {
@@ -91,7 +92,7 @@ class Layer : public Trackable {
 
    private:
     struct State;
-    bool is_first_;
+    bool is_first_ = false;
     std::unique_ptr<State> state_;
   };
 
@@ -142,7 +143,7 @@ class Sequential : public Layer {
 std::string summarize(const std::vector<Variable>& variables);
 
 /// A getter for 16-bit activations: trainable variables are kept in float32, and cast on each use.
-/// In 16 bits, small steps and Adam's squares are lost.
+/// A 16-bit weight would round small steps away.
 ///
 ///     VariableScope scope("net", {.custom_getter = nn::float32_weights});
 Variable float32_weights(const Getter& next, const VariableRequest& request);

@@ -23,7 +23,8 @@ struct MovingAverageOptions {
 };
 
 /// Keeps exponential moving averages: average -= (1 - decay) * (average - value). Each is a global
-/// variable that is not trainable, and is made on first use, whatever the scope's `reuse`.
+/// variable that is not trainable, and is made on first use, whatever the scope's `reuse`. The
+/// average of a 16-bit value is float32. An update of variables' averages is atomic.
 class MovingAverage : public Trackable {
  public:
   /// It has no averages yet.
@@ -34,8 +35,8 @@ class MovingAverage : public Trackable {
   /// `keys::moving_average_variables`.
   Operation apply(const std::optional<std::vector<Variable>>& variables = {});
 
-  /// Updates the average of a tensor, which starts at zero, and returns it. It is called
-  /// "NAME/ExponentialMovingAverage", under the current variable scope.
+  /// Updates the average of a tensor, which starts at zero, and returns it in the tensor's type. It
+  /// is called "NAME/ExponentialMovingAverage", under the current variable scope.
   Tensor apply(std::string_view name, const Tensor& value);
 
   /// The average of a variable; undefined before `apply`.
@@ -55,8 +56,9 @@ class MovingAverage : public Trackable {
     Variable steps{};
   };
 
+  OfTensor state_for(std::string_view name, const Tensor& value);
   Tensor decay(DType dtype) const;
-  Tensor moved(const Variable& average, const Tensor& value) const;
+  Tensor change(const Variable& average, const Tensor& value) const;
 
   MovingAverageOptions options_;
   std::map<std::uint64_t, Variable> of_variables_;

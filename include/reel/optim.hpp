@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -191,8 +192,9 @@ class LAMB final : public Adam {
   WeightDecay decay_;
 };
 
-/// Gives another optimizer the mean of each `count` gradients, as of one larger batch. A global
-/// step still counts each call. Its slot is "sum".
+/// Gives another optimizer the mean of each `count` gradients, as of one larger batch: `clip_norm`
+/// clips that mean, and sparse gradients stay sparse. A global step still counts each call. Its
+/// slot is "sum".
 class Accumulated final : public Optimizer {
  public:
   /// `Accumulated(Adam(), 4)`.
@@ -208,13 +210,26 @@ class Accumulated final : public Optimizer {
   void build(const std::vector<Variable>& variables) override;
 
  private:
+  struct Sum {
+    Variable weight;
+    Variable total;
+    Variable rows{};  // those that the round has added to, if its gradients are sparse
+    bool is_used = false;
+    Tensor gradient{};  // that of one call
+  };
+
   Accumulated(std::shared_ptr<Optimizer> inner, std::int64_t count);
 
+  bool accumulates() const override { return true; }
   std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
+  std::vector<Sum> sums_for(const std::vector<Gradient>& gradients);
+  void add_to(const Sum& sum, std::vector<Operation>& updates) const;
+  void end_round(const std::vector<Sum>& sums);
 
   std::int64_t count_;
   Variable held_;
-  std::vector<Variable> summed_;
+  std::vector<Sum> sums_;
+  std::map<const void*, std::size_t> places_;  // in that, by weight
   bool was_recorded_ = false;
 };
 

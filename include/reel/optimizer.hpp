@@ -58,8 +58,9 @@ struct MinimizeOptions {
 /// Steps variables along their gradients: at once in eager code, and when the returned operation
 /// runs in a graph. State is made on a variable's first step, under TensorFlow's names.
 ///
-/// If memory runs out during the update, some variables may have been stepped. Training can go on;
-/// restore a checkpoint to repeat the step exactly.
+/// A step is atomic, so threads can share an optimizer. One that ends in an error, such as a lack
+/// of memory or an interrupt, changes nothing. The state of a 16-bit variable is float32. A
+/// variable that is not trainable is never stepped.
 class Optimizer : public Trackable {
  public:
   virtual ~Optimizer() = default;
@@ -82,8 +83,7 @@ class Optimizer : public Trackable {
   Operation apply_gradients(const std::vector<Gradient>& gradients,
                             const Variable& global_step = {});
 
-  /// Makes the state for these variables now, not on their first step, so that a Saver can restore
-  /// it.
+  /// Makes the state for these variables now, not on their first step.
   virtual void build(const std::vector<Variable>& /*variables*/) {}
 
   /// All of the optimizer's own state, in the order it was made.
@@ -114,7 +114,7 @@ class Optimizer : public Trackable {
   virtual Tensor loss_scale() { return inner_ ? inner_->loss_scale() : Tensor(); }
 
   /// A slot, which is made and filled with `initial` on first use. The variables of one weight are
-  /// numbered in that order: "w/Adam", "w/Adam_1".
+  /// numbered in that order: "w/Adam", "w/Adam_1". It is float32 for a 16-bit weight.
   const Variable& make_slot(const Variable& variable, std::string_view name, double initial = 0);
 
   /// Replaces a weight, and then its slots, in `state`, given the gradient. All are float32 or
@@ -138,6 +138,7 @@ class Optimizer : public Trackable {
 
  private:
   friend class distributed::DataParallel;
+  friend class Accumulated;
   friend class LossScaled;
 
   // Gives the gradient of the loss for each variable.
@@ -153,6 +154,15 @@ class Optimizer : public Trackable {
   // Whether its steps hold collectives, so that all ranks must take the same ones.
   virtual bool joins_ranks() const { return inner_ && inner_->joins_ranks(); }
 
+  // Whether the innermost optimizer gets the mean of several gradients, which is what to clip.
+  virtual bool accumulates() const { return inner_ && inner_->accumulates(); }
+
+  // Makes state that lists some rows of `variable`, at first those that `first` gives.
+  Variable make_row_list(const Variable& variable, const std::function<Tensor()>& first);
+
+  // Adds the state that a step of `stepped` may read and then write.
+  void list_state(const std::vector<Variable>& stepped, std::vector<Tensor>& handles) const;
+
   std::vector<Gradient> gradients_by(const BackwardPass& backward, const Tensor& loss,
                                      const std::vector<Variable>& variables,
                                      const MinimizeOptions& options);
@@ -161,8 +171,11 @@ class Optimizer : public Trackable {
 
   std::string name_;
   std::vector<std::pair<Variable, Tensor>> state_and_starts_;
+  std::vector<Variable> shared_state_;  // all that is not a slot
   std::shared_ptr<Optimizer> inner_;
-  std::map<std::pair<std::uint64_t, std::string>, Variable> slots_;
+  std::optional<double> clip_norm_;  // left to it by an optimizer around it that accumulates
+  // By the weight's id and the slot's name: the weight and the slot.
+  std::map<std::pair<std::uint64_t, std::string>, std::pair<Variable, Variable>> slots_;
 };
 
 }  // namespace reel::optim

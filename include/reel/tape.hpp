@@ -99,7 +99,8 @@ class Tape {
   std::unique_ptr<detail::History> history_;
 };
 
-/// While it lives, the tapes already open on this thread see nothing.
+/// No gradient flows back through the ops that this thread runs or records while it lives. Only a
+/// tape that is opened inside it sees them.
 class NoGradient {
  public:
   NoGradient();
@@ -109,6 +110,7 @@ class NoGradient {
 
  private:
   std::int64_t hidden_before_;
+  bool stopped_before_;
 };
 
 /// Gradients of recorded tensors, found from their graph with no tape. They are new nodes of that

@@ -167,7 +167,8 @@ class Traced {
 ///   vectors and string maps. It records again when anything but the tensors' values differs. The
 ///   function returns nothing, or tensors in such a structure.
 /// - Each replay reads and updates the variables that the function uses, in the recorded order, and
-///   draws new random numbers. Captured tensors and numbers are fixed as they were.
+///   draws new random numbers from the store that is open. Captured tensors and numbers are fixed
+///   as they were.
 /// - Its tensor arguments have no values while it is recorded, so reading them throws.
 /// - Under an open tape, recorder or ValueScope it runs as plain code, so that they see its ops.
 template <class Function>

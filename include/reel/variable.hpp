@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <optional>
 #include <string>
@@ -89,6 +90,17 @@ class Variable {
 
   Tensor handle_;
 };
+
+namespace detail {
+Tensor gather_from(const Variable& table, const Tensor& indices, int axis);
+}
+
+/// `gather` on a variable. The rows of one that is partitioned, or under `nn::float32_weights`,
+/// cost no more than those of a plain one, and their gradient is as sparse.
+template <std::same_as<Variable> Table>
+Tensor gather(const Table& table, const Tensor& indices, int axis = 0) {
+  return detail::gather_from(table, indices, axis);
+}
 
 /// One operation that initializes `variables`. Running it again resets them.
 Operation variables_initializer(const std::vector<Variable>& variables,

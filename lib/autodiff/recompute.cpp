@@ -221,7 +221,7 @@ REEL_PRIMITIVE(recompute_op){
 
 Tensor recompute(const std::function<Tensor()>& function) {
   using namespace detail;
-  std::optional<NoGradient> hidden(std::in_place);
+  std::optional<HiddenFromTapes> hidden(std::in_place);
   StretchWriter writer;
   Tensor computed = identity(function());
   writer.stop_listening();

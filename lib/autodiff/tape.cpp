@@ -32,9 +32,13 @@ std::vector<Tensor> Tape::gradients(const Targets& targets, const Sources& sourc
 }
 
 NoGradient::NoGradient()
-    : hidden_before_(std::exchange(listeners.tapes_hidden, listeners.tapes_opened)) {}
+    : hidden_before_(std::exchange(listeners.tapes_hidden, listeners.tapes_opened)),
+      stopped_before_(std::exchange(listeners.stops_gradients, true)) {}
 
-NoGradient::~NoGradient() { listeners.tapes_hidden = hidden_before_; }
+NoGradient::~NoGradient() {
+  listeners.tapes_hidden = hidden_before_;
+  listeners.stops_gradients = stopped_before_;
+}
 
 std::vector<Tensor> gradients(const Targets& targets, const Sources& sources,
                               const GradientOptions& options) {

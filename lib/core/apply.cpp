@@ -232,6 +232,31 @@ bool is_too_large_to_fold(const Call& call, const Specs& specs) {
   }
 }
 
+// A graph's gradient needs no tape, so there a NoGradient leaves StopGradient nodes. They go before
+// the op, which so keeps its name, unless it reaches its values through a handle or a list.
+[[gnu::noinline]] void record_without_gradient(const Call& call, const Specs& specs,
+                                               Tensors& outputs) {
+  const HiddenFromTapes plain;
+  const auto stop = [](Tensor& x) {
+    const bool may_lead_back =
+        listeners.recorder != nullptr ? listeners.recorder->made(x) : !x.has_value();
+    if (is_floating(x.dtype()) && !body(x).is_stopped && may_lead_back) {
+      x = apply(stop_gradient_op, {x});
+    }
+  };
+  const bool is_indirect = std::ranges::any_of(call.inputs, [](const Input& input) {
+    return body(*input.tensor).slot || input.tensor->dtype() == DType::variant;
+  });
+  SmallVector<Tensor, 8> inputs;
+  for (const Input& input : call.inputs) inputs.push_back(*input.tensor);
+  if (!is_indirect) std::ranges::for_each(inputs, stop);
+  record({call.primitive, InputList(inputs.begin(), inputs.end()), call.attributes, call.name,
+          call.after},
+         specs, outputs);
+  if (is_indirect) std::ranges::for_each(outputs, stop);
+  for (const Tensor& output : outputs) body(output).is_stopped = body(output).recorded();
+}
+
 // Names the op in an error, as its caller knows it.
 template <class Work>
 [[gnu::always_inline]] inline void in_name_of(const Primitive& primitive, Work&& work) {
@@ -263,6 +288,9 @@ template <class Work>
       const bool kept =
           taping && (open.keeps_all_inputs || includes(call.primitive.keeps, Keeps::inputs));
       compute(call, specs, kept ? Overwrites::nothing : call.primitive.overwrites, outputs);
+    } else if (open.stops_gradients &&
+               (call.primitive.gradient != nullptr || call.primitive.decompose != nullptr)) {
+      record_without_gradient(call, specs, outputs);
     } else {
       record(call, specs, outputs);
     }
@@ -327,7 +355,7 @@ template <std::size_t count>
 }  // namespace
 
 void heed_interrupt() {
-  if (std::exchange(listeners.is_interrupted, false)) {
+  if (!listeners.holds_interrupts && std::exchange(listeners.is_interrupted, false)) {
     listeners.rewatch();
     fail<Cancelled>("interrupted");
   }

@@ -29,6 +29,7 @@ struct Body : Counted, Array {
   explicit Body(const Array& layout) : Array(layout) {}
 
   bool has_value = false;
+  bool is_stopped = false;     // it was recorded in a NoGradient
   int output = 0;              // which output of `node`
   std::uint64_t id = 0;        // never reused; how tapes and graphs know a tensor
   Buffer buffer;               // empty if the elements are a running plan's

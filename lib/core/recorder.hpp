@@ -75,6 +75,9 @@ class Recorder {
   virtual void visit_ancestors(std::span<const Tensor> targets, const CallVisitor& visit) const = 0;
 };
 
+// Gives its input, and passes no gradient back. Defined in ops/.
+extern const Primitive stop_gradient_op;
+
 // An empty graph that is not live. Defined in trace/, which is always linked.
 std::shared_ptr<Recorder> make_recorder();
 
@@ -102,6 +105,7 @@ class Observer {
 };
 
 class Meter;
+class Transaction;
 
 struct Listeners {
   Recorder* recorder = nullptr;
@@ -109,10 +113,13 @@ struct Listeners {
   std::int64_t tapes_opened = 0;
   std::int64_t tapes_hidden = 0;  // tapes with a serial up to this one see nothing
   bool keeps_all_inputs = false;  // a tape will run calls again, so none may overwrite an input
+  bool stops_gradients = false;   // in a NoGradient, which graphs must be told of
   bool checks_nan = false;
   bool is_interrupted = false;
-  bool is_watched = false;  // by either of those or a meter; the one flag that hot paths test
+  bool is_watched = false;        // by either of those or a meter; the one flag that hot paths test
+  bool holds_interrupts = false;  // until the transaction is over
   Meter* meter = nullptr;
+  Transaction* transaction = nullptr;
   std::optional<Device> device;  // that of the innermost device scope
   // In a PrecisionScope: casts the inputs of a call, and then applies it.
   Tensors (*lowered_apply)(const Call&) = nullptr;
@@ -184,19 +191,33 @@ class JoinedGraph {
   RecordingTo recording_;
 };
 
+// While it lives, the tapes that are open see nothing. Unlike a NoGradient, it leaves no mark in a
+// graph.
+class HiddenFromTapes {
+ public:
+  HiddenFromTapes() = default;
+  HiddenFromTapes(const HiddenFromTapes&) = delete;
+  HiddenFromTapes& operator=(const HiddenFromTapes&) = delete;
+  ~HiddenFromTapes() {
+    listeners.tapes_hidden = tapes_hidden_;
+    listeners.stops_gradients = stops_gradients_;
+  }
+
+ private:
+  std::int64_t tapes_hidden_ = std::exchange(listeners.tapes_hidden, listeners.tapes_opened);
+  bool stops_gradients_ = std::exchange(listeners.stops_gradients, false);
+};
+
 // While it lives, this thread's ops are plain eager ones that nothing open so far sees.
 class Unobserved {
  public:
-  Unobserved() : tapes_hidden_(std::exchange(listeners.tapes_hidden, listeners.tapes_opened)) {}
-  Unobserved(const Unobserved&) = delete;
-  Unobserved& operator=(const Unobserved&) = delete;
-  ~Unobserved() { listeners.tapes_hidden = tapes_hidden_; }
+  Unobserved() = default;
 
  private:
   RecordingTo nowhere_{nullptr};
   RunningOn unplaced_{std::nullopt};
   FullPrecision as_given_;
-  std::int64_t tapes_hidden_;
+  HiddenFromTapes hidden_;
 };
 
 }  // namespace reel::detail

@@ -1,14 +1,47 @@
-// State: the cells behind variables and random generators.
+// State: the cells behind variables and random generators, and their locks.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "core/body.hpp"
 
 namespace reel::detail {
+
+class Transaction;
+
+// Waits a little longer at each call: first by spinning, and then asleep.
+class Backoff {
+ public:
+  void pause();
+
+ private:
+  int pauses_ = 0;
+};
+
+// A mutex that a forked child finds unlocked: the thread that held it does not exist there.
+class SlotMutex {
+ public:
+  bool try_lock() {
+    const std::uint32_t here = generation.load(std::memory_order_relaxed);
+    return holder_.exchange(here, std::memory_order_acquire) != here;
+  }
+  void lock() {
+    for (Backoff backoff; !try_lock();) backoff.pause();
+  }
+  void unlock() { holder_.store(0, std::memory_order_release); }
+
+  // Goes up by one in each forked child.
+  static std::atomic<std::uint32_t> generation;
+
+ private:
+  std::atomic<std::uint32_t> holder_ = 0;  // the generation that locked it
+};
 
 // One piece of state. Ops reach it through a handle: a tensor with the slot's type and shape and
 // no elements. A handle with a value uses the slot's own; one without belongs to a graph, and each
@@ -25,11 +58,39 @@ struct Slot {
   bool trainable = false;
   std::function<Tensor()> fresh_value;  // if set, sessions start from this with no initializer
 
-  std::mutex mutex;
+  SlotMutex mutex;               // to read; `WriteLocks` takes it to write
   Tensor value;                  // undefined until initialized
   std::shared_ptr<void> object;  // the queue or stream that it stands for, made on first use
+
+  // While this is set, no other thread writes to the slot.
+  std::atomic<const Transaction*> claimant = nullptr;
+  int deferred_update = -1;  // its place in the claimant's list
 };
 
 Tensor handle_for(std::shared_ptr<Slot> slot, bool has_value);
+
+// While it lives, `fork` on other threads waits, so that no child gets half of an update.
+class ForkBarrier {
+ public:
+  ForkBarrier();
+  ForkBarrier(const ForkBarrier&) = delete;
+  ForkBarrier& operator=(const ForkBarrier&) = delete;
+  ~ForkBarrier();
+};
+
+// Locks some different slots, once no other thread's transaction has a claim on any. It holds none
+// while it waits, so their order does not matter.
+class WriteLocks {
+ public:
+  explicit WriteLocks(std::span<Slot* const> slots);
+  explicit WriteLocks(Slot& slot) : WriteLocks(std::array{&slot}) {}
+  WriteLocks(const WriteLocks&) = delete;
+  WriteLocks& operator=(const WriteLocks&) = delete;
+  ~WriteLocks();
+
+ private:
+  ForkBarrier barrier_;
+  SmallVector<Slot*, 3> slots_;
+};
 
 }  // namespace reel::detail

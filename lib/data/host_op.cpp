@@ -74,7 +74,7 @@ data::Element apply_on_host(const char* function, const Variable& resource,
                             const data::Element& inputs, std::vector<Spec> outputs,
                             std::function<data::Element(Slot&, const data::Element&)> action) {
   return composed(function, [&] {
-    const NoGradient no_gradient;
+    const HiddenFromTapes hidden;
     InputList all{handle_of(resource)};
     for (const Tensor& input : inputs) all.emplace_back(input);
     const Tensors results = apply_all({host_input_op, all,

@@ -109,7 +109,7 @@ class Averaging {
 }  // namespace
 
 Operation broadcast_variables(const std::optional<std::vector<Variable>>& variables) {
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   std::vector<Operation> updates;
   for (const Variable& whole : variables ? *variables : variables_to_save()) {
     for (const Variable& part : size() > 1 ? whole.parts() : std::vector<Variable>()) {
@@ -174,7 +174,7 @@ std::vector<optim::Gradient> DataParallel::take_given(std::vector<optim::Gradien
   if (size() == 1) {
     return gradients;
   }
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   std::vector<Variable> variables(gradients.size());
   std::ranges::transform(gradients, variables.begin(), &optim::Gradient::variable);
   Averaging averaging(variables, options_.bucket_bytes);

@@ -81,7 +81,7 @@ Tensor Metric::add(const std::vector<Tensor>& amounts) const {
   if (amounts.size() != totals_.size()) {
     fail("Metric::add: {} totals got {} amounts", totals_.size(), amounts.size());
   }
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   // All amounts are there first, so that a refused batch changes no total.
   std::vector<Tensor> sums = with_dependencies({}, amounts);
   for (std::size_t i = 0; i < sums.size(); ++i) {

@@ -4,6 +4,7 @@
 
 #include "core/settings.hpp"
 #include "nn/channels.hpp"
+#include "state/stored_results.hpp"
 
 namespace reel::nn {
 
@@ -76,7 +77,10 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& in
   }
   const Tensor attended = heads_swapped(attention(queries, all.keys, all.values, options));
   Tensor output = projections_[3](merge_axes(attended, attended.rank() - 2, 2));
-  if (inputs.cache != nullptr) *inputs.cache = all;
+  if (KeyValueCache* cache = inputs.cache) {
+    *cache = {StoredResults::in_place_of(cache->keys, all.keys),
+              StoredResults::in_place_of(cache->values, all.values)};
+  }
   return output;
 }
 

@@ -10,7 +10,6 @@
 
 #include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "ops/precision.hpp"
 #include "state/context.hpp"
 
 namespace reel::nn {
@@ -61,7 +60,7 @@ class BatchNorm::Call {
     Tensor count;  // of the values in each statistic, if they are not this rank's alone
     auto [output, mean, variance] =
         is_plain && kept_[0] == x_.rank() - 1 && !is_shared() ? in_one_op() : in_steps(count);
-    const NoGradient no_gradient;
+    const HiddenFromTapes hidden;
     if (is_plain && x_.rank() == 4) {
       count = count.defined() ? count : size_of(x_) / spread_.size();
       variance *= cast(count / maximum(count - 1, 1), variance.dtype());
@@ -74,16 +73,15 @@ class BatchNorm::Call {
   }
 
   std::vector<Operation> update(const Normalized& batch, const Tensor& flag) const {
-    const NoGradient no_gradient;
+    const HiddenFromTapes hidden;
     const auto& [output, mean, variance] = batch;
-    // An empty batch has no statistics.
-    Tensor moves = flag;
-    if (x_.size() <= 0 && !is_shared()) {
-      moves = flag.defined() ? flag & (size_of(x_) > 0) : size_of(x_) > 0;
-    }
+    // An empty batch has no statistics. Nor has one that overflowed, whose step a loss scale skips.
+    Tensor moves = isfinite(mean + variance);
+    if (flag.defined()) moves = moves & flag;
+    if (x_.size() <= 0 && !is_shared()) moves = moves & (size_of(x_) > 0);
     const auto move = [&](const Variable& average, const Tensor& value, double momentum) {
       const Tensor change = (average - value) * (1 - momentum);
-      return average.assign_sub(moves.defined() ? where(moves, change, 0) : change);
+      return average.assign_sub(where(moves, change, 0));
     };
     const Operation of_mean = move(layer_.moving_mean_, mean, options_.momentum);
     if (!options_.renorm) {
@@ -103,7 +101,7 @@ class BatchNorm::Call {
   // One collective carries each rank's count and moments. The spread between the ranks' means is
   // kept apart from that within each, so that little cancels.
   Moments shared_moments(const Tensor& x, const Axes& axes, Tensor& count) const {
-    const auto [mean, variance] = moments(cast(x, computed_as(x.dtype())), axes, true);
+    const auto [mean, variance] = moments(x, axes, true);
     const Tensor own = cast(size_of(x), float64) / spread_.size();
     const Tensor centre = cast(mean, float64);
     const Tensor figures =
@@ -116,8 +114,11 @@ class BatchNorm::Call {
             cast(means(3) + relu(means(2) - square(means(1))), x.dtype())};
   }
 
-  Tensor gamma() const { return options_.scale ? layer_.gamma_.read() : ones(shape(), x_.dtype()); }
-  Tensor beta() const { return options_.center ? layer_.beta_.read() : zeros(shape(), x_.dtype()); }
+  // Statistics are float32 for a 16-bit input, and so is all that is computed with them.
+  DType wide() const { return computed_as(x_.dtype()); }
+  Tensor gamma() const { return options_.scale ? widen(layer_.gamma_) : ones(shape(), wide()); }
+  Tensor beta() const { return options_.center ? widen(layer_.beta_) : zeros(shape(), wide()); }
+  Tensor widen(const Tensor& x) const { return x.dtype() == x_.dtype() ? cast(x, wide()) : x; }
 
   Tensor spread(const Tensor& values) const {
     return values.rank() == 1 && kept_[0] == x_.rank() - 1 ? values : reshape(values, spread_);
@@ -130,7 +131,7 @@ class BatchNorm::Call {
 
   // On [rows of a group, groups, ...].
   Normalized in_steps(Tensor& count) const {
-    const Tensor x = widened(x_);
+    const Tensor x = widen(x_);
     const Tensor grouped =
         options_.virtual_batch_size
             ? composed("batch_norm", [&] { return split_axis(x, 0, *options_.virtual_batch_size); })
@@ -155,7 +156,7 @@ class BatchNorm::Call {
         options_.virtual_batch_size ? merge_axes(normalized, 0, 2) : squeeze(normalized, 1);
     if (options_.adjustment) {
       const auto [scale, shift] = options_.adjustment(shape_of(x_));
-      normalized = normalized * scale + shift;
+      normalized = normalized * widen(scale) + widen(shift);
     }
     return {cast(normalized * spread(gamma()) + spread(beta()), x_.dtype()),
             reshape(reel::mean(mean, 1), shape()), reshape(reel::mean(variance, 1), shape())};
@@ -187,14 +188,19 @@ Tensor BatchNorm::operator()(const Tensor& x, const Training& training) {
   const Call call(*this, x);
   const Building building(*this, options_.name, default_name_, Builds::on_first_call);
   if (building) {
-    const auto make = [&](const char* name, int start, bool trainable = false) {
-      return get_variable(name, call.shape(), {x.dtype(), init::constant(start), trainable});
+    const auto weight = [&](const char* name, int start) {
+      return get_variable(name, call.shape(),
+                          {x.dtype(), init::constant(start), options_.trainable});
+    };
+    const auto make = [&](const char* name, int start) {
+      return get_variable(name, call.shape(),
+                          {computed_as(x.dtype()), init::constant(start), false});
     };
     if (options_.scale) {
-      gamma_ = make("gamma", 1, options_.trainable);
+      gamma_ = weight("gamma", 1);
     }
     if (options_.center) {
-      beta_ = make("beta", 0, options_.trainable);
+      beta_ = weight("beta", 0);
     }
     moving_mean_ = make("moving_mean", 0);
     moving_variance_ = make("moving_variance", 1);

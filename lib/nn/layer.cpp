@@ -75,6 +75,10 @@ struct Layer::Building::State {
     const Context& outer = current_context();
     const std::lock_guard lock(outer.registry->mutex);
     made_before = outer.registry->shared_made;
+    if (unique) {
+      stem = outer.variable_scope + std::string(name);
+      branch = outer.branch;
+    }
     home = std::make_shared<Home>();
     home->registry = outer.registry;
     home->outer_scope = outer.variable_scope;
@@ -144,6 +148,7 @@ struct Layer::Building::State {
   TrackedObject& tracked() const { return *Access::state(static_cast<Trackable&>(layer)); }
 
   void adopt(const Variable& variable) const {
+    const std::lock_guard lock(tracked().mutex);
     const void* identity = &state_of(variable);
     const auto place = std::ranges::lower_bound(layer.identities_, identity);
     if (place != layer.identities_.end() && *place == identity) {
@@ -153,10 +158,28 @@ struct Layer::Building::State {
     layer.variables_.push_back(variable);
     for (const Variable& part : variable.parts()) {
       const std::string& key = key_of(part);
+      if (!stem.empty() && key.starts_with(home->scope + '/')) note_unnamed(state_of(part));
       track_by_path(key.starts_with(home->scope + '/')
                         ? key.substr(home->scope.size() + 1)
                         : fmt::format("shared_{}", tracked().children.size()),
                     part);
+    }
+  }
+
+  // The outermost unnamed layer is told last.
+  void note_unnamed(VariableSlot& slot) const {
+    const std::lock_guard lock(registry->mutex);
+    std::shared_ptr<UnnamedMaker>& maker = slot.unnamed_maker;
+    const auto shared =
+        registry->shared_variables.find(slot.part_of ? slot.part_of->name : slot.name);
+    if (shared == registry->shared_variables.end()) return;
+    if (shared->second.number > made_before) {
+      maker = std::make_shared<UnnamedMaker>(stem, home, shared->second.number, branch);
+    } else if (maker && maker->stem == stem && maker->branch != branch) {
+      fail(
+          "\"{}\" would be shared by two layers only because eager code runs just one branch of a "
+          "cond; give the layers in its branches names",
+          slot.name);
     }
   }
 
@@ -184,7 +207,10 @@ struct Layer::Building::State {
     }
   }
 
+  std::unique_lock<std::recursive_mutex> first_call;  // other threads wait for it
   Layer& layer;
+  std::string stem;  // set in the first call of an unnamed layer, as is `branch`
+  std::size_t branch = 0;
   std::shared_ptr<Home> home;
   std::size_t children_before;
   int exceptions = std::uncaught_exceptions();
@@ -197,8 +223,11 @@ struct Layer::Building::State {
 };
 
 Layer::Building::Building(Layer& layer, std::string_view name, std::string_view default_name,
-                          Builds builds)
-    : is_first_(!layer.home_) {
+                          Builds builds) {
+  const std::shared_ptr<TrackedObject>& tracked = Access::state(static_cast<Trackable&>(layer));
+  if (!tracked) fail("the layer was moved from");
+  std::unique_lock lock(tracked->mutex);
+  is_first_ = !layer.home_;
   for (const Variable& variable : layer.variables_) {
     VariableListener::tell_all(variable);
   }
@@ -209,8 +238,10 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
   }
   state_ = std::make_unique<State>(layer);
   if (is_first_) {
+    state_->first_call = std::move(lock);
     state_->open_first(name.empty() ? default_name : name, name.empty());
   } else {
+    lock.unlock();
     const std::string& scope = state_->home->scope;
     state_->later_names.emplace(current_context().name_scope + scope.substr(scope.rfind('/') + 1) +
                                 '/');
@@ -268,7 +299,12 @@ Variable float32_weights(const Getter& next, const VariableRequest& request) {
   }
   VariableRequest wide = request;
   wide.options.dtype = float32;
-  return Variable::computed([dtype, kept = next(wide)] { return cast(kept, dtype); }, request.name);
+  const Variable kept = next(wide);
+  Variable narrow = Variable::computed([=] { return cast(kept, dtype); }, request.name);
+  state_of(narrow).compute_rows = [=](const Tensor& rows) {
+    return cast(gather(kept, rows), dtype);
+  };
+  return narrow;
 }
 
 }  // namespace reel::nn

@@ -51,7 +51,7 @@ Operation update_masks(const Tensor& step, const PruningSchedule& schedule) {
   const std::vector<Variable> thresholds = get_collection<Variable>(keys::thresholds);
   const std::vector<Variable> kernels = get_collection<Variable>(keys::kernels);
   if (masks.empty()) fail("update_masks: there are no masks; make the layers under nn::masked");
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   const Tensor sparsity = target_sparsity(step, schedule);
   const auto update = [&] {
     for (std::size_t i = 0; i < masks.size(); ++i) {

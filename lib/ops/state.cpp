@@ -9,6 +9,7 @@
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
+#include "ops/transaction.hpp"
 
 namespace reel {
 namespace detail {
@@ -45,10 +46,8 @@ Device home_after(const Slot& slot, const Body& value) {
                                                                      : value.device;
 }
 
-Tensors run_assign(Inputs in, Attributes /*attributes*/) {
-  Slot& slot = slot_of(in[0]);
-  const std::lock_guard lock(slot.mutex);
-  const Tensor given = moved_to(in[1], home_after(slot, body(in[1])));
+void assign_locked(Slot& slot, const Tensor& assigned) {
+  const Tensor given = moved_to(assigned, home_after(slot, body(assigned)));
   const Body& value = body(given);
   if (value.contiguous && value.buffer && value.buffer->bytes == value.bytes()) {
     slot.value = alias(given);
@@ -58,94 +57,70 @@ Tensors run_assign(Inputs in, Attributes /*attributes*/) {
   } else {
     slot.value = dense_copy(given);
   }
-  return {alias(slot.value)};
 }
 
-bool assign_in_place(Inputs in, Attributes /*attributes*/) {
-  Slot& slot = slot_of(in[0]);
-  const Body& value = body(in[1]);
-  const std::lock_guard lock(slot.mutex);
-  // A value with a buffer of its own may need no copy at all.
-  if (value.buffer || !slot.value.defined() || !owns_buffer(body(slot.value)) ||
-      slot.value.device() != value.device) {
+SmallVector<Slot*, 3> slots_of(const UpdateFormula& formula, Inputs in) {
+  SmallVector<Slot*, 3> slots;
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    slots.push_back(&slot_of(in[i]));
+  }
+  return slots;
+}
+
+void tell_transaction(Transaction& transaction, const UpdateFormula& formula, Inputs in) {
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    if (listeners.holds_interrupts) {
+      transaction.settle(slot_of(in[i]));
+    } else if (formula.takes_rows && !is_opaque(in[i].dtype())) {
+      transaction.keep_rows(in[i], in[1]);
+    } else {
+      transaction.keep_value(in[i]);
+    }
+  }
+}
+
+template <const UpdateFormula& formula>
+bool update_in_place(Inputs in, Attributes attributes) {
+  // An assigned value with a buffer of its own may need no copy at all.
+  if (!formula.reads_states && body(in[1]).buffer) {
     return false;
   }
-  backend_for(value.device).copy(value, body(slot.value));
-  return true;
-}
-
-// Locks the first `states` slots, in an order that all threads agree on.
-template <std::size_t states>
-std::array<std::unique_lock<std::mutex>, states> lock_slots(Inputs in) {
-  std::array<Slot*, states> by_address{};
-  for (std::size_t i = 0; i < states; ++i) {
-    by_address[i] = &slot_of(in[i]);
+  if (listeners.transaction != nullptr) {
+    tell_transaction(*listeners.transaction, formula, in);
   }
-  std::ranges::sort(by_address);
-  std::array<std::unique_lock<std::mutex>, states> locks;
-  for (std::size_t i = 0; i < states; ++i) {
-    locks[i] = std::unique_lock(by_address[i]->mutex);
-  }
-  return locks;
-}
-
-template <const Primitive& step, std::size_t states>
-bool update_in_place(Inputs in, Attributes attributes) {
-  const auto locks = lock_slots<states>(in);
+  const WriteLocks locks(slots_of(formula, in));
   SmallVector<const Array*, 8> arrays;
   for (std::size_t i = 0; i < in.size(); ++i) {
-    const Tensor& value = i < states ? slot_of(in[i]).value : in[i];
-    if (i < states && !(value.defined() && owns_buffer(body(value)))) {
-      return false;
-    }
-    arrays.push_back(&body(value));
+    arrays.push_back(Access::body(i < formula.states ? slot_of(in[i]).value : in[i]));
   }
-  const Kernel* kernel = kernel_for(step, arrays[0]->device);
-  if (kernel == nullptr || !may_overwrite(step.overwrites, 0, 0)) {
+  if (!fits_in_place(formula, arrays)) {
     return false;
   }
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    const bool fits = is_gpu(arrays[i]->device)
-                          ? arrays[i]->device == arrays[0]->device && !needs_on_host(*kernel, i)
-                          : !is_gpu(arrays[0]->device) ||
-                                (i >= states && takes_from_host(*kernel, i, *arrays[i]));
-    if (!fits) {
-      return false;
-    }
-  }
-  kernel->run({arrays, {arrays.data(), states}, attributes, kernel->context, nullptr});
+  run_in_place(formula, arrays, attributes);
   return true;
 }
 
-// Replaces the first `states` slots by the results of `step` on their values, atomically. A value
-// of which no snapshot is alive is overwritten in place.
-template <const Primitive& step, std::size_t states>
+template <const UpdateFormula& formula>
 Tensors run_update(Inputs in, Attributes attributes) {
-  const auto locks = lock_slots<states>(in);
-  InputList arguments;
-  for (std::size_t i = 0; i < in.size(); ++i) {
-    arguments.emplace_back(i < states ? value_of(slot_of(in[i])) : in[i], i < states);
+  if (listeners.transaction != nullptr) {
+    tell_transaction(*listeners.transaction, formula, in);
   }
-  const RunningOn there(scope_beside(*arguments[0].tensor));
-  Tensors updated = evaluate(step, arguments, attributes);
-  for (std::size_t i = 0; i < states; ++i) {
-    slot_of(in[i]).value = std::move(updated[i]);
-  }
+  const WriteLocks locks(slots_of(formula, in));
+  update_locked(formula, in, attributes);
   return {alias(slot_of(in[0]).value)};
 }
 
 // A variable whose shape is not fixed is checked here, so that the value is not broadcast.
-template <const Primitive& step>
+template <const UpdateFormula& formula>
 Tensors run_accumulation(Inputs in, Attributes none) {
   if (!has_fixed_shape(in[0])) {
-    Slot& slot = slot_of(in[0]);
-    const std::lock_guard lock(slot.mutex);
-    require_shape(in[1], value_of(slot).shape(), fmt::format("an update of \"{}\"", slot.name));
+    require_shape(in[1], snapshot_of(in[0]).shape(),
+                  fmt::format("an update of \"{}\"", slot_of(in[0]).name));
   }
-  return run_update<step, 1>(in, none);
+  return run_update<formula>(in, none);
 }
 
-template <const Primitive& step>
+template <const UpdateFormula& formula>
 constexpr Primitive accumulation(std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
@@ -154,34 +129,107 @@ constexpr Primitive accumulation(std::string_view name, std::string_view functio
                 require(in[0], Accepts::numbers);
                 infer_assignment(in, none, out);
               },
-          .run = run_accumulation<step>,
-          .update_in_place = update_in_place<step, 1>,
+          .run = run_accumulation<formula>,
+          .update_in_place = update_in_place<formula>,
           .effect = Effect::writes};
 }
 
-template <const Primitive& step, std::size_t states>
+template <const UpdateFormula& formula>
 constexpr Primitive update_by(std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
           .infer =
               [](Inputs in, Attributes attributes, Specs& out) {
                 try {
-                  step.infer(in, attributes, out);
+                  formula.step.infer(in, attributes, out);
                 } catch (Error& error) {
                   error.surround(fmt::format("cannot update \"{}\": ", slot_of(in[0]).name));
                   throw;
                 }
                 out.resize(1);
               },
-          .run = run_update<step, states>,
-          .update_in_place = update_in_place<step, states>,
+          .run = run_update<formula>,
+          .update_in_place = update_in_place<formula>,
           .effect = Effect::writes};
 }
 
+constexpr UpdateFormula assigning{
+    .update = assign_op, .step = contiguous_op, .reads_states = false, .cannot_fail = true};
+constexpr UpdateFormula adding{.update = assign_add_op, .step = add_op, .cannot_fail = true};
+constexpr UpdateFormula subtracting{
+    .update = assign_sub_op, .step = subtract_op, .cannot_fail = true};
+constexpr UpdateFormula assigning_slice{.update = assign_slice_op, .step = slice_update_op};
+constexpr UpdateFormula replacing_rows{
+    .update = variable_scatter_op, .step = scatter_replace_op, .takes_rows = true};
+constexpr UpdateFormula adding_rows{
+    .update = variable_scatter_add_op, .step = scatter_add_op, .takes_rows = true};
+constexpr UpdateFormula raising_rows{
+    .update = variable_scatter_max_op, .step = scatter_max_op, .takes_rows = true};
+constexpr UpdateFormula lowering_rows{
+    .update = variable_scatter_min_op, .step = scatter_min_op, .takes_rows = true};
+constexpr UpdateFormula descending{
+    .update = apply_descent_op, .step = descent_step_op, .cannot_fail = true};
+constexpr UpdateFormula stepping_by_adam{
+    .update = apply_adam_op, .step = adam_step_op, .states = 3, .cannot_fail = true};
+
 }  // namespace
+
+bool fits_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays) {
+  for (const Array* value : arrays.first(formula.states)) {
+    if (value == nullptr || !owns_buffer(static_cast<const Body&>(*value))) {
+      return false;
+    }
+  }
+  const Device device = arrays[0]->device;
+  if (!formula.reads_states) {
+    return arrays[1]->device == device;
+  }
+  const Kernel* kernel = kernel_for(formula.step, device);
+  if (kernel == nullptr || !may_overwrite(formula.step.overwrites, 0, 0)) {
+    return false;
+  }
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const bool fits =
+        is_gpu(arrays[i]->device)
+            ? arrays[i]->device == device && !needs_on_host(*kernel, i)
+            : !is_gpu(device) || (i >= formula.states && takes_from_host(*kernel, i, *arrays[i]));
+    if (!fits) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void run_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays,
+                  Attributes attributes) {
+  if (!formula.reads_states) {
+    return backend_for(arrays[0]->device).copy(*arrays[1], *arrays[0]);
+  }
+  const Kernel& kernel = *kernel_for(formula.step, arrays[0]->device);
+  kernel.run({arrays, arrays.first(formula.states), attributes, kernel.context, nullptr});
+}
+
+void update_locked(const UpdateFormula& formula, Inputs inputs, Attributes attributes) {
+  if (!formula.reads_states) {
+    return assign_locked(slot_of(inputs[0]), inputs[1]);
+  }
+  InputList arguments;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const bool is_state = i < formula.states;
+    arguments.emplace_back(is_state ? value_of(slot_of(inputs[i])) : inputs[i], is_state);
+  }
+  const RunningOn there(scope_beside(*arguments[0].tensor));
+  Tensors updated = evaluate(formula.step, arguments, attributes);
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    slot_of(inputs[i]).value = std::move(updated[i]);
+  }
+}
 
 Tensor snapshot_of(const Tensor& handle) {
   Slot& slot = slot_of(handle);
+  if (listeners.transaction != nullptr) [[unlikely]] {
+    listeners.transaction->settle(slot);
+  }
   const std::lock_guard lock(slot.mutex);
   if (listeners.device) [[unlikely]] {
     const Device home = home_after(slot, body(value_of(slot)));
@@ -216,43 +264,29 @@ REEL_PRIMITIVE(assign_op){
     .name = "AssignVariableOp",
     .function = "assign",
     .infer = infer_assignment,
-    .run = run_assign,
-    .update_in_place = assign_in_place,
+    .run = run_update<assigning>,
+    .update_in_place = update_in_place<assigning>,
     .effect = Effect::writes,
 };
 
-REEL_PRIMITIVE(assign_add_op) = accumulation<add_op>("AssignAddVariableOp", "assign_add");
-REEL_PRIMITIVE(assign_sub_op) = accumulation<subtract_op>("AssignSubVariableOp", "assign_sub");
-REEL_PRIMITIVE(assign_slice_op) = update_by<slice_update_op, 1>("ResourceStridedSliceAssign",
-                                                                "assign");
-REEL_PRIMITIVE(variable_scatter_op) = update_by<scatter_replace_op, 1>("ResourceScatterUpdate",
-                                                                       "scatter");
-REEL_PRIMITIVE(variable_scatter_add_op) = update_by<scatter_add_op, 1>("ResourceScatterAdd",
-                                                                       "scatter");
-REEL_PRIMITIVE(variable_scatter_max_op) = update_by<scatter_max_op, 1>("ResourceScatterMax",
-                                                                       "scatter");
-REEL_PRIMITIVE(variable_scatter_min_op) = update_by<scatter_min_op, 1>("ResourceScatterMin",
-                                                                       "scatter");
-REEL_PRIMITIVE(apply_descent_op) = update_by<descent_step_op, 1>("ResourceApplyGradientDescent",
-                                                                 "SGD");
-REEL_PRIMITIVE(apply_adam_op) = update_by<adam_step_op, 3>("ResourceApplyAdam", "Adam");
+REEL_PRIMITIVE(assign_add_op) = accumulation<adding>("AssignAddVariableOp", "assign_add");
+REEL_PRIMITIVE(assign_sub_op) = accumulation<subtracting>("AssignSubVariableOp", "assign_sub");
+REEL_PRIMITIVE(assign_slice_op) = update_by<assigning_slice>("ResourceStridedSliceAssign",
+                                                             "assign");
+REEL_PRIMITIVE(variable_scatter_op) = update_by<replacing_rows>("ResourceScatterUpdate", "scatter");
+REEL_PRIMITIVE(variable_scatter_add_op) = update_by<adding_rows>("ResourceScatterAdd", "scatter");
+REEL_PRIMITIVE(variable_scatter_max_op) = update_by<raising_rows>("ResourceScatterMax", "scatter");
+REEL_PRIMITIVE(variable_scatter_min_op) = update_by<lowering_rows>("ResourceScatterMin", "scatter");
+REEL_PRIMITIVE(apply_descent_op) = update_by<descending>("ResourceApplyGradientDescent", "SGD");
+REEL_PRIMITIVE(apply_adam_op) = update_by<stepping_by_adam>("ResourceApplyAdam", "Adam");
 
 const UpdateFormula* formula_of(const Primitive& update) {
-  static constexpr UpdateFormula formulas[] = {
-      {assign_op, contiguous_op, 1, false},
-      {assign_add_op, add_op},
-      {assign_sub_op, subtract_op},
-      {assign_slice_op, slice_update_op},
-      {variable_scatter_op, scatter_replace_op},
-      {variable_scatter_add_op, scatter_add_op},
-      {variable_scatter_max_op, scatter_max_op},
-      {variable_scatter_min_op, scatter_min_op},
-      {apply_descent_op, descent_step_op},
-      {apply_adam_op, adam_step_op, 3},
-  };
+  static constexpr std::array formulas{
+      &stepping_by_adam, &assigning,   &descending,   &adding,        &subtracting,
+      &replacing_rows,   &adding_rows, &raising_rows, &lowering_rows, &assigning_slice};
   const auto* found = std::ranges::find_if(
-      formulas, [&](const UpdateFormula& formula) { return &formula.update == &update; });
-  return found == std::end(formulas) ? nullptr : found;
+      formulas, [&](const UpdateFormula* formula) { return &formula->update == &update; });
+  return found == formulas.end() ? nullptr : *found;
 }
 
 constinit const Primitive variable_handle_op{.name = "VarHandleOp", .function = "Variable"};

@@ -34,10 +34,20 @@ struct UpdateFormula {
   const Primitive& step;
   std::size_t states = 1;
   bool reads_states = true;
+  bool cannot_fail = false;  // on dense inputs, its kernel neither checks values nor takes memory
+  bool takes_rows = false;   // it changes only the rows that its second input lists
 };
 
 // Null for any other primitive.
 const UpdateFormula* formula_of(const Primitive& update);
+
+// The next three need the slots to be locked. `arrays` are the variables' values, null if they have
+// none, and then the other inputs.
+bool fits_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays);
+void run_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays,
+                  Attributes attributes);
+// A value of which no snapshot is alive is overwritten, and any other replaced.
+void update_locked(const UpdateFormula& formula, Inputs inputs, Attributes attributes);
 
 // The node that a graph's handle comes from.
 extern const Primitive variable_handle_op;

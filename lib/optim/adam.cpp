@@ -8,8 +8,8 @@
 #include <reel/statistics.hpp>
 
 #include "ops/all.hpp"
-#include "ops/state.hpp"
-#include "state/variable.hpp"
+#include "ops/steps.hpp"
+#include "optim/state_home.hpp"
 
 namespace reel::optim {
 
@@ -35,6 +35,7 @@ Adam::Adam(std::string name, AdamOptions options)
 }
 
 void Adam::build(const std::vector<Variable>& variables) {
+  const MakingState making(*this, variables.empty() ? Variable() : variables[0]);
   // The powers are float32 whatever the weights are, as in TensorFlow's checkpoints.
   if (!beta1_power_.defined()) beta1_power_ = add_state("beta1_power", tensor(options_.beta1));
   if (!beta2_power_.defined()) beta2_power_ = add_state("beta2_power", tensor(options_.beta2));
@@ -60,13 +61,27 @@ std::vector<Operation> Adam::decay_and_update(const std::vector<Gradient>& gradi
   for (const auto& [gradient, variable] : gradients) {
     const DType wide = computed_as(gradient.dtype());
     const std::array scalars{cast(rate, wide), cast(epsilon, wide), kept(variable)};
-    InputList inputs{handle_of(variable), handle_of(make_slot(variable, "m")),
-                     handle_of(make_slot(variable, "v")), gradient};
-    for (const Tensor& scalar : scalars) {
-      if (scalar.defined()) inputs.emplace_back(scalar);
+    const std::array state{&variable, &make_slot(variable, "m"), &make_slot(variable, "v")};
+    const auto with_scalars = [&](InputList inputs) {
+      for (const Tensor& scalar : scalars) {
+        if (scalar.defined()) inputs.emplace_back(scalar);
+      }
+      return inputs;
+    };
+    const AdamAttributes decays{options_.beta1, options_.beta2};
+    if (wide == variable.dtype()) {
+      updates.push_back(apply_update(
+          apply_adam_op,
+          with_scalars({handle_of(variable), handle_of(*state[1]), handle_of(*state[2]), gradient}),
+          decays));
+      continue;
     }
-    updates.emplace_back(
-        apply(apply_adam_op, inputs, AdamAttributes{options_.beta1, options_.beta2}));
+    const std::array<Tensor, 4> in{cast(variable, wide), *state[1], *state[2],
+                                   cast(gradient, wide)};
+    const Tensors next = apply_all({adam_step_op, with_scalars({in.begin(), in.end()}), decays});
+    for (std::size_t i = 0; i < state.size(); ++i) {
+      updates.emplace_back(state[i]->assign(cast(next[i], state[i]->dtype())));
+    }
   }
   advance_powers(updates);
   return updates;
@@ -102,8 +117,8 @@ std::vector<Operation> LAMB::update(const std::vector<Gradient>& gradients) {
     const auto averaged = [&, &weight = variable](const char* name, const Tensor& value,
                                                   double beta, const Variable& power) {
       const Variable& average = make_slot(weight, name);
-      const Tensor moved = cast(average, wide) * beta + value * (1 - beta);
-      updates.emplace_back(average.assign(cast(moved, average.dtype())));
+      const Tensor moved = average * beta + value * (1 - beta);
+      updates.emplace_back(average.assign(moved));
       return moved / cast(1 - power, wide);
     };
     const Tensor g = cast(gradient, wide);

@@ -42,7 +42,10 @@ std::vector<Operation> RMSProp::update(const std::vector<Gradient>& gradients) {
   if (options_.centered) slots.emplace_back("mg");
   return update_by(gradients, slots, [&](std::vector<Tensor>& state, const Tensor& g) {
     Tensor spread = state[1] += (square(g) - state[1]) * (1 - options_.decay);
-    if (options_.centered) spread -= square(state[3] += (g - state[3]) * (1 - options_.decay));
+    if (options_.centered) {
+      // Rounding can put the squared mean above the mean square.
+      spread = maximum(spread - square(state[3] += (g - state[3]) * (1 - options_.decay)), 0);
+    }
     state[2] = state[2] * options_.momentum +
                options_.learning_rate(g.dtype()) * g / sqrt(spread + options_.epsilon);
     state[0] -= state[2];

@@ -7,8 +7,7 @@
 #include "core/room.hpp"
 #include "core/settings.hpp"
 #include "ops/all.hpp"
-#include "state/context.hpp"
-#include "state/variable.hpp"
+#include "optim/state_home.hpp"
 
 namespace reel::optim {
 
@@ -25,10 +24,11 @@ Variable make_average(const std::string& name, const Spec& spec, const Initializ
          describe(spec.dtype, spec.shape));
   }
   return make_variable({.name = scoped_name(name),
-                        .spec = spec,
+                        .spec = {computed_as(spec.dtype), spec.shape},
                         .initializer = start,
                         .trainable = false,
-                        .beside = beside});
+                        .beside = beside,
+                        .is_optimizer_state = true});
 }
 
 std::vector<Variable> parts_of(const std::vector<Variable>& variables) {
@@ -58,24 +58,29 @@ Tensor MovingAverage::decay(DType dtype) const {
   return minimum(options_.decay, (1 + count) / (10 + count));
 }
 
-Tensor MovingAverage::moved(const Variable& average, const Tensor& value) const {
-  const DType wide = computed_as(value.dtype());
-  return average.assign_sub(cast(cast(average - value, wide) * (1 - decay(wide)), value.dtype()));
+Tensor MovingAverage::change(const Variable& average, const Tensor& value) const {
+  const DType wide = average.dtype();
+  if (computed_as(value.dtype()) != wide) {
+    fail("MovingAverage: \"{}\" is {}, but the value is {}", key_of(average), wide,
+         describe(value));
+  }
+  return (average - cast(value, wide)) * (1 - decay(wide));
 }
 
 Operation MovingAverage::apply(const std::optional<std::vector<Variable>>& variables) {
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   const std::vector<Variable> averaged = parts_of(variables ? *variables : trainable_variables());
   if (averaged.empty()) {
     fail("MovingAverage: there are no variables; make them in a graph or Store, or list them");
   }
   for (const Variable& variable : averaged) {
+    const MakingState making(*this, variable);
     if (average(variable).defined()) {
       continue;
     }
     const Variable made = make_average(
         key_of(variable) + '/' + options_.name, {variable.dtype(), variable.shape()},
-        [&](const Shape&, DType) { return variable.read(); }, variable);
+        [&](const Shape&, DType wide) { return cast(variable, wide); }, variable);
     finish_making(made, [&] {
       const Registry& registry = *current_context().registry;
       const std::lock_guard lock(registry.mutex);
@@ -91,42 +96,57 @@ Operation MovingAverage::apply(const std::optional<std::vector<Variable>>& varia
       listed.push_back(std::move(item));
     });
   }
+  std::vector<Tensor> handles;
+  handles.reserve(averaged.size());
+  for (const Variable& variable : averaged) handles.push_back(handle_of(average(variable)));
+  AtomicUpdates whole(InputList(handles.begin(), handles.end()));
   std::vector<Operation> updates;
   updates.reserve(averaged.size());
   for (const Variable& variable : averaged) {
-    updates.emplace_back(moved(average(variable), variable));
+    const Variable shadow = average(variable);
+    updates.emplace_back(shadow.assign_sub(change(shadow, variable)));
   }
-  return group(updates, options_.name);
+  return whole.commit(std::move(updates), options_.name);
 }
 
 Tensor MovingAverage::apply(std::string_view name, const Tensor& value) {
-  const NoGradient no_gradient;
-  auto& [average, biased, steps] = of_tensors_[std::string(name)];
-  const auto make_once = [&](Variable& member, const char* ending, const Spec& spec) {
+  const HiddenFromTapes hidden;
+  const auto [average, biased, steps] = state_for(name, value);
+  if (!options_.zero_debias) {
+    return cast(average.assign_sub(change(average, value)), value.dtype());
+  }
+  const Tensor total = biased.assign_sub(change(biased, value));
+  return cast(average.assign(total / (1 - pow(decay(steps.dtype()), steps.assign_add(1)))),
+              value.dtype());
+}
+
+MovingAverage::OfTensor MovingAverage::state_for(std::string_view name, const Tensor& value) {
+  const MakingState making(*this, {});
+  OfTensor& state = of_tensors_[std::string(name)];
+  const auto make_once = [&](Variable& member, const char* ending, const Shape& shape) {
     if (member.defined()) {
       return;
     }
-    const Variable made =
-        make_average(fmt::format("{}/{}{}", name, options_.name, ending), spec, init::zeros());
+    const Variable made = make_average(fmt::format("{}/{}{}", name, options_.name, ending),
+                                       {value.dtype(), shape}, init::zeros());
     finish_making(made, [&] { member = track(std::string(name) + ending, made); });
   };
-  make_once(average, "", {value.dtype(), value.shape()});
-  if (!options_.zero_debias) {
-    return moved(average, value);
+  make_once(state.average, "", value.shape());
+  if (options_.zero_debias) {
+    make_once(state.biased, "/biased", value.shape());
+    make_once(state.steps, "/local_step", {});
   }
-  make_once(biased, "/biased", {value.dtype(), value.shape()});
-  make_once(steps, "/local_step", {computed_as(value.dtype()), {}});
-  const Tensor total = cast(moved(biased, value), steps.dtype());
-  return average.assign(
-      cast(total / (1 - pow(decay(steps.dtype()), steps.assign_add(1))), value.dtype()));
+  return state;
 }
 
 Variable MovingAverage::average(const Variable& variable) const {
+  const std::lock_guard lock(mutex_of(*this));
   const auto found = of_variables_.find(id_of(variable));
   return found == of_variables_.end() ? Variable() : found->second;
 }
 
 Variable MovingAverage::average(std::string_view name) const {
+  const std::lock_guard lock(mutex_of(*this));
   const auto found = of_tensors_.find(name);
   return found == of_tensors_.end() ? Variable() : found->second.average;
 }

@@ -9,10 +9,10 @@
 #include <reel/math.hpp>
 #include <reel/sparse.hpp>
 
+#include "core/settings.hpp"
 #include "ops/all.hpp"
 #include "ops/sparse.hpp"
-#include "state/context.hpp"
-#include "state/variable.hpp"
+#include "optim/state_home.hpp"
 
 namespace reel::optim {
 namespace {
@@ -82,6 +82,14 @@ std::vector<Gradient> checked(std::vector<Gradient> gradients, std::string_view 
         "the tape is open, and a layer lists none before its first call",
         optimizer);
   }
+  const Variable first = gradients[0].variable;
+  std::erase_if(gradients, [](const Gradient& pair) {
+    return handle_of(pair.variable).defined() && !pair.variable.trainable();
+  });
+  if (gradients.empty()) {
+    fail("{}: only variables that are not trainable have gradients, such as \"{}\"", optimizer,
+         key_of(first));
+  }
   for (const auto& [gradient, variable] : gradients) {
     const Tensor& handle = handle_of(variable);
     // Outside the graph's scope, the optimizer's own state would be eager.
@@ -94,6 +102,19 @@ std::vector<Gradient> checked(std::vector<Gradient> gradients, std::string_view 
       fail("{}: variable \"{}\" is {}, but its gradient is {}", optimizer, key_of(variable),
            describe(handle), describe(gradient));
     }
+  }
+  return gradients;
+}
+
+// Those of frozen variables are not stepped by, so they do not count toward the norm.
+std::vector<Gradient> clipped(std::vector<Gradient> gradients, double limit) {
+  std::vector<Tensor> slopes(gradients.size());
+  std::ranges::transform(gradients, slopes.begin(), [](const Gradient& pair) {
+    return pair.variable.trainable() ? pair.gradient : Tensor();
+  });
+  slopes = clip_by_global_norm(slopes, limit).tensors;
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    if (slopes[i].defined()) gradients[i].gradient = std::move(slopes[i]);
   }
   return gradients;
 }
@@ -123,7 +144,11 @@ std::vector<Tensor> Optimizer::run_backward(const BackwardPass& pass,
 std::vector<Gradient> Optimizer::gradients_by(const BackwardPass& backward, const Tensor& loss,
                                               const std::vector<Variable>& variables,
                                               const MinimizeOptions& options) {
-  const Tensor scale = loss_scale();
+  const Tensor scale = [&] {
+    if (!inner_) return loss_scale();
+    const MakingState making(*this, variables.empty() ? Variable() : variables[0]);
+    return loss_scale();
+  }();
   std::vector<Tensor> found = run_backward(
       backward,
       {.upstream =
@@ -134,14 +159,20 @@ std::vector<Gradient> Optimizer::gradients_by(const BackwardPass& backward, cons
       gradient = divided(gradient, scale);
     }
   }
-  if (options.clip_norm) {
-    found = clip_by_global_norm(found, *options.clip_norm).tensors;
-  }
   std::vector<Gradient> pairs;
   pairs.reserve(variables.size());
   for (std::size_t i = 0; i < variables.size(); ++i) {
     pairs.push_back({std::move(found[i]), variables[i]});
   }
+  if (!accumulates()) {
+    if (options.clip_norm) return clipped(std::move(pairs), *options.clip_norm);
+    return pairs;
+  }
+  if (options.clip_norm) require_above_zero("clip_norm", *options.clip_norm);
+  Optimizer* innermost = this;
+  while (innermost->inner_) innermost = innermost->inner_.get();
+  const std::lock_guard lock(mutex_of(*innermost));
+  innermost->clip_norm_ = options.clip_norm;
   return pairs;
 }
 
@@ -190,20 +221,38 @@ Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
 // `gradients` have been checked.
 Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable& global_step,
                           std::vector<Operation> also) {
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   const FullPrecision as_stored;
   std::vector<Variable> stepped(gradients.size());
   std::ranges::transform(gradients, stepped.begin(), &Gradient::variable);
-  build(stepped);
+  if (listeners.recorder == nullptr && listeners.transaction == nullptr) {
+    ThrowawayWatch::note_step(stepped);
+  }
+  std::vector<Tensor> handles;
+  std::optional<double> clip_norm;
+  {
+    const MakingState making(*this, stepped[0]);
+    build(stepped);
+    handles.reserve(stepped.size() + shared_state_.size() + 1);
+    std::ranges::transform(stepped, std::back_inserter(handles), handle_of);
+    list_state(stepped, handles);
+    clip_norm = clip_norm_;
+  }
+  if (global_step.defined()) {
+    handles.push_back(handle_of(global_step));
+  }
+
   const NameScope names(name_);
-  std::ranges::move(update(gradients), std::back_inserter(also));
+  AtomicUpdates whole(InputList(handles.begin(), handles.end()));
+  std::ranges::move(clip_norm ? update(clipped(gradients, *clip_norm)) : update(gradients),
+                    std::back_inserter(also));
   if (!inner_) {
     add_constraints(stepped, also);
   }
   if (global_step.defined()) {
     also.emplace_back(global_step.assign_add(1));
   }
-  return group(also, names.name());
+  return whole.commit(std::move(also), names.name());
 }
 
 }  // namespace reel::optim

@@ -3,7 +3,7 @@
 #include <reel/sparse.hpp>
 
 #include "ops/all.hpp"
-#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 #include "state/variable.hpp"
 
 namespace reel::optim {
@@ -19,7 +19,7 @@ std::vector<Operation> SGD::update(const std::vector<Gradient>& gradients) {
       const Tensor steps = cast(cast(rows->values, rate.dtype()) * -rate, gradient.dtype());
       updates.emplace_back(variable.scatter(rows->indices, steps, Combine::add));
     } else {
-      updates.emplace_back(apply(apply_descent_op, {handle_of(variable), gradient, rate}));
+      updates.push_back(apply_update(apply_descent_op, {handle_of(variable), gradient, rate}));
     }
   }
   return updates;

@@ -7,8 +7,7 @@
 
 #include "core/room.hpp"
 #include "ops/all.hpp"
-#include "state/context.hpp"
-#include "state/variable.hpp"
+#include "optim/state_home.hpp"
 
 namespace reel::optim {
 
@@ -17,9 +16,12 @@ using namespace detail;
 const Variable& Optimizer::make_slot(const Variable& variable, std::string_view name,
                                      double initial) {
   const std::pair key(body(handle_of(variable)).id, std::string(name));
-  if (const auto found = slots_.find(key); found != slots_.end()) {
-    return found->second;
+  {
+    const std::lock_guard lock(mutex_of(*this));
+    if (const auto found = slots_.find(key); found != slots_.end()) return found->second.second;
   }
+  const MakingState making(*this, variable);
+  if (const auto found = slots_.find(key); found != slots_.end()) return found->second.second;
   const Context& context = current_context();
   std::string full_name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
   const auto earlier =
@@ -32,32 +34,81 @@ const Variable& Optimizer::make_slot(const Variable& variable, std::string_view 
     fail("{}: variable \"{}\" needs a fixed shape", name_, key_of(variable));
   }
   const Variable made = make_variable({.name = full_name,
-                                       .spec = {variable.dtype(), variable.shape()},
+                                       .spec = {computed_as(variable.dtype()), variable.shape()},
                                        .initializer = init::constant(initial),
                                        .trainable = false,
-                                       .beside = variable});
+                                       .beside = variable,
+                                       .is_optimizer_state = true});
   finish_making(made, [&] {
     const Tensor start = tensor(initial, made.dtype());
-    decltype(slots_) added{{key, made}};
+    decltype(slots_) added{{key, {variable, made}}};
     make_room(state_and_starts_);
     track_slot(variable, name, made);  // the last that can fail
     state_and_starts_.emplace_back(made, start);
     slots_.merge(added);
   });
-  return slots_.at(key);
+  return slots_.at(key).second;
 }
 
 Variable Optimizer::add_state(std::string_view name, const Tensor& initial_value) {
+  const MakingState making(*this, {});
   Variable made = make_variable({.name = scoped_name(name),
                                  .spec = {initial_value.dtype(), initial_value.shape()},
                                  .initializer = init::constant(initial_value),
-                                 .trainable = false});
+                                 .trainable = false,
+                                 .is_optimizer_state = true});
   finish_making(made, [&] {
     make_room(state_and_starts_);
+    make_room(shared_state_);
     track(name, made);
   });
   state_and_starts_.emplace_back(made, initial_value);
+  shared_state_.push_back(made);
   return made;
+}
+
+Variable Optimizer::make_row_list(const Variable& variable, const std::function<Tensor()>& first) {
+  const Context& context = current_context();
+  const std::int64_t rows = variable.shape()[0];
+  // A checkpoint that has the sum but no list may have added to any row.
+  Variable made = make_variable(
+      {.name = fmt::format("{}{}/{}_rows", context.variable_scope, key_of(variable), name_),
+       .spec = {int64, {unknown}},
+       .initializer = [&](const Shape&, DType) { return first(); },
+       .trainable = false,
+       .is_optimizer_state = true,
+       .if_unsaved = [rows] { return arange(rows); }});
+  finish_making(made, [&] {
+    const Tensor none = zeros({0}, int64);
+    make_room(state_and_starts_);
+    make_room(shared_state_);
+    track_slot(variable, "rows", made);
+    state_and_starts_.emplace_back(made, none);
+    shared_state_.push_back(made);
+  });
+  return made;
+}
+
+// The claim on a weight guards its slots too. A recording lists them, so that no read is moved.
+void Optimizer::list_state(const std::vector<Variable>& stepped,
+                           std::vector<Tensor>& handles) const {
+  const std::lock_guard lock(mutex_of(*this));
+  for (const Variable& state : shared_state_) handles.push_back(handle_of(state));
+  if (inner_) {
+    // It may step other variables than those of this call.
+    for (const auto& [key, pair] : slots_) {
+      handles.insert(handles.end(), {handle_of(pair.first), handle_of(pair.second)});
+    }
+    return inner_->list_state(stepped, handles);
+  }
+  if (listeners.recorder == nullptr) return;
+  for (const Variable& weight : stepped) {
+    const std::uint64_t id = body(handle_of(weight)).id;
+    for (auto at = slots_.lower_bound({id, ""}); at != slots_.end() && at->first.first == id;
+         ++at) {
+      handles.push_back(handle_of(at->second.second));
+    }
+  }
 }
 
 void Optimizer::wrap(std::shared_ptr<Optimizer> inner) {
@@ -67,6 +118,7 @@ void Optimizer::wrap(std::shared_ptr<Optimizer> inner) {
 
 std::vector<Variable> Optimizer::variables() const {
   std::vector<Variable> all = inner_ ? inner_->variables() : std::vector<Variable>();
+  const std::lock_guard lock(mutex_of(*this));
   for (const auto& [variable, start] : state_and_starts_) {
     all.push_back(variable);
   }
@@ -74,9 +126,10 @@ std::vector<Variable> Optimizer::variables() const {
 }
 
 Variable Optimizer::slot(const Variable& variable, std::string_view name) const {
+  const std::lock_guard lock(mutex_of(*this));
   const auto found = slots_.find({body(handle_of(variable)).id, std::string(name)});
   if (found != slots_.end()) {
-    return found->second;
+    return found->second.second;
   }
   return inner_ ? inner_->slot(variable, name) : Variable();
 }
@@ -84,7 +137,8 @@ Variable Optimizer::slot(const Variable& variable, std::string_view name) const 
 std::vector<std::string> Optimizer::slot_names() const {
   std::set<std::string> names;
   for (const Optimizer* each = this; each != nullptr; each = each->inner_.get()) {
-    for (const auto& [key, variable] : each->slots_) {
+    const std::lock_guard lock(mutex_of(*each));
+    for (const auto& [key, pair] : each->slots_) {
       names.insert(key.second);
     }
   }
@@ -92,12 +146,16 @@ std::vector<std::string> Optimizer::slot_names() const {
 }
 
 Operation Optimizer::reset() const {
-  std::vector<Operation> resets;
-  if (inner_) {
-    resets.push_back(inner_->reset());
+  std::vector<std::pair<Variable, Tensor>> all;
+  for (const Optimizer* each = this; each != nullptr; each = each->inner_.get()) {
+    const std::lock_guard lock(mutex_of(*each));
+    all.insert(all.begin(), each->state_and_starts_.begin(), each->state_and_starts_.end());
   }
-  for (const auto& [variable, start] : state_and_starts_) {
-    resets.emplace_back(variable.assign(broadcast_to(start, variable.shape())));
+  std::vector<Operation> resets;
+  resets.reserve(all.size());
+  for (const auto& [variable, start] : all) {
+    const Shape shape = variable.shape();
+    resets.emplace_back(variable.assign(shape.is_known() ? broadcast_to(start, shape) : start));
   }
   return group(resets, name_ + "_reset");
 }
@@ -123,7 +181,7 @@ std::vector<Operation> Optimizer::update_by(const std::vector<Gradient>& gradien
     });
     formula(state, cast(rows ? rows->values : gradient, wide));
     for (std::size_t i = 0; i < changed.size(); ++i) {
-      const Tensor value = cast(state.at(i), variable.dtype());
+      const Tensor value = cast(state.at(i), changed[i].dtype());
       updates.emplace_back(rows ? changed[i].scatter(rows->indices, value)
                                 : changed[i].assign(value));
     }

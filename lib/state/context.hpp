@@ -75,8 +75,11 @@ struct Context {
   std::string own_name_scope{};  // the one that it opened
   VariableScopeOptions defaults{};
   std::shared_ptr<OpenScope> opened = registry->root_scope;
+  std::size_t branch = 0;  // tells which branch of a `cond` was entered in that scope, if any
 
-  Tensor generator{};  // if defined, draws use this and not the registry's
+  Tensor generator{};  // if defined, draws use this and not a registry's
+  // The caller's store, where a template or traced function has gone back to that of its variables.
+  std::shared_ptr<Registry> drawing_store{};
   Repeats repeats = Repeats::no;
   std::shared_ptr<const StandIns> stand_ins{};
   FailureAlarm first_run{};

@@ -10,6 +10,7 @@
 #include "state/array_rules.hpp"
 #include "state/context.hpp"
 #include "state/repeats.hpp"
+#include "state/stored_results.hpp"
 
 namespace reel::detail {
 namespace {
@@ -57,6 +58,14 @@ void warn_of_outside_updates(const Flow& flow) {
                       update.name()));
     }
   }
+}
+
+// A branch is known by its side and by its function's type, which differs for each lambda.
+Flat run_branch(const std::function<Flat()>& branch, std::size_t side) {
+  Context context = derived_context();
+  context.branch = branch.target_type().hash_code() * 4 + side;
+  const Scope scope = open_scope(std::move(context));
+  return branch();
 }
 
 // A result for the branch that is never taken, which adds nothing to what is unknown of `like`.
@@ -140,7 +149,11 @@ std::pair<Values, Values> record_sweep(const Sweep& step, const Values& rows, co
     for (std::size_t i = 0; i < rows.size(); ++i) {
       row.push_back(graph.element_of(lists[i], row_spec(rows[i])));
     }
+    const StoredResults stored;
     auto [next, outputs] = step({carried.begin(), carried.end()}, row);
+    Values returned = next.tensors;
+    returned.insert(returned.end(), outputs.tensors.begin(), outputs.tensors.end());
+    stored.require_none(returned, 2);
     items = outputs.tensors;
     return BlockResults{invariant.kept_by(std::move(next)), items};
   };
@@ -177,8 +190,10 @@ Tensor exclusive_among(const Tensor& condition, const std::vector<Tensor>& all) 
   });
 }
 
-Chosen choose(const Tensor& condition, const std::function<Flat()>& if_true,
-              const std::function<Flat()>& if_false) {
+Chosen choose(const Tensor& condition, const std::function<Flat()>& true_branch,
+              const std::function<Flat()>& false_branch) {
+  const auto if_true = [&] { return run_branch(true_branch, 1); };
+  const auto if_false = [&] { return run_branch(false_branch, 2); };
   const JoinedGraph joined(first_unknown({checked_condition("cond", condition)}));
   if (listeners.recorder == nullptr) return {condition.item<bool>() ? if_true() : if_false(), {}};
   // A branch that host data rules out is not recorded, as it is not run in eager code.
@@ -238,7 +253,10 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
     const auto fill = [&](Subgraph&, std::span<const Tensor> given) {
       std::optional<NameScope> names;
       if (is_graph) names.emplace(name);
-      return BlockResults{pass(given)};
+      const StoredResults stored;
+      BlockResults next{pass(given)};
+      stored.require_none(next.results, 1);
+      return next;
     };
     carried = record_loop({tensor(limit), carried, shapes, true}, {fill}, {name}).results;
   }

@@ -37,12 +37,17 @@ Tensor generator_from(std::optional<std::uint64_t> seed) {
   return make_generator(2, [seed] { return first_state(seed); });
 }
 
+Registry& drawing_registry() {
+  const Context& context = current_context();
+  return *(context.drawing_store ? context.drawing_store : context.registry);
+}
+
 }  // namespace
 
 Tensor current_generator() {
   const Context& context = current_context();
   if (context.generator.defined()) return context.generator;
-  Registry& registry = *context.registry;
+  Registry& registry = drawing_registry();
   const std::lock_guard lock(registry.mutex);
   if (!registry.generator.defined()) registry.generator = generator_from(registry.seed);
   return registry.generator;
@@ -74,13 +79,25 @@ std::uint64_t seed_for_name(std::uint64_t seed, std::string_view name) {
 using namespace detail;
 
 void random::seed(std::uint64_t seed) {
-  Registry& registry = *current_context().registry;
-  const std::lock_guard lock(registry.mutex);
+  const Context& context = current_context();
+  {
+    const std::lock_guard lock(context.registry->mutex);
+    context.registry->seed = seed;
+  }
+  // Each replay of a traced function starts the draws again, as each eager call does.
+  if (listeners.recorder != nullptr && !context.registry->is_graph()) {
+    set_state(first_state(seed));
+    return;
+  }
+  Registry& registry = drawing_registry();
+  std::unique_lock lock(registry.mutex);
   registry.seed = seed;
-  if (!registry.generator.defined()) return;
+  const Tensor generator = registry.generator;
+  lock.unlock();
+  if (!generator.defined()) return;
   // The slot stays the same one, since recorded draws refer to it.
-  Slot& slot = *body(registry.generator).slot;
-  const std::lock_guard slot_lock(slot.mutex);
+  Slot& slot = *body(generator).slot;
+  const WriteLocks slot_lock(slot);
   slot.fresh_value = [seed] { return first_state(seed); };
   if (slot.value.defined()) slot.value = slot.fresh_value();
 }

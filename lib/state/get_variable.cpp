@@ -125,6 +125,22 @@ VariableRequest with_defaults(VariableRequest request, const VariableScopeOption
   return request;
 }
 
+// A value that a getter supplied takes the place of the initializer.
+VariableRequest with_supplied_value(VariableRequest request) {
+  GetVariableOptions& options = request.options;
+  const Tensor value = options.initial_value;
+  const DType dtype = options.dtype.value_or(value.dtype());
+  if (!value.shape().compatible_with(request.shape) ||
+      (dtype != value.dtype() && !(is_floating(dtype) && is_floating(value.dtype())))) {
+    fail("variable \"{}\" is {}, but its getter gave it an initial value of {}", request.name,
+         describe(dtype, request.shape), describe(value));
+  }
+  request.shape = value.shape();
+  options.dtype = dtype;
+  options.initializer = [value](const Shape&, DType wanted) { return cast(value, wanted); };
+  return request;
+}
+
 }  // namespace
 
 Variable get_variable(std::string_view name, const Shape& shape, const GetVariableOptions& options,
@@ -135,7 +151,11 @@ Variable get_variable(std::string_view name, const Shape& shape, const GetVariab
   const VariableRequest request =
       with_defaults({prefix + std::string(name), shape, options}, scope);
   const Getter plain = [&](const VariableRequest& passed) {
-    Variable found = find_or_make(passed, scope.reuse, caller);
+    const Tensor& value = passed.options.initial_value;
+    const bool is_supplied =
+        value.defined() && Access::body(value) != Access::body(options.initial_value);
+    Variable found =
+        find_or_make(is_supplied ? with_supplied_value(passed) : passed, scope.reuse, caller);
     VariableListener::tell_all(found);
     return found;
   };

@@ -132,6 +132,9 @@ Variable make_variable(const VariableRecipe& recipe) {
     slot->asked_length = recipe.name.size();
     slot->trainable = recipe.trainable && is_floating(recipe.spec.dtype);
     slot->constraint = recipe.constraint;
+    slot->home = current_context().registry;
+    slot->is_optimizer_state = recipe.is_optimizer_state;
+    slot->if_unsaved = recipe.if_unsaved;
     initialize_slot(slot, recipe.initializer, Access::handle(variable));
     if (listed || recipe.shared) {
       join_collections(variable, recipe);
@@ -196,6 +199,8 @@ Variable blank_twin(const Variable& original, const std::string& name) {
       std::make_shared<VariableSlot>(current_context().registry->reserve_name(name), from.spec);
   slot->trainable = from.trainable;
   slot->constraint = from.constraint;
+  slot->home = current_context().registry;
+  slot->if_unsaved = from.if_unsaved;
   if (const PartOf* place = from.part_of.get()) {
     slot->part_of = std::make_shared<PartOf>(
         PartOf{name.substr(0, name.rfind('/')), place->shape, place->axis, place->first});

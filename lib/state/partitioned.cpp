@@ -28,6 +28,28 @@ std::int64_t count_parts(const Spec& spec, int axis, const Partitioner& partitio
   return std::max<std::int64_t>(parts, 1);
 }
 
+// Each part gives the rows that it holds, which are then put in the order they were asked for.
+Tensor rows_of_parts(const std::vector<Variable>& parts, const Tensor& indices) {
+  const PartOf& whole = place_of(parts[0]);
+  std::vector<Tensor> rows;
+  if (whole.axis != 0) {
+    for (const Variable& part : parts) rows.push_back(gather(part, indices));
+    return concat(rows, whole.axis - whole.shape.rank());
+  }
+  return composed("gather", [&] {
+    require(indices, Accepts::integers);
+    const Tensor all = in_range(reshape(indices, {-1}), tensor(whole.shape[0]), Negatives::refused);
+    std::vector<Tensor> asked_at;
+    for (const Variable& part : parts) {
+      const Tensor own = all - place_of(part).first;
+      asked_at.push_back(flatnonzero((own >= 0) & (own < part.shape()[0])));
+      rows.push_back(gather(part, gather(own, asked_at.back())));
+    }
+    const Tensor order = scatter(all, concat(asked_at), arange(size_of(all)));
+    return gather(concat(rows), reshape(order, shape_of(indices)));
+  });
+}
+
 }  // namespace
 
 Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& partitioner) {
@@ -90,6 +112,7 @@ Variable join_parts(std::vector<Variable> parts) {
   const auto slot = std::make_shared<VariableSlot>(place.name, Spec{parts[0].dtype(), place.shape});
   slot->trainable = parts[0].trainable();
   slot->compute = [parts, axis = place.axis] { return concat({parts.begin(), parts.end()}, axis); };
+  slot->compute_rows = [parts](const Tensor& indices) { return rows_of_parts(parts, indices); };
   slot->parts = std::move(parts);
   return variable_of(handle_for(slot, false));
 }

@@ -14,6 +14,7 @@
 
 #include "core/slot.hpp"
 #include "state/names.hpp"
+#include "state/unnamed.hpp"
 
 namespace reel::detail {
 
@@ -67,6 +68,7 @@ class Registry {
   // The scopes of layer objects, which a repeated recording must not give to another layer.
   std::map<std::string, std::weak_ptr<void>> layer_scopes;
   std::size_t layer_scopes_kept = 0;  // by the last sweep for expired ones
+  ThrowawayWatch throwaways;
   // In a thread's own store: the variables that it does not list, for a default Saver to find.
   std::vector<std::weak_ptr<Slot>> unlisted;
   // In a graph: the devices that nodes name, each with the first such node.

@@ -16,7 +16,8 @@ std::shared_ptr<Registry> FirstRuns::home() {
 
 Scope FirstRuns::scope_of_run() {
   Context context = derived_context();
-  context.registry = home();
+  const std::shared_ptr<Registry> callers = std::exchange(context.registry, home());
+  if (!context.drawing_store && callers != context.registry) context.drawing_store = callers;
   const std::lock_guard registry_lock(context.registry->mutex);
   const std::lock_guard lock(mutex_);
   std::erase_if(firsts_, [](const First& run) { return run.registry.expired(); });
@@ -25,7 +26,7 @@ Scope FirstRuns::scope_of_run() {
   if (first == firsts_.end()) {
     if (!scope_.empty()) enter_variable_scope(context, scope_, {.unique = true});
     firsts_.push_back({context.registry, context.variable_scope, context.defaults, *context.opened,
-                       std::make_shared<std::atomic<bool>>()});
+                       context.branch, std::make_shared<std::atomic<bool>>()});
     context.first_run.arm(firsts_.back().failed);
     return open_scope(std::move(context));
   }
@@ -34,6 +35,7 @@ Scope FirstRuns::scope_of_run() {
   context.defaults = first->defaults;
   context.defaults.reuse = Reuse::automatic;
   context.opened = std::make_shared<OpenScope>(first->opened);
+  context.branch = first->branch;
   Repeats why = scope_.empty() ? Repeats::trace_or_loop : Repeats::template_call;
   if (first->failed->exchange(false)) {
     why = Repeats::retry;

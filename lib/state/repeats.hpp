@@ -29,6 +29,7 @@ class FirstRuns {
     std::string variable_scope;
     VariableScopeOptions defaults;
     OpenScope opened;
+    std::size_t branch;
     std::shared_ptr<std::atomic<bool>> failed;
   };
 

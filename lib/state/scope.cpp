@@ -137,6 +137,7 @@ std::vector<Tensor> with_dependencies(const std::vector<Operation>& operations,
   return gated;
 }
 
-InitScope::InitScope() : Scope(lifted_context()) {}
+// What it makes in a graph is still differentiable there.
+InitScope::InitScope() : Scope(lifted_context()) { listeners.stops_gradients = false; }
 
 }  // namespace reel

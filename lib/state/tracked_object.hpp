@@ -4,6 +4,7 @@
 #include <reel/trackable.hpp>
 
 #include <functional>
+#include <mutex>
 #include <string>
 
 namespace reel::detail {
@@ -22,6 +23,8 @@ struct TrackedObject {
     Variable slot;
   };
 
+  // Held while the object makes its state.
+  std::recursive_mutex mutex;
   std::vector<Child> children;
   std::vector<OptimizerSlot> slots;
 

@@ -77,7 +77,7 @@ Variable::Variable(const Tensor& initial_value, const VariableOptions& options) 
 
 Variable Variable::computed(std::function<Tensor()> read, std::string_view name) {
   const Tensor first = [&] {
-    const NoGradient no_gradient;
+    const HiddenFromTapes hidden;
     return read();
   }();
   const auto slot =
@@ -140,6 +140,13 @@ Tensor Variable::scatter(const Tensor& indices, const Tensor& updates, Combine c
                                      &variable_scatter_max_op, &variable_scatter_min_op};
   return apply(*by_combine.at(static_cast<std::size_t>(combine)),
                {handle_of(*this), indices, updates}, AxisAttributes{0});
+}
+
+Tensor detail::gather_from(const Variable& table, const Tensor& indices, int axis) {
+  const VariableSlot& slot = state_of(table);
+  const bool by_rows = slot.compute_rows && (axis == 0 || axis == -slot.spec.shape.rank()) &&
+                       !current_context().stand_ins;
+  return by_rows ? slot.compute_rows(indices) : gather(table.read(), indices, axis);
 }
 
 Operation variables_initializer(const std::vector<Variable>& variables, std::string_view name) {

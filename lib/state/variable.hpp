@@ -9,6 +9,7 @@
 
 #include "core/function_ref.hpp"
 #include "core/slot.hpp"
+#include "state/unnamed.hpp"
 
 namespace reel::detail {
 
@@ -29,9 +30,15 @@ struct VariableSlot : Slot {
   Operation initializer;
   Constraint constraint;
   std::shared_ptr<const PartOf> part_of;  // null for a whole variable
+  std::weak_ptr<Registry> home;
+  std::shared_ptr<UnnamedMaker> unnamed_maker;  // null unless an unnamed layer made it
+  // These two are as in VariableRecipe.
+  bool is_optimizer_state = false;
+  std::function<Tensor()> if_unsaved;
 
   // Set for a computed or partitioned variable, whose slot never has a value.
   std::function<Tensor()> compute;
+  std::function<Tensor(const Tensor& indices)> compute_rows;  // if it need not compute them all
   std::vector<Variable> parts;
   Tensor first_read;  // in a graph, for sessions to fetch
 };
@@ -45,6 +52,9 @@ struct VariableRecipe {
   bool shared = false;  // made by get_variable
   Constraint constraint{};
   Variable beside{};  // in a graph, it takes the device of this one
+  // Its name is not the user's choice, so a saver numbers it if another variable has the same.
+  bool is_optimizer_state = false;
+  std::function<Tensor()> if_unsaved{};  // its value after a restore from a file that lacks it
 };
 
 // While it lives, it is told of each real variable that `get_variable` makes or finds on this

@@ -11,6 +11,7 @@ namespace {
 void apply_options(Context& context, const VariableScopeOptions& options) {
   VariableScopeOptions& defaults = context.defaults;
   context.opened = std::make_shared<OpenScope>();
+  context.branch = 0;
   context.own_name_scope = context.name_scope;
   if (options.reuse != Reuse::inherit) defaults.reuse = options.reuse;
   if (options.initializer) defaults.initializer = options.initializer;

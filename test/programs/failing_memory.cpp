@@ -202,6 +202,52 @@ std::int64_t fail_each_while_building() {
   }
 }
 
+// A step that fails has changed all the weights and state, or none.
+std::int64_t fail_each_update(optim::Optimizer&& optimizer, bool is_traced) {
+  const Store store;
+  const Scope scope = store.as_default();
+  const Variable table(ones({40, 8}));
+  const Variable kernel(ones({8, 40}), {.constraint = [](const Tensor& x) { return relu(x); }});
+  const Variable bias(ones({40}));
+  const Variable narrow(ones({3}, bfloat16));
+  const Variable steps(tensor(0));
+  const std::function<void()> eager = [&] {
+    Tape tape;
+    const Tensor y = matmul(gather(table, tensor({3, 1, 3})), kernel) + bias;
+    optimizer.minimize(tape, mean(square(y)) + sum(cast(narrow, float32)), {.global_step = steps});
+  };
+  const std::function<void()> step = is_traced ? trace(eager) : eager;
+  step();
+  const std::vector<Variable> all = store.variables();
+  const auto values = [&] {
+    std::vector<std::vector<double>> lists;
+    lists.reserve(all.size());
+    for (const Variable& variable : all) lists.push_back(variable.read().to_vector<double>());
+    return lists;
+  };
+  Starts starts;
+  for (const Variable& variable : all) starts.emplace_back(variable, variable);
+  const auto before = values();
+  step();
+  const auto after = values();
+  for (std::int64_t allocations = 0;; ++allocations) {
+    for (const auto& [variable, start] : starts) variable.assign(start * 1);
+    if (!short_of_memory(allocations, step)) return allocations;
+    if (values() != before && values() != after) {
+      throw std::logic_error("half a step after allocation " + std::to_string(allocations));
+    }
+  }
+}
+
+void check_updates(bool is_traced) {
+  using namespace optim;
+  const std::int64_t failures =
+      fail_each_update(SGD(), is_traced) + fail_each_update(Momentum(), is_traced) +
+      fail_each_update(AdamW(), is_traced) + fail_each_update(LAMB(), is_traced) +
+      fail_each_update(LossScaled(Accumulated(Adam(), 2)), is_traced);
+  std::printf("updates: %lld failures\n", static_cast<long long>(failures));
+}
+
 template <class Kind>
 void check(const char* name) {
   const Scope scope = Store().as_default();
@@ -224,6 +270,8 @@ int main() try {
   for (const Shortage kind : {Shortage::once, Shortage::lasting}) {
     shortage = kind;
     std::printf("building: %lld failures\n", static_cast<long long>(fail_each_while_building()));
+    check_updates(false);
+    check_updates(true);
   }
   check<EagerTrainer>("eager");
   check<TracedTrainer>("traced");

@@ -156,7 +156,7 @@ std::shared_ptr<const Subgraph> GraphState::record_subgraph(const ForwardBlock& 
   context.recorder = graph.get();
   context.control_inputs.clear();
   const Scope scope = open_scope(std::move(context));
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   fill(*graph);
   return graph;
 }

@@ -2,7 +2,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {
@@ -54,9 +54,11 @@ class HostHoister {
         (program_.is_on_gpu(instruction) && primitive.effect == Effect::writes)) {
       return true;
     }
-    // Effects keep their order, but for a count that later steps need, as of random draws.
+    // Effects keep their order, but for a count that later steps need, as of random draws. A
+    // transaction may begin early, so that the whole of a training step is one stretch.
     const bool counts = formula_of(primitive) != nullptr && !is_unused(instruction);
-    return !written_.empty() && always_runs(primitive.effect) && !counts;
+    return !written_.empty() && always_runs(primitive.effect) && !counts &&
+           &primitive != &begin_transaction_op;
   }
 
   void hold(Instruction instruction) {

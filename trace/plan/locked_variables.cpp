@@ -3,20 +3,29 @@
 #include <algorithm>
 
 #include "core/apply.hpp"
-#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 
 namespace reel::detail {
 
-LockedVariables::LockedVariables(const Schedule::Stretch& stretch) : variables_(stretch.variables) {
-  for (const auto& variable : variables_) {
-    variable.slot->mutex.lock();
+namespace {
+
+std::vector<Slot*> settled_slots(const Schedule::Stretch& stretch) {
+  std::vector<Slot*> slots;
+  slots.reserve(stretch.variables.size());
+  for (const auto& variable : stretch.variables) {
+    if (listeners.transaction != nullptr) listeners.transaction->settle(*variable.slot);
+    slots.push_back(variable.slot);
   }
+  return slots;
 }
 
-LockedVariables::~LockedVariables() {
-  for (const auto& variable : variables_) {
-    variable.slot->mutex.unlock();
-  }
+}  // namespace
+
+LockedVariables::LockedVariables(const Schedule::Stretch& stretch)
+    : variables_(stretch.variables), locks_(settled_slots(stretch)) {}
+
+void LockedVariables::commit_to_writing() const {
+  if (listeners.transaction != nullptr && !variables_.empty()) Transaction::make_irrevocable();
 }
 
 bool LockedVariables::are_on(Device device) const {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/slot.hpp"
 #include "trace/plan/schedule.hpp"
 
 namespace reel::detail {
@@ -12,9 +13,6 @@ namespace reel::detail {
 class LockedVariables {
  public:
   explicit LockedVariables(const Schedule::Stretch& stretch);
-  LockedVariables(const LockedVariables&) = delete;
-  LockedVariables& operator=(const LockedVariables&) = delete;
-  ~LockedVariables();
 
   // Whether all have values, and there.
   bool are_on(Device device) const;
@@ -25,8 +23,12 @@ class LockedVariables {
 
   void list_values(std::vector<const Array*>& arrays) const;
 
+  // Tells an open transaction that it cannot undo what comes next.
+  void commit_to_writing() const;
+
  private:
   std::span<const Schedule::Stretch::Variable> variables_;
+  WriteLocks locks_;
   std::vector<Tensor> replaced_;  // which the stretch may still read
 };
 

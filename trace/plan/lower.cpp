@@ -102,7 +102,8 @@ class Lowering {
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
     }
-    const bool passes_on = node.primitive == &with_default_op || node.primitive == &identity_n_op;
+    const bool passes_on = node.primitive == &with_default_op || node.primitive == &identity_n_op ||
+                           node.primitive == &stop_gradient_op;
     const ValueList& outputs = outputs_of(index) =
         passes_on ? instruction.inputs : emit(std::move(instruction));
     // Later nodes, gradients above all, were built for the recorded shape.

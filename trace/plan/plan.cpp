@@ -12,7 +12,7 @@
 #include "core/op_attributes.hpp"
 #include "core/placement.hpp"
 #include "ops/named_primitives.hpp"
-#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 #include "trace/plan/guesser.hpp"
 #include "trace/plan/locked_variables.hpp"
 
@@ -56,7 +56,14 @@ class Execution {
     for (std::size_t i = 0; i < feeds.size(); ++i) {
       hold(schedule_.feeds[i], feeds[i]);
     }
-    run_steps(seen);
+    try {
+      run_steps(seen);
+    } catch (...) {
+      // Rows are put back in place if nothing holds a snapshot.
+      if (!listeners.holds_interrupts) std::ranges::fill(held_, Tensor());
+      transaction_.abandon();
+      throw;
+    }
 
     for (std::size_t i = 0; i < results.size(); ++i) {
       const int fetch = schedule_.fetches[i];
@@ -103,6 +110,8 @@ class Execution {
         held_[value] = {};
       }
     }
+    // The fetches may have needed only the start of one.
+    if (transaction_.is_open()) transaction_.commit();
   }
 
   // Each of these gives the arrays of the next step.
@@ -112,23 +121,41 @@ class Execution {
     const std::span inputs(arrays, instruction.inputs.size());
     const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
     try {
-      if (timed) {
+      if (timed && !listeners.holds_interrupts) {
         Interruption::check();
       }
       if (step.way == Way::kernel) {
         step.kernel->run(
             {inputs, outputs, instruction.attributes, step.kernel->context, &prepared_[i]});
+      } else if (step.way == Way::begin || step.way == Way::commit) {
+        mark_transaction(step);
       } else {
         listeners.device = instruction.scope;
-        step.way == Way::read && !listeners.checks_nan
-            ? read(instruction)
-            : run_eagerly(instruction, step.way == Way::update && !listeners.checks_nan);
+        step.way == Way::read && !listeners.checks_nan ? read(instruction) : run_eagerly(step);
       }
     } catch (Error& error) {
       blame(error, *instruction.node);
       throw;
     }
     return outputs.data() + outputs.size();
+  }
+
+  // One that is open already, in this plan or around it, takes a later one in.
+  void mark_transaction(const Schedule::Step& step) {
+    if (step.way == Way::commit) {
+      if (transaction_.is_open() && --transaction_depth_ == 0) transaction_.commit();
+      return;
+    }
+    InputList handles;
+    for (const int input : step.instruction.inputs) {
+      handles.emplace_back(placed_[input]);
+    }
+    if (listeners.transaction == nullptr) {
+      transaction_depth_ = 1;
+      return transaction_.open(handles);
+    }
+    ++transaction_depth_;
+    listeners.transaction->claim(handles);
   }
 
   // Moves `first` and `arrays` past it. False, with nothing done, if a variable is not where it was
@@ -154,6 +181,7 @@ class Execution {
     }
     all_arrays_.assign(arrays, end);
     variables.list_values(all_arrays_);
+    variables.commit_to_writing();
     accelerator_for(stretch.device)
         .run_stretch(stretch.device, all_arrays_, captured_[number], [&] {
           Arrays next = arrays;
@@ -232,20 +260,31 @@ class Execution {
     }
   }
 
-  void run_eagerly(const Instruction& instruction, bool in_place) {
+  // False if it has to be run like any other op.
+  bool update(const Schedule::Step& step, Inputs inputs) {
+    const Instruction& instruction = step.instruction;
+    Transaction* transaction = listeners.transaction;
+    return (transaction != nullptr &&
+            transaction->defer(*formula_of(*instruction.primitive), inputs, instruction.attributes,
+                               step.inputs_last && transaction == &transaction_)) ||
+           instruction.primitive->update_in_place(inputs, instruction.attributes);
+  }
+
+  void run_eagerly(const Schedule::Step& step) {
+    const Instruction& instruction = step.instruction;
     InputList inputs;
     for (const int input : instruction.inputs) {
       inputs.emplace_back(held_[input].defined() ? held_[input] : placed_[input]);
     }
-    if (in_place && instruction.primitive->update_in_place(inputs, instruction.attributes)) {
-      return;
-    }
-    // `absorb_casts` leaves a gradient that only the GPU's kernel takes.
+    // `absorb_casts` leaves a gradient that only a stretch takes.
     Tensor widened;
     if (instruction.primitive == &apply_adam_op && inputs[3].tensor->dtype() == bfloat16 &&
         inputs[0].tensor->dtype() == float32) {
       widened = evaluate(cast_op, InputList{inputs[3]}, TypeAttributes{float32})[0];
       inputs[3] = widened;
+    }
+    if (step.way == Way::update && !listeners.checks_nan && update(step, inputs)) {
+      return;
     }
     Tensors outputs = evaluate(*instruction.primitive, inputs, instruction.attributes);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -299,6 +338,8 @@ class Execution {
   }
 
   const Schedule& schedule_;
+  Transaction transaction_;
+  int transaction_depth_ = 0;
   std::vector<Tensor> placed_;  // each value's layout, with its address in this run
   std::vector<Tensor> held_;
   std::vector<const Array*> arrays_;  // the inputs and outputs of all steps, in order

@@ -5,7 +5,7 @@
 
 #include "core/placement.hpp"
 #include "ops/rules.hpp"
-#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 #include "trace/plan/arena.hpp"
 #include "trace/plan/guesser.hpp"
 
@@ -63,7 +63,9 @@ class Scheduler {
                        std::ranges::all_of(instruction.outputs, is_fixed);
     Way way = Way::eager;
     const Kernel* kernel = nullptr;
-    if (fixed && primitive.run == nullptr) {
+    if (&primitive == &begin_transaction_op || &primitive == &commit_transaction_op) {
+      way = &primitive == &begin_transaction_op ? Way::begin : Way::commit;
+    } else if (fixed && primitive.run == nullptr) {
       if (becomes_view(instruction)) {
         return;
       }
@@ -150,6 +152,7 @@ class Scheduler {
         last_use_[output] = step;
       }
     }
+    keep_inputs_until_commits();
     for (const int fetch : schedule_.fetches) {
       if (fetch == Program::no_value) {
         continue;
@@ -159,6 +162,28 @@ class Scheduler {
       // A result outlives the run, so it cannot lie in the arena.
       if (value(owner).home == Home::arena) {
         value(owner).home = Home::held;
+      }
+    }
+  }
+
+  // On the host, a transaction runs its updates as it is committed.
+  void keep_inputs_until_commits() {
+    std::size_t commit = 0;
+    int depth = 0;
+    for (std::size_t i = schedule_.steps.size(); i-- > 0;) {
+      Schedule::Step& step = schedule_.steps[i];
+      if (step.way == Way::commit && depth++ == 0) {
+        commit = i;
+      } else if (step.way == Way::begin && depth > 0) {
+        --depth;
+      } else if (step.way == Way::update && depth > 0 &&
+                 !is_gpu(layout(step.instruction.outputs[0]).device)) {
+        step.inputs_last = true;
+        for (const int input : step.instruction.inputs) {
+          std::size_t& last = last_use_[value(input).owner];
+          last = std::max(last, commit);
+          lasting_[commit].push_back(value(input).owner);
+        }
       }
     }
   }
@@ -206,6 +231,9 @@ class Scheduler {
     for (const int output : instruction.outputs) {
       release_if_dead(output, step);
     }
+    if (const auto kept = lasting_.find(step); kept != lasting_.end()) {
+      for (const int owner : kept->second) release_if_dead(owner, step);
+    }
   }
 
   void release_if_dead(int owner, std::size_t step) {
@@ -230,6 +258,7 @@ class Scheduler {
   bool changes_state_ = false;  // in the steps so far
   Schedule schedule_;
   std::vector<std::size_t> last_use_;  // by owner; `forever` once its memory is dealt with
+  std::map<std::size_t, std::vector<int>> lasting_;  // by commit, the owners that it needs
   std::map<std::int64_t, std::pair<Device, ArenaLayout>> arenas_;
 };
 

@@ -28,6 +28,8 @@ struct Schedule {
     kernel,
     read,    // of a variable
     update,  // of a variable, in place if it can be
+    begin,   // of a transaction
+    commit,  // likewise
     eager,   // host code, or an op whose sizes depend on data
   };
 
@@ -35,9 +37,10 @@ struct Schedule {
     Instruction instruction;
     Way way;
     const Kernel* kernel = nullptr;
-    bool is_guessed = false;  // its result is noted for a Guesser
-    ValueList released{};     // held values that are not needed afterwards
-    int stretch = -1;         // the one that starts here
+    bool is_guessed = false;   // its result is noted for a Guesser
+    ValueList released{};      // held values that are not needed afterwards
+    int stretch = -1;          // the one that starts here
+    bool inputs_last = false;  // of an update, until its transaction is committed
   };
 
   // Steps that one GPU runs as a whole, in place on its variables, with no host code between them.
@@ -51,7 +54,7 @@ struct Schedule {
 
     Device device;
     std::size_t steps = 0;
-    std::vector<Variable> variables{};  // by address, which is the order of their locks
+    std::vector<Variable> variables{};
   };
 
   struct Arena {

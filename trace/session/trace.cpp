@@ -5,7 +5,9 @@
 
 #include "core/placement.hpp"
 #include "core/recent.hpp"
+#include "state/generator.hpp"
 #include "state/repeats.hpp"
+#include "state/stored_results.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/copying.hpp"
 #include "trace/plan/plan.hpp"
@@ -14,10 +16,24 @@
 namespace reel::detail {
 
 struct Recording {
+  // A replay draws from the generator of the store that is open, as eager code does.
+  std::shared_ptr<const Plan> plan_for_other_generator() const {
+    if (!generator.defined()) return nullptr;
+    const Tensor current = current_generator();
+    if (body(current).slot == body(generator).slot) return nullptr;
+    return by_generator.find_or_make(body(current).id, [&] {
+      Request other = request;
+      other.bound.push_back({*graph->find(generator), current});
+      return std::make_shared<const Plan>(*graph, other);
+    });
+  }
+
   std::shared_ptr<GraphState> graph = std::make_shared<GraphState>(false);
   std::unique_ptr<Plan> plan;
   Request request;
   Results results;
+  Tensor generator;  // that which `plan` draws from, if it does
+  mutable Recent<std::uint64_t, const Plan, 64> by_generator;
 };
 
 namespace {
@@ -65,7 +81,12 @@ std::shared_ptr<const Recording> make_recording(
   for (const Tensor& value : call.tensors) {
     arguments.push_back(argument_for(graph, value, request));
   }
+  const Tensor generator = current_generator();
+  const HiddenFromTapes afresh;
+  const StoredResults stored;
   recording->results = record(arguments);
+  stored.require_none(recording->results.tensors, 2);
+  if (graph.find(generator)) recording->generator = generator;
   for (const Tensor& result : recording->results.tensors) {
     if (result.defined()) {
       request.fetches.push_back(endpoint_of(graph.capture(result)));
@@ -161,7 +182,8 @@ Results Recordings::replay(const Signature& call,
   const auto& recorded = recording->results.tensors;
   std::size_t defined = std::ranges::count_if(recorded, &Tensor::defined);
   results.tensors.resize(recorded.size());
-  recording->plan->run(feeds, {results.tensors.data(), defined});
+  const std::shared_ptr<const Plan> other = recording->plan_for_other_generator();
+  (other ? *other : *recording->plan).run(feeds, {results.tensors.data(), defined});
   // The fetches come first, and are now spread around the undefined results.
   for (std::size_t i = recorded.size(); i > defined; --i) {
     if (recorded[i - 1].defined()) {

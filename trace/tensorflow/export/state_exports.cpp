@@ -100,6 +100,7 @@ constexpr ExportRule state_export_table[] = {
                         {x.in[0], x.b.cast(x.in[2], x.output().dtype()), x.in[1]});
      }},
     {"ResourceApplyAdam", adam_update},
+    {"BeginTransaction CommitTransaction", [](const Exported&) { return Refs(); }},
     {"StatelessRandomUniform",
      [](const Exported& x) {
        return drawn_as(x, "RandomUniform", "StatelessRandomUniformV2", x.output().dtype(), {});

@@ -255,7 +255,7 @@ ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options) 
   }
   const std::lock_guard lock(context.registry->mutex);
   context.registry->require_open();
-  const NoGradient no_gradient;
+  const HiddenFromTapes hidden;
   Dataflow flow(Access::state(file)->meta.graph_def());
   std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
   const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);

@@ -1,0 +1,264 @@
+#include "ops/transaction.hpp"
+
+#include <algorithm>
+
+#include "core/float_mode.hpp"
+#include "core/list.hpp"
+#include "core/placement.hpp"
+#include "core/rows.hpp"
+#include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
+
+namespace reel::detail {
+namespace {
+
+constexpr Primitive transaction_mark(std::string_view name) {
+  return {.name = name,
+          .function = "",
+          .infer = [](Inputs, Attributes, Specs& out) { out.push_back({boolean, {}}); },
+          .run = [](Inputs, Attributes) -> Tensors { return {tensor(true)}; },
+          .effect = Effect::writes,
+          .deferred = true};
+}
+
+Tensor tensor_of(Body& held) {
+  held.retain();
+  return Access::adopt(&held);
+}
+
+// Allocates nothing unless another thread holds a snapshot, since memory may just have run out.
+void put_rows_back(Tensor& value, const Tensor& indices, const Tensor& rows) {
+  if (!owns_buffer(body(value))) value = dense_copy(value);
+  const Tensor on_host = moved_to(indices, cpu());
+  const Body& whole = body(value);
+  const std::int64_t width = whole.size / whole.shape[0];
+  for (std::int64_t i = 0; i < indices.size(); ++i) {
+    const std::int64_t row = body(on_host).as<std::int64_t>()[i];
+    backend_for(whole.device)
+        .copy(view_of(body(rows), {width}, {{1}, i * width}),
+              view_of(whole, {width}, {{1}, row * width}));
+  }
+}
+
+}  // namespace
+
+REEL_PRIMITIVE(begin_transaction_op) = transaction_mark("BeginTransaction");
+REEL_PRIMITIVE(commit_transaction_op) = transaction_mark("CommitTransaction");
+
+void Transaction::abandon() noexcept {
+  if (!is_open()) return;
+  try {
+    listeners.holds_interrupts ? commit() : roll_back();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is already on its way
+  }
+  close();
+}
+
+void Transaction::open(Inputs handles) {
+  barrier_.emplace();
+  listeners.transaction = this;
+  claim_all(handles);
+}
+
+// It holds none of them while it waits, so that two steps cannot wait for each other.
+void Transaction::claim_all(Inputs handles) {
+  const std::size_t before = claimed_.size();
+  const auto try_claim = [&](const Input& handle) {
+    Slot* slot = claimed_.emplace_back(body(*handle.tensor).slot.get());
+    const Transaction* claimant = nullptr;
+    if (slot->claimant.compare_exchange_strong(claimant, this)) return true;
+    claimed_.pop_back();
+    return claimant == this;
+  };
+  for (Backoff backoff; !std::ranges::all_of(handles, try_claim); backoff.pause()) {
+    for (; claimed_.size() > before; claimed_.pop_back()) claimed_.back()->claimant = nullptr;
+  }
+}
+
+void Transaction::claim(Inputs handles) {
+  for (const Input& handle : handles) kept_.push_back(*handle.tensor);
+  claim_all(handles);
+}
+
+void Transaction::claim_to_write(const Tensor& handle) {
+  Slot& slot = *body(handle).slot;
+  if (slot.claimant.load(std::memory_order_relaxed) != this) claim({handle});
+  settle(slot);
+}
+
+void Transaction::keep_value(const Tensor& handle) {
+  claim_to_write(handle);
+  Slot& slot = *body(handle).slot;
+  const std::lock_guard lock(slot.mutex);
+  if (slot.value.defined()) undo_.push_back({&slot, slot.value});
+}
+
+void Transaction::keep_rows(const Tensor& handle, const Tensor& indices) {
+  claim_to_write(handle);
+  const Unobserved unobserved;
+  const Tensor listed = dense_copy(cast(reshape(indices, {-1}), int64));
+  Tensor rows = evaluate(gather_op, {snapshot_of(handle), listed}, AxisAttributes{0})[0];
+  if (rows.size() > 0) undo_.push_back({body(handle).slot.get(), std::move(rows), listed});
+}
+
+bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes attributes,
+                        bool inputs_last) {
+  // A profile should show each kernel where it is called.
+  if (listeners.meter != nullptr && formula.cannot_fail && formula.reads_states) {
+    make_irrevocable();
+    return false;
+  }
+  const Body& first = body(inputs[0]);
+  // The kernels for 16-bit types take memory. An assignment takes over a buffer if there is one.
+  if (!formula.cannot_fail || is_half_type(first.dtype) || is_opaque(first.dtype) ||
+      first.size <= 0 || (!formula.reads_states && body(inputs[1]).buffer)) {
+    return false;
+  }
+  Deferred update{&formula, inputs_last ? KeptAttributes() : KeptAttributes(attributes), {}, {}};
+  update.attributes = inputs_last ? attributes : update.kept_attributes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor* input = &in_memory(inputs[i]);
+    if (i < formula.states) {
+      claim_to_write(*input);
+    } else if (!body(*input).contiguous || (!inputs_last && !body(*input).buffer)) {
+      input = &kept_.emplace_back(dense_copy(*input));
+    } else if (!inputs_last || input != &inputs[i]) {
+      kept_.push_back(*input);
+    }
+    update.inputs.push_back(&body(*input));
+  }
+  if (!inputs_last) {
+    for (std::size_t i = 0; i < formula.states; ++i) kept_.push_back(inputs[i]);
+  }
+  const Deferred& added = deferred_.emplace_back(std::move(update));
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    added.slot(i).deferred_update = static_cast<int>(deferred_.size()) - 1;
+  }
+  return true;
+}
+
+void Transaction::run_early(Deferred& update) {
+  SmallVector<Slot*, 3> slots;
+  for (std::size_t i = 0; i < update.formula->states; ++i) slots.push_back(&update.slot(i));
+  const WriteLocks locks(slots);
+  run_out_of_place(update);
+}
+
+// The slots are locked.
+void Transaction::run_out_of_place(Deferred& update) {
+  const UpdateFormula& formula = *update.formula;
+  SmallVector<Tensor, 8> inputs;
+  for (Body* input : update.inputs) inputs.push_back(tensor_of(*input));
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    Slot& slot = update.slot(i);
+    if (slot.value.defined()) undo_.push_back({&slot, slot.value});
+  }
+  update_locked(formula, InputList(inputs.begin(), inputs.end()), update.attributes);
+  for (std::size_t i = 0; i < formula.states; ++i) update.slot(i).deferred_update = -1;
+  update.formula = nullptr;
+}
+
+void Transaction::commit() {
+  // Whoever else holds one of these locks waits for no other, so any order serves.
+  struct AllLocked {
+    explicit AllLocked(std::span<Slot* const> all) : slots(all) {
+      for (Slot* slot : slots) slot->mutex.lock();
+    }
+    AllLocked(const AllLocked&) = delete;
+    AllLocked& operator=(const AllLocked&) = delete;
+    ~AllLocked() {
+      for (Slot* slot : slots) slot->mutex.unlock();
+    }
+
+    std::span<Slot* const> slots;
+  };
+  const auto arrays_of = [](const Deferred& update) {
+    SmallVector<const Array*, 8> arrays;
+    for (Body* input : update.inputs) {
+      arrays.push_back(input->slot ? Access::body(input->slot->value) : input);
+    }
+    return arrays;
+  };
+  if (!deferred_.empty()) {
+    const AllLocked locked(claimed_);
+    for (Deferred& update : deferred_) {
+      if (update.formula != nullptr && !fits_in_place(*update.formula, arrays_of(update))) {
+        run_out_of_place(update);
+      }
+    }
+    const KernelFloatMode mode;
+    for (Deferred& update : deferred_) {
+      if (const UpdateFormula* formula = std::exchange(update.formula, nullptr)) {
+        run_in_place(*formula, arrays_of(update), update.attributes);
+      }
+    }
+  }
+  close();
+}
+
+void Transaction::roll_back() {
+  for (; !undo_.empty(); undo_.pop_back()) {
+    auto& [slot, value, indices] = undo_.back();
+    const std::lock_guard lock(slot->mutex);
+    if (indices.defined()) {
+      put_rows_back(slot->value, indices, value);
+    } else {
+      slot->value = std::move(value);
+    }
+  }
+}
+
+void Transaction::close() noexcept {
+  if (!is_open()) return;
+  for (Slot* slot : claimed_) {
+    slot->deferred_update = -1;
+    slot->claimant.store(nullptr, std::memory_order_release);
+  }
+  claimed_.resize(0);
+  while (!deferred_.empty()) deferred_.pop_back();
+  while (!undo_.empty()) undo_.pop_back();
+  kept_.resize(0);
+  listeners.transaction = nullptr;
+  listeners.holds_interrupts = false;
+  barrier_.reset();
+}
+
+AtomicUpdates::AtomicUpdates(Inputs handles) : handle_(handles[0]) {
+  const Recorder* recorder = listeners.recorder;
+  if (recorder != nullptr) begin_ = apply(begin_transaction_op, handles);
+  // Without a recorder, a graph's variables still send their updates to that graph.
+  if (recorder != nullptr ? !recorder->is_live()
+                          : !std::ranges::all_of(handles, &Tensor::has_value, &Input::tensor)) {
+    return;
+  }
+  if (listeners.transaction != nullptr) {
+    listeners.transaction->claim(handles);
+  } else {
+    transaction_.open(handles);
+  }
+}
+
+Operation AtomicUpdates::commit(std::vector<Operation> updates, std::string_view name) {
+  if (begin_.defined()) {
+    updates.emplace_back(apply_all({commit_transaction_op, {handle_}, {}, {}, {&begin_, 1}})[0]);
+  }
+  Operation all = group(updates, name);
+  if (transaction_.is_open()) transaction_.commit();
+  return all;
+}
+
+Operation apply_update(const Primitive& update, Inputs inputs, Attributes attributes) {
+  Transaction* transaction = listeners.transaction;
+  if (transaction == nullptr || listeners.recorder != nullptr || listeners.checks_nan) {
+    return apply(update, inputs, attributes);
+  }
+  heed_interrupt();
+  Specs specs;
+  with_errors_named(update.function, [&] { update.infer(inputs, attributes, specs); });
+  if (!transaction->defer(*formula_of(update), inputs, attributes, false)) {
+    apply(update, inputs, attributes);
+  }
+  return {};
+}
+
+}  // namespace reel::detail

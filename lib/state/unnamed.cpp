@@ -1,0 +1,36 @@
+#include "state/unnamed.hpp"
+
+#include "state/context.hpp"
+#include "state/variable.hpp"
+
+namespace reel::detail {
+
+void ThrowawayWatch::note_step(std::span<const Variable> stepped) {
+  std::map<std::string_view, const Variable*> fresh;
+  for (const Variable& variable : stepped) {
+    UnnamedMaker* maker = state_of(variable).unnamed_maker.get();
+    if (maker != nullptr && maker->steps < 2 && ++maker->steps == 1) {
+      fresh.try_emplace(maker->stem, &variable);
+    }
+  }
+  for (const auto& [stem, variable] : fresh) {
+    const VariableSlot& slot = state_of(*variable);
+    const std::shared_ptr<Registry> home = slot.home.lock();
+    if (!home) continue;
+    const std::lock_guard lock(home->mutex);
+    Latest& latest = home->throwaways.by_stem_[std::string(stem)];
+    const bool replaces = latest.maker && latest.maker->steps == 1 &&
+                          latest.maker->layer.expired() &&
+                          slot.unnamed_maker->made_at > latest.stepped_at;
+    latest = {slot.unnamed_maker, home->shared_made, replaces ? latest.replacements + 1 : 0};
+    if (latest.replacements >= 2) {
+      fail<FailedPrecondition>(
+          "each step gets new variables, now \"{}\", so nothing is learned; make the layers before "
+          "the loop, or call them in a VariableScope with {{.reuse = Reuse::automatic}} that is "
+          "opened for each pass. For a new model in each pass, open a new Store",
+          slot.name);
+    }
+  }
+}
+
+}  // namespace reel::detail
