@@ -17,6 +17,12 @@ Tensor definite(X x) {
   return matmul(x, x, {.transpose_b = true}) + eye(x.shape()[0], x.dtype()) * x.shape()[0];
 }
 
+// Of both signs, as a network's is. One of a single sign would not go to Winograd's method.
+Tensor filter_for(X x) {
+  static const Tensor filter = random::normal({3, 3, 64, 64}, {.seed = 1});
+  return cast(filter, x.dtype());
+}
+
 Tensor ones_for_rows(X x) { return ones({x.shape()[-1]}, x.dtype()); }
 Tensor spread_rows(X x) { return mod(arange(x.shape()[0]) * 7, x.shape()[0]); }
 double count(const Shape& shape) { return static_cast<double>(shape.size()); }
@@ -78,7 +84,7 @@ const std::vector<Op>& all_ops() {
       {"products", "matmul", nullptr, [](X x) { return matmul(x, x, {.transpose_b = true}); },
        [](const Shape& x) { return 2 * count(x) * static_cast<double>(x[0]); }},
       {"products", "conv", images,
-       [](X x) { return conv(x, ones({3, 3, 64, 64}, x.dtype()), {.padding = Padding::same}); },
+       [](X x) { return conv(x, filter_for(x), {.padding = Padding::same}); },
        [](const Shape& x) { return 2 * count(x) * 9 * 64; }},
       {"products", "attention", sequences, [](X x) { return attention(x, x, x); },
        [](const Shape& x) { return 4 * count(x) * static_cast<double>(x[1]); }},

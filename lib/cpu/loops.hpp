@@ -130,14 +130,22 @@ struct Square {
   int end_column = 0;
 };
 
+// The size of the terms that some weights' gradients were summed from: in all, and of those in
+// doubt.
+struct Doubt {
+  float all = 0;
+  float doubtful = 0;
+};
+
 // Winograd's transforms, for 4 x 4 results of a 3 x 3 filter. A transformed square is 6 x 6 and
-// whole, with channels padded to whole vectors. Those that go back tell whether all was finite.
+// whole, with channels padded to whole vectors.
 struct WinogradLoops {
   void (*from_inputs)(const Square& inputs, const Square& transformed, int64_t channels);
   void (*from_filter)(const Square& filter, const Square& transformed, int64_t channels);
   void (*from_results)(const Square& results, const Square& transformed, int64_t channels);
+  // False if the results cannot be trusted.
   bool (*to_results)(const Square& transformed, const Square& results, int64_t channels);
-  bool (*to_filter)(const Square& transformed, const Square& filter, int64_t channels);
+  Doubt (*to_filter)(const Square& transformed, const Square& filter, int64_t channels);
 };
 
 // Windows on a channels-last image. Each has `cells` entries in `pixels`: the number of a pixel, or

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <numeric>
 
+#include "cpu/direct_convolution.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/product.hpp"
 
@@ -166,11 +169,79 @@ void fill(const Planes& planes, Transform transform, std::span<const Square> squ
   }
 }
 
+// Whether each output has weights of both signs, and some in each cell, or else none at all. Sums,
+// blurs, shifts and causal masks do not, and their users count on signs and exact zeros. A trained
+// filter shows it within its first few weights.
+bool is_mixed(const Convolution& c, const float* filter) {
+  for (int64_t output = 0; output < c.outputs; ++output) {
+    const auto has = [&](int64_t first_cell, int64_t end_cell, const auto& is_wanted) {
+      for (int64_t row = first_cell * c.channels; row < end_cell * c.channels; ++row) {
+        if (is_wanted(filter[row * c.outputs + output])) return true;
+      }
+      return false;
+    };
+    const bool has_positive = has(0, 9, [](float weight) { return weight > 0; });
+    if (has_positive != has(0, 9, [](float weight) { return weight < 0; })) {
+      return false;
+    }
+    for (int64_t cell = 0; has_positive && cell < 9; ++cell) {
+      if (!has(cell, cell + 1, [](float weight) { return weight != 0; })) return false;
+    }
+  }
+  return true;
+}
+
+Doubt joined(Doubt a, Doubt b) { return {a.all + b.all, a.doubtful + b.doubtful}; }
+
+// Calls `visit(pixel, its place in a dense copy of the square)` for each that is in the ranges.
+template <class Visit>
+void for_each_pixel(const Square& square, int64_t side, const Visit& visit) {
+  for (int row = square.first_row; row < square.end_row; ++row) {
+    for (int column = square.first_column; column < square.end_column; ++column) {
+      visit(square.data + (square.start + row * square.row_stride + column * square.column_stride),
+            row * side + column);
+    }
+  }
+}
+
+// Computes some tiles by the direct method, as a batch of 6 x 6 images.
+void redo(const Convolution& c, std::span<const int64_t> numbers, const float* x,
+          const float* filter, float* y) {
+  const Tiles tiles(c);
+  Convolution small = c;
+  small.batch = std::ssize(numbers);
+  small.grid.axes[1] = small.grid.axes[2] = {.input = 6, .output = tile_side, .window = 3};
+  const Scratch<float> inputs(small.batch * points * c.channels);
+  const Scratch<float> results(small.batch * tile_side * tile_side * c.outputs);
+  parallel_for(small.batch, grain_for(points * c.channels), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      float* image = &inputs[i * points * c.channels];
+      std::fill_n(image, points * c.channels, 0.F);
+      Square square;
+      tiles.inputs(x, numbers[i], 1, &square);
+      for_each_pixel(square, 6, [&](const float* pixel, int64_t place) {
+        std::copy_n(pixel, c.channels, image + place * c.channels);
+      });
+    }
+  });
+  direct::convolve(small, inputs.data(), filter, results.data());
+  parallel_for(small.batch, grain_for(points * c.outputs), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const float* image = &results[i * tile_side * tile_side * c.outputs];
+      Square square;
+      tiles.results(y, numbers[i], 1, &square);
+      for_each_pixel(square, tile_side, [&](float* pixel, int64_t place) {
+        std::copy_n(image + place * c.outputs, c.outputs, pixel);
+      });
+    }
+  });
+}
+
 }  // namespace
 
 bool convolve(const Convolution& c, const float* x, const float* filter, float* y) {
   const Tiles tiles(c);
-  if (!tiles.pay()) {
+  if (!tiles.pay() || !is_mixed(c, filter)) {
     return false;
   }
   const WinogradLoops transform = instructions().winograd();
@@ -190,7 +261,10 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
   });
 
   const int64_t block = tiles_per_block(c, ceil_div(tiles.count(), tiles.shares()), 24);
-  std::atomic<bool> all_finite = true;
+  // With more tiles to redo than this, the direct method may as well do all.
+  const int64_t most_spoiled = tiles.count() / 2;
+  const Scratch<int64_t> spoiled(tiles.count());
+  std::atomic<int64_t> spoiled_count = 0;
   parallel_for(ceil_div(tiles.count(), block), 1, [&](int64_t begin, int64_t end) {
     const Planes inputs(block * channels);
     const Planes products(block * outputs);
@@ -202,7 +276,7 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
       return tiles.inputs(x, number * block, count, lists.data());
     };
     std::span next = inputs_of(begin);
-    for (int64_t number = begin; number < end && all_finite; ++number) {
+    for (int64_t number = begin; number < end && spoiled_count <= most_spoiled; ++number) {
       fill(inputs, transform.from_inputs, next, c.channels);
       const std::span results = tiles.results(y, number * block, std::ssize(next), &lists[block]);
       next = inputs_of(number + 1);
@@ -219,12 +293,20 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
       }
       for (int64_t i = 0; i < std::ssize(results); ++i) {
         if (!transform.to_results(products.square(i * outputs), results[i], c.outputs)) {
-          all_finite = false;
+          spoiled[spoiled_count++] = number * block + i;
         }
       }
     }
   });
-  return all_finite;
+  if (spoiled_count > most_spoiled) {
+    return false;
+  }
+  if (spoiled_count > 0) {
+    const std::span numbers(spoiled.data(), spoiled_count);
+    std::ranges::sort(numbers);
+    redo(c, numbers, x, filter, y);
+  }
+  return true;
 }
 
 // Each share of the tiles is summed on one thread, and then the shares are added.
@@ -240,7 +322,7 @@ bool filter_gradient(const Convolution& c, const float* x, const float* dy, floa
   const int64_t shares = spare_shares(tiles.shares(), tiles.count() / 128);
   const Scratch<float> partial(shares * size);
   const auto multiply = loops<float>().multiply;
-  std::atomic<bool> all_finite = true;
+  const Scratch<Doubt> doubts(shares);
   for_each_share(tiles.count(), shares, [&](int64_t share, int64_t begin, int64_t end) {
     const int64_t block = tiles_per_block(c, end - begin, 32);
     const Planes inputs(block * channels);
@@ -273,16 +355,22 @@ bool filter_gradient(const Convolution& c, const float* x, const float* dy, floa
       }
       product.accumulate = true;
     }
+    doubts[share] = {};
     for (int64_t channel = 0; channel < c.channels; ++channel) {
-      if (!transform.to_filter(sums.square(channel * outputs),
-                               weights_of(c, partial.data() + share * size, channel, 0),
-                               c.outputs)) {
-        all_finite = false;
-      }
+      doubts[share] = joined(
+          doubts[share],
+          transform.to_filter(sums.square(channel * outputs),
+                              weights_of(c, partial.data() + share * size, channel, 0), c.outputs));
     }
   });
+  // An outlier's terms outweigh all others. A channel that is nearly silent is doubtful too, but
+  // its terms and errors are slight.
+  const Doubt doubt = std::accumulate(doubts.data(), doubts.data() + shares, Doubt(), joined);
+  if (!std::isfinite(doubt.all) || doubt.doubtful > doubt.all / 8) {
+    return false;
+  }
   sum_rows(float32, partial.data(), shares, size, d_filter);
-  return all_finite;
+  return true;
 }
 
 }  // namespace reel::detail::host::winograd

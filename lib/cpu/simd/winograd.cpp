@@ -143,29 +143,89 @@ template <int side, Line<6> (*transform)(const Line<side>&)>
   });
 }
 
-template <int side, Line<side> (*transform)(const Line<6>&)>
-[[gnu::flatten]] bool back(const Square& source, const Square& target, int64_t channels) {
+// How many of `sizes` are below `limit`, in each lane. All are if that is NaN.
+template <std::size_t count>
+[[gnu::always_inline]] inline V count_below(const Line<count>& sizes, V limit) {
+  V below(count);
+#pragma GCC unroll 16
+  for (const V size : sizes) {
+    below = xsimd::select(size >= limit, below - V(1), below);
+  }
+  return below;
+}
+
+// Each result of a tile gets the rounding errors of the largest, which ruin one that is far
+// smaller. Chance makes about one result in a hundred that small, and those are as good as a direct
+// sum that cancels. But a window of zeros makes one in most channels, and an outlier at least four
+// in one.
+[[gnu::flatten]] bool to_results(const Square& source, const Square& target, int64_t channels) {
+  constexpr float small_share = 0x1p-10F;
   const Square from = source;
   const Square to = target;
   const Inside inside(to);
-  Line<side> totals;
-  totals.fill(V(0));
+  V most_in_a_channel(0);
+  V excess(0);  // over three for every four channels that are not zero
   across<float>(channels, [&](int64_t i, auto lanes) {
-    on_both_axes<6, side>(
-        transform,
+    Line<16> sizes;
+    Line<4> totals;
+    on_both_axes<6, 4>(
+        as_results,
         [&](int row, int column) { return V::load_unaligned(pixel(from, row, column, i)); },
         [&](int row, int column, V values) {
-          totals[column] += values;
+          V& size = sizes[4 * row + column] = xsimd::abs(values);
+          totals[column] = row == 0 ? size : totals[column] + size;
           if (inside(row, column)) {
             lanes.store(pixel(to, row, column, i), values);
+          } else {
+            size = V(infinity<float>);
           }
         });
+    const V total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
+    // The second term makes the limit NaN for an infinity too.
+    const V small = count_below(sizes, add_times(total * small_share, 0, total));
+    most_in_a_channel = xsimd::max(most_in_a_channel, small);
+    excess += small - xsimd::select(total > V(0), V(0.75F), V(0));
   });
-  V total(0);
-  for (const V part : totals) {
-    total += part;
-  }
-  return xsimd::all(xsimd::abs(total) < V(infinity<float>));
+  return xsimd::all(most_in_a_channel < V(4)) && sum_lanes<float>(excess) <= 0;
+}
+
+// The rounding errors of a gradient follow the terms that `as_filter` sums. What lies within them
+// becomes zero, which keeps exact zeros and signs. An outlier that some cells of the filter never
+// meet leaves at least three of the nine far smaller than the terms.
+[[gnu::flatten]] Doubt to_filter(const Square& source, const Square& target, int64_t channels) {
+  constexpr float small_share = 0x1p-12F;
+  constexpr float error_share = 0x1p-23F;
+  constexpr float most_of_a = -weight_of_a;
+  constexpr float most_of_b = bb * weight_of_b;
+  constexpr float most[] = {weight_of_zero, most_of_a, most_of_a, most_of_b, most_of_b, 1};
+  const Square from = source;
+  const Square to = target;
+  V all(0);
+  V doubtful(0);
+  across<float>(channels, [&](int64_t i, auto lanes) {
+    const auto load = [&](int row, int column) {
+      return V::load_unaligned(pixel(from, row, column, i));
+    };
+    V terms(0);
+#pragma GCC unroll 6
+    for (int row = 0; row < 6; ++row) {
+      V line(0);
+#pragma GCC unroll 6
+      for (int column = 0; column < 6; ++column) {
+        line = add_times(line, most[column], xsimd::abs(load(row, column)));
+      }
+      terms = add_times(terms, most[row], line);
+    }
+    Line<9> sizes;
+    on_both_axes<6, 3>(as_filter, load, [&](int row, int column, V values) {
+      const V size = sizes[3 * row + column] = xsimd::abs(values);
+      lanes.store(pixel(to, row, column, i),
+                  xsimd::select(size < terms * error_share, V(0), values));
+    });
+    all += terms;
+    doubtful += xsimd::select(count_below(sizes, terms * small_share) >= V(3), terms, V(0));
+  });
+  return {sum_lanes<float>(all), sum_lanes<float>(doubtful)};
 }
 
 }  // namespace
@@ -174,8 +234,8 @@ WinogradLoops winograd_loops() {
   return {.from_inputs = forth<6, of_inputs>,
           .from_filter = forth<3, of_filter>,
           .from_results = forth<4, of_results>,
-          .to_results = back<4, as_results>,
-          .to_filter = back<3, as_filter>};
+          .to_results = to_results,
+          .to_filter = to_filter};
 }
 
 }  // namespace reel::detail::host::simd
