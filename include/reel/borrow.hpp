@@ -35,8 +35,9 @@ struct Lent {
   std::shared_ptr<const void> owner;
 };
 
-// For another library, which on a GPU reads them on the CUDA stream `stream`.
-Lent lend(const Tensor& x, void* stream);
+// Row-major elements that nothing else in reel sees, for another library. On a GPU it uses them on
+// the CUDA stream `stream`.
+Lent lend(Tensor x, void* stream);
 }  // namespace detail
 
 /// A tensor on memory that you own, without a copy. reel never writes to it, and it must not change

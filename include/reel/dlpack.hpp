@@ -1,10 +1,11 @@
-// Opt-in: passes tensors between reel and any library that speaks DLPack, without a copy.
+// Opt-in: passes tensors between reel and any library that speaks DLPack.
 #pragma once
 
 #include <dlpack/dlpack.h>
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <reel/borrow.hpp>
@@ -25,22 +26,27 @@ inline DLDataType dlpack_type(DType dtype) {
 
 }  // namespace detail
 
-/// `x` for another library, which must not write to it, and calls its deleter when it is done.
+/// `x` in row-major order for another library, which calls its deleter when it is done. That
+/// library may write to it, and no tensor or variable changes. So the elements are copied, unless
+/// `x` is their only owner, as a result that is a temporary or is moved in.
 ///
-/// On a GPU, `stream` is the `cudaStream_t` on which that library will read it; by default, CUDA's
+/// On a GPU, `stream` is the `cudaStream_t` on which that library will use it; by default, CUDA's
 /// legacy stream. That stream waits until `x` is computed, and reel reuses the memory only after
 /// the work that it was given before the deleter was called. So it must exist until then.
-inline DLManagedTensor* to_dlpack(const Tensor& x, void* stream = nullptr) {
+inline DLManagedTensor* to_dlpack(Tensor x, void* stream = nullptr) {
   struct Exported {
-    detail::Lent lent;
     std::vector<std::int64_t> shape;
+    detail::Lent lent;
     DLManagedTensor managed{};
   };
-  auto* held = new Exported{detail::lend(x, stream), {x.shape().begin(), x.shape().end()}};
+  const Device device = x.device();
+  const DType dtype = x.dtype();
+  std::vector<std::int64_t> shape(x.shape().begin(), x.shape().end());
+  auto* held = new Exported{std::move(shape), detail::lend(std::move(x), stream)};
   held->managed = {{const_cast<void*>(held->lent.elements.data),
-                    {x.device() == cpu() ? kDLCPU : kDLCUDA, x.device().index},
-                    x.rank(),
-                    detail::dlpack_type(x.dtype()),
+                    {device == cpu() ? kDLCPU : kDLCUDA, device.index},
+                    static_cast<int>(held->shape.size()),
+                    detail::dlpack_type(dtype),
                     held->shape.data(),
                     held->lent.elements.strides.data(),
                     0},

@@ -54,6 +54,12 @@ void require_extents(const Shape& shape) {
   }
 }
 
+void require_value(const Tensor& x) {
+  if (!x.has_value()) {
+    fail<FailedPrecondition>("{} has no value until its graph runs", describe(x));
+  }
+}
+
 }  // namespace
 
 Tensor borrow_elements(const void* data, std::size_t count, DType dtype, const Shape& shape,
@@ -94,9 +100,7 @@ Tensor borrow_on_gpu(const Elements& elements, DType dtype, const Shape& shape, 
 }
 
 Elements elements_of(const Tensor& x) {
-  if (!x.has_value()) {
-    fail<FailedPrecondition>("{} has no value until its graph runs", describe(x));
-  }
+  require_value(x);
   if (x.device() != cpu()) {
     fail("{} is on {}; use to(cpu())", describe(x), to_string(x.device()));
   }
@@ -104,15 +108,20 @@ Elements elements_of(const Tensor& x) {
   return {held.data, held.strides};
 }
 
-Lent lend(const Tensor& x, void* stream) {
-  const auto owner = std::make_shared<const Tensor>(x);
-  if (!x.has_value() || x.device() == cpu()) {
-    return {elements_of(x), owner};
+Lent lend(Tensor x, void* stream) {
+  require_value(x);
+  if (is_opaque(x.dtype())) {
+    fail("to_dlpack: DLPack has no type for {}", describe(x));
   }
-  // This may queue work, which the other stream must wait for too.
-  const Body& held = body(in_memory(x));
-  return {{held.data, held.strides},
-          accelerator_for(x.device()).start_loan(x.device(), stream, true, owner)};
+  // The other library may write to the elements, and JAX and TensorFlow take no gaps or repeats.
+  const bool is_private = owns_buffer(body(x)) && !body(x).rows;
+  const auto owner = std::make_shared<const Tensor>(is_private ? std::move(x) : dense_copy(x));
+  const Elements elements{body(*owner).data, dense_strides(owner->shape())};
+  const Device device = owner->device();
+  if (device == cpu()) {
+    return {elements, owner};
+  }
+  return {elements, accelerator_for(device).start_loan(device, stream, true, owner)};
 }
 
 }  // namespace reel::detail

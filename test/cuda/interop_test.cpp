@@ -3,6 +3,7 @@
 
 #include <reel/dlpack.hpp>
 
+#include "core/body.hpp"
 #include "cuda/on_gpu.hpp"
 
 namespace reel::test {
@@ -75,7 +76,8 @@ Tensor bytes_of(int value) { return full({ForeignBytes::size}, value, uint8); }
 
 }  // namespace
 
-TEST_CASE("a GPU's tensors and views pass through DLPack without a copy", "[.gpu][solvers]") {
+TEST_CASE("a GPU's tensors and views pass through DLPack, with a copy only if they are shared",
+          "[.gpu][solvers]") {
   const Device last = cuda(gpu_count() - 1);
   for (const DType dtype : {boolean, int8, int64, bfloat16, float32}) {
     const Tensor x = cast(reshape(arange(24), {2, 3, 4}), dtype).to(last);
@@ -89,10 +91,13 @@ TEST_CASE("a GPU's tensors and views pass through DLPack without a copy", "[.gpu
       CHECK(back.device() == last);
       CHECK(same(back, view));
       DLManagedTensor* again = to_dlpack(back);
-      CHECK((view.size() == 0 || again->dl_tensor.data == first.data));
+      CHECK((view.size() == 0 || again->dl_tensor.data != first.data));
       again->deleter(again);
     }
   }
+  Tensor unshared = ones({40}).to(last) + 1;
+  const void* data = detail::body(unshared).data;
+  CHECK(detail::body(from_dlpack(to_dlpack(std::move(unshared)))).data == data);
 }
 
 TEST_CASE("another stream waits for an exported tensor, and reel waits before it reuses the memory",
