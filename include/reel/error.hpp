@@ -52,8 +52,8 @@ struct DataLoss : Error {
   using Error::Error;
 };
 
-/// Disk space, or memory for tensors, ran out. A failed allocation for anything else, such as a
-/// name or a list, throws `std::bad_alloc`.
+/// Disk space ran out, or memory for an op, a tensor or a copy of its elements. `std::bad_alloc`
+/// comes only where there is no room for bookkeeping, such as a name or a message.
 struct ResourceExhausted : Error {
   using Error::Error;
 };

@@ -9,8 +9,8 @@
 namespace reel {
 
 /// The most threads that one op uses. It starts as `REEL_THREADS`, else `OMP_NUM_THREADS`, else
-/// the processors that the affinity mask and the container's quota allow, shared among the
-/// ranks that `mpirun` started on this machine.
+/// the processors that the affinity mask, or OpenMP's places, and the container's quota allow,
+/// shared among the ranks that `mpirun` started on this machine; and at most `OMP_THREAD_LIMIT`.
 int thread_count();
 
 /// Sets `thread_count()` for the whole process. With 1, reel starts no threads.

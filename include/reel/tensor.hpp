@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <new>
 #include <span>
 #include <string>
 #include <utility>
@@ -95,7 +96,7 @@ class Tensor {
 
   /// A copy of the elements in row-major order, converted to `T`.
   template <ElementType T>
-  std::vector<T> to_vector() const {
+  std::vector<T> to_vector() const try {
     const std::size_t count = readable_size();
     if constexpr (std::is_same_v<T, bool>) {
       const auto flags = std::make_unique<bool[]>(count);
@@ -106,6 +107,8 @@ class Tensor {
       read(values.data(), dtype_of<T>, count);
       return values;
     }
+  } catch (const std::bad_alloc&) {
+    fail_to_copy();
   }
 
   /// The elements in place, valid while this tensor lives. Throws unless they are of type `T` and
@@ -132,6 +135,7 @@ class Tensor {
 
   std::size_t readable_size() const;
   void read(void* destination, DType dtype, std::size_t count) const;
+  [[noreturn]] void fail_to_copy() const;
   const void* raw(DType wanted) const;
 
   detail::Counted* body_ = nullptr;

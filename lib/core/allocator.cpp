@@ -1,6 +1,6 @@
 #include "core/allocator.hpp"
 
-#include <pthread.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/immortal.hpp"
 #include "core/sanitizers.hpp"
 
@@ -45,16 +46,11 @@ std::size_t size_class(std::size_t bytes) {
 
 class Pool {
  public:
-  Pool() {
-    blocks_.reserve(most_blocks + 1);  // first, since the handlers cannot be taken back
-    // A fork must not copy the mutex while another thread holds it.
-    const auto unlock = [] { immortal<Pool>().mutex_.unlock(); };
-    pthread_atfork([] { immortal<Pool>().mutex_.lock(); }, unlock, unlock);
-  }
+  Pool() { blocks_.reserve(most_blocks + 1); }
 
   // The latest freed block of this size, which is the likeliest to be in the processor's cache.
   void* take(std::size_t size) {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked();
     const auto found = std::ranges::find(blocks_.rbegin(), blocks_.rend(), size, &Block::size);
     if (found == blocks_.rend()) {
       return nullptr;
@@ -67,13 +63,13 @@ class Pool {
   }
 
   void note_new(std::size_t size) {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked();
     live_.add(size);
     peak_ = std::max(peak_, live_.now);
   }
 
   void give(void* memory, std::size_t size) noexcept {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked();
     blocks_.push_back({memory, size});
     cached_ += size;
     live_.now -= size;
@@ -82,18 +78,18 @@ class Pool {
   }
 
   void release() {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked();
     trim(0);
     peak_ = live_.now;
   }
 
   Usage take_usage() {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked();
     return live_.take();
   }
 
   std::size_t cached() {
-    const std::lock_guard lock(mutex_);
+    const auto lock = locked();
     return cached_;
   }
 
@@ -106,6 +102,14 @@ class Pool {
     std::size_t size;
   };
 
+  // A child that was forked during a change cannot tell which of the blocks are free.
+  std::unique_lock<std::mutex> locked() noexcept {
+    return mutex_.lock_or([this] {
+      blocks_.clear();
+      cached_ = 0;
+    });
+  }
+
   void trim(std::size_t limit) noexcept {
     while (cached_ > limit || blocks_.size() > most_blocks) {
       std::free(blocks_.front().memory);
@@ -114,7 +118,7 @@ class Pool {
     }
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Block> blocks_;  // oldest first
   std::size_t cached_ = 0;
   Usage live_;
@@ -217,7 +221,10 @@ void* from_system(std::size_t size) {
 }
 
 [[gnu::noinline]] void* allocate_uncached(std::size_t bytes) {
-  static const std::size_t limit = machine_memory();
+  struct Machine {
+    std::size_t memory = machine_memory();
+  };
+  const std::size_t limit = immortal<Machine>().memory;
   if (bytes > limit) {
     fail<ResourceExhausted>("cannot allocate {} bytes: this machine has {}", bytes, limit);
   }
@@ -301,11 +308,22 @@ void free_scratch(void* block, std::size_t bytes) noexcept {
   }
 }
 
-void release_cached_blocks() {
-  immortal<Pool>().release();
+void release_thread_cache() {
   if (thread_cache != nullptr) {
     thread_cache->release();
   }
+}
+
+void release_cached_blocks() {
+  immortal<Pool>().release();
+  release_thread_cache();
+  malloc_trim(0);  // `free` keeps all the pages below the last block in use
+}
+
+bool can_map(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return memory != MAP_FAILED && munmap(memory, bytes) == 0;
 }
 
 std::size_t pooled_bytes() { return immortal<Pool>().cached(); }

@@ -16,8 +16,15 @@ void* allocate_block(std::size_t bytes);
 // `bytes` is what the block was asked for with. Any thread may free it.
 void free_block(void* block, std::size_t bytes) noexcept;
 
-// Frees the pool and the calling thread's cache.
+// Frees the calling thread's cache.
+void release_thread_cache();
+
+// Frees that and the pool, and has the C library give its free pages back to the system.
 void release_cached_blocks();
+
+// Whether the process could map this much more. It is asked before calling a library that does not
+// survive a failed allocation.
+bool can_map(std::size_t bytes);
 
 std::size_t pooled_bytes();
 

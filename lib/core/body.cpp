@@ -105,7 +105,7 @@ Tensor alias(const Tensor& source) {
 }
 
 const Tensor& dense_form(Rows& rows) {
-  const std::lock_guard lock(rows.mutex);
+  const auto lock = rows.mutex.lock_caches(rows.dense);
   if (!rows.dense.defined()) {
     rows.dense = rows.make_dense();
   }

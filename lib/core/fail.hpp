@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <new>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,11 @@ template <class Kind = InvalidArgument, class... Arguments>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<Arguments...> format,
                                                  Arguments&&... arguments) {
   throw Kind(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+// For a `std::bad_alloc` from a container whose size comes from a tensor.
+[[noreturn, gnu::cold]] inline void fail_without_memory(std::string_view function) {
+  fail<ResourceExhausted>("{}{}out of memory", function, function.empty() ? "" : ": ");
 }
 
 void warn(std::string_view message);

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
+
+#include "core/fork.hpp"
 
 namespace reel::detail {
 
@@ -15,7 +16,7 @@ class Recent {
  public:
   // Null if there is none.
   std::shared_ptr<Value> find(const Key& key) {
-    const std::lock_guard lock(mutex_);
+    const auto lock = mutex_.lock_caches(entries_);
     const auto found = std::find_if(entries_.rbegin(), entries_.rend(),
                                     [&](const Entry& entry) { return entry->first == key; });
     if (found == entries_.rend()) return nullptr;
@@ -29,21 +30,21 @@ class Recent {
   std::shared_ptr<Value> find_or_make(const Key& key, const Make& make) {
     if (auto found = find(key)) return found;
     Entry made = std::make_unique<typename Entry::element_type>(key, make());
-    const std::lock_guard lock(mutex_);
+    const auto lock = mutex_.lock_caches(entries_);
     entries_.push_back(std::move(made));
     if (entries_.size() > capacity) entries_.erase(entries_.begin());
     return entries_.back()->second;
   }
 
   void clear() {
-    const std::lock_guard lock(mutex_);
+    const auto lock = mutex_.lock_caches(entries_);
     entries_.clear();
   }
 
  private:
   using Entry = std::unique_ptr<std::pair<Key, std::shared_ptr<Value>>>;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Entry> entries_;  // latest last
 };
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 
 #include "core/body.hpp"
+#include "core/fork.hpp"
 
 namespace reel::detail {
 
@@ -14,7 +14,7 @@ struct Rows {
 
   // Set in eager code, where the whole tensor is not made until something needs it.
   std::function<Tensor()> make_dense;
-  std::mutex mutex;
+  Mutex mutex;
   Tensor dense;
 };
 

@@ -65,12 +65,14 @@ Tensor string_tensor(std::vector<std::string> values, const Shape& shape) {
   return result;
 }
 
-std::vector<std::string> strings_of(const Tensor& x) {
+std::vector<std::string> strings_of(const Tensor& x) try {
   if (x.dtype() != DType::string) fail("strings_of: needs a string tensor, got {}", describe(x));
   if (!x.has_value()) {
     fail<FailedPrecondition>("\"{}\" has no value until its graph runs", x.name());
   }
   return strings_behind(body(x));
+} catch (const std::bad_alloc&) {
+  fail_without_memory("strings_of");
 }
 
 }  // namespace reel

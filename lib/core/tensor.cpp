@@ -45,6 +45,10 @@ void Tensor::read(void* destination, DType dtype, std::size_t count) const {
   detail::backend_for(device()).copy(body(detail::in_memory(*this)), host);
 }
 
+void Tensor::fail_to_copy() const {
+  fail<ResourceExhausted>("to_vector: out of memory for a copy of {}", describe(*this));
+}
+
 const void* Tensor::raw(DType wanted) const {
   readable_size();
   if (wanted != dtype()) {

@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/immortal.hpp"
 
 namespace reel {
@@ -18,15 +19,18 @@ struct Warnings {
 
 WarningHandler set_warning_handler(WarningHandler handler) {
   auto& warnings = detail::immortal<Warnings>();
+  const detail::ForkDelay delay;
   const std::lock_guard lock(warnings.mutex);
   return std::exchange(warnings.handler, std::move(handler));
 }
 
 void detail::warn(std::string_view message) {
   auto& warnings = immortal<Warnings>();
-  std::unique_lock lock(warnings.mutex);
-  const WarningHandler handler = warnings.handler;
-  lock.unlock();
+  const WarningHandler handler = [&] {
+    const ForkDelay delay;
+    const std::lock_guard lock(warnings.mutex);
+    return warnings.handler;
+  }();
   if (handler) handler(message);
 }
 

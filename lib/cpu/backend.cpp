@@ -3,6 +3,7 @@
 #include "core/immortal.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/onednn.hpp"
+#include "cpu/parallel.hpp"
 
 namespace reel::detail {
 namespace {
@@ -38,7 +39,10 @@ class CpuBackend final : public Backend {
 
   void copy(const Array& from, const Array& to) override { host::copy(from, to); }
 
-  void release_cached_memory() override { host::onednn::forget_primitives(); }
+  void release_cached_memory() override {
+    host::onednn::forget_primitives();
+    host::release_caches_of_workers();
+  }
 };
 
 }  // namespace

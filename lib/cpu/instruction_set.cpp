@@ -4,6 +4,7 @@
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
+#include "core/immortal.hpp"
 #include "core/plugin.hpp"
 #include "cpu/loops.hpp"
 
@@ -50,8 +51,10 @@ const InstructionSet& choose() {
 }  // namespace
 
 const InstructionSet& instructions() {
-  static const InstructionSet& chosen = choose();
-  return chosen;
+  struct Chosen {
+    const InstructionSet* set = &choose();
+  };
+  return *immortal<Chosen>().set;
 }
 
 }  // namespace detail::host

@@ -1,8 +1,11 @@
 #include "cpu/onednn.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <new>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/immortal.hpp"
 #include "core/recent.hpp"
 #include "cpu/onednn_versions.hpp"
@@ -19,6 +22,18 @@ constexpr int64_t largest_array = INT32_MAX / sizeof(float);
 
 // It has tuned float32 code for these sets only.
 bool is_tuned() { return instructions().name.starts_with("avx"); }
+
+// oneDNN crashes where an allocation fails, so it is called only with room to spare. Preparing maps
+// a buffer for each piece of code that it generates; a run takes a few small objects from the heap.
+void require_room_to_prepare() {
+  if (!can_map(64 << 20)) throw std::bad_alloc();
+}
+
+void require_room_to_run() {
+  void* volatile probe = std::malloc(64 << 10);  // volatile, or the compiler drops the call
+  if (probe == nullptr) throw std::bad_alloc();
+  std::free(probe);
+}
 
 const dnnl::engine& engine() {
   struct Engine : dnnl::engine {
@@ -88,21 +103,26 @@ class Prepared {
       return memory(array, engine(), const_cast<void*>(data));  // NOLINT: inputs are not written
     };
     const Scratch<char> packed_data(packed_filter_.get_size());
-    const Scratch<char> scratch_data(scratch_.get_size());
-    memory packed = wrap(packed_filter_, packed_data.data());
+    const Scratch<char> scratch_data(std::max(scratch_.get_size(), reorder_scratch_.get_size()));
+    require_room_to_run();
+    const memory packed = wrap(packed_filter_, packed_data.data());
     const memory scratch = wrap(scratch_, scratch_data.data());
     dnnl::stream stream(engine());
+    const auto reorder = [&](const memory& from, const memory& to) {
+      reorder_.execute(stream,
+                       {{DNNL_ARG_FROM, from},
+                        {DNNL_ARG_TO, to},
+                        {DNNL_ARG_SCRATCHPAD, wrap(reorder_scratch_, scratch_data.data())}});
+    };
     if (key.direction == Direction::filter_gradient) {
-      memory filter = wrap(arrays_.filter, out);
       primitive_.execute(stream, {{DNNL_ARG_SRC, wrap(arrays_.x, a)},
                                   {DNNL_ARG_DIFF_DST, wrap(arrays_.y, b)},
                                   {DNNL_ARG_DIFF_WEIGHTS, packed},
                                   {DNNL_ARG_SCRATCHPAD, scratch}});
-      reorder_.execute(stream, packed, filter);
+      reorder(packed, wrap(arrays_.filter, out));
     } else {
       const bool forward = key.direction == Direction::forward;
-      memory filter = wrap(arrays_.filter, b);
-      reorder_.execute(stream, filter, packed);
+      reorder(wrap(arrays_.filter, b), packed);
       primitive_.execute(
           stream, {{forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, wrap(arrays_.x, forward ? a : out)},
                    {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, wrap(arrays_.y, forward ? out : a)},
@@ -115,9 +135,15 @@ class Prepared {
   Key key;
 
  private:
-  void prepare() {
+  // With the library's own scratch memory, a primitive may run only on the thread that made it.
+  static dnnl::primitive_attr callers_scratch() {
     dnnl::primitive_attr options;
     options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    return options;
+  }
+
+  void prepare() {
+    const dnnl::primitive_attr options = callers_scratch();
     const Descriptions& d = arrays_;
     constexpr auto direct = dnnl::algorithm::convolution_direct;
     const auto forward = describe<dnnl::convolution_forward>(
@@ -149,9 +175,11 @@ class Prepared {
     packed_filter_ = packed_filter;
     scratch_ = description.scratchpad_desc();
     const bool unpacks = key.direction == Direction::filter_gradient;
-    reorder_ = dnnl::reorder(
-        dnnl::reorder::primitive_desc(engine(), unpacks ? packed_filter : arrays_.filter, engine(),
-                                      unpacks ? arrays_.filter : packed_filter));
+    const dnnl::reorder::primitive_desc reordering(
+        engine(), unpacks ? packed_filter : arrays_.filter, engine(),
+        unpacks ? arrays_.filter : packed_filter, callers_scratch());
+    reorder_ = dnnl::reorder(reordering);
+    reorder_scratch_ = reordering.scratchpad_desc();
   }
 
   Descriptions arrays_;
@@ -160,6 +188,7 @@ class Prepared {
   dnnl::reorder reorder_;
   memory::desc packed_filter_;
   memory::desc scratch_;
+  memory::desc reorder_scratch_;
 };
 
 using Cache = Recent<Key, Prepared, 256>;
@@ -188,11 +217,14 @@ bool convolve(Direction direction, const Convolution& convolution, const float* 
   }
   bool done = false;
   with_openmp([&](int threads) {
+    const ForkDelay delay;  // oneDNN has locks of its own
     auto primitive = prepared != nullptr ? std::static_pointer_cast<Prepared>(*prepared) : nullptr;
     if (!primitive || primitive->key.threads != threads) {
       const Key key{direction, convolution, threads};
-      primitive =
-          immortal<Cache>().find_or_make(key, [&] { return std::make_shared<Prepared>(key); });
+      primitive = immortal<Cache>().find_or_make(key, [&] {
+        require_room_to_prepare();
+        return std::make_shared<Prepared>(key);
+      });
       if (prepared != nullptr) {
         *prepared = primitive;
       }
@@ -203,12 +235,15 @@ bool convolve(Direction direction, const Convolution& convolution, const float* 
     }
   });
   return done;
+} catch (const std::bad_alloc&) {
+  return false;
 } catch (const dnnl::error& error) {
   fail<ResourceExhausted>("oneDNN could not run the convolution: {}", error.what());
 }
 
 void forget_primitives() {
   immortal<Cache>().clear();
+  const ForkDelay delay;
   // Shrinking oneDNN's own cache is the way to empty it.
   const int capacity = dnnl::get_primitive_cache_capacity();
   dnnl::set_primitive_cache_capacity(0);

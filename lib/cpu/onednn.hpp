@@ -1,5 +1,5 @@
-// The work that goes to oneDNN. Each function returns false, having done nothing, where reel's own
-// kernel is the better choice.
+// The work that goes to oneDNN. Each function returns false where reel's own kernel must do it: if
+// that is the better choice, or if memory is short.
 #pragma once
 
 #include <memory>

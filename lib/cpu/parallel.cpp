@@ -4,6 +4,7 @@
 #include "cpu/parallel.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,6 +12,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -95,16 +97,66 @@ bool claim_team() {
   return leads_team;
 }
 
-// False if `job` was not run because no team is to be had.
+constinit thread_local int team_size = 1;  // as of this thread's latest region
+
+// OpenMP ends the process if it has no memory for a worker's stack.
+bool can_staff_team() {
+  const int wanted = thread_count();
+  if (wanted > team_size) [[unlikely]] {
+    pthread_attr_t defaults;
+    std::size_t stack = 0;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &stack);
+    pthread_attr_destroy(&defaults);
+    if (!can_map((wanted - team_size + 1) * stack)) {
+      return false;
+    }
+  }
+  team_size = wanted;
+  return true;
+}
+
+// False if `job`, which must not throw, was not run because no team is to be had.
 bool run_as_leader(FunctionRef<void()> job) {
   if (omp_in_parallel() != 0) {
     return false;
   }
-  if (!leads_team && !claim_team()) {
-    return immortal<Runner>().try_run(job);
+  bool staffed = false;
+  const auto lead = [&] {
+    staffed = can_staff_team();
+    if (staffed) job();
+  };
+  // Inside a user's region of one thread, OpenMP would start new workers for each of ours.
+  if (omp_get_level() == 0 && (leads_team || claim_team())) {
+    lead();
+    return staffed;
   }
-  job();
-  return true;
+  try {
+    return immortal<Runner>().try_run(lead) && staffed;
+  } catch (const std::system_error&) {
+    return false;  // the runner could not start
+  }
+}
+
+// Whether OpenMP is set to bind a whole team to its leader's place. The enumerator has been
+// renamed.
+bool binds_to_one_place() {
+  constexpr int primary = 2;
+  return omp_get_proc_bind() == primary;
+}
+
+// Always the whole team: GNU OpenMP ends the workers that a smaller region leaves out. Its settings
+// may still give fewer threads.
+template <class Work>
+void on_whole_team(const Work& work) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): the pragmas differ
+  if (binds_to_one_place()) {
+#pragma omp parallel num_threads(team_size) proc_bind(close)
+    work();
+  } else {
+#pragma omp parallel num_threads(team_size)
+    work();
+  }
 }
 
 struct alignas(block_alignment) ChunkCounter {
@@ -132,23 +184,34 @@ struct InLoop {
 // OpenMP's workers may be the user's too, so their floating-point mode is only borrowed.
 constinit thread_local KernelFloatMode* borrowed_mode = nullptr;
 
-class TeamFloatMode {
+// Sets OpenMP so that each region that this thread opens gets the same workers, in the kernels'
+// floating-point mode. oneDNN divides its work ahead, and waits for every thread that it counted.
+class FixedTeam {
  public:
-  explicit TeamFloatMode(int threads) : threads_(threads) {
-#pragma omp parallel num_threads(threads_) if (threads_ > 1)
-    if (borrowed_mode == nullptr) {
-      borrowed_mode = new (std::nothrow) KernelFloatMode;
+  explicit FixedTeam(int wanted) {
+    omp_set_dynamic(0);
+#pragma omp parallel num_threads(wanted) if (wanted > 1)
+    {
+      if (omp_get_thread_num() == 0) size_ = omp_get_num_threads();
+      if (borrowed_mode == nullptr) borrowed_mode = new (std::nothrow) KernelFloatMode;
     }
+    omp_set_num_threads(size_);
   }
-  TeamFloatMode(const TeamFloatMode&) = delete;
-  TeamFloatMode& operator=(const TeamFloatMode&) = delete;
-  ~TeamFloatMode() {
-#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+  FixedTeam(const FixedTeam&) = delete;
+  FixedTeam& operator=(const FixedTeam&) = delete;
+  ~FixedTeam() {
+#pragma omp parallel num_threads(size_) if (size_ > 1)
     delete std::exchange(borrowed_mode, nullptr);
+    omp_set_num_threads(users_count_);
+    omp_set_dynamic(users_dynamic_);
   }
 
+  int size() const { return size_; }
+
  private:
-  int threads_;
+  int users_count_ = omp_get_max_threads();
+  int users_dynamic_ = omp_get_dynamic();
+  int size_ = 1;
 };
 
 }  // namespace
@@ -184,10 +247,8 @@ void split_among_threads(std::int64_t count, std::int64_t grain,
       }
     }
   };
-  const auto region = [&] {
-  // Always the whole team: GNU OpenMP ends the workers that a smaller region leaves out.
-#pragma omp parallel for num_threads(thread_count()) schedule(static, 1)
-    for (int own = 0; own < parts; ++own) {
+  const auto run_parts = [&] {
+    for (int own = omp_get_thread_num(); own < parts; own += omp_get_num_threads()) {
       const KernelFloatMode mode;
       const InLoop nested;
       if (chunks == 1) run_chunk(own);
@@ -199,7 +260,7 @@ void split_among_threads(std::int64_t count, std::int64_t grain,
       }
     }
   };
-  if (parts == 1 || in_loop || !run_as_leader(region)) {
+  if (parts == 1 || in_loop || !run_as_leader([&] { on_whole_team(run_parts); })) {
     const InLoop nested;
     body(0, count);
   }
@@ -211,22 +272,25 @@ void split_among_threads(std::int64_t count, std::int64_t grain,
 void with_openmp(FunctionRef<void(int threads)> work) {
   std::exception_ptr error;
   const auto run_with = [&](int threads) {
-    const int users_setting = omp_get_max_threads();
-    omp_set_num_threads(threads);
     try {
-      const TeamFloatMode mode(threads);
-      work(threads);
+      const FixedTeam team(threads);
+      work(team.size());
     } catch (...) {
       error = std::current_exception();
     }
-    omp_set_num_threads(users_setting);
   };
-  const int threads = thread_count();
-  if (threads == 1 || !run_as_leader([&] { run_with(threads); })) {
+  // A library's regions cannot be told to spread out.
+  if (thread_count() == 1 || binds_to_one_place() || !run_as_leader([&] { run_with(team_size); })) {
     run_with(1);
   }
   if (error) {
     std::rethrow_exception(error);
+  }
+}
+
+void release_caches_of_workers() {
+  if (team_size > 1 && thread_count() > 1) {
+    run_as_leader([] { on_whole_team(release_thread_cache); });
   }
 }
 

@@ -53,7 +53,10 @@ void for_each_share(std::int64_t count, std::int64_t shares, const Body& body) {
 }
 
 // Runs a library that opens OpenMP regions of its own, on a thread that may, with OpenMP set to
-// the `threads` that it is told.
+// the `threads` that it is told. Each of its regions gets exactly that many.
 void with_openmp(FunctionRef<void(int threads)> work);
+
+// Frees the blocks that the workers of the calling thread's team have cached.
+void release_caches_of_workers();
 
 }  // namespace reel::detail::host

@@ -1,7 +1,7 @@
 // How many threads kernels may use.
 #include "cpu/thread_count.hpp"
 
-#include <pthread.h>
+#include <omp.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -10,10 +10,13 @@
 #include <charconv>
 #include <fstream>
 #include <string>
+#include <vector>
 
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
+#include "core/immortal.hpp"
 #include "core/plugin.hpp"
 #include "core/sanitizers.hpp"
 
@@ -24,10 +27,6 @@ namespace {
 constexpr int most_threads = 1024;
 
 constinit std::atomic<int> chosen_count = 0;
-
-// OpenMP's workers do not survive a fork, and a region that waits for them hangs.
-constinit std::atomic<bool> forked = false;
-[[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 // Version 2 holds "quota period" in one file, and version 1 in two. No quota is "max" or -1.
 std::optional<int> quota_in(const std::filesystem::path& folder) {
@@ -66,6 +65,28 @@ int processors_of(pid_t process) {
   return sched_getaffinity(process, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
+// The processors of all OpenMP's places. There are none unless it binds threads.
+std::optional<cpu_set_t> processors_in_places() {
+  if (omp_get_proc_bind() == omp_proc_bind_false || omp_get_num_places() == 0) {
+    return std::nullopt;
+  }
+  cpu_set_t all;
+  CPU_ZERO(&all);
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> processors(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, processors.data());
+    for (const int processor : processors) {
+      CPU_SET(processor, &all);
+    }
+  }
+  return all;
+}
+
+int own_processors() {
+  const auto placed = processors_in_places();
+  return placed ? CPU_COUNT(&*placed) : processors_of(0);
+}
+
 int default_count() {
   for (const char* variable : {"REEL_THREADS", "OMP_NUM_THREADS"}) {
     if (const auto count = count_in_environment(variable)) {
@@ -74,12 +95,22 @@ int default_count() {
   }
   // The ranks on a machine share what their launcher may use, unless it has bound each to less.
   const int ranks = count_in_environment("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(1);
-  const int own = processors_of(0);
+  const int own = own_processors();
   const int all = ranks > 1 ? processors_of(getppid()) : own;
   return std::clamp(std::min(all, processor_quota("/").value_or(all)) / ranks, 1, own);
 }
 
+struct DefaultCount {
+  int count = std::min(default_count(), omp_get_thread_limit());
+};
+
 }  // namespace
+
+void unbind_thread() {
+  if (const auto placed = processors_in_places()) {
+    sched_setaffinity(0, sizeof *placed, &*placed);
+  }
+}
 
 std::optional<int> processor_quota(const std::filesystem::path& root) {
   std::optional<int> least;
@@ -111,15 +142,15 @@ std::optional<int> processor_quota(const std::filesystem::path& root) {
 
 int thread_count() {
   using namespace detail::host;
-  // ThreadSanitizer cannot see OpenMP's synchronization, and would report every region.
-  if (detail::thread_sanitizer || forked.load(std::memory_order_relaxed)) {
+  // ThreadSanitizer cannot see OpenMP's synchronization, and would report every region. OpenMP's
+  // workers do not survive a fork, and a region that waits for them hangs.
+  if (detail::thread_sanitizer || detail::fork_generation.load(std::memory_order_relaxed) > 0) {
     return 1;
   }
   if (const int count = chosen_count.load(std::memory_order_relaxed)) {
     return count;
   }
-  static const int by_default = default_count();
-  return by_default;
+  return detail::immortal<DefaultCount>().count;
 }
 
 void set_thread_count(int count) {

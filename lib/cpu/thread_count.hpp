@@ -9,4 +9,8 @@ namespace reel::detail::host {
 // they set no quota. `root` is where /proc and /sys are found.
 std::optional<int> processor_quota(const std::filesystem::path& root);
 
+// Where OpenMP binds threads, it binds the program's first to one place, and new threads inherit
+// that. Each thread that reel starts calls this to be free to run on all the places.
+void unbind_thread();
+
 }  // namespace reel::detail::host

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "state/context.hpp"
 
 namespace reel::detail {
@@ -33,7 +33,7 @@ class FirstRuns {
   };
 
   std::string scope_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<Registry> store_;
   std::vector<First> firsts_;
 };

@@ -60,7 +60,7 @@ int with_guess(Program& program, int value, const Tensor& guess, const Node& nod
 }
 
 std::shared_ptr<const Plan> Guesser::plan_for(const GraphState& graph, const Request& request) {
-  std::unique_lock lock(mutex_);
+  auto lock = locked();
   if (seen_.empty()) {
     return plan_;
   }
@@ -81,12 +81,12 @@ std::shared_ptr<const Plan> Guesser::plan_for(const GraphState& graph, const Req
 }
 
 bool Guesser::is_learning() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked();
   return tries_left_ > 0;
 }
 
 void Guesser::note(Guesses seen) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked();
   if (plan_ || tries_left_ == 0 || !seen_.empty()) {
     return;
   }
@@ -96,7 +96,7 @@ void Guesser::note(Guesses seen) {
 }
 
 void Guesser::note(const WrongGuess& wrong) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = locked();
   erratic_.insert(wrong.node);
   plan_ = nullptr;
 }

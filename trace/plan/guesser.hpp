@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include "core/fork.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {
@@ -36,7 +37,9 @@ class Guesser {
   void note(const WrongGuess& wrong);
 
  private:
-  std::mutex mutex_;
+  std::unique_lock<std::mutex> locked() { return mutex_.lock_caches(seen_, plan_, erratic_); }
+
+  Mutex mutex_;
   Guesses seen_;
   std::shared_ptr<const Plan> plan_;
   std::set<const Node*> erratic_;

@@ -6,6 +6,7 @@
 #include <reel/collection.hpp>
 
 #include "core/kept_error.hpp"
+#include "cpu/thread_count.hpp"
 #include "data/queue_contents.hpp"
 #include "state/variable.hpp"
 #include "trace/session/restoring.hpp"
@@ -88,8 +89,10 @@ int Coordinator::start_queue_runners(const Session& session) {
     }
   }
   for (const auto& job : jobs) {
-    state_->threads.emplace_back(
-        [state = state_.get(), session, job] { state->fill(*job.first, session, job.second); });
+    state_->threads.emplace_back([state = state_.get(), session, job] {
+      detail::host::unbind_thread();
+      state->fill(*job.first, session, job.second);
+    });
   }
   return static_cast<int>(jobs.size());
 }

@@ -2,13 +2,13 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include <reel/session.hpp>
 
+#include "core/fork.hpp"
 #include "core/recent.hpp"
 #include "core/slot.hpp"
 #include "trace/plan/plan.hpp"
@@ -64,7 +64,7 @@ class SessionState : public std::enable_shared_from_this<SessionState> {
   std::atomic<bool> closed_ = false;
   int last_size_ = 0;  // this and the next are guarded by the graph's lock
   int growing_runs_ = 0;
-  std::mutex handles_mutex_;
+  Mutex handles_mutex_;
   std::unordered_map<const Slot*, Tensor> handles_;
   Recent<PlanKey, const Plan, 64> plans_;
 };
