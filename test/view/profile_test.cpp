@@ -54,6 +54,25 @@ TEST_CASE_METHOD(InStore, "a profile counts calls, bytes and flop, eagerly and r
   CHECK((std::ostringstream() << costs).str() == to_string(costs));
 }
 
+TEST_CASE("a profile counts the bytes of an op that may be a view only where it copies") {
+  const Tensor x = noise({30, 50}, -1, 1, float32);
+  const auto bytes_of = [](const auto& function, const Tensor& input) {
+    double bytes = 0;
+    for (const Cost& cost : profile([&] { function(input); }).by_op) bytes += cost.bytes;
+    return bytes;
+  };
+  for (const auto function : {+[](const Tensor& in) { return contiguous(in); },
+                              +[](const Tensor& in) { return reshape(in, {-1}); }}) {
+    const auto traced = trace(function);
+    traced(x);
+    CHECK(bytes_of(function, x) == 0);
+    CHECK(bytes_of(traced, x) == 0);
+    CHECK(std::abs(bytes_of(function, flip(x, 1)) - 2 * 4 * 30 * 50) <= 8);  // the new size
+    CHECK(bytes_of(traced, flip(x, 1)) == 2 * 4 * 30 * 50);
+  }
+  CHECK(bytes_of([](const Tensor& in) { return transpose(flip(in, 0))(Slice{3}); }, x) == 0);
+}
+
 TEST_CASE_METHOD(InStore, "a layer keeps its scope after its first call") {
   nn::Sequential net{nn::Dense(2, {.name = "first"}), nn::Dense(2)};
   const Tensor x = ones({3, 2});

@@ -132,6 +132,7 @@ FlowRunner::FlowRunner(const Flow& flow, std::vector<bool> outputs, std::vector<
     BlockPlans& plans = blocks_[k];
     plans.request.optimize = optimize;
     plans.request.most_gpus = most_gpus;
+    plans.request.is_block = true;
     plans.request.fetches = roots_of(block, outputs_);
     for (std::size_t i = 0; i < block.results.size(); ++i) {
       plans.results += outputs_[i] ? 1 : 0;

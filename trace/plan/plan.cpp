@@ -17,6 +17,29 @@
 #include "trace/plan/locked_variables.hpp"
 
 namespace reel::detail {
+namespace {
+
+// A copy that no step stands for, which a profile shows all the same.
+[[gnu::noinline]] Tensor metered_copy(const Tensor& source) {
+  Metered metered(contiguous_op);
+  Tensor copy = dense_copy(source);
+  const Array* const arrays[] = {&body(source), &body(copy)};
+  metered.finish({{&arrays[0], 1}, {&arrays[1], 1}, {}});
+  return copy;
+}
+
+bool holds_much_more(const Tensor& result) {
+  const Body* view = Access::body(result);
+  // Borrowed memory, strings and lists state no true size.
+  return view != nullptr && view->buffer && view->buffer->bytes > 2 * view->bytes() + 1024 &&
+         view->buffer->bytes != SIZE_MAX && !is_opaque(view->dtype);
+}
+
+}  // namespace
+
+Tensor trimmed(Tensor result) {
+  return holds_much_more(result) ? metered_copy(result) : std::move(result);
+}
 
 // The state of one run at a time: where each value is, and each kernel's arguments, ready to call.
 class Execution {
@@ -127,6 +150,8 @@ class Execution {
     } catch (Error& error) {
       blame(error, *instruction.node);
       throw;
+    } catch (const std::bad_alloc&) {
+      fail_without_memory(instruction.node->name);
     }
     return outputs.data() + outputs.size();
   }
@@ -265,7 +290,7 @@ class Execution {
     }
     // One without a buffer is a view of memory that this run will reuse.
     if (!body(tensor).buffer || (by_address && !body(tensor).contiguous)) {
-      tensor = dense_copy(tensor);
+      tensor = metered_copy(tensor);
     }
     point(value, body(tensor).as<char>());
     held_[value] = std::move(tensor);
@@ -295,7 +320,7 @@ class Execution {
       return alias(held_[fetch]);
     }
     // A graph keeps a constant of one repeated number as a view.
-    return body(value.layout).contiguous ? alias(value.layout) : dense_copy(value.layout);
+    return body(value.layout).contiguous ? alias(value.layout) : metered_copy(value.layout);
   }
 
   const Schedule& schedule_;
@@ -389,6 +414,11 @@ void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results) const {
   if (guesser_ ? execute_guessing(feeds, results) : execute(feeds, results, nullptr)) {
     is_outdated_ = true;
   }
+  for (Tensor& result : results) {
+    if (!request_.is_block && holds_much_more(result)) [[unlikely]] {
+      result = metered_copy(result);
+    }
+  }
 }
 
 bool Plan::execute_guessing(std::span<const Tensor> feeds, std::span<Tensor> results) const {
@@ -407,7 +437,7 @@ bool Plan::execute_guessing(std::span<const Tensor> feeds, std::span<Tensor> res
 
 bool Plan::execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const {
   std::unique_ptr<Execution> execution;
-  std::unique_lock lock(mutex_);
+  auto lock = mutex_.lock_caches(idle_);
   if (!idle_.empty()) {
     execution = std::move(idle_.back());
     idle_.pop_back();

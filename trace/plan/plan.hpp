@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "core/placement.hpp"
 #include "trace/plan/schedule.hpp"
 
@@ -24,6 +25,9 @@ using PlanKey = SmallVector<std::int64_t, 32>;
     for (const std::int64_t extent : shape) key.push_back(extent);
   }
 }
+
+// `result`, or a copy if it is a view that would keep much more than itself alive. Nothing is told.
+Tensor trimmed(Tensor result);
 
 // A request, compiled. Any number of threads may run it at once.
 class Plan {
@@ -57,7 +61,7 @@ class Plan {
   mutable std::atomic<bool> is_outdated_ = false;
   mutable std::once_flag successor_once_;
   mutable std::unique_ptr<const Plan> successor_;  // for where the variables are now
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Execution>> idle_;
 };
 

@@ -82,6 +82,7 @@ struct Request {
   Guesses guesses{};
   std::optional<Device> device{};  // for nodes that name none
   int most_gpus = INT_MAX;         // nodes that name another count as naming none
+  bool is_block = false;           // of a branch or a loop, so its results stay inside a run
 };
 
 // Takes the nodes that the request needs, works out their shapes, and folds constants.

@@ -67,6 +67,10 @@ std::vector<Tensor> run_again(const GraphState& graph, const std::vector<Endpoin
   for (const Endpoint at : outputs) {
     const Tensor copy = at.output == Endpoint::whole_node ? Tensor() : transcriber.required(at);
     results.push_back(copy.defined() && body(copy).slot ? variable_of(copy).read() : copy);
+    // A tape or a graph would not know a copy.
+    if (scratch && !listeners.taping()) {
+      results.back() = trimmed(std::move(results.back()));
+    }
   }
   return results;
 }

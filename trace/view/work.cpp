@@ -18,11 +18,25 @@ double distinct_bytes(const Array& array) {
   return bytes;
 }
 
+// Whether `part` starts within the memory that `whole` spans.
+bool lies_in(const Array& part, const Array& whole) {
+  const auto item = static_cast<std::intptr_t>(item_size(whole.dtype));
+  auto first = reinterpret_cast<std::intptr_t>(whole.data);
+  auto last = first;
+  for (int axis = 0; whole.size > 0 && axis < whole.rank(); ++axis) {
+    (whole.strides[axis] < 0 ? first : last) +=
+        (whole.shape[axis] - 1) * whole.strides[axis] * item;
+  }
+  const auto start = reinterpret_cast<std::intptr_t>(part.data);
+  return part.device == whole.device && first <= start && start <= last;
+}
+
 }  // namespace
 
 double bytes_moved(const Primitive& primitive, const MeteredCall& call) {
-  const bool is_view = primitive.view != nullptr && call.outputs[0]->data != nullptr &&
-                       primitive.name != "Contiguous";
+  // Such an op copies where strides cannot give its result.
+  const bool is_view = primitive.view != nullptr &&
+                       (call.outputs[0]->size == 0 || lies_in(*call.outputs[0], *call.inputs[0]));
   if (is_view || primitive.deferred || primitive.reads_only_shapes ||
       primitive.effect == Effect::reads) {
     return 0;
