@@ -5,7 +5,7 @@ lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
     'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp', 'core/plugin.cpp', 'core/debugger.cpp',
-    'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
+    'core/dtype.cpp', 'core/fork.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
     'core/print.cpp', 'core/shape.cpp', 'core/slot.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
   ),

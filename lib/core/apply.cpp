@@ -267,6 +267,8 @@ template <class Work>
       error.surround(fmt::format("{}: ", primitive.function));
     }
     throw;
+  } catch (const std::bad_alloc&) {
+    fail_without_memory(listeners.composing.empty() ? primitive.function : "");
   }
 }
 

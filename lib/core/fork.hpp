@@ -2,34 +2,70 @@
 // released there. These keep the child from waiting for one.
 #pragma once
 
-#include <pthread.h>
-
+#include <array>
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include <reel/error.hpp>
 
 namespace reel::detail {
 
-// While one lives, a fork on another thread waits. It is for short work under locks that reel
-// cannot reach, such as those of static variables and of other libraries.
+// Waits a little longer at each call: first by spinning, and then asleep.
+class Backoff {
+ public:
+  [[gnu::noinline]] void pause() {
+    constexpr int spins = 64;
+    constexpr int yields = 128;
+    if (pauses_ == spins + yields) {
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    } else if (++pauses_ > spins) {
+      std::this_thread::yield();
+    }
+  }
+
+ private:
+  int pauses_ = 0;
+};
+
+// While one lives, a fork on another thread waits. It is for updates, of which no child must get
+// half, and for work under locks that reel cannot reach, such as those of static variables.
 class ForkDelay {
  public:
   ForkDelay() {
-    if (depth++ == 0) pthread_rwlock_rdlock(&gate);
+    if (depth++ > 0) return;
+    if (own == nullptr) own = &holders[threads_seen++ % holders.size()];
+    for (++own->count; forks_waiting > 0; ++own->count) {
+      --own->count;
+      for (Backoff backoff; forks_waiting > 0;) backoff.pause();
+    }
   }
   ForkDelay(const ForkDelay&) = delete;
   ForkDelay& operator=(const ForkDelay&) = delete;
   ~ForkDelay() {
-    if (--depth == 0) pthread_rwlock_unlock(&gate);
+    if (--depth == 0) --own->count;
   }
 
-  // A fork takes it for writing. Writers come first, so that busy threads cannot starve one.
-  static inline constinit pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+  // The three handlers of a fork.
+  static void before_fork();
+  static void in_parent();
+  static void in_child();
 
  private:
-  static inline constinit thread_local int depth = 0;
+  // Threads count in different cache lines, so as not to contend.
+  struct alignas(64) Holders {
+    std::atomic<int> count;
+  };
+
+  static int own_share_of(const Holders& some) { return depth > 0 && own == &some ? 1 : 0; }
+
+  static inline constinit std::array<Holders, 16> holders{};
+  static inline constinit std::atomic<unsigned> threads_seen = 0;
+  static inline constinit std::atomic<int> forks_waiting = 0;
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Holders* own = nullptr;
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local int depth = 0;
 };
 
 // How many forks lie between the program's start and this process.

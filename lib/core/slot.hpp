@@ -10,25 +10,18 @@
 #include <string>
 
 #include "core/body.hpp"
+#include "core/fork.hpp"
 
 namespace reel::detail {
 
 class Transaction;
 
-// Waits a little longer at each call: first by spinning, and then asleep.
-class Backoff {
- public:
-  void pause();
-
- private:
-  int pauses_ = 0;
-};
-
-// A mutex that a forked child finds unlocked: the thread that held it does not exist there.
+// A mutex that a forked child finds unlocked: the thread that held it does not exist there, and
+// was only reading.
 class SlotMutex {
  public:
   bool try_lock() {
-    const std::uint32_t here = generation.load(std::memory_order_relaxed);
+    const int here = fork_generation.load(std::memory_order_relaxed) + 1;
     return holder_.exchange(here, std::memory_order_acquire) != here;
   }
   void lock() {
@@ -36,11 +29,8 @@ class SlotMutex {
   }
   void unlock() { holder_.store(0, std::memory_order_release); }
 
-  // Goes up by one in each forked child.
-  static std::atomic<std::uint32_t> generation;
-
  private:
-  std::atomic<std::uint32_t> holder_ = 0;  // the generation that locked it
+  std::atomic<int> holder_ = 0;  // one more than the generation that locked it
 };
 
 // One piece of state. Ops reach it through a handle: a tensor with the slot's type and shape and
@@ -69,15 +59,6 @@ struct Slot {
 
 Tensor handle_for(std::shared_ptr<Slot> slot, bool has_value);
 
-// While it lives, `fork` on other threads waits, so that no child gets half of an update.
-class ForkBarrier {
- public:
-  ForkBarrier();
-  ForkBarrier(const ForkBarrier&) = delete;
-  ForkBarrier& operator=(const ForkBarrier&) = delete;
-  ~ForkBarrier();
-};
-
 // Locks some different slots, once no other thread's transaction has a claim on any. It holds none
 // while it waits, so their order does not matter.
 class WriteLocks {
@@ -89,7 +70,7 @@ class WriteLocks {
   ~WriteLocks();
 
  private:
-  ForkBarrier barrier_;
+  ForkDelay delay_;
   SmallVector<Slot*, 3> slots_;
 };
 

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "core/kept_error.hpp"
+#include "cpu/thread_count.hpp"
 #include "data/dataset_recipe.hpp"
 
 namespace reel::detail {
@@ -36,6 +37,7 @@ class Prefetcher {
 
  private:
   void produce() {
+    host::unbind_thread();
     const Interruption heeded(stopped_, std::nullopt);
     std::exception_ptr error;
     try {

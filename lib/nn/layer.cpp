@@ -207,7 +207,7 @@ struct Layer::Building::State {
     }
   }
 
-  std::unique_lock<std::recursive_mutex> first_call;  // other threads wait for it
+  std::unique_lock<RecursiveMutex> first_call;  // other threads wait for it
   Layer& layer;
   std::string stem;  // set in the first call of an unnamed layer, as is `branch`
   std::size_t branch = 0;

@@ -52,6 +52,8 @@ auto with_errors_named(std::string_view name, const Compute& compute) {
   } catch (Error& error) {
     error.surround(fmt::format("{}: ", name));
     throw;
+  } catch (const std::bad_alloc&) {
+    fail_without_memory(name);
   }
 }
 

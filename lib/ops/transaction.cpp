@@ -55,7 +55,7 @@ void Transaction::abandon() noexcept {
 }
 
 void Transaction::open(Inputs handles) {
-  barrier_.emplace();
+  delay_.emplace();
   listeners.transaction = this;
   claim_all(handles);
 }
@@ -220,7 +220,7 @@ void Transaction::close() noexcept {
   kept_.resize(0);
   listeners.transaction = nullptr;
   listeners.holds_interrupts = false;
-  barrier_.reset();
+  delay_.reset();
 }
 
 AtomicUpdates::AtomicUpdates(Inputs handles) : handle_(handles[0]) {

@@ -25,7 +25,7 @@ class Transaction {
 
   // Waits until it can claim all of `handles`, which must outlive it.
   void open(Inputs handles);
-  bool is_open() const { return barrier_.has_value(); }
+  bool is_open() const { return delay_.has_value(); }
   void commit();
   // Ends it after an error, if it is open.
   void abandon() noexcept;
@@ -75,7 +75,7 @@ class Transaction {
   void roll_back();
   void close() noexcept;
 
-  std::optional<ForkBarrier> barrier_;
+  std::optional<ForkDelay> delay_;
   SmallVector<Slot*, 48> claimed_;
   SmallVector<Deferred, 12> deferred_;
   SmallVector<Undo, 8> undo_;

@@ -230,6 +230,7 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   }
   std::vector<Tensor> handles;
   std::optional<double> clip_norm;
+  const ForkDelay delay;  // a child gets these locks free, and whole steps
   {
     const MakingState making(*this, stepped[0]);
     build(stepped);

@@ -12,7 +12,7 @@
 namespace reel::detail {
 
 // Guards what `owner` knows of its state.
-inline std::recursive_mutex& mutex_of(const Trackable& owner) {
+inline RecursiveMutex& mutex_of(const Trackable& owner) {
   const std::shared_ptr<TrackedObject>& object = Access::state(owner);
   if (!object) fail("the object was moved from");
   return object->mutex;
@@ -39,7 +39,7 @@ class MakingState {
 
   OutsideTransaction lasting_;
   std::unique_ptr<const Scope> scope_;
-  std::scoped_lock<std::recursive_mutex, std::recursive_mutex> locks_;
+  std::scoped_lock<RecursiveMutex, RecursiveMutex> locks_;
 };
 
 }  // namespace reel::detail

@@ -12,6 +12,7 @@
 
 #include <reel/variable.hpp>
 
+#include "core/fork.hpp"
 #include "core/slot.hpp"
 #include "state/names.hpp"
 #include "state/unnamed.hpp"
@@ -50,7 +51,7 @@ class Registry {
   const Owner owner;
 
   // Guards the rest, and a graph's nodes. It is recursive because initializers run under it.
-  mutable std::recursive_mutex mutex;
+  mutable RecursiveMutex mutex;
   NameTable names;  // of variables, and in a graph of nodes and name scopes too
   struct Shared {
     Variable variable;

@@ -4,8 +4,9 @@
 #include <reel/trackable.hpp>
 
 #include <functional>
-#include <mutex>
 #include <string>
+
+#include "core/fork.hpp"
 
 namespace reel::detail {
 
@@ -24,7 +25,7 @@ struct TrackedObject {
   };
 
   // Held while the object makes its state.
-  std::recursive_mutex mutex;
+  RecursiveMutex mutex;
   std::vector<Child> children;
   std::vector<OptimizerSlot> slots;
 

@@ -107,7 +107,7 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   Context root_context();
 
   // Hold this while reading nodes, if another thread may be adding some.
-  [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() const {
+  [[nodiscard]] std::unique_lock<RecursiveMutex> lock() const {
     return std::unique_lock(registry_->mutex);
   }
   Registry& registry() const { return *registry_; }
