@@ -42,6 +42,14 @@ suites = {
   'faults': files(
     'io/limits_test.cpp', 'state/retry_test.cpp', 'tensorflow/damaged_test.cpp', 'trace/growth_test.cpp',
   ),
+  'defaults': files(
+    'autodiff/no_gradient_test.cpp', 'optim/atomic_step_test.cpp', 'optim/training_state_test.cpp',
+    'state/repeated_code_test.cpp',
+  ),
+  'machine': files(
+    'core/fork_test.cpp', 'core/shortage_test.cpp', 'cpu/openmp_test.cpp', 'cpu/winograd_test.cpp',
+    'trace/results_test.cpp',
+  ),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
   'gpu-plans': files('cuda/chains_test.cpp', 'cuda/plans_test.cpp', 'ops/precision_test.cpp'),
   'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
