@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include <reel/creation.hpp>
+
 #include "core/placement.hpp"
 #include "ops/rules.hpp"
 #include "ops/transaction.hpp"
@@ -65,6 +67,8 @@ class Scheduler {
     const Kernel* kernel = nullptr;
     if (&primitive == &begin_transaction_op || &primitive == &commit_transaction_op) {
       way = &primitive == &begin_transaction_op ? Way::begin : Way::commit;
+      value(instruction.outputs[0]).layout = tensor(true);
+      value(instruction.outputs[0]).home = Home::constant;
     } else if (fixed && primitive.run == nullptr) {
       if (becomes_view(instruction)) {
         return;
