@@ -53,6 +53,11 @@ REEL_DEVICE bool is_nan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
+template <class T>
+REEL_DEVICE bool is_finite(T x) {
+  return !is_nan(x * 0);
+}
+
 // Both pass on a NaN.
 template <class T>
 REEL_DEVICE T larger(T a, T b) {
@@ -67,6 +72,14 @@ REEL_DEVICE T smaller(T a, T b) {
 template <class T>
 REEL_DEVICE T logistic(T x) {
   return 1 / (1 + exp(-x));
+}
+
+// The floor of the exact quotient, so one less if the division rounded up to a whole number.
+template <class T>
+REEL_DEVICE T floor_quotient(T a, T b) {
+  const T whole = floor(a / b);
+  const T rest = whole == 0 ? a : fma(-whole, b, a);
+  return (b < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
 }
 
 template <class T>

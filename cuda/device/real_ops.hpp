@@ -32,7 +32,7 @@
   X(Floor, 1, floor(a))                                  \
   X(Ceil, 1, ceil(a))                                    \
   X(Round, 1, rint(a))                                   \
-  X(FloorDiv, 2, floor(a / b))                           \
+  X(FloorDiv, 2, floor_quotient(a, b))                   \
   X(FloorMod, 2, floor_mod(a, b))                        \
   X(SqrtGrad, 2, b == 0 ? b : b / (a + a))               \
   X(Gelu, 1, normal_below(a) * a)                        \

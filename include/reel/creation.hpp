@@ -105,7 +105,7 @@ Tensor ones_like(const Tensor& x);
 
 /// start, start + step, ... up to but without `stop`. Each element is computed afresh, so a long
 /// range does not drift. The type is `dtype`, else float32 if any number is floating-point, else
-/// `stop`'s.
+/// `stop`'s. An integer type must hold the whole range.
 Tensor arange(Scalar start, Scalar stop, Scalar step = 1, std::optional<DType> dtype = {});
 
 /// 0, 1, ... up to but without `stop`.
@@ -114,7 +114,8 @@ Tensor arange(Scalar stop);
 /// The same for an integer scalar, which a graph may work out as it runs. The result has its type.
 Tensor arange(const Tensor& stop);
 
-/// `count` evenly spaced numbers from `start` to `stop`, both included.
+/// `count` evenly spaced numbers from `start` to `stop`, both included. An integer type must hold
+/// both ends, and gets the numbers rounded toward zero.
 Tensor linspace(double start, double stop, std::int64_t count, DType dtype = float32);
 
 /// The identity matrix of `size` rows.

@@ -16,6 +16,7 @@ Tensor sparse_softmax_cross_entropy(const Tensor& logits, const Tensor& labels);
 Tensor softmax_cross_entropy(const Tensor& logits, const Tensor& labels);
 
 /// The cross entropy between sigmoid(logits) and `labels` in [0, 1], per element, without overflow.
+/// An infinite logit that agrees with its label costs 0.
 Tensor sigmoid_cross_entropy(const Tensor& logits, const Tensor& labels);
 
 }  // namespace reel

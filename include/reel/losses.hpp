@@ -6,8 +6,9 @@
 
 #pragma GCC visibility push(default)
 /// Losses of a whole batch. Each is the sum of its weighted terms over the number of terms whose
-/// weight is not 0. Weights broadcast to the terms. In a graph, outside any branch or loop, the
-/// result joins `keys::losses`.
+/// weight is not 0. Weights broadcast to the terms, and one of 0 leaves its term out of the loss
+/// and the gradient, even a NaN. In a graph, outside any branch or loop, the result joins
+/// `keys::losses`.
 namespace reel::losses {
 
 /// Of any terms.

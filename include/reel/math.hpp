@@ -19,7 +19,8 @@ Tensor multiply(Operand a, Operand b);
 Tensor divide(Operand a, Operand b);
 /// a / b, but 0 where `b` is, with no NaN in the gradient either.
 Tensor divide_no_nan(Operand a, Operand b);
-/// floor(a / b). For integers, a divisor of 0 is an error.
+/// The floor of the exact quotient, as in NumPy: 0.1F is just above a tenth, and goes into 1 nine
+/// times. For integers, a divisor of 0 is an error.
 Tensor floor_divide(Operand a, Operand b);
 /// a / b, rounded toward zero as C++ divides integers. For integers, a divisor of 0 is an error.
 Tensor trunc_divide(Operand a, Operand b);

@@ -67,7 +67,8 @@ class Accuracy final : public Metric {
   Tensor update(const Tensor& predictions, const Tensor& labels, const Tensor& weights = {}) const;
 };
 
-/// The share of labels that are among the `k` highest scores. A tie counts as a hit.
+/// The share of labels that are among the `k` highest scores. A tie counts as a hit, but a score
+/// of -inf rules its class out.
 class HitRate final : public Metric {
  public:
   /// With "total" and "count".

@@ -7,6 +7,8 @@
 #pragma GCC visibility push(default)
 namespace reel {
 
+// All work in float32 on a 16-bit `x`, and round once. Beside it, the other inputs may be float32.
+
 /// What `batch_norm` computes.
 struct BatchNormResult {
   Tensor output;    ///< The normalized input.
@@ -16,7 +18,7 @@ struct BatchNormResult {
 
 /// Normalizes each channel (the last axis) of `x` by its mean and variance over all other axes:
 /// (x - mean) / sqrt(variance + epsilon) * scale + offset. `scale` and `offset` are [channels].
-/// Beside a 16-bit `x` they may be float32, and then the statistics are too.
+/// The statistics have their type.
 BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                            double epsilon = 1e-3);
 

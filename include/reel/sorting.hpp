@@ -29,7 +29,8 @@ struct TopK {
 TopK top_k(const Tensor& x, std::int64_t k);
 
 /// Whether each label's score is among the `k` largest of its row; a tie at the boundary counts.
-/// `scores` is [..., classes] and `labels` is [...]. A row that is not all finite gives false.
+/// `scores` is [..., classes] and `labels` is [...]. A label whose score is -inf gives false, and
+/// so does a row with a NaN.
 Tensor in_top_k(const Tensor& scores, const Tensor& labels, std::int64_t k);
 
 /// Which of a run of equal elements `searchsorted` points at.

@@ -33,7 +33,8 @@ Tensor clip_by_norm(const Tensor& x, double limit, const Axes& axes = all_axes);
 /// x / sqrt(max(sum(x * x), epsilon)) over `axes`, so that zeros stay zero.
 Tensor l2_normalize(const Tensor& x, const Axes& axes = -1, double epsilon = 1e-12);
 
-/// log(sum(exp(x))) over `axes`, without overflow. Of nothing, -inf.
+/// log(sum(exp(x))) over `axes`, without overflow. Of nothing, or of only -inf, it is -inf, with a
+/// gradient of zero.
 Tensor logsumexp(const Tensor& x, const Axes& axes = all_axes, bool keepdims = false);
 
 }  // namespace reel

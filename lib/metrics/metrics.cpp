@@ -28,7 +28,7 @@ Tensor weights_for(const Tensor& examples, const Tensor& weights) {
 
 Tensor weighted(const Tensor& values, const Tensor& weights) {
   const Tensor each = weights_for(values, weights);
-  return where(each != 0, cast(values, float64) * each, 0);
+  return cast(where(each != 0, values, 0), float64) * each;
 }
 
 std::vector<Tensor> total_and_count(const Tensor& values, const Tensor& weights) {
@@ -42,7 +42,7 @@ Tensor labels_for(const Tensor& predictions, const Tensor& labels) {
 
 // `x`, with 0 for the examples that are left out. The others must be from 0 to `most`.
 Tensor within(const Tensor& x, double most, const Tensor& weights, std::string_view what) {
-  const Tensor kept = where(weights_for(x, weights) != 0, cast(x, float64), 0);
+  const Tensor kept = cast(where(weights_for(x, weights) != 0, x, 0), float64);
   const ControlDependencies after({assert_that((kept >= 0) & (kept <= most),
                                                fmt::format("{} must be in [0, {}]", what, most))});
   return identity(kept);
@@ -185,7 +185,8 @@ Tensor CalibrationError::update(const Tensor& confidences, const Tensor& labels,
                                 const Tensor& weights) const {
   const std::int64_t bins = variables()[0].shape()[0];
   const Tensor kept = within(confidences, 1, weights, "CalibrationError: the confidences");
-  const Tensor excess = cast(labels_for(confidences, labels), float64) - kept;
+  const Tensor excess =
+      within(labels_for(confidences, labels), 1, weights, "CalibrationError: the labels") - kept;
   // In the input's precision, in which 0.7 is on the edge of its bin and not just below.
   const Tensor bin =
       minimum(cast(cast(kept, computed_as(confidences.dtype())) * bins, int64), bins - 1);

@@ -1,7 +1,6 @@
 // The layers that normalize each item by itself.
 #include <reel/norm_layers.hpp>
 #include <reel/normalization.hpp>
-#include <reel/statistics.hpp>
 
 #include "core/settings.hpp"
 #include "nn/channels.hpp"
@@ -40,8 +39,8 @@ Tensor LayerNorm::operator()(const Tensor& x) {
   const Tensor gamma = per_channel(gamma_, 1, x);
   const Tensor beta = per_channel(beta_, 0, x);
   if (first == x.rank() - 1) return reel::layer_norm(x, gamma, beta, options_.epsilon);
-  const auto [mean, variance] = moments(x, arange(first, x.rank()), true);
-  return reel::batch_norm(x, gamma, beta, mean, variance, options_.epsilon);
+  const Tensor item = extents_of(x, first);
+  return reel::layer_norm(x, broadcast_to(gamma, item), broadcast_to(beta, item), options_.epsilon);
 }
 
 GroupNorm::GroupNorm(GroupNormOptions options) : options_(std::move(options)) {

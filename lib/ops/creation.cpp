@@ -50,8 +50,19 @@ Tensor counting(std::int64_t count) {
   return numbers;
 }
 
+// A cast would wrap or saturate a range that does not fit an integer type.
 template <class T>
-Tensor range_of(T start, T stop, T step) {
+void require_ends_in(DType dtype, T first, T last) {
+  if (!is_integer(dtype)) {
+    return;
+  }
+  for (const T end : {first, last}) {
+    tensor(std::is_integral_v<T> ? end : static_cast<T>(std::trunc(end)), dtype);
+  }
+}
+
+template <class T>
+Tensor range_of(T start, T stop, T step, DType dtype) {
   if (step == 0) {
     fail("the step cannot be 0");
   }
@@ -61,8 +72,19 @@ Tensor range_of(T start, T stop, T step) {
   if (std::isnan(steps) || steps > 0x1p62) {
     fail("cannot count from {} to {} in steps of {}", start, stop, step);
   }
-  const auto count = static_cast<std::int64_t>(std::ceil(std::max<Wide>(steps, 0)));
-  return cast(counting(count), dtype_of<T>) * step + start;
+  auto count = static_cast<std::int64_t>(std::ceil(std::max<Wide>(steps, 0)));
+  const auto last = [&] { return static_cast<T>(start + static_cast<Wide>(count - 1) * step); };
+  // Rounding can make a whole number of steps a little more, and so bring in `stop` itself.
+  if (std::is_floating_point_v<T> && count > 1 && steps - static_cast<Wide>(count - 1) < 1e-3) {
+    const bool reaches = step > 0 ? last() >= stop : last() <= stop;
+    const bool rounds_to =
+        dtype != float64 && static_cast<float>(last()) == static_cast<float>(stop);
+    count -= reaches || rounds_to ? 1 : 0;
+  }
+  if (count > 0) {
+    require_ends_in(dtype, start, last());
+  }
+  return cast(cast(counting(count), dtype_of<T>) * step + start, dtype);
 }
 
 }  // namespace
@@ -131,7 +153,7 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype
       const auto exactly = [](Scalar number) {
         return tensor(number, dtype_of<T>).template item<T>();
       };
-      return cast(detail::range_of(exactly(start), exactly(stop), exactly(step)), result);
+      return detail::range_of(exactly(start), exactly(stop), exactly(step), result);
     };
     return fractional ? range_in(0.0) : range_in(std::int64_t{0});
   });
@@ -148,13 +170,19 @@ Tensor arange(const Tensor& stop) {
 }
 
 Tensor linspace(double start, double stop, std::int64_t count, DType dtype) {
-  if (count < 0) {
-    detail::fail("linspace: the count cannot be {}", count);
-  }
-  // Weights on both ends make each end exact.
-  const Tensor share =
-      cast(detail::counting(count), float64) / std::max<std::int64_t>(count - 1, 1);
-  return cast((1 - share) * start + share * stop, dtype);
+  using namespace detail;
+  return composed("linspace", [&] {
+    if (count < 0) {
+      fail("the count cannot be {}", count);
+    }
+    require_ends_in(dtype, start, stop);
+    const std::int64_t steps = std::max<std::int64_t>(count - 1, 1);
+    const Tensor positions = cast(counting(count), float64);
+    // Dividing last keeps whole numbers exact. A larger unit keeps the product from overflowing.
+    const double unit = std::isfinite((stop - start) * static_cast<double>(steps)) ? 1 : 0x1p64;
+    const Tensor spread = positions * (stop / unit - start / unit) / steps + start / unit;
+    return cast(where(positions == steps, stop, spread * unit), dtype);
+  });
 }
 
 Tensor eye(std::int64_t size, DType dtype) {

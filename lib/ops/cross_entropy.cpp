@@ -1,6 +1,6 @@
 #include <reel/cross_entropy.hpp>
 
-#include "ops/all.hpp"
+#include "ops/extremes.hpp"
 #include "ops/precision.hpp"
 
 namespace reel {
@@ -82,15 +82,17 @@ Tensor labels_like(const Tensor& logits, const Tensor& labels) {
 Tensor softmax_cross_entropy(const Tensor& logits, const Tensor& labels) {
   return detail::in_floats("softmax_cross_entropy", detail::widened(logits), [&](const Tensor& x) {
     const Tensor weights = labels_like(logits, labels);
-    const Tensor logs = log_softmax(x);
-    return -sum(weights * where((weights == 0) & isinf(logs), 0, logs), -1);
+    return -sum(detail::times_unless_zero(weights, log_softmax(x)), -1);
   });
 }
 
 Tensor sigmoid_cross_entropy(const Tensor& logits, const Tensor& labels) {
   return detail::in_floats("sigmoid_cross_entropy", detail::widened(logits), [&](const Tensor& x) {
     const Tensor weights = labels_like(logits, labels);
-    return weights * softplus(-x) + (1 - weights) * softplus(x);
+    // Each side of 0 has its own smooth form, in which an infinite logit meets only one factor.
+    const Tensor is_high = x >= 0;
+    return softplus(where(is_high, -x, x)) +
+           detail::times_unless_zero(cast(is_high, x.dtype()) - weights, x);
   });
 }
 

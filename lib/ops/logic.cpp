@@ -63,14 +63,27 @@ Tensor where(const Tensor& condition, Operand a, Operand b) {
 
 namespace {
 
-Tensor size_for_test(std::string_view function, const Tensor& x) {
-  return in_floats(function, x, [](const Tensor& wide) { return abs(wide); });
+// These only compare, so a NanCheck sees no NaN passed on.
+template <class Test>
+Tensor classified(std::string_view function, const Tensor& x, const Test& test) {
+  return composed(function, [&] {
+    require(x, Accepts::floats);
+    return test();
+  });
 }
 
 }  // namespace
 
-Tensor isnan(const Tensor& x) { return ~(size_for_test("isnan", x) >= 0); }
-Tensor isinf(const Tensor& x) { return size_for_test("isinf", x) == INFINITY; }
-Tensor isfinite(const Tensor& x) { return size_for_test("isfinite", x) < INFINITY; }
+Tensor isnan(const Tensor& x) {
+  return classified("isnan", x, [&] { return not_equal(x, x); });
+}
+
+Tensor isinf(const Tensor& x) {
+  return classified("isinf", x, [&] { return (x == INFINITY) | (x == -INFINITY); });
+}
+
+Tensor isfinite(const Tensor& x) {
+  return classified("isfinite", x, [&] { return (x < INFINITY) & (x > -INFINITY); });
+}
 
 }  // namespace reel

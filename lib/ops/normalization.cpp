@@ -41,9 +41,16 @@ Tensor standardized(const Tensor& x, const Axes& axes, double epsilon) {
   return centred * rsqrt(mean(square(centred), axes, true) + epsilon);
 }
 
+// In float32, if `values` has the 16-bit type of `x`.
+Tensor computed_like(const Tensor& values, const Tensor& x) {
+  return values.dtype() == x.dtype() ? cast(values, computed_as(x.dtype())) : values;
+}
+
 // `scale` or `offset`, checked against the last `axes` axes of `x`, in the type that is worked in.
 Tensor per_feature(const Tensor& values, const Tensor& x, int axes) {
-  require_same_type(x, values);
+  if (values.dtype() != computed_as(x.dtype())) {
+    require_same_type(x, values);
+  }
   return cast(with_shape(values, extents_of(x, -axes), "the scale and the offset"),
               computed_as(x.dtype()));
 }
@@ -171,19 +178,22 @@ REEL_PRIMITIVE(layer_norm_op){
 BatchNormResult batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                            double epsilon) {
   using namespace detail;
+  // The gradient reads the variance, which 16 bits may not hold.
+  const auto wide = [&](const Tensor& values) { return widened(computed_like(values, x)); };
   const Tensors out =
-      apply_all({batch_norm_op, {x, widened(scale), widened(offset)}, NormAttributes{epsilon}});
-  return {out[0], out[1], out[2]};
+      apply_all({batch_norm_op, {x, wide(scale), wide(offset)}, NormAttributes{epsilon}});
+  const DType statistics = widened_type(scale.dtype());
+  return {out[0], cast(out[1], statistics), cast(out[2], statistics)};
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const Tensor& mean,
                   const Tensor& variance, double epsilon) {
+  using namespace detail;
   const auto normalized = [&](const Tensor& wide) {
-    return (wide - mean) * (scale * rsqrt(variance + epsilon)) + offset;
+    const auto like = [&](const Tensor& values) { return computed_like(values, x); };
+    return (wide - like(mean)) * (like(scale) * rsqrt(like(variance) + epsilon)) + like(offset);
   };
-  return detail::is_half_type(x.dtype()) && mean.dtype() == float32
-             ? detail::in_floats("batch_norm", x, normalized)
-             : normalized(x);
+  return is_half_type(x.dtype()) ? in_floats("batch_norm", x, normalized) : normalized(x);
 }
 
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, double epsilon) {

@@ -18,4 +18,7 @@ inline bool may_mix(DType a, DType b) {
          ((a == float32 && b == bfloat16) || (a == bfloat16 && b == float32));
 }
 
+// The type that `widened` gives.
+inline DType widened_type(DType dtype) { return may_mix(dtype, float32) ? float32 : dtype; }
+
 }  // namespace reel::detail

@@ -1,5 +1,7 @@
 #include <reel/sorting.hpp>
 
+#include <cmath>
+
 #include "ops/all.hpp"
 
 namespace reel {
@@ -77,7 +79,8 @@ Tensor in_top_k(const Tensor& scores, const Tensor& labels, std::int64_t k) {
     const Tensor classes = in_range(with_shape(labels, extents_of(scores, 0, -1), "the labels"),
                                     extent_of(scores, -1), Negatives::refused);
     const Tensor own = take_in_rows(scores, expand_dims(classes, -1));
-    return (sum(cast(scores > own, int64), -1) < k) & all(isfinite(scores), -1);
+    return (sum(cast(scores > own, int64), -1) < k) & ~any(isnan(scores), -1) &
+           (squeeze(own, -1) > -INFINITY);
   });
 }
 

@@ -1,6 +1,6 @@
 #include <reel/statistics.hpp>
 
-#include "ops/all.hpp"
+#include "ops/extremes.hpp"
 
 namespace reel {
 
@@ -52,7 +52,7 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
     const Tensor largest = max(stop_gradient(wide), axes, true);
     const Tensor shift = where(isfinite(largest), largest, 0);
     // Summing over axes of extent 1 drops them.
-    return sum(log(sum(exp(wide - shift), axes, true)) + shift, axes, keepdims);
+    return sum(log_by(log, sum(exp(wide - shift), axes, true), 0) + shift, axes, keepdims);
   });
 }
 

@@ -1,16 +1,15 @@
 // Arithmetic, comparisons and activations on float32 and float64.
+#include <cmath>
 #include <functional>
 
 #include "cpu/plain_loop.hpp"
 #include "cpu/simd/functions.hpp"
+#include "cpu/simd/guarded.hpp"
 #include "cpu/simd/stages.hpp"
 #include "cpu/simd/vector_loop.hpp"
 
 namespace reel::detail::host::simd {
 namespace {
-
-using xsimd::select;
-using Floats = Vector<float>;
 
 template <class Function>
 FloatLoops staged_unary(std::string_view primitive, Function function) {
@@ -48,6 +47,38 @@ FloatLoops comparison(std::string_view primitive, Function /*function*/) {
                                                     plain_loop<Function, bool, double, double>});
 }
 
+// Doubles tell a quotient of floats from any whole number near it. Only an infinite divisor is
+// left.
+[[gnu::noinline]] Floats exact_floor(Floats /*floored*/, Floats /*is_sure*/, Floats a, Floats b) {
+  return in_doubles(
+      [](Doubles p, Doubles q) {
+        const Doubles floored = xsimd::floor(p / q);
+        return select((floored == Doubles(0)) & (p * q < Doubles(0)), Doubles(-1), floored);
+      },
+      a, b);
+}
+
+// One less where the remainder has not the sign of the divisor.
+Doubles exact_floor(Doubles floored, Doubles is_sure, Doubles a, Doubles b) {
+  const auto lowered = [](double whole, double p, double q) {
+    const double rest = whole == 0 ? p : std::fma(-whole, q, p);
+    return (q < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
+  };
+  return mend_lanes<double>(floored, is_sure, +lowered, floored, a, b);
+}
+
+// The floor of the exact quotient, as FloorMod has it. A whole quotient may have been rounded up.
+template <class V>
+V floor_quotient(V a, V b) {
+  const V rounded = quotient(a, b);
+  const V floored = xsimd::floor(rounded);
+  const auto is_whole = floored == rounded;
+  if (xsimd::none(is_whole)) {
+    return floored;
+  }
+  return select(is_whole, exact_floor(floored, select(is_whole, V(0), V(1)), a, b), floored);
+}
+
 }  // namespace
 
 std::span<const FloatLoops> arithmetic_loops() {
@@ -66,7 +97,7 @@ std::span<const FloatLoops> arithmetic_loops() {
       staged_unary("Floor", []<class V>(V x) { return xsimd::floor(x); }),
       staged_unary("Ceil", []<class V>(V x) { return xsimd::ceil(x); }),
       staged_unary("Round", []<class V>(V x) { return xsimd::nearbyint(x); }),
-      staged_binary("FloorDiv", []<class V>(V a, V b) { return xsimd::floor(quotient(a, b)); }),
+      staged_binary("FloorDiv", []<class V>(V a, V b) { return floor_quotient(a, b); }),
       unary(
           "Softplus",
           []<class V>(V x) { return larger(x, V(0)) + xsimd::log1p(exponential(-xsimd::abs(x))); }),
