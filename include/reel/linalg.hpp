@@ -66,7 +66,8 @@ struct QR {
   Tensor r;  ///< [k, n], upper triangular, with no negative number on its diagonal.
 };
 
-/// The reduced QR factorization. For a gradient, the first k columns must be independent.
+/// The reduced QR factorization. Its gradient is an error if the first k columns are not
+/// independent.
 QR qr(const Tensor& a);
 
 /// What `eigh` finds.
@@ -76,9 +77,9 @@ struct Eigenpairs {
 };
 
 /// The eigenvalues and eigenvectors of a symmetric matrix. Only the lower triangle is read, and the
-/// gradient is symmetric. Where values are equal the vectors have no derivative, and the gradient
-/// leaves out their turning among themselves: it is finite, but is not that of a smooth function
-/// built from them.
+/// gradient is symmetric. Where values are equal to within rounding, a function has a gradient if
+/// it reads only the values, or only the vectors and not how those of one value are turned, as a
+/// projection does. That of any other is an error.
 Eigenpairs eigh(const Tensor& a);
 
 /// The factors of an [m, n] matrix, which is u diag(s) vh, where k is min(m, n).
@@ -88,7 +89,8 @@ struct SVD {
   Tensor vh;  ///< [k, n], with orthonormal rows.
 };
 
-/// The thin singular value decomposition. Equal values are treated as in `eigh`.
+/// The thin singular value decomposition. Equal values, and values of zero, are treated as equal
+/// ones are in `eigh`.
 SVD svd(const Tensor& a);
 
 }  // namespace reel

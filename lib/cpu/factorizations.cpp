@@ -1,8 +1,11 @@
 // Solvers and factorizations, by Eigen: one matrix at a time on each thread, in float64.
 #include <Eigen/Dense>
 
+#include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
+#include <functional>
 
 #include "core/fail.hpp"
 #include "cpu/kernels.hpp"
@@ -87,6 +90,9 @@ void require_convergence(Eigen::ComputationInfo outcome) {
   if (outcome != Eigen::Success) fail("the iteration did not converge");
 }
 
+// A scale by which dividing is exact.
+double power_of_two_near(double size) { return size == 0 ? 1 : std::exp2(std::logb(size)); }
+
 // The sign of each column's largest component.
 Eigen::VectorXd leading_signs(const MatrixXd& vectors) {
   Eigen::VectorXd signs(vectors.cols());
@@ -127,8 +133,7 @@ Results cholesky_factor(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*a
 Results qr_factors(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
   const Eigen::Index k = std::min(a.rows(), a.cols());
   // Eigen squares the elements, so each column is brought near 1 by a power of two.
-  const Eigen::VectorXd scales = a.cwiseAbs().colwise().maxCoeff().unaryExpr(
-      [](double x) { return x == 0 ? 1 : std::exp2(std::logb(x)); });
+  const Eigen::VectorXd scales = a.cwiseAbs().colwise().maxCoeff().unaryExpr(&power_of_two_near);
   const Eigen::HouseholderQR<MatrixXd> factored(a.array().rowwise() / scales.transpose().array());
   const Eigen::VectorXd signs =
       factored.matrixQR().diagonal().unaryExpr([](double x) { return x < 0 ? -1.0 : 1.0; });
@@ -146,17 +151,67 @@ Results eigenpairs(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attrib
           solved.eigenvectors() * leading_signs(solved.eigenvectors()).asDiagonal()};
 }
 
-Results singular_triples(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
-  constexpr int thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
+struct Triples {
+  MatrixXd u;
+  Eigen::VectorXd s;
+  MatrixXd v;
+};
+
+constexpr int thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
 #if EIGEN_MAJOR_VERSION >= 5
-  const Eigen::BDCSVD<MatrixXd, thin> solved(a);
+auto divided_svd(const MatrixXd& a) { return Eigen::BDCSVD<MatrixXd, thin>(a); }
+auto jacobi_svd(const MatrixXd& a) { return Eigen::JacobiSVD<MatrixXd, thin>(a); }
 #else
-  const Eigen::BDCSVD<MatrixXd> solved(a, thin);
+auto divided_svd(const MatrixXd& a) { return Eigen::BDCSVD<MatrixXd>(a, thin); }
+auto jacobi_svd(const MatrixXd& a) { return Eigen::JacobiSVD<MatrixXd>(a, thin); }
 #endif
+
+// Tries the factors on one vector without a pattern, which costs next to nothing.
+bool is_svd_of(const MatrixXd& a, const Triples& found) {
+  const auto& [u, s, v] = found;
+  const Eigen::VectorXd x = Eigen::VectorXd::NullaryExpr(
+      a.cols(), [](Eigen::Index i) { return 2 + std::sin(static_cast<double>(i * i + 1)); });
+  const Eigen::VectorXd y = x.head(s.size());
+  const double tolerance = 4 * DBL_EPSILON * static_cast<double>(a.rows() + a.cols());
+  const auto is_orthonormal = [&](const MatrixXd& m) {
+    return (m.transpose() * (m * y) - y).norm() <= tolerance * y.norm();
+  };
+  const Eigen::VectorXd through = s.cwiseProduct(v.transpose() * x);
+  return std::is_sorted(s.data(), s.data() + s.size(), std::greater()) && is_orthonormal(u) &&
+         is_orthonormal(v) && (a * x - u * through).norm() <= tolerance * s(0) * x.norm();
+}
+
+// Jacobi's method is sure but slow. Turning `a` by the eigenvectors of a' a first leaves it a
+// triangle that is nearly diagonal, and so a sweep or two.
+Triples svd_by_rotations(const MatrixXd& a) {
+  if (a.rows() < a.cols()) {
+    const auto [v, s, u] = svd_by_rotations(a.transpose());
+    return {u, s, v};
+  }
+  const Eigen::SelfAdjointEigenSolver<MatrixXd> squared(MatrixXd(a.transpose() * a));
+  require_convergence(squared.info());
+  const MatrixXd turn = squared.eigenvectors().rowwise().reverse();
+  const auto [q, r, none] = qr_factors(a * turn, {}, {});
+  const auto solved = jacobi_svd(r);
   require_convergence(solved.info());
-  const Eigen::VectorXd signs = leading_signs(solved.matrixU());
-  return {solved.matrixU() * signs.asDiagonal(), solved.singularValues(),
-          signs.asDiagonal() * solved.matrixV().transpose()};
+  return {q * solved.matrixU(), solved.singularValues(), turn * solved.matrixV()};
+}
+
+// Eigen 3.4's divide and conquer can go wrong at repeated values, and still report success.
+Triples checked_svd(const MatrixXd& a) {
+  const auto solved = divided_svd(a);
+  if (solved.info() == Eigen::Success) {
+    Triples found{solved.matrixU(), solved.singularValues(), solved.matrixV()};
+    if (is_svd_of(a, found)) return found;
+  }
+  return svd_by_rotations(a);
+}
+
+Results singular_triples(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*attributes*/) {
+  const double scale = power_of_two_near(a.cwiseAbs().maxCoeff());
+  const auto [u, s, v] = checked_svd(a / scale);
+  const Eigen::VectorXd signs = leading_signs(u);
+  return {u * signs.asDiagonal(), s * scale, signs.asDiagonal() * v.transpose()};
 }
 
 constexpr Kernel factorization_table[] = {

@@ -3,6 +3,7 @@
 #include <reel/linalg.hpp>
 
 #include "ops/batched_matrices.hpp"
+#include "ops/extremes.hpp"
 
 namespace reel {
 namespace detail {
@@ -24,10 +25,65 @@ Tensor symmetric_part(const Tensor& x) { return (x + matrix_transpose(x)) * 0.5;
 
 Tensor mirrored_from_below(const Tensor& x) { return tril(x) + matrix_transpose(tril(x, -1)); }
 
-// x[i, j] / (values[j] - values[i]), or 0 where those are equal.
-Tensor over_gaps(const Tensor& x, const Tensor& values) {
-  return divide_no_nan(x, expand_dims(values, -2) - expand_dims(values, -1));
-}
+// A difference below this share of its terms has lost all but a few of its digits.
+double rounding_share(DType dtype) { return std::pow(epsilon_of(dtype), 0.8); }
+
+// For tests of what can be trusted, which must not overflow.
+Tensor size_of_each(const Tensor& x) { return cast(abs(stop_gradient(x)), float64); }
+
+// The largest size in each column, as a row.
+Tensor column_sizes(const Tensor& x) { return max(size_of_each(x), -2, true); }
+
+// Divides the gradient of eigenvectors or singular vectors by gaps between their values. Where both
+// are lost in rounding, the quotient is 0 if the function reads only the vectors, for then a smooth
+// one cannot depend on how those of one value are turned. If it reads the values too, the limit
+// is a derivative that the backward walk does not have.
+class Gaps {
+ public:
+  // `sizes` are the `column_sizes` of the vectors' gradient.
+  Gaps(const Tensor& values, Tensor sizes, bool values_count, std::string_view complaint)
+      : row_(expand_dims(values, -2)),
+        sizes_(std::move(sizes)),
+        values_count_(values_count),
+        complaint_(complaint) {}
+
+  // x[i, j] / (values[j] - values[i]), and the same for their sum. The diagonal of x is 0.
+  Tensor over_differences(const Tensor& x) const {
+    return over_pairs(x, row_ - matrix_transpose(row_));
+  }
+  Tensor over_sums(const Tensor& x) const { return over_pairs(x, row_ + matrix_transpose(row_)); }
+
+  // x[i, j] / values[j] where `counts`, and else 0.
+  Tensor over_values(const Tensor& x, const Tensor& counts) const {
+    return quotient(x, row_, sizes_, counts);
+  }
+
+ private:
+  Tensor over_pairs(const Tensor& x, const Tensor& gaps) const {
+    const Tensor each = arange(extent_of(row_, -1));
+    return quotient(x, gaps, maximum(sizes_, matrix_transpose(sizes_)),
+                    each != expand_dims(each, 1));
+  }
+
+  // `terms` is the size of what `x` was summed from.
+  Tensor quotient(const Tensor& x, const Tensor& gaps, const Tensor& terms,
+                  const Tensor& counts) const {
+    const Tensor is_noise = size_of_each(x) <= terms * std::sqrt(epsilon_of(x.dtype()));
+    // Whether rounding errors over the gap would rival the gradient's natural size.
+    const Tensor is_narrow = size_of_each(gaps) * max(sizes_, -1, true) <
+                             max(size_of_each(row_), -1, true) * terms * rounding_share(x.dtype());
+    const Tensor is_lost = (gaps == 0) | (is_narrow & is_noise);
+    const Tensor has_no_limit = values_count_ ? is_lost : is_lost & ~is_noise & isfinite(x);
+    const Tensor is_kept = counts & ~is_lost;
+    return checked(where(is_kept, x, 0), ~(counts & has_no_limit), complaint_) /
+           where(is_kept, gaps, 1);
+  }
+
+  Tensor row_;
+  Tensor sizes_;
+  bool values_count_;
+  std::string_view complaint_;
+};
 
 void cholesky_gradient(Backward& b) {
   const Tensor upper = matrix_transpose(b.out());
@@ -43,7 +99,12 @@ void qr_gradient(Backward& b) {
   const Tensor k = extent_of(q, -1);
   const Tensor first = arange(k);
   const Tensor rest = arange(extent_of(b.in(), -1) - k) + k;
-  const Tensor r = gather(b.out(1), first, -1);
+  const Tensor square_r = gather(b.out(1), first, -1);
+  const Tensor is_dependent = expand_dims(size_of_each(diagonal(square_r)), -2) <=
+                              column_sizes(square_r) * rounding_share(q.dtype());
+  const Tensor r = checked(square_r, ~is_dependent,
+                           "qr has no gradient where a column depends on those before it; leave "
+                           "such columns out, or add a little noise to the matrix");
   const Tensor d_whole_r = upstream_or_zeros(b, 1);
   const Tensor d_rest = gather(d_whole_r, rest, -1);
   const Tensor dq =
@@ -59,17 +120,21 @@ void eigh_gradient(Backward& b) {
   const Tensor& vectors = b.out(1);
   Tensor middle = diag(upstream_or_zeros(b, 0));
   if (b.grad(1).defined()) {
-    middle += over_gaps(matmul(vectors, b.grad(1), first_transposed), b.out(0));
+    const Gaps gaps(b.out(0), column_sizes(b.grad(1)), b.grad(0).defined(),
+                    "eigh has no gradient through its vectors where values are equal; use only the "
+                    "values, or add a little noise to the matrix");
+    const Tensor inner = matmul(vectors, b.grad(1), first_transposed);
+    middle += gaps.over_differences(inner - matrix_transpose(inner)) * 0.5;
   }
   b.results[0] = symmetric_part(matmul(matmul(vectors, middle), vectors, second_transposed));
 }
 
 // The part of the gradient of the singular vectors `u` that turns them among themselves, and the
 // rest, over their values.
-std::pair<Tensor, Tensor> turning_and_leaving(const Tensor& u, const Tensor& du, const Tensor& s) {
+std::pair<Tensor, Tensor> turning_and_leaving(const Tensor& u, const Tensor& du, const Gaps& gaps) {
   const Tensor inner = matmul(u, du, first_transposed);
-  return {inner - matrix_transpose(inner),
-          divide_no_nan(du - matmul(u, inner), expand_dims(s, -2))};
+  const Tensor can_leave = extent_of(u, -2) > extent_of(u, -1);
+  return {inner - matrix_transpose(inner), gaps.over_values(du - matmul(u, inner), can_leave)};
 }
 
 void svd_gradient(Backward& b) {
@@ -78,11 +143,14 @@ void svd_gradient(Backward& b) {
   const Tensor& vh = b.out(2);
   b.results[0] = matmul(u * expand_dims(upstream_or_zeros(b, 1), -2), vh);
   if (!b.grad(0).defined() && !b.grad(2).defined()) return;
-  const auto [u_turn, u_rest] = turning_and_leaving(u, upstream_or_zeros(b, 0), s);
-  const auto [v_turn, v_rest] =
-      turning_and_leaving(matrix_transpose(vh), matrix_transpose(upstream_or_zeros(b, 2)), s);
-  const Tensor middle = over_gaps(u_turn + v_turn, s) +
-                        divide_no_nan(u_turn - v_turn, expand_dims(s, -2) + expand_dims(s, -1));
+  const Tensor du = upstream_or_zeros(b, 0);
+  const Tensor dv = matrix_transpose(upstream_or_zeros(b, 2));
+  const Gaps gaps(s, maximum(column_sizes(du), column_sizes(dv)), b.grad(1).defined(),
+                  "svd has no gradient through its vectors where values are equal or zero; use "
+                  "only the values, or add a little noise to the matrix");
+  const auto [u_turn, u_rest] = turning_and_leaving(u, du, gaps);
+  const auto [v_turn, v_rest] = turning_and_leaving(matrix_transpose(vh), dv, gaps);
+  const Tensor middle = gaps.over_differences(u_turn + v_turn) + gaps.over_sums(u_turn - v_turn);
   b.results[0] +=
       matmul(matmul(u, middle * 0.5) + u_rest, vh) + matmul(u, v_rest, second_transposed);
 }

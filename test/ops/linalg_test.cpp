@@ -55,6 +55,69 @@ TEST_CASE("equal eigenvalues and singular values have finite gradients") {
   CHECK(near(grad(polar_corner)(eye(2)), tensor({{0., 0.5}, {-0.5, 0.}})));
 }
 
+TEST_CASE("the SVD is right where many values are equal or zero") {
+  for (std::int64_t round = 0; round < 60; ++round) {
+    const std::int64_t rows = 20 + round * 7 % 60;
+    const std::int64_t columns = 20 + round * 11 % 50;
+    INFO(rows << " by " << columns);
+    const Tensor classes = random::integers({rows}, 0, columns, round);
+    const Tensor a = round % 3 == 0 ? cast(random::bernoulli({rows, columns}, 0.03, round), float64)
+                                    : one_hot(classes, columns, float64);
+    const auto [u, s, vh] = svd(a);
+    CHECK(near(matmul(u * s, vh), a, 1e-11));
+    CHECK(near(matmul(u, u, {.transpose_a = true}), eye(s.size()), 1e-11));
+    CHECK(near(matmul(vh, vh, {.transpose_b = true}), eye(s.size()), 1e-11));
+    CHECK(same(s, sort(s, Order::descending)));
+  }
+}
+
+TEST_CASE("at values that are equal to within rounding, a gradient is right or an error") {
+  restart_noise();
+  for (const DType dtype : {float32, float64}) {
+    const Tensor weights = noise({3, 3}, -1, 1, dtype);
+    const Tensor spectrum = tensor({2, 2, 5}, dtype);
+    for (const Tensor& turn : {eye(3, dtype), qr(noise({3, 3}, -1, 1, dtype)).q}) {
+      const Tensor a = matmul(turn * spectrum, turn, {.transpose_b = true});
+      const auto logarithm = [&](const Tensor& m) {
+        const auto [values, vectors] = eigh(m);
+        return matmul(vectors * log(values), vectors, {.transpose_b = true}) * weights;
+      };
+      CHECK(refuses([&] { grad(logarithm)(a); }, "values are equal; use only the values"));
+      const auto remade = [&](const Tensor& m) {
+        const auto [u, s, vh] = svd(m);
+        return matmul(u * s, vh) * weights;
+      };
+      CHECK(refuses([&] { trace(grad(remade))(a); }, "values are equal or zero"));
+
+      // The two projections add up to the identity.
+      const auto projection = [&](Slice columns) {
+        return grad([&](const Tensor& m) {
+          const Tensor basis = eigh(m).vectors(ellipsis, columns);
+          return matmul(basis, basis, {.transpose_b = true}) * weights;
+        })(a);
+      };
+      CHECK(near(projection({0, 2}), -projection({2, 3})));
+      CHECK(near(grad([](const Tensor& m) { return square(eigh(m).values); })(a), 2 * a));
+    }
+  }
+  CHECK(refuses([] { grad([](const Tensor& m) { return eigh(m).vectors(1, 0); })(eye(2)); },
+                "no gradient"));
+}
+
+TEST_CASE("at a matrix of low rank, a gradient is right or an error") {
+  const Tensor weights = tensor({{1.F, 2.F}, {3.F, 4.F}, {5.F, 7.F}});
+  const auto remade = grad([&](const Tensor& m) {
+    const auto [u, s, vh] = svd(m);
+    return matmul(u * s, vh) * weights(Slice{0, m.shape()[0]});
+  });
+  const Tensor flat = tensor({{3.F, 0.F}, {0.F, 0.F}, {0.F, 0.F}});
+  CHECK(refuses([&] { remade(flat); }, "equal or zero"));
+  CHECK(near(remade(flat(Slice{0, 2})), weights(Slice{0, 2})));
+  const Tensor repeated = tensor({{0.1F, 0.3F}, {0.7F, 2.1F}, {0.3F, 0.9F}});
+  CHECK(refuses([&] { grad([](const Tensor& m) { return qr(m).q; })(repeated); },
+                "depends on those before it"));
+}
+
 TEST_CASE("factorizations do not square what would overflow") {
   const Tensor a = tensor({{1., 2.}, {3., 5.}}, float64);
   const auto slope = grad([](const Tensor& m) { return svd(m).u(0, 1); });
