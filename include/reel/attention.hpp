@@ -17,7 +17,8 @@ struct AttentionOptions {
 
 /// softmax(query key' * scale) value, for a `query` of [..., queries, depth], a `key` of
 /// [..., keys, depth] and a `value` of [..., keys, width]. The leading axes, such as batch and
-/// heads, broadcast. A query that may see no key gives zeros.
+/// heads, broadcast. A query that may see no key gives zeros. What a query may not see, by the
+/// mask, by `causal` or by a bias of -inf, has no part in its result or gradients, even a NaN.
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 

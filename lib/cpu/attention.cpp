@@ -52,6 +52,10 @@ const Array* attention_mask(const KernelCall& call) {
   return call.inputs.back()->dtype == boolean ? call.inputs.back() : nullptr;
 }
 
+bool hides_keys(const KernelCall& call) {
+  return call.attributes.as<AttentionAttributes>().causal || attention_mask(call) != nullptr;
+}
+
 // The weights of one head's queries.
 template <class T>
 class Weights {
@@ -96,6 +100,8 @@ class Weights {
     visible.columns = seen;
     multiply_by<T>({rows, seen, depth, a, {}, {products, sizes_.stride, 1}}, visible);
   }
+
+  void clear(int64_t row) { std::fill_n(&weights_[row * sizes_.stride], seen, T{0}); }
 
   Matrix<const T> matrix() const { return {weights_.data(), sizes_.stride, 1}; }
 
@@ -167,24 +173,41 @@ void attend(const KernelCall& call) {
     while (begin < end) {
       const int64_t head = begin / n.blocks;
       Weights<T> weights(call, n, head);
-      const RightSide<T> values(matrix_in<const T>(call.in(2), head), n.keys, n.width, n.queries);
+      const Matrix<const T> given = matrix_in<const T>(call.in(2), head);
+      const RightSide<T> values(given, n.keys, n.width, n.queries);
       for (; begin < std::min(end, (head + 1) * n.blocks); ++begin) {
         weights.compute(begin % n.blocks);
-        multiply_by<T>({weights.rows,
-                        n.width,
-                        weights.seen,
-                        weights.matrix(),
-                        {},
-                        matrix_in<T>(call.out(), head).from(weights.first, 0)},
-                       values.panels());
+        const Matrix<T> y = matrix_in<T>(call.out(), head).from(weights.first, 0);
+        const Product<T> product{weights.rows, n.width, weights.seen, weights.matrix(), given, y};
+        multiply_by(product, values.panels());
+        if (hides_keys(call) && !starts_finite(y, n.width)) {
+          multiply_skipping_zeros(product);
+        }
       }
     }
   });
 }
 
-// A head stays on one thread, because all its blocks add to the gradients of its keys and values.
+// Keeps a NaN or an infinity out of the gradients if it is hidden, or if it reaches only results
+// that have no gradient.
 template <class T>
-void gradients_of_head(const KernelCall& call, const AttentionSizes& n, int64_t head) {
+void drop_unused(Weights<T>& weights, int64_t row, Matrix<const T> dy, int64_t width, T* slope) {
+  bool is_used = false;
+  for (int64_t i = 0; i < width; ++i) {
+    is_used = is_used || *dy.at(row, i) != 0;
+  }
+  if (!is_used) {
+    weights.clear(row);
+  }
+  for (int64_t key = 0; key < weights.seen; ++key) {
+    slope[key] = *weights.matrix().at(row, key) == 0 ? 0 : slope[key];
+  }
+}
+
+// A head stays on one thread, because all its blocks add to the gradients of its keys and values.
+// False if it has met a NaN or an infinity; then it takes the slow way, which is `careful`.
+template <class T, bool careful>
+bool gradients_of_head(const KernelCall& call, const AttentionSizes& n, int64_t head) {
   const auto in = [&](std::size_t i) { return matrix_in<const T>(call.in(i), head); };
   const auto out = [&](std::size_t i) { return matrix_in<T>(call.out(i), head); };
   Weights<T> weights(call, n, head);
@@ -206,14 +229,27 @@ void gradients_of_head(const KernelCall& call, const AttentionSizes& n, int64_t 
     weights.with_keys(dy, n.width, values, slopes.data());
     for (int64_t row = 0; row < rows; ++row) {
       T* slope = &slopes[row * n.stride];
+      if constexpr (careful) {
+        drop_unused(weights, row, dy, n.width, slope);
+      }
       loops<T>().softmax_grad(weights.matrix().at(row, 0), slope, weights.seen, scale, slope);
     }
-    multiply_by<T>({rows, n.depth, weights.seen, d_scores, {}, out(0).from(weights.first, 0)},
-                   keys.panels());
-    multiply<T>({weights.seen, n.depth, rows, d_scores.transposed(), in(0).from(weights.first, 0),
-                 d_keys, true});
+    const Product<T> to_queries{rows,     n.depth, weights.seen,
+                                d_scores, in(1),   out(0).from(weights.first, 0)};
+    const Product<T> to_keys{
+        weights.seen, n.depth, rows, d_scores.transposed(), in(0).from(weights.first, 0),
+        d_keys,       true};
+    if constexpr (careful) {
+      multiply_skipping_zeros(to_queries);
+      multiply_skipping_zeros(to_keys);
+    } else {
+      multiply_by(to_queries, keys.panels());
+      multiply(to_keys);
+    }
     multiply<T>({weights.seen, n.width, rows, weights.matrix().transposed(), dy, d_values, true});
   }
+  // The last query has met every key that counts, and the first key every query.
+  return starts_finite(out(0).from(n.queries - 1, 0), n.depth) && starts_finite(d_keys, n.depth);
 }
 
 template <class T>
@@ -222,7 +258,9 @@ void attend_backwards(const KernelCall& call) {
   parallel_for(n.heads, grain_for(2 * n.blocks * n.work_per_block()),
                [&](int64_t begin, int64_t end) {
                  for (int64_t head = begin; head < end; ++head) {
-                   gradients_of_head<T>(call, n, head);
+                   if (!gradients_of_head<T, false>(call, n, head) && hides_keys(call)) {
+                     gradients_of_head<T, true>(call, n, head);
+                   }
                  }
                });
 }

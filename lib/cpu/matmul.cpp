@@ -10,27 +10,27 @@ namespace reel::detail::host {
 namespace {
 
 template <class T>
-void multiply_integers(const Product<T>& p) {
+void multiply_plainly(const Product<T>& p) {
   parallel_for(p.rows, grain_for(p.columns * p.depth), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      T* c = p.c.at(row, 0);
-      std::fill_n(c, p.columns, T{0});
-      for (int64_t k = 0; k < p.depth; ++k) {
-        const T factor = *p.a.at(row, k);
-        for (int64_t i = 0; i < p.columns; ++i) {
-          c[i] = static_cast<T>(c[i] + factor * *p.b.at(k, i));
-        }
-      }
-    }
+    multiply_skipping_zeros<T>(
+        {end - begin, p.columns, p.depth, p.a.from(begin, 0), p.b, p.c.from(begin, 0)});
   });
 }
 
 template <class T>
-void multiply_matrices(const Product<T>& p) {
+void multiply_any(const Product<T>& p) {
   if constexpr (std::is_floating_point_v<T>) {
     multiply(p);
   } else {
-    multiply_integers(p);
+    multiply_plainly(p);
+  }
+}
+
+template <class T>
+void multiply_no_nan(const Product<T>& p) {
+  multiply(p);
+  if (!starts_finite(p.c, p.columns)) {
+    multiply_plainly(p);
   }
 }
 
@@ -75,7 +75,7 @@ void multiply_and_add(const KernelCall& call) {
   multiply(product);
 }
 
-template <class T>
+template <class T, void (*multiply_matrices)(const Product<T>&) = multiply_any<T>>
 void multiply_batch(const KernelCall& call) {
   const Array& a = call.in(0);
   const Array& b = call.in(1);
@@ -118,8 +118,13 @@ void matmul(const KernelCall& call) {
   });
 }
 
+constexpr auto matmul_no_nan = by_float_type<multiply_batch<float, multiply_no_nan<float>>,
+                                             multiply_batch<double, multiply_no_nan<double>>>;
+
 constexpr Kernel matmul_table[] = {
     {"MatMul", matmul},
+    {"MatMulNoNan", matmul_no_nan},
+    {"WeightedValues", matmul_no_nan},
     {"MatMulAdd", by_float_type<multiply_and_add<float>, multiply_and_add<double>>},
 };
 

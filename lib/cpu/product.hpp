@@ -1,6 +1,9 @@
 // Matrix products on float32 and float64, in blocks that fit the caches.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/allocator.hpp"
 #include "cpu/loops.hpp"
 
@@ -30,6 +33,30 @@ struct Product {
 // On as many threads as pay.
 template <class T>
 void multiply(const Product<T>& product);
+
+// Whether the first row of `c` is finite. A NaN or an infinity anywhere in the right side of a
+// product would have spoiled it.
+template <class T>
+bool starts_finite(Matrix<T> c, int64_t columns) {
+  return std::all_of(c.data, c.data + columns, [](T x) { return std::isfinite(x); });
+}
+
+// Slowly, on one thread, without the terms in which `a` is zero. It takes no addend.
+template <class T>
+void multiply_skipping_zeros(const Product<T>& p) {
+  for (int64_t row = 0; row < p.rows; ++row) {
+    T* c = p.c.at(row, 0);
+    if (!p.accumulate) {
+      std::fill_n(c, p.columns, T{0});
+    }
+    for (int64_t k = 0; k < p.depth; ++k) {
+      const T factor = *p.a.at(row, k);
+      for (int64_t i = 0; factor != 0 && i < p.columns; ++i) {
+        c[i] = static_cast<T>(c[i] + factor * *p.b.at(k, i));
+      }
+    }
+  }
+}
 
 // The way that a matrix is laid out as panels.
 template <class T>

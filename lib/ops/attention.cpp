@@ -5,32 +5,108 @@
 #include <cmath>
 
 #include "ops/all.hpp"
+#include "ops/linalg.hpp"
 #include "ops/precision.hpp"
 
 namespace reel {
 namespace detail {
 namespace {
 
-Tensor earlier_keys(const Tensor& query, const Tensor& key) {
-  return arange(extent_of(key, -2)) <= expand_dims(arange(extent_of(query, -2)), 1);
+// Where both hold. An undefined mask holds everywhere.
+Tensor both(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() ? a & b : a.defined() ? a : b;
 }
 
-Tensor attention_weights(Inputs in, Attributes attributes) {
+// True where a query sees a key, or undefined if each sees all.
+Tensor visible_keys(const Tensor& query, const Tensor& key, const Tensor& mask, bool causal) {
+  if (!causal) {
+    return mask;
+  }
+  return both(mask, arange(extent_of(key, -2)) <= expand_dims(arange(extent_of(query, -2)), 1));
+}
+
+Tensor masked_scores(Tensor scores, const Tensor& visible) {
+  return visible.defined() ? where(visible, std::move(scores), -INFINITY) : scores;
+}
+
+// One attention, in which `y` is the product of `weights` and `value`, and its gradients. A NaN or
+// an infinity reaches those only through a key that a query sees, if that query's result counts.
+struct Attended {
+  Tensor score_gradient(const Tensor& dy) const {
+    Tensor d_weights = matmul(dy, value, {.transpose_b = true});
+    if (!visible.defined()) {
+      return through_softmax(weights, d_weights);
+    }
+    const Tensor common = sum(dy * y, -1, true);
+    const Tensor counts = isfinite(common) | (sum(abs(dy), -1, true) != 0);
+    return where(visible & counts, (std::move(d_weights) - common) * weights, 0);
+  }
+
+  Tensor query_gradient(const Tensor& d_scores) const {
+    return sum_like(product(d_scores, key), query);
+  }
+
+  Tensor key_gradient(const Tensor& d_scores) const {
+    return sum_like(product(d_scores, query, {.transpose_a = true}), key);
+  }
+
+  // As the transpose of dy' weights, since it is the zeros of `dy` that must count.
+  Tensor value_gradient(const Tensor& dy) const {
+    if (!visible.defined()) {
+      return matmul(weights, dy, {.transpose_a = true});
+    }
+    return matrix_transpose(
+        sum_like(matmul_no_nan(dy, weights, {.transpose_a = true}), matrix_transpose(value)));
+  }
+
+  Tensor product(const Tensor& a, const Tensor& b, const MatmulOptions& options = {}) const {
+    return visible.defined() ? matmul_no_nan(a, b, options) : matmul(a, b, options);
+  }
+
+  // Of the query before it was scaled, the key and the value.
+  Tensors gradients(const Tensor& dy, double scale) const {
+    const Tensor d_scores = score_gradient(dy);
+    return {query_gradient(d_scores) * scale, key_gradient(d_scores), value_gradient(dy)};
+  }
+
+  Tensor query;  // scaled
+  Tensor key;
+  Tensor value;
+  Tensor visible;
+  Tensor weights{};
+  Tensor y{};
+};
+
+// `in` starts with the query, key and value.
+Attended attended_in_ops(Inputs in, Attributes attributes) {
   const auto [scale, causal] = attributes.as<AttentionAttributes>();
-  const Tensor scores = matmul(in[0] * scale, in[1], {.transpose_b = true});
-  return softmax(causal ? where(earlier_keys(in[0], in[1]), scores, -INFINITY) : scores);
-}
-
-// `in` starts with the query, key, value and dy.
-Tensors gradients_through(const Tensor& weights, Inputs in, Attributes attributes) {
-  const Tensor d_scores = through_softmax(weights, matmul(in[3], in[2], {.transpose_b = true})) *
-                          attributes.as<AttentionAttributes>().scale;
-  return {matmul(d_scores, in[1]), matmul(d_scores, in[0], {.transpose_a = true}),
-          matmul(weights, in[3], {.transpose_a = true})};
+  Attended all{in[0] * scale, in[1], in[2], visible_keys(in[0], in[1], {}, causal)};
+  all.weights =
+      softmax(masked_scores(matmul(all.query, all.key, {.transpose_b = true}), all.visible));
+  all.y = all.product(all.weights, all.value);
+  return all;
 }
 
 Tensors attention_grad_in_ops(Inputs in, Attributes attributes) {
-  return gradients_through(attention_weights(in, attributes), in, attributes);
+  return attended_in_ops(in, attributes)
+      .gradients(in[3], attributes.as<AttentionAttributes>().scale);
+}
+
+void weighted_values_gradient(Backward& b) {
+  const Attended all{b.in(2), b.in(3), b.in(1), b.in(4), b.in(0), b.out()};
+  b.give(1, [&] { return all.value_gradient(b.grad()); });
+  if (!b.wanted[0]) {
+    return;
+  }
+  Tensor d_scores = all.score_gradient(b.grad());
+  if (b.inputs.size() > 5) {
+    b.give(5, [&] { return sum_like(d_scores, b.in(5)); });
+  }
+  // A mask or a bias may have repeated a single query.
+  d_scores = sum_to(d_scores, joined({extents_of(d_scores, 0, -2), extent_of(all.query, -2),
+                                      extent_of(all.key, -2)}));
+  b.give(2, [&] { return all.query_gradient(d_scores); });
+  b.give(3, [&] { return all.key_gradient(d_scores); });
 }
 
 // Whether they are batches of one fixed shape, of matrices that fit each other and are not empty.
@@ -104,46 +180,42 @@ Spec by_position(const Tensor& rows, const Tensor& columns) {
 
 Tensor as_computed(const Tensor& x) { return cast(x, computed_as(x.dtype())); }
 
-// The scores in the type that they are computed in. Those of a query that sees no key are 0.
-struct MaskedScores {
-  MaskedScores(const Tensor& query, const Tensor& key, const Tensor& mask, Attributes attributes) {
-    const auto [scale, causal] = attributes.as<AttentionAttributes>();
-    scores = matmul(query * scale, key, {.transpose_b = true});
-    if (causal) {
-      scores = where(earlier_keys(query, key), scores, -INFINITY);
-    }
-    if (mask.defined()) {
-      scores = where(mask, scores, -INFINITY);
-    }
+// FlashAttention in the type that it is computed in. `in` starts with the query, key and value.
+struct MaskedAttention {
+  MaskedAttention(Inputs in, const Tensor& mask, AttentionAttributes how)
+      : all{as_computed(in[0]) * how.scale, as_computed(in[1]), as_computed(in[2]),
+            visible_keys(in[0], in[1], mask, how.causal)},
+        scores(masked_scores(matmul(all.query, all.key, {.transpose_b = true}), all.visible)) {
     const Tensor highest = max(stop_gradient(scores), -1, true);
     sees_any = highest != -INFINITY;
     largest = where(sees_any, highest, 0);
     scores = where(sees_any, scores, 0);
+    all.weights = where(sees_any, softmax(scores), 0);
+    all.y = all.product(all.weights, all.value);
   }
 
-  Tensor weights() const { return where(sees_any, softmax(scores), 0); }
   Tensor log_sums() const {
     return sum(where(sees_any, largest + log(sum(exp(scores - largest), -1, true)), 0), -1);
   }
 
-  Tensor scores;
+  Attended all;
+  Tensor scores;  // 0 for a query that sees no key
   Tensor sees_any;
   Tensor largest;
 };
 
 Tensors flash_attention_in_ops(Inputs in, Attributes attributes) {
-  const MaskedScores masked(as_computed(in[0]), as_computed(in[1]), mask_among(in, 3), attributes);
-  const Tensor y = cast(matmul(masked.weights(), as_computed(in[2])), in[0].dtype());
+  const MaskedAttention masked(in, mask_among(in, 3), attributes.as<AttentionAttributes>());
+  const Tensor y = cast(masked.all.y, in[0].dtype());
   return {contiguous(heads_and_positions_swapped(y)), masked.log_sums()};
 }
 
 // It works y and the log sums out again, so a second derivative needs no path through them.
 Tensors flash_attention_grad_in_ops(Inputs in, Attributes attributes) {
-  const std::array wide{as_computed(in[0]), as_computed(in[1]), as_computed(in[2]),
-                        as_computed(heads_and_positions_swapped(in[3]))};
-  const MaskedScores masked(wide[0], wide[1], mask_among(in, 6), attributes);
+  const auto how = attributes.as<AttentionAttributes>();
   Tensors gradients =
-      gradients_through(masked.weights(), InputList(wide.begin(), wide.end()), attributes);
+      MaskedAttention(in, mask_among(in, 6), how)
+          .all.gradients(as_computed(heads_and_positions_swapped(in[3])), how.scale);
   for (Tensor& gradient : gradients) {
     gradient = contiguous(heads_and_positions_swapped(cast(gradient, in[0].dtype())));
   }
@@ -151,6 +223,18 @@ Tensors flash_attention_grad_in_ops(Inputs in, Attributes attributes) {
 }
 
 }  // namespace
+
+// (weights, value, scaled query, key, what is visible, and perhaps a bias) -> `matmul_no_nan` of
+// the first two. Its gradient goes past the weights to what they came from, so that no hidden NaN
+// is multiplied on the way.
+REEL_PRIMITIVE(weighted_values_op){
+    .name = "WeightedValues",
+    .function = "attention",
+    .infer = [](Inputs in, Attributes attributes,
+                Specs& out) { matmul_no_nan_op.infer(in, attributes, out); },
+    .gradient = weighted_values_gradient,
+    .decompose = [](Inputs in, Attributes) -> Tensors { return {matmul_no_nan(in[0], in[1])}; },
+};
 
 // (query, key, value, dy) -> the gradients of the first three
 REEL_PRIMITIVE(attention_grad_op){
@@ -184,7 +268,7 @@ REEL_PRIMITIVE(attention_op){
         },
     .keeps = Keeps::inputs,
     .decompose = [](Inputs in, Attributes attributes) -> Tensors {
-      return {matmul(attention_weights(in, attributes), in[2])};
+      return {attended_in_ops(in, attributes).y};
     },
 };
 
@@ -268,26 +352,34 @@ Tensor attend_widely(const Tensor& query, const Tensor& key, const Tensor& value
   }
   const Tensor scale = options.scale ? tensor(*options.scale, wide.dtype())
                                      : rsqrt(cast(extent_of(query, -1), wide.dtype()));
-  Tensor scores = matmul(wide * scale, as_computed(key), {.transpose_b = true});
-  if (options.bias.defined()) {
-    scores = std::move(scores) + cast(options.bias, wide.dtype());
+  if (options.mask.defined() && options.mask.dtype() != boolean) {
+    fail("the mask must be bool, got {}", describe(options.mask));
   }
-  if (options.causal) {
-    scores = where(earlier_keys(query, key), std::move(scores), -INFINITY);
+  Attended all{wide * scale, as_computed(key), as_computed(value),
+               visible_keys(query, key, options.mask, options.causal)};
+  Tensor scores = matmul(all.query, all.key, {.transpose_b = true});
+  const Tensor bias = options.bias.defined() ? cast(options.bias, wide.dtype()) : Tensor();
+  if (bias.defined()) {
+    scores = std::move(scores) + bias;
+    all.visible = both(all.visible, bias != -INFINITY);
   }
-  if (options.mask.defined()) {
-    if (options.mask.dtype() != boolean) {
-      fail("the mask must be bool, got {}", describe(options.mask));
+  if (!all.visible.defined()) {
+    return matmul(softmax(scores), all.value);
+  }
+  scores = masked_scores(std::move(scores), all.visible);
+  const auto attend = [&](const Tensor& weights) {
+    InputList in{weights, all.value, all.query, all.key, all.visible};
+    if (bias.defined()) {
+      in.emplace_back(bias);
     }
-    scores = where(options.mask, std::move(scores), -INFINITY);
-  }
+    return apply(weighted_values_op, in, MatmulAttributes{false, false});
+  };
   if (sees_all) {
-    return matmul(softmax(scores), as_computed(value));
+    return attend(softmax(scores));
   }
-  // A row of only -inf would make NaN, in the gradient too.
+  // A row of only -inf would make NaN.
   const Tensor sees_any = max(stop_gradient(scores), -1, true) != -INFINITY;
-  return where(sees_any, matmul(softmax(where(sees_any, std::move(scores), 0)), as_computed(value)),
-               0);
+  return where(sees_any, attend(softmax(where(sees_any, std::move(scores), 0))), 0);
 }
 
 }  // namespace

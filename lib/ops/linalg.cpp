@@ -1,4 +1,6 @@
-#include <reel/linalg.hpp>
+#include "ops/linalg.hpp"
+
+#include <cmath>
 
 #include "ops/all.hpp"
 #include "ops/precision.hpp"
@@ -52,6 +54,27 @@ REEL_PRIMITIVE(matmul_op){
     .gradient = matmul_gradient,
     .keeps = Keeps::inputs,
 };
+
+REEL_PRIMITIVE(matmul_no_nan_op){
+    .name = "MatMulNoNan",
+    .function = "matmul",
+    .infer = infer_matmul,
+    .gradient = matmul_gradient,
+    .keeps = Keeps::inputs,
+    // Unlike the kernels, it gives a NaN for an infinity that counts.
+    .decompose = [](Inputs in, Attributes attributes) -> Tensors {
+      const auto [transpose_a, transpose_b] = attributes.as<MatmulAttributes>();
+      const MatmulOptions options{transpose_a, transpose_b};
+      const Tensor finite = isfinite(in[1]);
+      const Tensor spoiled = matmul(abs(in[0]), cast(~finite, in[1].dtype()), options) > 0;
+      return {where(spoiled, NAN, matmul(in[0], where(finite, in[1], 0), options))};
+    },
+};
+
+Tensor matmul_no_nan(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+  return apply(matmul_no_nan_op, {a, b},
+               MatmulAttributes{options.transpose_a, options.transpose_b});
+}
 
 }  // namespace detail
 
