@@ -19,9 +19,7 @@ struct Mapped {
   Tensor log_det;  ///< The logarithm of the size of the Jacobian's determinant, for each event.
 };
 
-/// A function with an inverse. It remembers its last result in each direction: given that very
-/// tensor, the other direction gives the original back, and computes nothing. Pass `identity` of it
-/// if the parameters have changed since. To make your own, give `map_forward` and `map_inverse`.
+/// A function with an inverse. To make your own, give `map_forward` and `map_inverse`.
 class Bijector {
  public:
   virtual ~Bijector() = default;
@@ -42,25 +40,23 @@ class Bijector {
 
  protected:
   /// One that works on the last `event_rank` axes.
-  explicit Bijector(int event_rank);
+  explicit Bijector(int event_rank) : rank_(event_rank) {}
   Bijector(const Bijector&) = default;
   Bijector& operator=(const Bijector&) = default;
 
   /// The function. Its log-determinant need only broadcast to the batch.
   virtual Mapped map_forward(const Tensor& x) const = 0;
-  /// Its inverse.
+  /// Its inverse. At a point that the function never gives, a log-determinant of -inf makes the
+  /// density of a `Transformed` 0.
   virtual Mapped map_inverse(const Tensor& y) const = 0;
 
  private:
-  struct Memory;
-  Mapped mapped(const Tensor& point, bool is_forward) const;
   Mapped over_events(Mapped found, std::optional<int> event_rank) const;
 
   int rank_;
-  std::shared_ptr<Memory> memory_;
 };
 
-/// y = exp(x).
+/// y = exp(x), which stays above 0 where that underflows.
 class Exp : public Bijector {
  public:
   /// It works on single elements.
@@ -75,14 +71,14 @@ class Exp : public Bijector {
 class Affine : public Bijector {
  public:
   /// Both broadcast to x.
-  Affine(Operand shift, Operand scale);
+  Affine(Parameter shift, Parameter scale);
 
  private:
   Mapped map_forward(const Tensor& x) const override;
   Mapped map_inverse(const Tensor& y) const override;
 
-  Tensor shift_;
-  Tensor scale_;
+  Parameter shift_;
+  Parameter scale_;
 };
 
 /// Reorders the last axis.

@@ -1,8 +1,6 @@
 #include <reel/bijectors.hpp>
 
 #include <algorithm>
-#include <array>
-#include <mutex>
 #include <numeric>
 
 #include "prob/parameters.hpp"
@@ -11,28 +9,15 @@ namespace reel::prob {
 
 using namespace detail;
 
-struct Bijector::Memory {
-  struct Last {
-    Tensor from;
-    Mapped to;
-  };
+namespace {
 
-  std::mutex mutex;
-  std::array<Last, 2> by_direction;
-};
-
-Bijector::Bijector(int event_rank) : rank_(event_rank), memory_(std::make_shared<Memory>()) {}
-
-Mapped Bijector::mapped(const Tensor& point, bool is_forward) const {
-  std::unique_lock lock(memory_->mutex);
-  const auto [from, to] = memory_->by_direction[is_forward ? 0 : 1];
-  lock.unlock();
-  if (from.defined() && body(to.value).id == body(point).id) return {from, -to.log_det};
-  Mapped found = is_forward ? map_forward(point) : map_inverse(point);
-  lock.lock();
-  memory_->by_direction[is_forward ? 1 : 0] = {point, found};
-  return found;
+// For each element, whether an inverse was given an event that its function never gives. What comes
+// next is given a harmless point instead, so that no NaN reaches a sum or a gradient.
+Tensor is_out_of_range(const Mapped& back, int event_rank) {
+  return with_trailing_axes(back.log_det == -INFINITY, event_rank);
 }
+
+}  // namespace
 
 Mapped Bijector::over_events(Mapped found, std::optional<int> event_rank) const {
   const int rank = event_rank.value_or(rank_);
@@ -45,30 +30,37 @@ Mapped Bijector::over_events(Mapped found, std::optional<int> event_rank) const 
   return found;
 }
 
-Tensor Bijector::forward(const Tensor& x) const { return mapped(x, true).value; }
-Tensor Bijector::inverse(const Tensor& y) const { return mapped(y, false).value; }
+Tensor Bijector::forward(const Tensor& x) const { return map_forward(x).value; }
+Tensor Bijector::inverse(const Tensor& y) const { return map_inverse(y).value; }
 Mapped Bijector::forward_with_log_det(const Tensor& x, std::optional<int> event_rank) const {
-  return over_events(mapped(x, true), event_rank);
+  return over_events(map_forward(x), event_rank);
 }
 Mapped Bijector::inverse_with_log_det(const Tensor& y, std::optional<int> event_rank) const {
-  return over_events(mapped(y, false), event_rank);
+  return over_events(map_inverse(y), event_rank);
 }
 
-Mapped Exp::map_forward(const Tensor& x) const { return {exp(x), x}; }
+Mapped Exp::map_forward(const Tensor& x) const {
+  return {maximum(exp(x), least_positive(x.dtype())), x};
+}
 
 Mapped Exp::map_inverse(const Tensor& y) const {
-  const Tensor x = log(y);
-  return {x, -x};
+  const Tensor x = log_by(log, y, 0);
+  return {x, where(y <= 0, -INFINITY, -x)};
 }
 
-Affine::Affine(Operand shift, Operand scale) : Bijector(0) {
-  std::tie(shift_, scale_) = broadcast_parameters(shift, scale);
+Affine::Affine(Parameter shift, Parameter scale)
+    : Bijector(0), shift_(std::move(shift)), scale_(std::move(scale)) {
+  broadcast_parameters(shift_, scale_);
 }
+
 Mapped Affine::map_forward(const Tensor& x) const {
-  return {x * scale_ + shift_, log(abs(scale_))};
+  const auto [shift, scale] = broadcast_parameters(shift_, scale_);
+  return {x * scale + shift, log(abs(scale))};
 }
+
 Mapped Affine::map_inverse(const Tensor& y) const {
-  return {(y - shift_) / scale_, -log(abs(scale_))};
+  const auto [shift, scale] = broadcast_parameters(shift_, scale_);
+  return {(y - shift) / scale, -log(abs(scale))};
 }
 
 Permute::Permute(const std::vector<std::int64_t>& order) : Bijector(1), order_(tensor(order)) {
@@ -109,8 +101,10 @@ Mapped Chain::map_forward(const Tensor& x) const {
 Mapped Chain::map_inverse(const Tensor& y) const {
   Mapped all{y, zeros({}, y.dtype())};
   for (std::size_t left = steps_.size(); left > 0; --left) {
-    const Mapped own = steps_[left - 1]->inverse_with_log_det(all.value, least_event_rank());
-    all = {own.value, all.log_det + own.log_det};
+    const Tensor is_off = is_out_of_range(all, least_event_rank());
+    const Mapped own =
+        steps_[left - 1]->inverse_with_log_det(where(is_off, 1, all.value), least_event_rank());
+    all = {where(is_off, NAN, own.value), all.log_det + own.log_det};
   }
   return all;
 }
@@ -127,8 +121,10 @@ Tensor Transformed::draw(const Tensor& count, const random::Seed& seed) const {
 }
 
 Tensor Transformed::log_prob(const Tensor& x) const {
-  const auto [original, log_det] = bijector_->inverse_with_log_det(x, event_shape().rank());
-  return base_->log_prob(original) + log_det;
+  const int rank = event_shape().rank();
+  const Mapped back = bijector_->inverse_with_log_det(x, rank);
+  const Tensor of_base = base_->log_prob(where(is_out_of_range(back, rank), 1, back.value));
+  return where(back.log_det == -INFINITY, 0, of_base) + back.log_det;
 }
 
 }  // namespace reel::prob

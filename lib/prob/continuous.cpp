@@ -1,4 +1,4 @@
-// The distributions of real numbers, and what all have in common.
+// The normal distributions, and what all have in common.
 #include <numbers>
 
 #include <cmath>
@@ -17,9 +17,23 @@ namespace {
 
 constexpr double half_log_two_pi = 0.9189385332046727;
 
-Tensor log_beta(const Tensor& a, const Tensor& b) { return lgamma(a) + lgamma(b) - lgamma(a + b); }
-
 }  // namespace
+
+Parameter::Parameter(const Operand& given, int /*tag*/) : number_(Access::number(given)) {
+  if (!number_) tensor_ = *Access::tensor(given);
+}
+
+Tensor Parameter::read() const {
+  return number_ ? tensor(*number_) : variable_.defined() ? variable_.read() : tensor_;
+}
+
+DType Parameter::dtype() const {
+  return number_ ? number_->dtype() : variable_.defined() ? variable_.dtype() : tensor_.dtype();
+}
+
+Shape Parameter::shape() const {
+  return number_ ? Shape{} : variable_.defined() ? variable_.shape() : tensor_.shape();
+}
 
 Tensor Distribution::prob(const Tensor& x) const { return exp(log_prob(x)); }
 Tensor Distribution::cdf(const Tensor& /*x*/) const { fail_without("cdf"); }
@@ -31,36 +45,74 @@ Tensor Distribution::kl_divergence(const Distribution& /*other*/) const {
   fail_without("kl_divergence");
 }
 
-Normal::Normal(Operand mean, Operand scale, const DistributionOptions& options) {
-  std::tie(mean_, scale_) = broadcast_parameters(mean, scale);
-  scale_ = validated_positive(scale_, options, "Normal: the scale");
+// The parameters, in the type that is worked in.
+struct Normal::Values {
+  explicit Values(const Normal& of) {
+    std::tie(given, scale) = broadcast_parameters(of.mean_, of.scale_);
+    mean = as_computed_type(given);
+    // A scale of 0 still has its draws and moments.
+    scale = as_computed_type(validated(scale, of.options_.validate ? scale > 0 : scale >= 0,
+                                       of.options_, "Normal: the scale must be positive"));
+  }
+
+  Tensor standardized(const Tensor& x) const {
+    require_same_type(given, x);
+    return (as_computed_type(x) - mean) / scale;
+  }
+
+  Tensor rounded(const Tensor& result) const { return rounded_like(result, given); }
+
+  Tensor given;
+  Tensor mean;
+  Tensor scale;
+};
+
+Normal::Normal(Parameter mean, Parameter scale, const DistributionOptions& options)
+    : mean_(std::move(mean)), scale_(std::move(scale)), options_(options) {
+  const Values checked_now(*this);
 }
 
-Shape Normal::batch_shape() const { return mean_.shape(); }
+Shape Normal::batch_shape() const { return broadcast_shapes(mean_.shape(), scale_.shape()); }
 
 Tensor Normal::draw(const Tensor& count, const random::Seed& seed) const {
-  return mean_ + scale_ * random::normal(joined({count, shape_of(mean_)}),
-                                         {.dtype = mean_.dtype(), .seed = seed});
+  const Values p(*this);
+  const Tensor standard =
+      random::normal(joined({count, shape_of(p.mean)}), {.dtype = p.mean.dtype(), .seed = seed});
+  return cast(p.mean + p.scale * standard, p.given.dtype());
 }
 
 Tensor Normal::log_prob(const Tensor& x) const {
-  return -0.5 * square((x - mean_) / scale_) - log(scale_) - half_log_two_pi;
+  const Values p(*this);
+  return p.rounded(-0.5 * square(p.standardized(x)) - log(p.scale) - half_log_two_pi);
 }
+
 Tensor Normal::cdf(const Tensor& x) const {
-  return 0.5 * erfc((mean_ - x) / (scale_ * std::numbers::sqrt2));
+  const Values p(*this);
+  return p.rounded(0.5 * erfc(p.standardized(x) / -std::numbers::sqrt2));
 }
-Tensor Normal::entropy() const { return log(scale_) + (0.5 + half_log_two_pi); }
-Tensor Normal::mean() const { return mean_; }
-Tensor Normal::variance() const { return square(scale_); }
+
+Tensor Normal::entropy() const {
+  const Values p(*this);
+  return p.rounded(log(p.scale) + (0.5 + half_log_two_pi));
+}
+
+Tensor Normal::mean() const { return Values(*this).given; }
+Tensor Normal::variance() const { return square(stddev()); }
+
+Tensor Normal::stddev() const {
+  const Values p(*this);
+  return p.rounded(p.scale);
+}
 
 Tensor Normal::kl_divergence(const Distribution& other) const {
-  const Normal& to = same_kind(*this, other);
-  const Tensor log_ratio = log(scale_) - log(to.scale_);
-  return 0.5 * (square((mean_ - to.mean_) / to.scale_) + expm1(2 * log_ratio)) - log_ratio;
+  const Values p(*this);
+  const Values q(same_kind(*this, other));
+  const Tensor log_ratio = log(p.scale) - log(q.scale);
+  return p.rounded(0.5 * (square(q.standardized(p.given)) + expm1(2 * log_ratio)) - log_ratio);
 }
 
-DiagonalNormal::DiagonalNormal(Operand mean, Operand scale, const DistributionOptions& options)
-    : each_(mean, scale, options) {
+DiagonalNormal::DiagonalNormal(Parameter mean, Parameter scale, const DistributionOptions& options)
+    : each_(std::move(mean), std::move(scale), options) {
   with_errors_named("DiagonalNormal", [&] { return known_rank(each_.mean(), 1); });
 }
 
@@ -73,75 +125,9 @@ Tensor DiagonalNormal::log_prob(const Tensor& x) const { return sum(each_.log_pr
 Tensor DiagonalNormal::entropy() const { return sum(each_.entropy(), -1); }
 Tensor DiagonalNormal::mean() const { return each_.mean(); }
 Tensor DiagonalNormal::variance() const { return each_.variance(); }
+Tensor DiagonalNormal::stddev() const { return each_.stddev(); }
 Tensor DiagonalNormal::kl_divergence(const Distribution& other) const {
   return sum(each_.kl_divergence(same_kind(*this, other).each_), -1);
-}
-
-Gamma::Gamma(Operand concentration, Operand rate, const DistributionOptions& options) {
-  const auto [first, second] = broadcast_parameters(concentration, rate);
-  concentration_ = validated_positive(first, options, "Gamma: the concentration");
-  rate_ = validated_positive(second, options, "Gamma: the rate");
-}
-
-Shape Gamma::batch_shape() const { return rate_.shape(); }
-Tensor Gamma::draw(const Tensor& count, const random::Seed& seed) const {
-  return random::gamma(joined({count, shape_of(rate_)}), concentration_, seed) / rate_;
-}
-
-Tensor Gamma::log_prob(const Tensor& x) const {
-  return concentration_ * log(rate_) + xlogy(concentration_ - 1, x) - rate_ * x -
-         lgamma(concentration_);
-}
-
-Tensor Gamma::entropy() const {
-  return concentration_ - log(rate_) + lgamma(concentration_) +
-         (1 - concentration_) * digamma(concentration_);
-}
-Tensor Gamma::mean() const { return concentration_ / rate_; }
-Tensor Gamma::variance() const { return concentration_ / square(rate_); }
-
-Tensor Gamma::kl_divergence(const Distribution& other) const {
-  const Gamma& to = same_kind(*this, other);
-  return (concentration_ - to.concentration_) * digamma(concentration_) +
-         lgamma(to.concentration_) - lgamma(concentration_) +
-         to.concentration_ * (log(rate_) - log(to.rate_)) + concentration_ * (to.rate_ / rate_ - 1);
-}
-
-Beta::Beta(Operand a, Operand b, const DistributionOptions& options) {
-  const auto [first, second] = broadcast_parameters(a, b);
-  a_ = validated_positive(first, options, "Beta: a");
-  b_ = validated_positive(second, options, "Beta: b");
-}
-
-Shape Beta::batch_shape() const { return a_.shape(); }
-
-// In one draw, since two from one key would not be independent, and in float64, in which small
-// concentrations seldom give zero twice.
-Tensor Beta::draw(const Tensor& count, const random::Seed& seed) const {
-  const Tensor pairs =
-      random::gamma(joined({count, shape_of(a_), 2}), cast(stack({a_, b_}, -1), float64), seed);
-  // Rounding must not reach an end, where the density has no finite value.
-  const DType dtype = a_.dtype();
-  const int digits = dtype == float64 ? 53 : dtype == float32 ? 24 : dtype == float16 ? 11 : 8;
-  const double least = dtype == float16 ? 0x1p-14 : 0x1p-126;
-  return cast(clip(pairs(ellipsis, 0) / sum(pairs, -1), least, 1 - std::ldexp(1., -digits)), dtype);
-}
-
-Tensor Beta::log_prob(const Tensor& x) const {
-  return xlogy(a_ - 1, x) + xlogy(b_ - 1, 1 - x) - log_beta(a_, b_);
-}
-Tensor Beta::entropy() const {
-  return log_beta(a_, b_) - (a_ - 1) * digamma(a_) - (b_ - 1) * digamma(b_) +
-         (a_ + b_ - 2) * digamma(a_ + b_);
-}
-Tensor Beta::mean() const { return a_ / (a_ + b_); }
-Tensor Beta::variance() const { return a_ * b_ / (square(a_ + b_) * (a_ + b_ + 1)); }
-
-Tensor Beta::kl_divergence(const Distribution& other) const {
-  const Beta& to = same_kind(*this, other);
-  const Tensor of_sum = digamma(a_ + b_);
-  return log_beta(to.a_, to.b_) - log_beta(a_, b_) + (a_ - to.a_) * (digamma(a_) - of_sum) +
-         (b_ - to.b_) * (digamma(b_) - of_sum);
 }
 
 }  // namespace reel::prob

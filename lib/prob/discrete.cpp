@@ -11,85 +11,139 @@ using namespace detail;
 
 namespace {
 
-// Undefined if there are logits instead.
-Tensor probs_of(const Chances& chances, const DistributionOptions& options) {
+// Whichever of the two was given.
+const Parameter& given_of(const Chances& chances) {
   if (chances.logits.defined() == chances.probs.defined()) fail("give either logits or probs");
-  if (chances.logits.defined()) return {};
-  return validated(
-      chances.probs, options, [](const Tensor& p) { return (p >= 0) & (p <= 1); },
-      "probs must be in [0, 1]");
+  return chances.logits.defined() ? chances.logits : chances.probs;
 }
 
-// `function(x)`, which is -inf at `pole`, with a gradient of 0 there and not a NaN.
-Tensor log_by(Tensor (*function)(Operand), const Tensor& x, int pole) {
-  return where(x == pole, -INFINITY, function(where(x == pole, 1, x)));
+// Its present value, in the type that is worked in.
+Tensor values_of(const Chances& chances, const DistributionOptions& options) {
+  const Tensor given = as_computed_type(given_of(chances).read());
+  require(given, Accepts::floats);
+  if (chances.logits.defined() || !options.validate) return given;
+  return validated(given, (given >= 0) & (given <= 1), options, "probs must be in [0, 1]");
 }
 
-// weight * logarithm, which is 0 for a weight of 0, and so is its gradient.
-Tensor times_log(const Tensor& weight, const Tensor& logarithm) {
-  return weight * where(weight == 0, 0, logarithm);
+Tensor rounded_for(const Tensor& result, const Chances& chances) {
+  return cast(result, widened_type(given_of(chances).dtype()));
 }
 
 Tensor divergence_terms(const Tensor& log_p, const Tensor& log_q) {
-  return times_log(exp(log_p), log_p - log_q);
+  const Tensor p = exp(log_p);
+  return times_unless_zero(p, log_p) - times_unless_zero(p, log_q);
+}
+
+// The logarithms of the chances of 1 and of 0.
+std::pair<Tensor, Tensor> log_chances(const Chances& chances, const DistributionOptions& options) {
+  const Tensor values = values_of(chances, options);
+  if (chances.logits.defined()) return {log_sigmoid(values), log_sigmoid(-values)};
+  const Tensor probs = where((values < 0) | (values > 1), NAN, values);
+  return {log_by(log, probs, 0), log_by(log1p, -probs, -1)};
+}
+
+Tensor logits_of(const Chances& chances, const DistributionOptions& options) {
+  const Tensor values = values_of(chances, options);
+  return chances.logits.defined() ? values : log_by(log, values, 0);
 }
 
 }  // namespace
 
-Bernoulli::Bernoulli(const Chances& chances, const DistributionOptions& options) {
-  const Tensor probs = probs_of(chances, options);
-  log_one_ = probs.defined() ? log_by(log, probs, 0) : log_sigmoid(chances.logits);
-  log_zero_ = probs.defined() ? log_by(log1p, -probs, -1) : log_sigmoid(-chances.logits);
+Bernoulli::Bernoulli(Chances chances, const DistributionOptions& options)
+    : chances_(std::move(chances)), options_(options) {
+  values_of(chances_, options_);
 }
 
-Shape Bernoulli::batch_shape() const { return log_one_.shape(); }
+Shape Bernoulli::batch_shape() const { return given_of(chances_).shape(); }
 
 Tensor Bernoulli::draw(const Tensor& count, const random::Seed& seed) const {
-  return cast(random::bernoulli(joined({count, shape_of(log_one_)}), mean(), seed), int32);
+  const Tensor p = exp(log_chances(chances_, options_).first);
+  const Tensor known =
+      checked(p, p >= 0, "Bernoulli: cannot draw from a NaN, or from probs outside [0, 1]");
+  return cast(random::bernoulli(joined({count, shape_of(p)}), known, seed), int32);
 }
 
 Tensor Bernoulli::log_prob(const Tensor& x) const {
-  const Tensor one = cast(x, log_one_.dtype());
-  return times_log(one, log_one_) + times_log(1 - one, log_zero_);
+  const auto [log_one, log_zero] = log_chances(chances_, options_);
+  const Tensor given = cast(x, log_one.dtype());
+  const Tensor is_off = (given < 0) | (given > 1);
+  const Tensor one = where(is_off, 0, given);
+  const Tensor mass = times_unless_zero(one, log_one) + times_unless_zero(1 - one, log_zero);
+  return rounded_for(where(is_off, -INFINITY, mass), chances_);
 }
 
 Tensor Bernoulli::entropy() const {
-  return -(times_log(mean(), log_one_) + times_log(exp(log_zero_), log_zero_));
+  const auto [log_one, log_zero] = log_chances(chances_, options_);
+  return rounded_for(
+      -(times_unless_zero(exp(log_one), log_one) + times_unless_zero(exp(log_zero), log_zero)),
+      chances_);
 }
-Tensor Bernoulli::mean() const { return exp(log_one_); }
-Tensor Bernoulli::variance() const { return exp(log_one_ + log_zero_); }
+
+Tensor Bernoulli::mean() const {
+  return rounded_for(exp(log_chances(chances_, options_).first), chances_);
+}
+
+Tensor Bernoulli::variance() const {
+  const auto [log_one, log_zero] = log_chances(chances_, options_);
+  return rounded_for(exp(log_one + log_zero), chances_);
+}
+
+Tensor Bernoulli::stddev() const {
+  const auto [log_one, log_zero] = log_chances(chances_, options_);
+  return rounded_for(exp((log_one + log_zero) / 2), chances_);
+}
 
 Tensor Bernoulli::kl_divergence(const Distribution& other) const {
   const Bernoulli& to = same_kind(*this, other);
-  return divergence_terms(log_one_, to.log_one_) + divergence_terms(log_zero_, to.log_zero_);
+  const auto [log_one, log_zero] = log_chances(chances_, options_);
+  const auto [to_one, to_zero] = log_chances(to.chances_, to.options_);
+  return rounded_for(divergence_terms(log_one, to_one) + divergence_terms(log_zero, to_zero),
+                     chances_);
 }
 
-Categorical::Categorical(const Chances& chances, const DistributionOptions& options) {
-  const Tensor probs = probs_of(chances, options);
-  log_probs_ = log_softmax(probs.defined() ? log_by(log, probs, 0) : chances.logits);
+Categorical::Categorical(Chances chances, const DistributionOptions& options)
+    : chances_(std::move(chances)), options_(options) {
+  if (values_of(chances_, options_).rank() == 0) {
+    fail("Categorical: the chances need an axis of classes");
+  }
 }
 
-Shape Categorical::batch_shape() const { return leading(log_probs_.shape(), -1); }
+Shape Categorical::batch_shape() const { return leading(given_of(chances_).shape(), -1); }
 
 Tensor Categorical::draw(const Tensor& count, const random::Seed& seed) const {
-  const Tensor batch = extents_of(log_probs_, 0, -1);
-  const Tensor rows = reshape(log_probs_, joined({prod(batch), extent_of(log_probs_, -1)}));
+  const Tensor logits = logits_of(chances_, options_);
+  const Tensor batch = extents_of(logits, 0, -1);
+  const Tensor rows = reshape(logits, joined({prod(batch), extent_of(logits, -1)}));
   return cast(
       reshape(transpose(random::categorical(rows, prod(count), seed)), joined({count, batch})),
       int32);
 }
 
 Tensor Categorical::log_prob(const Tensor& x) const {
-  const Tensor classes = cast(x, int64) + filled(extents_of(log_probs_, 0, -1), 0, int64);
-  const Tensor rows =
-      broadcast_to(log_probs_, joined({shape_of(classes), extent_of(log_probs_, -1)}));
-  return -sparse_softmax_cross_entropy(rows, classes);
+  const Tensor logits = logits_of(chances_, options_);
+  const Tensor count = extent_of(logits, -1);
+  const Tensor whole = cast(x, int64);
+  const Tensor is_class = (whole >= 0) & (whole < count) & (cast(whole, x.dtype()) == x);
+  const Tensor classes = where(is_class, whole, filled(extents_of(logits, 0, -1), 0, int64));
+  const Tensor rows = broadcast_to(logits, joined({shape_of(classes), count}));
+  return rounded_for(where(is_class, -sparse_softmax_cross_entropy(rows, classes), -INFINITY),
+                     chances_);
 }
 
-Tensor Categorical::probs() const { return exp(log_probs_); }
-Tensor Categorical::entropy() const { return -sum(times_log(probs(), log_probs_), -1); }
+Tensor Categorical::probs() const {
+  return rounded_for(softmax(logits_of(chances_, options_)), chances_);
+}
+
+Tensor Categorical::entropy() const {
+  const Tensor logs = log_softmax(logits_of(chances_, options_));
+  return rounded_for(-sum(times_unless_zero(exp(logs), logs), -1), chances_);
+}
+
 Tensor Categorical::kl_divergence(const Distribution& other) const {
-  return sum(divergence_terms(log_probs_, same_kind(*this, other).log_probs_), -1);
+  const Categorical& to = same_kind(*this, other);
+  const Tensor terms = divergence_terms(log_softmax(logits_of(chances_, options_)),
+                                        log_softmax(logits_of(to.chances_, to.options_)));
+  return rounded_for(sum(terms, -1), chances_);
 }
 
 }  // namespace reel::prob

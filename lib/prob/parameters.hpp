@@ -5,31 +5,37 @@
 #include <reel/distributions.hpp>
 #include <reel/scope.hpp>
 
-#include "ops/all.hpp"
+#include "ops/extremes.hpp"
+#include "ops/precision.hpp"
 
 namespace reel::detail {
 
-// Both in one floating-point type and shape.
-inline std::pair<Tensor, Tensor> broadcast_parameters(const Operand& a, const Operand& b) {
-  const auto chosen = [&](bool first) {
-    const Tensor value = where(tensor(first), a, b);
-    return is_floating(value.dtype()) ? value : cast(value, float32);
+// Their present values, in one floating-point type and shape.
+inline std::pair<Tensor, Tensor> broadcast_parameters(const prob::Parameter& a,
+                                                      const prob::Parameter& b) {
+  const DType given = Access::number(a) ? b.dtype() : a.dtype();
+  const DType dtype = is_floating(given) ? given : float32;
+  const auto value_of = [&](const prob::Parameter& parameter) {
+    if (const auto& number = Access::number(parameter)) return tensor(*number, dtype);
+    return is_floating(given) ? parameter.read() : cast(parameter.read(), dtype);
   };
-  return {chosen(true), chosen(false)};
+  const Tensor first = value_of(a);
+  const Tensor second = value_of(b);
+  return {where(tensor(true), first, second), where(tensor(false), first, second)};
 }
 
-// `x`, once the condition is known to hold, if that was asked for.
-template <class Condition>
-Tensor validated(const Tensor& x, const prob::DistributionOptions& options,
-                 const Condition& condition, std::string_view message) {
-  return options.validate ? with_dependencies({assert_that(condition(x), message)}, {x})[0] : x;
+// `x`, with NaN where it is not `valid`; or an error for that, if one was asked for.
+inline Tensor validated(const Tensor& x, const Tensor& valid,
+                        const prob::DistributionOptions& options, std::string_view message) {
+  return options.validate ? with_dependencies({assert_that(valid, message)}, {x})[0]
+                          : where(valid, x, NAN);
 }
 
-inline Tensor validated_positive(const Tensor& x, const prob::DistributionOptions& options,
-                                 std::string_view what) {
-  return validated(
-      x, options, [](const Tensor& each) { return each > 0; },
-      fmt::format("{} must be positive", what));
+inline Tensor as_computed_type(const Tensor& x) { return cast(x, computed_as(x.dtype())); }
+
+// A result that was worked out in a wider type, rounded once to that of `parameter`.
+inline Tensor rounded_like(const Tensor& result, const Tensor& parameter) {
+  return cast(result, widened_type(parameter.dtype()));
 }
 
 template <class Kind>

@@ -4,8 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "ops/all.hpp"
 #include "ops/draws.hpp"
+#include "ops/extremes.hpp"
 #include "state/generator.hpp"
 
 namespace reel {
@@ -41,11 +41,10 @@ Tensor random_words(const Sizes& shape, const random::Seed& seed) {
   return draw_below(next_key(seed), shape, tensor(0, uint64));
 }
 
-// A floating-point parameter, for each element of `shape`.
-Tensor parameter_over(const Sizes& shape, const Operand& parameter) {
-  const Tensor given = tensor_of(parameter, float32);
+Tensor floating_parameter(const Operand& parameter) {
+  Tensor given = tensor_of(parameter, float32);
   require(given, Accepts::floats);
-  return broadcast_to(given, shape);
+  return given;
 }
 
 }  // namespace
@@ -72,7 +71,8 @@ Tensor random::uniform(const Sizes& shape, const UniformOptions& options) {
   const Tensor values =
       scaled(next_draw(Distribution::uniform, shape, options), range, options.low, options.dtype);
   // Rounding can reach the upper bound.
-  return where(values < options.high, values, options.low);
+  const auto bound = tensor(options.high, options.dtype).item<double>();
+  return minimum(values, std::max(number_below(bound, options.dtype), options.low));
 }
 
 Tensor random::normal(const Sizes& shape, const NormalOptions& options) {
@@ -85,11 +85,11 @@ Tensor random::truncated_normal(const Sizes& shape, const NormalOptions& options
 
 Tensor random::gamma(const Sizes& shape, Operand concentration, const Seed& seed) {
   return composed("random::gamma", [&] {
-    const Tensor given = parameter_over(shape, concentration);
+    const Tensor given = broadcast_to(floating_parameter(concentration), shape);
     Tensor sample = draw_gamma(next_key(seed), cast(given, float64));
     if (given.dtype() == float64) return sample;
     // A sample is never 0, so that its logarithm is finite.
-    return cast(maximum(sample, given.dtype() == float16 ? 0x1p-14 : 0x1p-126), given.dtype());
+    return cast(maximum(sample, least_positive(given.dtype())), given.dtype());
   });
 }
 
@@ -105,9 +105,12 @@ Tensor random::integers(const Sizes& shape, Operand low, Operand high, const See
 
 Tensor random::bernoulli(const Sizes& shape, Operand probability, const Seed& seed) {
   return composed("random::bernoulli", [&] {
-    const Tensor given = parameter_over(shape, probability);
+    const Tensor given = floating_parameter(probability);
     const DType dtype = computed_as(given.dtype());
-    return draw(Distribution::uniform, next_key(seed), shape, dtype) < cast(given, dtype);
+    // A draw stands for a step's worth of numbers above it. If its middle were not taken, a draw of
+    // 0 would make the least likely event happen once in 2^23.
+    const Tensor bound = cast(given, dtype) - epsilon_of(dtype) / 2;
+    return draw(Distribution::uniform, next_key(seed), shape, dtype) < broadcast_to(bound, shape);
   });
 }
 

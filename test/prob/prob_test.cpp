@@ -65,7 +65,7 @@ TEST_CASE("a normal's sample carries gradients, and a Bernoulli's does not") {
   CHECK(near(tape.gradient(coin.log_prob(tensor(1)), centre), 0.5));
 }
 
-TEST_CASE("a bijector gives log-determinants for any events, and remembers its last result") {
+TEST_CASE("a bijector gives log-determinants for any events, and inverts its own result afresh") {
   const prob::Exp map;
   const Tensor x = tensor({{1.F, 2.F}, {3.F, 4.F}});
   CHECK(near(map.forward_with_log_det(x).log_det, x));
@@ -75,8 +75,7 @@ TEST_CASE("a bijector gives log-determinants for any events, and remembers its l
   const Tensor y = map.forward(x);
   Tape tape({.persistent = true});
   tape.watch(y);
-  CHECK_FALSE(tape.gradient(map.inverse(y), y).defined());
-  CHECK(near(tape.gradient(map.inverse(identity(y)), y), 1 / y));
+  CHECK(near(tape.gradient(map.inverse(y), y), 1 / y));
 }
 
 TEST_CASE_METHOD(InStore, "flows invert, and their log-determinants are their Jacobians'") {
