@@ -366,20 +366,16 @@ Tensor attend_widely(const Tensor& query, const Tensor& key, const Tensor& value
   if (!all.visible.defined()) {
     return matmul(softmax(scores), all.value);
   }
-  scores = masked_scores(std::move(scores), all.visible);
-  const auto attend = [&](const Tensor& weights) {
-    InputList in{weights, all.value, all.query, all.key, all.visible};
-    if (bias.defined()) {
-      in.emplace_back(bias);
-    }
-    return apply(weighted_values_op, in, MatmulAttributes{false, false});
-  };
-  if (sees_all) {
-    return attend(softmax(scores));
+  // A row of only -inf would make NaN, so a query that sees no key gets scores of 0.
+  const Tensor sees_any =
+      any(all.visible.rank() < 1 ? all.visible & tensor({true}) : all.visible, -1, true);
+  const Tensor hidden = where(sees_any, -INFINITY, tensor(0, wide.dtype()));
+  const Tensor weights = softmax(where(all.visible, std::move(scores), hidden));
+  InputList in{weights, all.value, all.query, all.key, all.visible};
+  if (bias.defined()) {
+    in.emplace_back(bias);
   }
-  // A row of only -inf would make NaN.
-  const Tensor sees_any = max(stop_gradient(scores), -1, true) != -INFINITY;
-  return where(sees_any, attend(softmax(where(sees_any, std::move(scores), 0))), 0);
+  return where(sees_any, apply(weighted_values_op, in, MatmulAttributes{false, false}), 0);
 }
 
 }  // namespace

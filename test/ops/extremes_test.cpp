@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "cuda/on_gpu.hpp"
+#include "tensorflow/fixtures.hpp"
+#include "trace/in_graph.hpp"
 
 namespace reel::test {
 namespace {
@@ -33,6 +35,26 @@ TEST_CASE("a floored quotient and its remainder make the dividend", "[kernels]")
 
 TEST_CASE("on a GPU too, a floored quotient agrees with its remainder", "[.gpu]") {
   check_floored_division(cuda(0));
+}
+
+TEST_CASE_METHOD(InGraph, "an export keeps exact quotients, and hidden values hidden", "[export]") {
+  Case example;
+  const auto fed = [&](const Tensor& value) {
+    Tensor input = placeholder(value.dtype(), value.shape());
+    example.feeds[Operation(input).name()] = value;
+    return input;
+  };
+  const Tensor quotients =
+      floor_divide(fed(tensor({2.F, -2.F, -3.F, 3.F, 8.F})), tensor({0.2F, -0.2F, inf, inf, 2.F}));
+  const Tensor cache = fed(tensor({{1.F}, {3.F}, {nan}}));
+  const Tensor query = fed(zeros({2, 1}));
+  const Tensor y = attention(query, cache, cache, {.causal = true});
+  const Tensor masked = attention(query, cache, cache, {tensor({true, true, false})});
+  const Tensor all = identity(
+      concat({quotients, reshape(concat({y, masked, gradients(y + masked, {query})[0]}), {-1})}));
+  example.expected[Operation(all).name()] = tensor({9, 9, -1, 0, 4, 1, 2, 2, 2, 1, 2}, float32);
+  CHECK_NOTHROW(example.check(session));
+  CHECK_NOTHROW(example.check(exported_and_imported(graph, example).session));
 }
 
 TEST_CASE("evenly spaced numbers are whole where they should be, and stay in their range") {
