@@ -4,7 +4,7 @@
 #include <reel/cross_entropy.hpp>
 
 #include "core/settings.hpp"
-#include "ops/all.hpp"
+#include "ops/extremes.hpp"
 #include "ops/precision.hpp"
 #include "state/context.hpp"
 
@@ -24,7 +24,7 @@ Tensor unless_left_out(const Tensor& x, const Tensor& weights, int inner = 0) {
 
 // The same in the type that is worked in. 16 bits may hold a loss, and not each of its terms.
 Tensor wide_unless_left_out(const Tensor& x, const Tensor& weights, int inner = 0) {
-  return cast(unless_left_out(x, weights, inner), computed_as(x.dtype()));
+  return as_computed(unless_left_out(x, weights, inner));
 }
 
 Tensor error_of(const Tensor& predictions, const Tensor& labels, const Tensor& weights) {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "ops/all.hpp"
+#include "ops/extremes.hpp"
 #include "ops/linalg.hpp"
 #include "ops/precision.hpp"
 
@@ -177,8 +177,6 @@ Spec by_position(const Tensor& rows, const Tensor& columns) {
   const Shape& shape = rows.shape();
   return {rows.dtype(), {shape[0], shape[2], shape[1], columns.shape()[3]}};
 }
-
-Tensor as_computed(const Tensor& x) { return cast(x, computed_as(x.dtype())); }
 
 // FlashAttention in the type that it is computed in. `in` starts with the query, key and value.
 struct MaskedAttention {

@@ -27,6 +27,9 @@ inline double number_below(double x, DType dtype) {
   return x - std::max(binade * epsilon_of(dtype), least_positive(dtype));
 }
 
+// In float32, if it is a 16-bit float.
+inline Tensor as_computed(const Tensor& x) { return cast(x, computed_as(x.dtype())); }
+
 // weight * x, where a weight of 0 outweighs an infinity, in the gradient too.
 inline Tensor times_unless_zero(const Tensor& weight, const Tensor& x) {
   return weight * where((weight == 0) & isinf(x), 0, x);

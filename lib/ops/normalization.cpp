@@ -4,7 +4,7 @@
 
 #include <reel/convolution.hpp>
 
-#include "ops/all.hpp"
+#include "ops/extremes.hpp"
 #include "ops/precision.hpp"
 
 namespace reel {
@@ -43,7 +43,7 @@ Tensor standardized(const Tensor& x, const Axes& axes, double epsilon) {
 
 // In float32, if `values` has the 16-bit type of `x`.
 Tensor computed_like(const Tensor& values, const Tensor& x) {
-  return values.dtype() == x.dtype() ? cast(values, computed_as(x.dtype())) : values;
+  return values.dtype() == x.dtype() ? as_computed(values) : values;
 }
 
 // `scale` or `offset`, checked against the last `axes` axes of `x`, in the type that is worked in.

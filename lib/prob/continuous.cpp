@@ -49,15 +49,15 @@ Tensor Distribution::kl_divergence(const Distribution& /*other*/) const {
 struct Normal::Values {
   explicit Values(const Normal& of) {
     std::tie(given, scale) = broadcast_parameters(of.mean_, of.scale_);
-    mean = as_computed_type(given);
+    mean = as_computed(given);
     // A scale of 0 still has its draws and moments.
-    scale = as_computed_type(validated(scale, of.options_.validate ? scale > 0 : scale >= 0,
-                                       of.options_, "Normal: the scale must be positive"));
+    scale = as_computed(validated(scale, of.options_.validate ? scale > 0 : scale >= 0, of.options_,
+                                  "Normal: the scale must be positive"));
   }
 
   Tensor standardized(const Tensor& x) const {
     require_same_type(given, x);
-    return (as_computed_type(x) - mean) / scale;
+    return (as_computed(x) - mean) / scale;
   }
 
   Tensor rounded(const Tensor& result) const { return rounded_like(result, given); }

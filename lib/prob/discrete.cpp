@@ -19,7 +19,7 @@ const Parameter& given_of(const Chances& chances) {
 
 // Its present value, in the type that is worked in.
 Tensor values_of(const Chances& chances, const DistributionOptions& options) {
-  const Tensor given = as_computed_type(given_of(chances).read());
+  Tensor given = as_computed(given_of(chances).read());
   require(given, Accepts::floats);
   if (chances.logits.defined() || !options.validate) return given;
   return validated(given, (given >= 0) & (given <= 1), options, "probs must be in [0, 1]");

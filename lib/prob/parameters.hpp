@@ -31,8 +31,6 @@ inline Tensor validated(const Tensor& x, const Tensor& valid,
                           : where(valid, x, NAN);
 }
 
-inline Tensor as_computed_type(const Tensor& x) { return cast(x, computed_as(x.dtype())); }
-
 // A result that was worked out in a wider type, rounded once to that of `parameter`.
 inline Tensor rounded_like(const Tensor& result, const Tensor& parameter) {
   return cast(result, widened_type(parameter.dtype()));
