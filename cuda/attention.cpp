@@ -87,20 +87,27 @@ Temporary weights_of(Piece piece, QueryBand band, AttentionAttributes how) {
   return scores;
 }
 
+// A product whose left side is zero for hidden keys.
+void multiply_seen(AttentionAttributes how, const Array& a, const Array& b, MatmulAttributes turned,
+                   const Array& out) {
+  how.causal ? multiply_no_nan(a, b, turned, out) : multiply(a, b, turned, out);
+}
+
 void attention(const KernelCall& call) {
   const auto how = call.attributes.as<AttentionAttributes>();
   for_each_band(call, [&](Piece piece, QueryBand band) {
-    multiply(weights_of(piece, band, how), piece[2], {}, band.of(piece[3]));
+    multiply_seen(how, weights_of(piece, band, how), piece[2], {}, band.of(piece[3]));
   });
 }
 
 // Each band adds to the gradients of all keys and values.
-void gather_from_band(const Array& scores, const Array& rows, QueryBand band, const Array& total) {
+void gather_from_band(AttentionAttributes how, const Array& scores, const Array& rows,
+                      QueryBand band, const Array& total) {
   if (band.first == 0) {
-    return multiply(scores, band.of(rows), {true, false}, total);
+    return multiply_seen(how, scores, band.of(rows), {true, false}, total);
   }
   const Temporary share(total.dtype, total.shape);
-  multiply(scores, band.of(rows), {true, false}, share);
+  multiply_seen(how, scores, band.of(rows), {true, false}, share);
   Finish{.addend = &share}.apply_to(total);
 }
 
@@ -109,10 +116,13 @@ void attention_grad(const KernelCall& call) {
   for_each_band(call, [&](Piece piece, QueryBand band) {
     const Temporary weights = weights_of(piece, band, how);
     const Temporary d_scores = scores_of(band.of(piece[3]), piece[2]);
+    if (how.causal) {
+      clear_unused_weights(weights, band.of(piece[3]));
+    }
     unweigh_scores(weights, d_scores, how.scale);
-    multiply(d_scores, piece[1], {}, band.of(piece[4]));
-    gather_from_band(d_scores, piece[0], band, piece[5]);
-    gather_from_band(weights, piece[3], band, piece[6]);
+    multiply_seen(how, d_scores, piece[1], {}, band.of(piece[4]));
+    gather_from_band(how, d_scores, piece[0], band, piece[5]);
+    gather_from_band(how, weights, piece[3], band, piece[6]);
   });
 }
 
@@ -162,8 +172,9 @@ void flash_attention_grad(const KernelCall& call) {
   own.d_key = heads_first(call.out(1));
   own.d_value = heads_first(call.out(2));
   if (!suits_cudnn(own, 2) || !attention_gradients_by_cudnn(own)) {
-    attention_gradients_by_rows(own);
+    return attention_gradients_by_rows(own);
   }
+  mend_attention_gradients(own);
 }
 
 void packed_attention_grad(const KernelCall& call) {

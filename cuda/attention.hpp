@@ -13,6 +13,7 @@ namespace reel::detail::gpu {
 // One call of FlashAttention or its gradient. All are seen as [batch, heads, positions, depth].
 struct AttentionCall {
   std::int64_t scores() const { return log_sums.size * key.shape[2]; }
+  bool hides_keys() const { return how.causal || mask; }
 
   AttentionAttributes how;
   Array query;
@@ -34,6 +35,13 @@ bool attention_gradients_by_cudnn(const AttentionCall& call);
 // By reel's own kernels, which take a block for each query or key.
 void attend_by_rows(const AttentionCall& call);
 void attention_gradients_by_rows(const AttentionCall& call);
+
+// cuDNN multiplies what is hidden by zero. These do a head again by rows if that has made a NaN.
+void mend_attention(const AttentionCall& call);
+void mend_attention_gradients(const AttentionCall& call);
+
+// Zeroes the rows of row-major `weights` whose row of `dy` is zero, and with them any NaN.
+void clear_unused_weights(const Array& weights, const Array& dy);
 
 // Fills row-major `bias` with 0 where `mask` is true, and else with a number so low that it hides a
 // key. Its rows may be longer than the mask's. `first_seen` gets the first true column of each row,

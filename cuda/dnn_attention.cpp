@@ -136,6 +136,7 @@ bool attend_by_cudnn(const AttentionCall& call) {
     if (!solve_attention(attention_problem(parts, call.how, dnn::Operation::attend, true), parts)) {
       return false;
     }
+    mend_attention(call);
     if (first_seen != nullptr) {
       clear_blind_queries(call, *first_seen);
     }

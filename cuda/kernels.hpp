@@ -89,6 +89,9 @@ void count_along(const Array& flags, const Array& counts);
 void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Array& out,
               const Finish& finish = {});
 
+// The same for floats, but a zero of `a` leaves its term out even against a NaN or an infinity.
+void multiply_no_nan(const Array& a, const Array& b, MatmulAttributes turned, const Array& out);
+
 // The same for one row times one matrix, with vector loads. False, with nothing done, for other
 // products and for layouts that do not allow those.
 bool multiply_row(const Array& row, const Array& matrix, const Array& out, const Finish& finish);
@@ -98,8 +101,9 @@ bool multiply_row(const Array& row, const Array& matrix, const Array& out, const
 void multiply_small(const Array& a, const Array& b, const Array& out, const Finish& finish,
                     bool in_large_tiles);
 
-// The same for any type and layout, and slowly.
-void multiply_plainly(const Array& a, const Array& b, const Array& out);
+// The same for any type and layout, and slowly. If it `mends`, it works out only the elements
+// that are not finite, without the terms in which `a` is zero.
+void multiply_plainly(const Array& a, const Array& b, const Array& out, bool mends = false);
 
 // Calls `run` with the epilogue of a call, whose last inputs are its terms.
 void with_finish(const KernelCall& call, const Epilogue& epilogue,
@@ -107,7 +111,7 @@ void with_finish(const KernelCall& call, const Epilogue& epilogue,
 
 // In place: the softmax of `scale` times each row, over the columns that it may see.
 void weigh_scores(const Array& scores, AttentionAttributes how);
-// In place: from the gradient of those weights to that of the scores.
+// In place: from the gradient of those weights to that of the scores. It is 0 where a weight is.
 void unweigh_scores(const Array& weights, const Array& gradient, double scale);
 
 }  // namespace reel::detail::gpu

@@ -138,4 +138,10 @@ void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Arr
   finish.apply_to(out);
 }
 
+void multiply_no_nan(const Array& a, const Array& b, MatmulAttributes turned, const Array& out) {
+  multiply(a, b, turned, out);
+  multiply_plainly(as_factor(a, turned.transpose_a, out), as_factor(b, turned.transpose_b, out),
+                   out, true);
+}
+
 }  // namespace reel::detail::gpu

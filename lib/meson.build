@@ -50,7 +50,7 @@ lib_parts = {
     'nn/option_scope.cpp', 'nn/pruning.cpp', 'nn/recurrent.cpp', 'nn/slim.cpp', 'optim/adam.cpp',
     'optim/formulas.cpp', 'optim/moving_average.cpp', 'optim/optimizer.cpp', 'optim/schedules.cpp',
     'optim/sgd.cpp', 'optim/slots.cpp', 'optim/wrappers.cpp', 'prob/bijectors.cpp',
-    'prob/continuous.cpp', 'prob/discrete.cpp', 'prob/flows.cpp', 'prob/stochastic.cpp',
+    'prob/continuous.cpp', 'prob/discrete.cpp', 'prob/flows.cpp', 'prob/gamma.cpp', 'prob/stochastic.cpp',
   ),
   'distributed': files(
     'distributed/collectives.cpp', 'distributed/data_parallel.cpp', 'distributed/exchange_queue.cpp',

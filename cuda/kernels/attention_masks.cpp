@@ -1,6 +1,7 @@
 // Masks for those who work on attention's scores without knowing of any.
 #include "attention.hpp"
 #include "device/heads.hpp"
+#include "device/layout.hpp"
 #include "device/rows.hpp"
 
 namespace reel::detail::gpu {
@@ -62,7 +63,41 @@ struct ScaleAndHide {
   double scale;
 };
 
+struct ClearIfUnused {
+  REEL_DEVICE void operator()(Whole number, const Team& team) const {
+    Whole at[2];
+    rows.locate(number, at);
+    int used = 0;
+    for (Whole k = team.member; k < width; k += team.size) {
+      used += dy.get<double>(at[1] + k * step) != 0 ? 1 : 0;
+    }
+    if (team.sum(used) != 0) {
+      return;
+    }
+    for (Whole k = team.member; k < keys; k += team.size) {
+      weights.set_real(at[0] + k, 0.F);
+    }
+  }
+
+  Layout<2> rows;
+  Elements weights;
+  Elements dy;
+  Whole keys;
+  Whole width;
+  Whole step;  // between the columns of dy
+};
+
 }  // namespace
+
+void clear_unused_weights(const Array& weights, const Array& dy) {
+  Shape shape = weights.shape;
+  shape.set(-1, 1);
+  for_each_layout<2>(shape, {weights.strides, dy.strides}, [&](const Layout<2>& rows) {
+    launch_rows(rows.size, dy.shape[-1],
+                ClearIfUnused{rows, elements_in(weights), elements_in(dy), weights.shape[-1],
+                              dy.shape[-1], dy.strides.back()});
+  });
+}
 
 void bias_from_mask(const Array& mask, const Array& bias, const Array& first_seen) {
   launch_rows(

@@ -185,31 +185,36 @@ struct Attend {
   static constexpr int at_once = Reader::at_once;
 
   REEL_DEVICE void operator()() const {
+    for (Whole i = block_index(); i < rows * results.parts; i += block_count()) {
+      attend(i);
+    }
+  }
+
+  // Part `i` of all the queries' keys.
+  REEL_DEVICE void attend(Whole i) const {
     REEL_SHARED C sums[block_threads * Share<C>::count];
     REEL_SHARED Weight<C> weights[block_threads / fewest_lanes];
-    for (Whole i = block_index(); i < rows * results.parts; i += block_count()) {
-      const Whole number = i / results.parts;
-      const HeadRow row = query.row(number);
-      const Whole begin = (i - number * results.parts) * span;
-      const Whole end = smaller(smaller(begin + span, key.positions),
-                                sight.causal ? row.position + 1 : key.positions);
-      const Share<C> own = Reader::widen(Reader::load(query, row, groups.lane()));
-      Weight<C> weight{-INFINITY, 0};
-      Share<C> sum{};
-      for (Whole first = begin; first < end; first += groups.count * at_once) {
-        meet(row, own, first + groups.own(), end, weight, sum);
-      }
-      publish(sum, sums);
-      if (groups.lane() == 0) {
-        weights[groups.own()] = weight;
-      }
-      barrier();
-      if (const int column = thread_index(); column < value.depth) {
-        const Merged<C> all(groups.count, weights, sums + column, groups.lanes * Share<C>::count);
-        results.parts == 1 ? results.set(number, row, column, all) : keep(i, column, all);
-      }
-      barrier();
+    const Whole number = i / results.parts;
+    const HeadRow row = query.row(number);
+    const Whole begin = (i - number * results.parts) * span;
+    const Whole end = smaller(smaller(begin + span, key.positions),
+                              sight.causal ? row.position + 1 : key.positions);
+    const Share<C> own = Reader::widen(Reader::load(query, row, groups.lane()));
+    Weight<C> weight{-INFINITY, 0};
+    Share<C> sum{};
+    for (Whole first = begin; first < end; first += groups.count * at_once) {
+      meet(row, own, first + groups.own(), end, weight, sum);
     }
+    publish(sum, sums);
+    if (groups.lane() == 0) {
+      weights[groups.own()] = weight;
+    }
+    barrier();
+    if (const int column = thread_index(); column < value.depth) {
+      const Merged<C> all(groups.count, weights, sums + column, groups.lanes * Share<C>::count);
+      results.parts == 1 ? results.set(number, row, column, all) : keep(i, column, all);
+    }
+    barrier();
   }
 
   // Takes in a group's next keys. Hidden ones are not read.
@@ -283,27 +288,34 @@ struct MergeParts {
   Results<C> results;
 };
 
+// With all the keys in one part.
+template <class Reader>
+Attend<Reader> attend_body(const AttentionCall& call) {
+  using C = typename Reader::C;
+  return {Heads(call.query),
+          Heads(call.key),
+          Heads(call.value),
+          Sight(call),
+          Groups(call, Share<C>::count),
+          {Heads(call.y), typed<C>(call.log_sums)},
+          static_cast<C>(call.how.scale),
+          call.log_sums.size,
+          call.key.shape[2]};
+}
+
 template <class Reader>
 void attend_with(const AttentionCall& call) {
   using C = typename Reader::C;
-  const Groups groups(call, Share<C>::count);
-  const Whole rows = call.log_sums.size;
+  Attend<Reader> body = attend_body<Reader>(call);
+  const Whole rows = body.rows;
   const Whole keys = call.key.shape[2];
   // A second launch takes as long as two rounds of loads.
-  const Whole round = Whole{groups.count} * Reader::at_once;
+  const Whole round = Whole{body.groups.count} * Reader::at_once;
   const Whole rounds = ceil_div(keys, round);
   const Whole wanted =
       rounds <= 3 ? 1 : std::clamp<Whole>(2 * Gpu::current().processors / rows, 1, rounds);
   const Whole span = ceil_div(rounds, wanted) * round;
-  Attend<Reader> body{Heads(call.query),
-                      Heads(call.key),
-                      Heads(call.value),
-                      Sight(call),
-                      groups,
-                      {Heads(call.y), typed<C>(call.log_sums)},
-                      static_cast<C>(call.how.scale),
-                      rows,
-                      span};
+  body.span = span;
   if (span >= keys) {
     return launch(rows, body);
   }
@@ -326,21 +338,30 @@ bool is_packed(const Array& array) {
   return packed;
 }
 
-// For each query, the mean of the gradients of its weights, by those weights.
+// Of one query: the mean of the gradients of its weights, by those weights, and whether its result
+// has a gradient at all. If not, even a NaN in it counts for nothing.
+template <class C>
+struct Slope {
+  C mean;
+  bool is_used;
+};
+
 template <class C>
 struct MeanSlope {
   REEL_DEVICE void operator()(Whole number) const {
     const HeadRow row = y.row(number);
-    C sum = 0;
+    Slope<C> slope{0, false};
     for (Whole k = 0; k < y.depth; ++k) {
-      sum = fma(Reals<C>{y.elements}[y.at(row, k)], Reals<C>{dy.elements}[dy.at(row, k)], sum);
+      const C upstream = Reals<C>{dy.elements}[dy.at(row, k)];
+      slope.mean = fma(Reals<C>{y.elements}[y.at(row, k)], upstream, slope.mean);
+      slope.is_used = slope.is_used || upstream != 0;
     }
-    means[number] = sum;
+    slopes[number] = slope;
   }
 
   Heads y;
   Heads dy;
-  C* means;
+  Slope<C>* slopes;
 };
 
 // The gradient of a query, or those of a key and its value. Each score is worked out by both, so
@@ -380,12 +401,12 @@ struct Differentiate {
           is_seen ? Reader::load(others.weighed, other, groups.lane()) : Share<C>{};
       const C score = groups.dot(scored, met) * scale;
       const C slope = groups.dot(weighed, carried);
-      if (!is_seen) {
+      const Whole at = log_sums.at(query, 0);
+      if (!is_seen || !slopes[at].is_used) {
         continue;
       }
-      const Whole at = log_sums.at(query, 0);
       const C weight = exp(score - log_sums.elements.as<C>()[at]);
-      d_scored.add(weight * (slope - means[at]) * scale, met);
+      d_scored.add(weight * (slope - slopes[at].mean) * scale, met);
       if constexpr (of_keys) {
         d_weighed.add(weight, carried);
       }
@@ -417,32 +438,107 @@ struct Differentiate {
   Sight sight;
   Groups groups;
   Heads log_sums;
-  const C* means;  // laid out likewise
+  const Slope<C>* slopes;  // laid out likewise
   C scale;
+};
+
+template <class C, bool of_keys>
+Differentiate<C, of_keys> gradient_body(const AttentionCall& call, const Array& slopes) {
+  using Pair = typename Differentiate<C, of_keys>::Pair;
+  const Pair queries{Heads(call.query), Heads(call.dy)};
+  const Pair keys{Heads(call.key), Heads(call.value)};
+  const Array& d_scored = of_keys ? call.d_key : call.d_query;
+  return {of_keys ? keys : queries,
+          of_keys ? queries : keys,
+          {Heads(d_scored), Heads(call.d_value)},
+          d_scored.size / d_scored.shape[3],
+          Sight(call),
+          Groups(call, Share<C>::count),
+          Heads(call.log_sums),
+          typed<Slope<C>>(slopes),
+          static_cast<C>(call.how.scale)};
+}
+
+// The three steps of the gradient.
+template <class C>
+struct GradientSteps {
+  GradientSteps(const AttentionCall& call, const Array& slopes)
+      : means{Heads(call.y), Heads(call.dy), typed<Slope<C>>(slopes)},
+        queries(gradient_body<C, false>(call, slopes)),
+        keys(gradient_body<C, true>(call, slopes)) {}
+
+  MeanSlope<C> means;
+  Differentiate<C, false> queries;
+  Differentiate<C, true> keys;
 };
 
 template <class C>
 void differentiate_as(const AttentionCall& call) {
-  const Temporary means = room_for<C>(call.log_sums.size);
-  launch_items(call.log_sums.size, MeanSlope<C>{Heads(call.y), Heads(call.dy), typed<C>(means)});
-  const auto run = [&]<bool of_keys>(const Array& d_scored) {
-    using Body = Differentiate<C, of_keys>;
-    const typename Body::Pair queries{Heads(call.query), Heads(call.dy)};
-    const typename Body::Pair keys{Heads(call.key), Heads(call.value)};
-    const Whole rows = d_scored.size / d_scored.shape[3];
-    launch(rows, Body{of_keys ? keys : queries,
-                      of_keys ? queries : keys,
-                      {Heads(d_scored), Heads(call.d_value)},
-                      rows,
-                      Sight(call),
-                      Groups(call, Share<C>::count),
-                      Heads(call.log_sums),
-                      typed<C>(means),
-                      static_cast<C>(call.how.scale)});
-  };
-  run.template operator()<false>(call.d_query);
-  run.template operator()<true>(call.d_key);
+  const Temporary slopes = room_for<Slope<C>>(call.log_sums.size);
+  const GradientSteps<C> steps(call, slopes);
+  launch_items(call.log_sums.size, steps.means);
+  launch(steps.queries.rows, steps.queries);
+  launch(steps.keys.rows, steps.keys);
 }
+
+// Whether a row of a 16-bit array is not all finite. All of the block must call it.
+REEL_DEVICE bool is_spoiled(const Heads& array, Whole number) {
+  const int column = thread_index();
+  const bool is_bad = column < array.depth &&
+                      !is_finite(array.elements.get<float>(array.at(array.row(number), column)));
+  return Team{column, block_threads}.sum(is_bad ? 1 : 0) != 0;
+}
+
+// A block takes a head. Its last query has met every key that counts.
+struct MendHeads {
+  static constexpr bool cooperates = true;
+
+  REEL_DEVICE void operator()() const {
+    const Whole queries = body.query.positions;
+    for (Whole first = block_index() * queries; first < body.rows;
+         first += block_count() * queries) {
+      if (!is_spoiled(body.results.y, first + queries - 1)) {
+        continue;
+      }
+      for (Whole number = first; number < first + queries; ++number) {
+        body.attend(number);
+      }
+    }
+  }
+
+  Attend<AnyReader<float>> body;
+};
+
+// The same for the gradients, in which the first key has met every query.
+struct MendGradients {
+  static constexpr bool cooperates = true;
+
+  REEL_DEVICE void operator()() const {
+    const Heads& d_query = steps.queries.gradients.scored;
+    const Heads& d_key = steps.keys.gradients.scored;
+    for (Whole head = block_index(); head * d_query.positions < steps.queries.rows;
+         head += block_count()) {
+      const Whole first_query = head * d_query.positions;
+      const Whole first_key = head * d_key.positions;
+      if (!is_spoiled(d_query, first_query + d_query.positions - 1) &&
+          !is_spoiled(d_key, first_key)) {
+        continue;
+      }
+      for (Whole i = thread_index(); i < d_query.positions; i += block_threads) {
+        steps.means(first_query + i);
+      }
+      barrier();
+      for (Whole i = 0; i < d_query.positions; ++i) {
+        steps.queries.differentiate(d_query.row(first_query + i));
+      }
+      for (Whole i = 0; i < d_key.positions; ++i) {
+        steps.keys.differentiate(d_key.row(first_key + i));
+      }
+    }
+  }
+
+  GradientSteps<float> steps;
+};
 
 }  // namespace flash
 }  // namespace
@@ -460,6 +556,22 @@ void attend_by_rows(const AttentionCall& call) {
 void attention_gradients_by_rows(const AttentionCall& call) {
   (call.query.dtype == float64 ? flash::differentiate_as<double>
                                : flash::differentiate_as<float>)(call);
+}
+
+void mend_attention(const AttentionCall& call) {
+  using namespace flash;
+  if (call.hides_keys()) {
+    launch(call.query.shape[0] * call.query.shape[1],
+           MendHeads{attend_body<AnyReader<float>>(call)});
+  }
+}
+
+void mend_attention_gradients(const AttentionCall& call) {
+  using namespace flash;
+  if (call.hides_keys()) {
+    const Temporary slopes = room_for<Slope<float>>(call.log_sums.size);
+    launch(call.query.shape[0] * call.query.shape[1], MendGradients{{call, slopes}});
+  }
 }
 
 }  // namespace reel::detail::gpu

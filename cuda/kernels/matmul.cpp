@@ -12,9 +12,15 @@ struct PlainProduct {
   REEL_DEVICE void operator()(Whole i) const {
     Whole at[3];
     layout.locate(i, at);
+    if constexpr (is_real<C>) {
+      if (mends && is_finite(out.get<C>(at[2]))) {
+        return;
+      }
+    }
     C sum = 0;
     for (Whole k = 0; k < depth; ++k) {
-      sum += a.get<C>(at[0] + k * a_step) * b.get<C>(at[1] + k * b_step);
+      const C factor = a.get<C>(at[0] + k * a_step);
+      sum += mends && factor == 0 ? 0 : factor * b.get<C>(at[1] + k * b_step);
     }
     out.set(at[2], sum);
   }
@@ -26,6 +32,7 @@ struct PlainProduct {
   Whole depth;
   Whole a_step;
   Whole b_step;
+  bool mends;
 };
 
 void multiply_call(const KernelCall& call, MatmulAttributes turned, const Epilogue& epilogue) {
@@ -36,6 +43,10 @@ void multiply_call(const KernelCall& call, MatmulAttributes turned, const Epilog
 
 void matmul(const KernelCall& call) {
   multiply(call.in(0), call.in(1), call.attributes.as<MatmulAttributes>(), call.out());
+}
+
+void matmul_no_nan(const KernelCall& call) {
+  multiply_no_nan(call.in(0), call.in(1), call.attributes.as<MatmulAttributes>(), call.out());
 }
 
 void matmul_add(const KernelCall& call) {
@@ -49,21 +60,21 @@ void fused_matmul(const KernelCall& call) {
 }
 
 constexpr Kernel matmul_table[] = {
-    {"MatMul", matmul},
-    {"MatMulAdd", matmul_add},
-    {"FusedMatMul", fused_matmul},
+    {"MatMul", matmul},        {"MatMulNoNan", matmul_no_nan}, {"WeightedValues", matmul_no_nan},
+    {"MatMulAdd", matmul_add}, {"FusedMatMul", fused_matmul},
 };
 
 }  // namespace
 
-void multiply_plainly(const Array& a, const Array& b, const Array& out) {
+void multiply_plainly(const Array& a, const Array& b, const Array& out, bool mends) {
   std::array strides{a.strides, b.strides, out.strides};
   const Whole a_step = std::exchange(strides[0].back(), 0);
   const Whole b_step = std::exchange(strides[1][out.rank() - 2], 0);
   for_each_layout<3>(out.shape, strides, [&](const Layout<3>& layout) {
     const auto in_type = [&]<class C>(C /*type*/) {
-      launch_items(layout.size, PlainProduct<C>{layout, elements_in(a), elements_in(b),
-                                                elements_in(out), a.shape[-1], a_step, b_step});
+      launch_items(layout.size,
+                   PlainProduct<C>{layout, elements_in(a), elements_in(b), elements_in(out),
+                                   a.shape[-1], a_step, b_step, mends});
     };
     is_floating(out.dtype) ? in_type(0.0) : in_type(Unsigned{0});
   });

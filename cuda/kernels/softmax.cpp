@@ -50,19 +50,22 @@ struct SoftmaxGradRows {
     const Whole end = (row + 1) * columns;
     C dot = 0;
     for (Whole at = first; at < end; at += team.size) {
-      dot += y[at] * dy[at];
+      dot += is_left_out(at) ? 0 : y[at] * dy[at];
     }
     dot = team.sum(dot);
     for (Whole at = first; at < end; at += team.size) {
-      dx.set(at, (dy[at] - dot) * y[at] * scale);
+      dx.set(at, is_left_out(at) ? 0 : (dy[at] - dot) * y[at] * scale);
     }
   }
+
+  REEL_DEVICE bool is_left_out(Whole at) const { return skips_zeros && y[at] == 0; }
 
   Reals<C> y;
   Reals<C> dy;
   Reals<C> dx;
   Whole columns;
   C scale;
+  bool skips_zeros;
 };
 
 template <class Row>
@@ -82,10 +85,10 @@ void softmax(const KernelCall& call) {
       x, SoftmaxRows<C>{reals_in<C>(x), reals_in<C>(call.out()), x.shape[-1], logarithm});
 }
 
-template <class C>
+template <class C, bool skips_zeros>
 void through_softmax(const Array& y, const Array& dy, double scale, const Array& dx) {
   launch_on_rows_of(y, SoftmaxGradRows<C>{reals_in<C>(y), reals_in<C>(dy), reals_in<C>(dx),
-                                          y.shape[-1], static_cast<C>(scale)});
+                                          y.shape[-1], static_cast<C>(scale), skips_zeros});
 }
 
 template <class C>
@@ -93,7 +96,7 @@ void softmax_grad(const KernelCall& call) {
   if (run_as_chain("SoftmaxGrad", call.inputs, call.outputs)) {
     return;
   }
-  through_softmax<C>(Dense(call.in(0)), Dense(call.in(1)), 1, call.out());
+  through_softmax<C, false>(Dense(call.in(0)), Dense(call.in(1)), 1, call.out());
 }
 
 template <class C>
@@ -116,8 +119,8 @@ void weigh_scores(const Array& scores, AttentionAttributes how) {
 }
 
 void unweigh_scores(const Array& weights, const Array& gradient, double scale) {
-  (weights.dtype == float64 ? through_softmax<double> : through_softmax<float>)(weights, gradient,
-                                                                                scale, gradient);
+  (weights.dtype == float64 ? through_softmax<double, true>
+                            : through_softmax<float, true>)(weights, gradient, scale, gradient);
 }
 
 std::span<const Kernel> softmax_kernels() { return softmax_table; }

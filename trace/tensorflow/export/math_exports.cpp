@@ -93,6 +93,19 @@ Refs converted(const Exported& x) {
   return x.b.cast(clipped[0], to);
 }
 
+// TensorFlow's quotient of floats may be rounded up to a whole number. The remainder tells.
+Refs exact_floor_division(const Exported& x) {
+  if (is_integer(x.output().dtype())) return x.b.op("FloorDiv T", x.in);
+  return x.in_ops([](const Tensors& in) {
+    return Tensors{in_floats("floor_divide", in[0], [&](const Tensor& a) {
+      const Tensor b = cast(in[1], a.dtype());
+      const Tensor rounded = a / b;
+      const Tensor whole = floor(rounded);
+      return where((whole == rounded) & (abs(mod(a, b)) * 2 >= abs(b)), whole - 1, whole);
+    })};
+  });
+}
+
 Refs matrix_product(const Exported& x) {
   const auto [a, b] = x.attributes<MatmulAttributes>();
   if (x.input(0).rank() == 2 && x.input(1).rank() == 2) {
@@ -179,7 +192,7 @@ Refs batch_norm_of_images(const Exported& x) {
 
 constexpr ExportRule math_export_table[] = {
     {"Abs Acos Acosh AddV2 Asin Asinh Atan Atan2 Atanh Ceil Cholesky Cos Cosh Digamma Equal "
-     "Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Invert LeftShift Less "
+     "Erf Erfc Exp Expm1 Floor FloorMod Greater GreaterEqual Invert LeftShift Less "
      "LessEqual Lgamma Log Log1p LogMatrixDeterminant LogSoftmax Maximum Minimum Mul Neg "
      "NotEqual Polygamma Pow RealDiv Relu ReluGrad RightShift Round Rsqrt Sigmoid SigmoidGrad "
      "Sign Sin Sinh Softmax Softplus Sqrt SqrtGrad Square Sub Tan Tanh TanhGrad",
@@ -187,6 +200,7 @@ constexpr ExportRule math_export_table[] = {
     {"BitwiseAnd BitwiseOr BitwiseXor", bits_or_logic},
     {"SelectV2", [](const Exported& x) { return x.b.op("SelectV2 _ T", x.in); }},
     {"Cast", converted},
+    {"FloorDiv", exact_floor_division},
     {"Sum Mean Prod Max Min",
      [](const Exported& x) {
        return x.b.op(same_name(x, "T Tidx"),

@@ -41,6 +41,11 @@ Tensor quotient(const Tensor& a, const Tensor& b) {
   return is_integer(a.dtype()) ? trunc_divide(a, b) : a / b;
 }
 
+// TensorFlow rounds a quotient of floats before it takes the floor.
+Tensor floored_quotient(Operand a, Operand b) {
+  return is_integer(tensor_of(a).dtype()) ? floor_divide(a, b) : floor(a / b);
+}
+
 // It has the sign of `a`.
 Tensor truncated_remainder(const Tensor& a, const Tensor& b) {
   if (is_integer(a.dtype())) return a - trunc_divide(a, b) * b;
@@ -105,7 +110,7 @@ constexpr Rule arithmetic_table[] = {
     {"LessEqual", of_two<less_equal>},
     {"Greater", of_two<greater>},
     {"GreaterEqual", of_two<greater_equal>},
-    {"FloorDiv", of_two<floor_divide>},
+    {"FloorDiv", of_two<floored_quotient>},
     {"FloorMod", of_two<mod>},
     {"Maximum", of_two<maximum>},
     {"Minimum", of_two<minimum>},

@@ -185,8 +185,10 @@ constexpr Rule reduction_table[] = {
     {"TopK TopKV2", largest_elements},
     {"InTopK InTopKV2",
      [](const Op& op) {
-       return in_top_k(with_rank(op[0], 2), op[1],
-                       op.is("InTopK") ? op.integer("k") : op.constant_axis(2));
+       // TensorFlow counts no hit in a row with an infinity.
+       const Tensor scores = with_rank(op[0], 2);
+       return in_top_k(scores, op[1], op.is("InTopK") ? op.integer("k") : op.constant_axis(2)) &
+              all(isfinite(scores), -1);
      }},
     {"LowerBound UpperBound",
      [](const Op& op) {
