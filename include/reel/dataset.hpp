@@ -32,6 +32,9 @@ struct MapOptions {
   /// result. The function is then not called on placeholders.
   Element like{};
   bool ragged = false;  ///< The results' extents may differ from those of `like`.
+  /// The function's result depends on its earlier calls, as a counter's does. An iterator that
+  /// resumes then calls it for all the elements before its position too.
+  bool stateful = false;
 };
 
 /// Options of `Dataset::shard`.
@@ -54,12 +57,12 @@ class Dataset {
   static Dataset records(const Tensor& paths);
 
   /// What `function` makes of each element. It runs eagerly, perhaps on another thread, with a
-  /// random generator of its own. For a recorded `get_next` it is also called once on placeholders,
-  /// to find its results' types and shapes.
+  /// random generator of its own for each element. For a recorded `get_next` it is also called once
+  /// on placeholders, to find its results' types and shapes.
   Dataset map(const std::function<Element(const Element&)>& function,
               const MapOptions& options = {}) const;
 
-  /// Only the elements that `keeps`.
+  /// Only the elements that `keeps`, which runs as the function of a `map` does.
   Dataset filter(const std::function<bool(const Element&)>& keeps) const;
   /// Draws each element from a buffer of the next `buffer`. Each pass has another order.
   Dataset shuffle(std::int64_t buffer) const;
@@ -69,7 +72,9 @@ class Dataset {
   Dataset repeat(std::optional<std::int64_t> count = {}) const;
   /// At most the first `count`.
   Dataset take(std::int64_t count) const;
-  /// One element of each `count`, from the one at `index` on. Shard before shuffling.
+  /// One element of each `count`, from the one at `index` on. The shards of a shuffle share its
+  /// order in each pass. For that, a pass over `shard(size(), rank())` of one starts with a
+  /// collective.
   Dataset shard(std::int64_t count, std::int64_t index, const ShardOptions& options = {}) const;
   /// Makes up to `count` elements ahead, on a thread. An error there is thrown in its turn.
   Dataset prefetch(std::int64_t count) const;
@@ -115,18 +120,20 @@ struct IteratorOptions {
 /// A place in a Dataset: eagerly its own, and in a graph one for each session.
 class Iterator {
  public:
-  /// At the start. Its shuffles follow from `random::seed` and its name, if there is a seed.
+  /// At the start. Each new one shuffles in another order, and `random::seed` repeats them all.
   explicit Iterator(Dataset dataset, const IteratorOptions& options = {});
 
-  /// Takes an element. At the end, it throws OutOfRange until it is initialized again. After any
-  /// other error, it stays at the same element.
+  /// Takes an element. At the end, it throws OutOfRange until it is initialized again. A bad
+  /// element, or the batch that holds one, throws its error, and the next call goes on after it.
+  /// After Cancelled or DeadlineExceeded it stays at the same element.
   Element get_next() const;
 
   /// Goes to the start of a new pass, with the values that the dataset's tensors have now.
   Operation initializer() const;
 
-  /// Its seed, and how many elements it has given, as int64 [2]. If this is restored or assigned,
-  /// the iterator goes there, by making all the elements before it again.
+  /// Its seed, and how many elements it has passed, as int64 [2]. If this is restored or assigned,
+  /// the iterator goes there. Of the elements before it, it makes only those that a filter must
+  /// see.
   const Variable& position() const { return position_; }
 
  private:

@@ -22,7 +22,8 @@ struct QueuePart {
 };
 
 /// Elements on their way between threads, first in and first out: eagerly one queue, and in a graph
-/// one for each session. Its members are ops. A run's timeout, or closing its session, ends a wait.
+/// one for each session. Its members are ops. A run's timeout, closing its session or an interrupt
+/// ends a wait.
 class Queue {
  public:
   /// An empty one that holds up to `capacity` elements.

@@ -1,22 +1,22 @@
 // What a Dataset is made of.
 #pragma once
 
-#include <optional>
-
 #include "data/host_op.hpp"
+#include "data/stream.hpp"
 
 namespace reel::detail {
-
-// Gives the next element, or nothing from the end on.
-using Stream = std::function<std::optional<data::Element>()>;
 
 struct DatasetRecipe {
   data::Element inputs;
   // Starts a pass on the values of `inputs`. The seed decides all that is random in it.
-  std::function<Stream(const data::Element& values, std::uint64_t seed)> open;
+  std::function<StreamPtr(const data::Element& values, std::uint64_t seed)> open;
   std::function<std::vector<Spec>()> specs;
-};
 
-Stream prefetched(Stream source, std::int64_t count);
+  bool uses_seed = false;
+  bool shuffles = false;
+  bool has_alike_passes = true;  // as `repeated` means it
+  // The count and index of each shard that follows a shuffle. Its siblings need the same seed.
+  std::vector<std::pair<std::int64_t, std::int64_t>> shuffled_shards{};
+};
 
 }  // namespace reel::detail

@@ -55,17 +55,19 @@ REEL_PRIMITIVE(host_input_op){
 
 }  // namespace
 
-Variable make_resource(const std::string& name, const Tensor& first, bool saved) {
+Variable make_resource(const std::string& name, const std::function<Tensor()>& first, bool saved,
+                       const Initializer& initializer) {
+  const Tensor value = first();
   Variable made = make_variable(
       {.name = current_context().name_scope + name,
-       .spec = {first.dtype(), first.shape()},
-       .initializer = init::constant(first),
+       .spec = {value.dtype(), value.shape()},
+       .initializer = initializer ? initializer : init::constant(value),
        .trainable = false,
        .collections = saved ? std::nullopt : std::optional(std::vector<std::string>())});
   finish_making(made, [&] {
     VariableSlot& slot = state_of(made);
     const std::lock_guard lock(slot.mutex);
-    slot.fresh_value = [value = alias(first)] { return dense_copy(value); };
+    slot.fresh_value = first;
   });
   return made;
 }

@@ -1,20 +1,21 @@
 // Ops on queues and streams, which live on the host, one in each session.
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <vector>
 
 #include <reel/dataset.hpp>
+#include <reel/init.hpp>
 
-#include "core/interruption.hpp"
 #include "core/slot.hpp"
 
 namespace reel::detail {
 
-// A variable that every session starts with, and that is in no collection unless it is `saved`.
-Variable make_resource(const std::string& name, const Tensor& first, bool saved = false);
+// A variable that each session starts at `first()`, and that is in no collection unless it is
+// `saved`. Its initializer assigns one such value, unless another is given.
+Variable make_resource(const std::string& name, const std::function<Tensor()>& first,
+                       bool saved = false, const Initializer& initializer = nullptr);
 
 // Runs `action` on the resource's slot and the values of `inputs`, now or when it is replayed.
 // Nothing records what it does.
@@ -27,13 +28,6 @@ Object& object_in(Slot& slot) {
   const std::lock_guard lock(slot.mutex);
   if (!slot.object) slot.object = std::make_shared<Object>();
   return *static_cast<Object*>(slot.object.get());
-}
-
-// A run's timeout, or the closing of its session, ends the wait with an error.
-template <class Condition>
-void wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
-                const Condition& holds) {
-  while (!changed.wait_for(lock, std::chrono::milliseconds(5), holds)) Interruption::check();
 }
 
 // Each part of the elements, stacked.

@@ -3,7 +3,8 @@
 #include <reel/dataset.hpp>
 #include <reel/store.hpp>
 
-#include "data/dataset_recipe.hpp"
+#include "data/monitor.hpp"
+#include "data/pass.hpp"
 #include "ops/all.hpp"
 #include "state/context.hpp"
 #include "state/generator.hpp"
@@ -15,54 +16,74 @@ using namespace detail;
 
 namespace {
 
-struct Position {
-  std::uint64_t seed = 0;
-  std::int64_t taken = 0;
-  bool operator==(const Position&) const = default;
+Position position_in(Slot& slot) {
+  const std::lock_guard lock(slot.mutex);
+  const auto numbers = slot.value.to_vector<std::int64_t>();
+  return {static_cast<std::uint64_t>(numbers[0]), numbers[1]};
+}
 
-  static Position in(Slot& slot) {
-    const std::lock_guard lock(slot.mutex);
-    const auto numbers = slot.value.to_vector<std::int64_t>();
-    return {static_cast<std::uint64_t>(numbers[0]), numbers[1]};
-  }
+Tensor position_tensor(Position position) {
+  return tensor({static_cast<std::int64_t>(position.seed), position.taken});
+}
 
-  Tensor as_tensor() const { return tensor({static_cast<std::int64_t>(seed), taken}); }
+void store_position(Slot& slot, Position position) {
+  const std::lock_guard lock(slot.mutex);
+  slot.value = position_tensor(position);
+}
 
-  void store(Slot& slot) const {
-    const std::lock_guard lock(slot.mutex);
-    slot.value = as_tensor();
-  }
+struct IteratorState {
+  Monitor monitor;
+  std::optional<int> taken_in;  // the fork generation of the thread whose turn it is
+  std::unique_ptr<PassReader> reader;
 };
 
-struct Pass {
-  std::mutex mutex;
-  std::optional<Element> values;
-  Stream stream;
-  Position at;  // of the stream
+// One thread's use of an iterator. Unlike a lock, a wait for it can be stopped, and a forked child
+// does not wait for a thread of its parent.
+class Turn {
+ public:
+  explicit Turn(Slot& slot) : state_(object_in<IteratorState>(slot)) {
+    Monitor::Lock lock = state_.monitor.lock();
+    state_.monitor.wait(lock, [&] { return state_.taken_in != fork_generation.load(); });
+    state_.taken_in = fork_generation.load();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    const Monitor::Lock lock = state_.monitor.lock();
+    state_.taken_in.reset();
+    state_.monitor.notify();
+  }
+
+  std::unique_ptr<PassReader>& reader() const { return state_.reader; }
+
+ private:
+  IteratorState& state_;
 };
 
-Element next_element(const DatasetRecipe& recipe, bool initializable, Slot& slot) {
-  Pass& pass = object_in<Pass>(slot);
-  const std::lock_guard lock(pass.mutex);
-  if (!pass.values && initializable) {
-    fail<FailedPrecondition>("\"{}\" is not initialized; run its initializer()", slot.name);
+Element next_element(const std::shared_ptr<const DatasetRecipe>& recipe, bool initializable,
+                     Slot& slot) {
+  const Turn turn(slot);
+  const Position wanted = position_in(slot);
+  if (wanted.taken < 0) {
+    fail("\"{}\" cannot be at element {}", slot.name, wanted.taken);
   }
-  const Position wanted = Position::in(slot);
-  // After an error the stream is gone, since it may have lost elements.
-  Stream stream = std::exchange(pass.stream, nullptr);
-  if (!stream || pass.at != wanted) {
-    stream = recipe.open(pass.values.value_or(recipe.inputs), wanted.seed);
-    for (std::int64_t i = 0; i < wanted.taken && stream(); ++i) Interruption::check();
+  if (!turn.reader()) {
+    const bool is_restored = wanted.taken > 0;
+    if (initializable &&
+        !(is_restored && std::ranges::all_of(recipe->inputs, &Tensor::has_value))) {
+      fail<FailedPrecondition>(
+          "\"{}\" is not initialized; run its initializer(){}", slot.name,
+          is_restored ? ", which starts a new pass, and then restore its position again" : "");
+    }
+    turn.reader() = std::make_unique<PassReader>(recipe, recipe->inputs);
   }
-  std::optional<Element> element = stream();
-  pass.stream = std::move(stream);
-  pass.at = {wanted.seed, wanted.taken + (element ? 1 : 0)};
-  if (!element) {
+  std::optional<Item> item = turn.reader()->item_at(wanted);
+  if (!item) {
     fail<OutOfRange>("\"{}\" is at the end of its dataset, after {} elements", slot.name,
                      wanted.taken);
   }
-  pass.at.store(slot);
-  return std::move(*element);
+  store_position(slot, {wanted.seed, wanted.taken + 1});
+  return std::move(*item).take();
 }
 
 }  // namespace
@@ -74,21 +95,24 @@ Iterator::Iterator(Dataset dataset, const IteratorOptions& options)
         "Iterator: the values of its dataset's tensors are not known yet, so it must be "
         "initializable");
   }
-  const Context& context = current_context();
-  const Tensor first = [&] {
+  const std::optional<std::uint64_t> seed =
+      seed_for_pass(*dataset_.recipe_, current_context().name_scope + options.name);
+  const auto first = [seed] {
     const Unobserved unobserved;
-    const std::optional<std::uint64_t>& seed = context.registry->seed;
-    return Position{seed ? seed_for_name(*seed, context.name_scope + options.name)
-                         : first_state({})(0).item<std::uint64_t>()}
-        .as_tensor();
-  }();
-  position_ = make_resource(options.name, first, options.saved);
+    return position_tensor({seed ? *seed : first_state({})(0).item<std::uint64_t>()});
+  };
+  // A saved one is among the variables that a session's initializer assigns.
+  const Initializer drawn = [](const Shape&, DType) {
+    return random::integers({2}, 0, INT64_MAX) * tensor({1, 0}, int64);
+  };
+  position_ =
+      make_resource(options.name, first, options.saved, options.saved && !seed ? drawn : nullptr);
 }
 
 Element Iterator::get_next() const {
   const auto next = [recipe = dataset_.recipe_, initializable = initializable_](Slot& slot,
                                                                                 const Element&) {
-    return next_element(*recipe, initializable, slot);
+    return next_element(recipe, initializable, slot);
   };
   // Eager code needs no specs, which a `map` may be unable to tell.
   if (executing_eagerly() && handle_of(position_).has_value()) {
@@ -101,12 +125,11 @@ Element Iterator::get_next() const {
 
 Operation Iterator::initializer() const {
   return apply_on_host("Iterator::initializer", position_, dataset_.recipe_->inputs,
-                       {{boolean, {}}}, [](Slot& slot, const Element& values) {
-                         Pass& pass = object_in<Pass>(slot);
-                         const std::lock_guard lock(pass.mutex);
-                         pass.values = values;
-                         pass.stream = nullptr;
-                         Position{Position::in(slot).seed + 1}.store(slot);
+                       {{boolean, {}}},
+                       [recipe = dataset_.recipe_](Slot& slot, const Element& values) {
+                         const Turn turn(slot);
+                         turn.reader() = std::make_unique<PassReader>(recipe, values);
+                         store_position(slot, {position_in(slot).seed + 1});
                          return Element{tensor(true)};
                        })[0];
 }

@@ -1,25 +1,34 @@
 #include <deque>
 #include <thread>
 
-#include "core/kept_error.hpp"
-#include "data/dataset_recipe.hpp"
+#include "core/interruption.hpp"
+#include "data/monitor.hpp"
+#include "data/stream.hpp"
 
 namespace reel::detail {
 namespace {
 
-class Prefetcher {
+class PrefetchStream final : public Stream {
  public:
-  Prefetcher(Stream source, std::int64_t count) : source_(std::move(source)), capacity_(count) {}
-  Prefetcher(const Prefetcher&) = delete;
-  Prefetcher& operator=(const Prefetcher&) = delete;
+  PrefetchStream(StreamPtr source, std::int64_t count)
+      : source_(std::move(source)), capacity_(count) {}
+  PrefetchStream(const PrefetchStream&) = delete;
+  PrefetchStream& operator=(const PrefetchStream&) = delete;
 
-  ~Prefetcher() {
+  ~PrefetchStream() override {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
     changed_.notify_all();
   }
 
-  std::optional<data::Element> next() {
+  // The thread starts with the first element that is wanted, so a resume goes past it.
+  std::optional<Item> next(Work work) override {
+    if (!thread_.joinable()) {
+      if (work == Work::deferred) {
+        return source_->next(work);
+      }
+      thread_ = std::jthread([this] { produce(); });
+    }
     std::unique_lock lock(mutex_);
     wait_until(changed_, lock, [&] { return !ready_.empty() || ended_; });
     if (ready_.empty()) {
@@ -28,10 +37,19 @@ class Prefetcher {
       }
       return std::nullopt;
     }
-    data::Element element = std::move(ready_.front());
+    Item item = std::move(ready_.front());
     ready_.pop_front();
     changed_.notify_all();
-    return element;
+    return item;
+  }
+
+  std::int64_t skip(std::int64_t count) override {
+    return thread_.joinable() ? discard(count, Work::now) : source_->skip(count);
+  }
+
+  bool lost_nothing() const override {
+    const std::lock_guard lock(mutex_);
+    return thread_.joinable() && !error_;
   }
 
  private:
@@ -39,9 +57,10 @@ class Prefetcher {
     const Interruption heeded(stopped_, std::nullopt);
     std::exception_ptr error;
     try {
-      while (std::optional<data::Element> element = source_()) {
+      while (std::optional<Item> given = source_->next(Work::now)) {
+        Item item = std::move(*given).settled();
         std::unique_lock lock(mutex_);
-        ready_.push_back(std::move(*element));
+        ready_.push_back(std::move(item));
         changed_.notify_all();
         changed_.wait(lock, [&] { return stopped_ || std::ssize(ready_) < capacity_; });
         if (stopped_) {
@@ -57,22 +76,21 @@ class Prefetcher {
     changed_.notify_all();
   }
 
-  Stream source_;
+  StreamPtr source_;
   std::int64_t capacity_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<data::Element> ready_;
-  std::exception_ptr error_;
+  std::deque<Item> ready_;
+  std::exception_ptr error_;  // what stopped the thread; a bad element does not
   bool ended_ = false;
   std::atomic<bool> stopped_ = false;
-  std::jthread thread_{[this] { produce(); }};  // last, so that it is joined first
+  std::jthread thread_;  // last, so that it is joined first
 };
 
 }  // namespace
 
-Stream prefetched(Stream source, std::int64_t count) {
-  return
-      [shared = std::make_shared<Prefetcher>(std::move(source), count)] { return shared->next(); };
+StreamPtr prefetched(StreamPtr source, std::int64_t count) {
+  return std::make_unique<PrefetchStream>(std::move(source), count);
 }
 
 }  // namespace reel::detail

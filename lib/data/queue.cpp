@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 
 #include <reel/collection.hpp>
 #include <reel/random.hpp>
@@ -29,24 +30,48 @@ void require_parts(const std::vector<QueuePart>& parts, const Element& element, 
   }
 }
 
+bool is_only_thread() {
+  std::error_code unreadable;
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task", unreadable), {}) == 1;
+}
+
+// A forked child has a copy of the queue, but none of the threads at its other end.
+template <class Condition>
+void wait_on(const Slot& slot, int made_in, QueueContents& contents, Monitor::Lock& lock,
+             const Condition& holds) {
+  contents.monitor.wait(lock, [&] {
+    if (contents.closed || holds()) {
+      return true;
+    }
+    if (made_in != fork_generation.load() && !Interruption::has_deadline() && is_only_thread()) {
+      fail<FailedPrecondition>(
+          "this forked child would wait for ever on its copy of the queue \"{}\"; start the thread "
+          "that serves it in the child",
+          slot.name);
+    }
+    return false;
+  });
+}
+
 Operation put(const char* function, const QueueRecipe& queue, const Element& given, bool in_rows) {
   with_errors_named(function, [&] { require_parts(queue.parts, given, in_rows); });
   return apply_on_host(
       function, queue.resource, given, {{boolean, {}}},
-      [capacity = queue.capacity, parts = queue.parts, in_rows](Slot& slot, const Element& values) {
+      [capacity = queue.capacity, parts = queue.parts, made_in = queue.made_in, in_rows](
+          Slot& slot, const Element& values) {
         require_parts(parts, values, in_rows);
         auto& contents = object_in<QueueContents>(slot);
-        std::unique_lock lock(contents.mutex);
         for (std::int64_t row = 0, rows = in_rows ? common_rows(values) : 1; row < rows; ++row) {
-          wait_until(contents.changed, lock, [&] {
-            return contents.closed ||
-                   std::ssize(contents.elements) < std::max(capacity, contents.wanted);
+          Element element = in_rows ? row_of(values, row) : values;
+          Monitor::Lock lock = contents.monitor.lock();
+          wait_on(slot, made_in, contents, lock, [&] {
+            return std::ssize(contents.elements) < std::max(capacity, contents.wanted);
           });
           if (contents.closed) {
             fail<Cancelled>("the queue \"{}\" is closed", slot.name);
           }
-          contents.elements.push_back(in_rows ? row_of(values, row) : values);
-          contents.changed.notify_all();
+          contents.elements.push_back(std::move(element));
+          contents.monitor.notify();
         }
         return Element{tensor(true)};
       })[0];
@@ -54,18 +79,21 @@ Operation put(const char* function, const QueueRecipe& queue, const Element& giv
 
 // Between `least` and `count` elements, once there are `count` or the queue is closed.
 std::vector<Element> wait_and_take(Slot& slot, std::int64_t count, std::int64_t least,
-                                   bool has_runner) {
+                                   bool has_runner, int made_in) {
   auto& contents = object_in<QueueContents>(slot);
-  std::unique_lock lock(contents.mutex);
-  const auto is_ready = [&] { return contents.closed || std::ssize(contents.elements) >= count; };
-  if (!is_ready() && has_runner && !contents.runner_started) {
+  Monitor::Lock lock = contents.monitor.lock();
+  const auto has_enough = [&] { return std::ssize(contents.elements) >= count; };
+  if (!contents.closed && !has_enough() && has_runner &&
+      contents.runner_started_in != fork_generation.load()) {
     fail<FailedPrecondition>(
-        "nothing fills the queue \"{}\"; call Coordinator::start_queue_runners first", slot.name);
+        "nothing in this process fills the queue \"{}\"; call Coordinator::start_queue_runners "
+        "first",
+        slot.name);
   }
   contents.wanted += count;  // first, since the deleter also runs if its owner cannot be made
   const std::shared_ptr<void> waiting(nullptr, [&](void*) { contents.wanted -= count; });
-  contents.changed.notify_all();
-  wait_until(contents.changed, lock, is_ready);
+  contents.monitor.notify();
+  wait_on(slot, made_in, contents, lock, has_enough);
 
   const std::int64_t size = std::min<std::int64_t>(count, std::ssize(contents.elements));
   if (size < least && contents.error) {
@@ -77,7 +105,7 @@ std::vector<Element> wait_and_take(Slot& slot, std::int64_t count, std::int64_t 
   }
   std::vector<Element> taken(contents.elements.begin(), contents.elements.begin() + size);
   contents.elements.erase(contents.elements.begin(), contents.elements.begin() + size);
-  contents.changed.notify_all();
+  contents.monitor.notify();
   return taken;
 }
 
@@ -90,12 +118,13 @@ Element take(const char* function, const QueueRecipe& queue, std::int64_t count,
   for (const auto& [dtype, shape] : queue.parts) {
     specs.push_back({dtype, rows ? with_first(*rows, shape) : shape});
   }
-  return apply_on_host(function, queue.resource, {}, specs,
-                       [=, has_runner = queue.has_runner](Slot& slot, const Element&) {
-                         const std::vector<Element> taken =
-                             wait_and_take(slot, count, rows == unknown ? 1 : count, *has_runner);
-                         return rows ? stacked(taken) : taken[0];
-                       });
+  return apply_on_host(
+      function, queue.resource, {}, specs,
+      [=, has_runner = queue.has_runner, made_in = queue.made_in](Slot& slot, const Element&) {
+        const std::vector<Element> taken =
+            wait_and_take(slot, count, rows == unknown ? 1 : count, *has_runner, made_in);
+        return rows ? stacked(taken) : taken[0];
+      });
 }
 
 Queue queue_for(const Element& like, std::int64_t capacity, bool in_rows) {
@@ -111,8 +140,8 @@ Queue queue_for(const Element& like, std::int64_t capacity, bool in_rows) {
 Queue::Queue(std::int64_t capacity, std::vector<QueuePart> parts, std::string_view name) {
   positive_count(capacity, "Queue: the capacity");
   positive_count(std::ssize(parts), "Queue: the number of parts");
-  state_ = std::make_shared<QueueRecipe>(
-      QueueRecipe{capacity, std::move(parts), make_resource(std::string(name), tensor(0))});
+  state_ = std::make_shared<QueueRecipe>(QueueRecipe{
+      capacity, std::move(parts), make_resource(std::string(name), [] { return tensor(0); })});
 }
 
 Operation Queue::enqueue(const Element& element) const {
@@ -133,8 +162,10 @@ Tensor Queue::size() const {
   return apply_on_host("Queue::size", state_->resource, {}, {{int64, {}}},
                        [](Slot& slot, const Element&) {
                          auto& contents = object_in<QueueContents>(slot);
-                         const std::lock_guard lock(contents.mutex);
-                         return Element{tensor(std::ssize(contents.elements), int64)};
+                         Monitor::Lock lock = contents.monitor.lock();
+                         const std::int64_t count = std::ssize(contents.elements);
+                         lock.unlock();
+                         return Element{tensor(count, int64)};
                        })[0];
 }
 

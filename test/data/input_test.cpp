@@ -117,14 +117,13 @@ TEST_CASE("an error of the user's own kind keeps it across a thread", "[threads]
   CHECK_THROWS_AS(data::Iterator(Dataset::range(1).map(fails).prefetch(1)).get_next(), Own);
 }
 
-TEST_CASE("a prefetching thread's error comes in its turn, and again", "[threads]") {
+TEST_CASE("a prefetching thread's error comes in its turn", "[threads]") {
   const data::Iterator iterator(Dataset::range(9).map(failing_at_two).prefetch(4));
   for (const int expected : {0, 1}) {
     CHECK(near(iterator.get_next()[0], expected));
   }
-  for (int i = 0; i < 2; ++i) {
-    CHECK(refuses([&] { iterator.get_next(); }, "bad example"));
-  }
+  CHECK(refuses([&] { iterator.get_next(); }, "bad example"));
+  CHECK(near(iterator.get_next()[0], 3));
 }
 
 TEST_CASE_METHOD(InGraph,

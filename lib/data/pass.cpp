@@ -1,0 +1,102 @@
+#include "data/pass.hpp"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+#include <reel/distributed.hpp>
+
+#include "data/monitor.hpp"
+#include "distributed/world.hpp"
+#include "ops/all.hpp"
+#include "state/generator.hpp"
+
+namespace reel::detail {
+namespace {
+
+// Far from that of any other number, since an initializer adds one to a seed.
+std::uint64_t numbered_seed(std::uint64_t seed, std::string_view name, std::uint64_t number) {
+  return seed_for_name(seed, name) + number * 0x9E3779B97F4A7C15;
+}
+
+// It advances the generator, so a run that resumes with its random state goes on to new orders.
+std::uint64_t drawn_seed(std::string_view name) {
+  if (name.empty()) {
+    return random::integers({}, 0, INT64_MAX).item<std::uint64_t>();
+  }
+  const auto key = next_key({}).to_vector<std::uint64_t>();
+  return numbered_seed(key[0], name, key[1] - 1);
+}
+
+// The nth pass over each of a set of shards has one seed, whatever else has been drawn.
+std::uint64_t counted_seed(const DatasetRecipe& recipe, std::string_view name, Registry& registry) {
+  const std::lock_guard lock(registry.mutex);
+  return numbered_seed(registry.seed.value_or(0), name,
+                       registry.passes[fmt::format("{}{}", name, recipe.shuffled_shards)]++);
+}
+
+bool is_dealt_to_ranks(const DatasetRecipe& recipe) {
+  return !recipe.shuffled_shards.empty() && World::has_others() &&
+         std::ranges::count(
+             recipe.shuffled_shards,
+             std::pair<std::int64_t, std::int64_t>(distributed::size(), distributed::rank())) > 0;
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::string_view name) {
+  const Unobserved unobserved;
+  Registry& registry = *current_context().registry;
+  if (!recipe.uses_seed && !name.empty()) {
+    return 0;
+  }
+  const bool in_graph = registry.is_graph() && !name.empty();
+  if (is_dealt_to_ranks(recipe)) {
+    const std::uint64_t own = !in_graph       ? drawn_seed(name)
+                              : registry.seed ? counted_seed(recipe, name, registry)
+                                              : first_state({})(0).item<std::uint64_t>();
+    return distributed::broadcast(tensor(own), {.name = "the order of a shuffled Dataset"})
+        .item<std::uint64_t>();
+  }
+  if (!recipe.shuffled_shards.empty() || (in_graph && registry.seed)) {
+    return counted_seed(recipe, name, registry);
+  }
+  return in_graph ? std::nullopt : std::optional(drawn_seed(name));
+}
+
+std::optional<Item> PassReader::item_at(Position wanted) {
+  std::optional<Position> at = std::exchange(at_, std::nullopt);
+  if (!at || at->seed != wanted.seed || at->taken > wanted.taken ||
+      opened_in_ != fork_generation.load()) {
+    close();
+    opened_in_ = fork_generation.load();
+    stream_ = recipe_->open(values_, wanted.seed);
+    at = {wanted.seed, 0};
+  }
+  if (at->taken < wanted.taken) {
+    stream_->skip(wanted.taken - at->taken);
+  }
+  std::optional<Item> item;
+  try {
+    item = stream_->next(Work::now);
+  } catch (...) {
+    // The stream is not closed here, since that would wait for a prefetching thread's element.
+    if (stream_->lost_nothing()) at_ = wanted;
+    throw;
+  }
+  if (item) {
+    item = std::move(*item).settled();
+    ++wanted.taken;
+  }
+  at_ = wanted;
+  return item;
+}
+
+void PassReader::close() {
+  // A forked child can neither join the parent's threads, nor trust what they were changing.
+  if (opened_in_ != fork_generation.load()) {
+    [[maybe_unused]] const Stream* abandoned = stream_.release();
+  }
+  stream_.reset();
+}
+
+}  // namespace reel::detail
