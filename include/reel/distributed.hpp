@@ -11,8 +11,9 @@
 #pragma GCC visibility push(default)
 namespace reel::distributed {
 
-// The processes that `mpirun` or `srun` started together are ranks. A program that was started
-// alone is a world of one. The first call of anything here waits for all ranks to join.
+// The processes that an MPI launcher, such as `mpirun` or `srun --mpi=pmix`, started together are
+// ranks. A program that was started alone is a world of one. The first call of anything here waits
+// for all ranks to join, and throws if they cannot.
 
 /// This process's number, from 0.
 int rank();

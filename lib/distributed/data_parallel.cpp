@@ -7,6 +7,7 @@
 #include <reel/distributed.hpp>
 #include <reel/sparse.hpp>
 
+#include "core/launcher.hpp"
 #include "core/room.hpp"
 #include "data/host_op.hpp"
 #include "distributed/collectives.hpp"
@@ -124,6 +125,12 @@ DataParallel::DataParallel(std::shared_ptr<Optimizer> inner, const DataParallelO
   if (options.bucket_bytes < 1 || options.bucket_bytes > 1 << 30) {
     fail("DataParallel: bucket_bytes must be from 1 to 2^30, got {}", options.bucket_bytes);
   }
+  if (const Launch launch = this_launch(); launch.kind == Launch::Kind::independent) {
+    warn(fmt::format(
+        "DataParallel: srun started this task without MPI ({}), so it trains alone; use srun "
+        "--mpi=pmix to join the tasks, or set REEL_ALONE=1 if they are meant to be apart",
+        launch.evidence));
+  }
   wrap(std::move(inner));
 }
 
@@ -151,7 +158,8 @@ void DataParallel::build(const std::vector<Variable>& variables) {
     }
   }
   make_room(cohorts_);
-  cohorts_.push_back({std::move(fresh), make_resource("ranks_aligned", tensor(false))});
+  cohorts_.push_back(
+      {std::move(fresh), make_resource("ranks_aligned", [] { return tensor(false); })});
   known_.merge(added);
 }
 

@@ -2,46 +2,43 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-#include <charconv>
-
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
+#include "core/launcher.hpp"
 #include "core/plugin.hpp"
 
 namespace reel::detail {
 
-int launched_ranks() {
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const auto text = from_environment(variable)) {
-      int count = 1;
-      std::from_chars(text->data(), text->data() + text->size(), count);
-      return std::max(count, 1);
-    }
+Transport& open_transport(const Launch& launch) {
+  constexpr const char* or_alone = "if each is meant to work alone, set REEL_ALONE=1";
+  const std::string place =
+      launch.size ? fmt::format("one of {} ranks", *launch.size) : "a rank of a job";
+  if (launch.kind == Launch::Kind::foreign) {
+    fail<FailedPrecondition>(
+        "this is {} ({}), but reel joins ranks through MPI, which this launcher does not offer; "
+        "start them with mpirun or srun --mpi=pmix, or {}",
+        place, launch.evidence, or_alone);
   }
-  return 1;
-}
-
-Transport& open_transport() {
   const std::string path =
       from_environment("REEL_MPI_PLUGIN").value_or(beside_library("libreel-mpi.so"));
   void* library = open_library(
-      path,
-      fmt::format("this is one of {} ranks, but reel's MPI plugin, which is built where MPI is "
-                  "found, does not load",
-                  launched_ranks()));
+      path, fmt::format("this is {}, but reel's MPI plugin, which is built where MPI is "
+                        "found, does not load",
+                        place));
   auto* open = reinterpret_cast<OpenTransport*>(dlsym(library, "reel_open_transport"));
   Transport* transport = open == nullptr ? nullptr : open(std::string(version()).c_str());
   if (transport == nullptr) {
     fail("{} is not the MPI plugin of reel {}", path, version());
   }
-  if (transport->size != launched_ranks()) {
+  // An MPI that does not know the launcher makes each process a world of its own.
+  if (transport->size != launch.size.value_or(transport->size) ||
+      transport->rank != launch.rank.value_or(transport->rank) ||
+      (!launch.size && transport->size < these_neighbours().count)) {
     fail<FailedPrecondition>(
-        "{} processes were started, but MPI joined {}; use the mpirun of the MPI that reel was "
-        "built "
-        "with, or srun --mpi=pmix",
-        launched_ranks(), transport->size);
+        "this is {} ({}), but MPI made it rank {} of {}; use the mpirun of the MPI that reel was "
+        "built with, or srun --mpi=pmix, or {}",
+        place, launch.evidence, transport->rank, transport->size, or_alone);
   }
   return *transport;
 }

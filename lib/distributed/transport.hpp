@@ -28,13 +28,12 @@ class Transport {
   bool allows_background = false;  // whether it can be used while the program calls MPI itself
 };
 
+struct Launch;
+
 // The plugin's one symbol. It waits for all ranks, and gives null for another version of reel.
 using OpenTransport = Transport*(const char* version);
 
-// How many processes the launcher says that it started; 1 if there was none.
-int launched_ranks();
-
-// Throws if the plugin is not there, or MPI does not join all that were launched.
-Transport& open_transport();
+// Throws if the plugin is not there, or MPI cannot join all that were launched.
+Transport& open_transport(const Launch& launch);
 
 }  // namespace reel::detail
