@@ -67,7 +67,7 @@ class CudaBackend final : public Accelerator {
 
   void release_cached_memory() override {
     release_compiled_kernels();
-    for_each_open([](Gpu& gpu) {
+    Gpu::for_each_open([](Gpu& gpu) {
       const std::lock_guard no_capture(gpu.libraries);
       gpu.pool->release();
       gpu.staging->release();
@@ -78,7 +78,7 @@ class CudaBackend final : public Accelerator {
 
   Usage take_usage() override {
     Usage total;
-    for_each_open([&](Gpu& gpu) {
+    Gpu::for_each_open([&](Gpu& gpu) {
       const Usage own = gpu.pool->take_usage();
       total = {total.now + own.now, total.most + own.most};
     });
@@ -86,12 +86,27 @@ class CudaBackend final : public Accelerator {
   }
 
   void synchronize() override {
-    for_each_open([](Gpu& gpu) { gpu.synchronize(); });
+    Gpu::for_each_open([](Gpu& gpu) { gpu.fault.wait_and_throw(); });
+  }
+
+  void begin_update(Device device) override {
+    const Using in_use(device);
+    Gpu::current().fault.throw_if_known();
+    Updating::turn(true);
+  }
+
+  void end_update() override { Updating::turn(false); }
+
+  void put_back_after_fault(const Array& old, const Array& fresh) override {
+    const Using in_use(fresh.device);
+    Gpu::current().fault.throw_if_known();
+    gpu::put_back_after_fault(old, fresh);
   }
 
   void run_stretch(Device device, std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
                    FunctionRef<void()> work) override {
     const Using in_use(device);
+    Gpu::current().fault.throw_if_known();
     gpu::run_stretch(arrays, kept, work);
   }
 
@@ -100,20 +115,13 @@ class CudaBackend final : public Accelerator {
     return std::make_shared<Loan>(Gpu::of(device), stream, reel_gives, std::move(owner));
   }
 
+  std::string uuid_of(Device device) override { return Gpu::of(device).uuid(); }
+
   std::string name_a_team(bool leads) override { return new_team_name(leads); }
 
   std::unique_ptr<GpuTeam> join_team(const TeamPlace& place) override { return make_team(place); }
 
  private:
-  static void for_each_open(FunctionRef<void(Gpu&)> visit) {
-    for (int i = 0; i < Gpu::count(); ++i) {
-      if (Gpu* gpu = Gpu::if_open(i)) {
-        const Using in_use(*gpu);
-        visit(*gpu);
-      }
-    }
-  }
-
   std::map<std::string_view, Kernel> kernels_;
 };
 

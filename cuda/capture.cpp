@@ -122,7 +122,8 @@ void Capture::await(Nodes nodes, const std::vector<int>& steps) const {
 }
 
 void Capture::add_step(const KernelCall& call, FunctionRef<void()> launch_kernels) {
-  const auto step = static_cast<int>(steps_.last_nodes.size());
+  const int step = steps_.current = static_cast<int>(steps_.last_nodes.size());
+  steps_.last_nodes.emplace_back();
   std::vector<int> earlier;
   for (const bool writes : {false, true}) {
     for (const Array* array : writes ? call.outputs : call.inputs) {
@@ -134,14 +135,29 @@ void Capture::add_step(const KernelCall& call, FunctionRef<void()> launch_kernel
   }
   await({}, earlier);
   launch_kernels();
-  steps_.last_nodes.push_back(awaited_nodes());
+  steps_.last_nodes[step] = awaited_nodes();
+}
+
+void Capture::add_side_step(const Array& input, FunctionRef<void()> launch_kernels) {
+  const int outer = steps_.current;
+  const Nodes awaited = awaited_nodes();
+  const Array* const inputs[] = {&input};
+  add_step({inputs, {}, {}, nullptr, nullptr}, launch_kernels);
+  steps_.current = outer;
+  await(awaited, {static_cast<int>(steps_.last_nodes.size()) - 1});
+}
+
+void Capture::join(std::vector<int>& own_kind, const std::vector<int>& other_kind) const {
+  if (own_kind.empty() || own_kind.back() != steps_.current) {
+    own_kind.push_back(steps_.current);
+    await(awaited_nodes(), other_kind);
+  }
 }
 
 void Capture::note_taken(void* block, std::size_t size) {
   const auto begin = reinterpret_cast<std::uintptr_t>(block);
   std::vector<int> earlier;
-  steps_.hazards.use(static_cast<int>(steps_.last_nodes.size()), begin, begin + size, true,
-                     earlier);
+  steps_.hazards.use(steps_.current, begin, begin + size, true, earlier);
   if (!earlier.empty()) {
     await(awaited_nodes(), earlier);
   }

@@ -34,6 +34,12 @@ class Capture {
 
   // While it records: `launch_kernels` is one step, which uses the arrays of `call`.
   void add_step(const KernelCall& call, FunctionRef<void()> launch_kernels);
+  // Inside a step: a step of its own that only reads `input`, and so may run much earlier.
+  void add_side_step(const Array& input, FunctionRef<void()> launch_kernels);
+  // The step's next launch may report a fault, or is an update that heeds one. Steps of the two
+  // kinds keep their order.
+  void note_check() { join(steps_.checks, steps_.updates); }
+  void note_update() { join(steps_.updates, steps_.checks); }
   // The step has taken a block as a temporary, or has let one go.
   void note_taken(void* block, std::size_t size);
   void note_freed(void* block, std::size_t size);
@@ -52,6 +58,9 @@ class Capture {
   struct Steps {
     Hazards hazards;
     std::vector<Nodes> last_nodes;  // by step
+    int current = 0;
+    std::vector<int> checks;
+    std::vector<int> updates;
     // Temporaries that were freed lately. To reuse one at once would chain two steps.
     std::deque<std::pair<void*, std::size_t>> resting;
     std::size_t resting_bytes = 0;
@@ -59,6 +68,7 @@ class Capture {
 
   Nodes awaited_nodes() const;
   void await(Nodes nodes, const std::vector<int>& steps) const;
+  void join(std::vector<int>& own_kind, const std::vector<int>& other_kind) const;
   void rest_at_most(std::size_t blocks, std::size_t bytes);
 
   Steps steps_;

@@ -234,7 +234,8 @@ bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, dou
   const auto takes_packs = [](const Array* output) {
     return output->contiguous && is_aligned(*output);
   };
-  if (std::max(inputs[0]->size, outputs[0]->size) < least_tiled ||
+  // A chain would not heed a fault.
+  if (Updating::is_on() || std::max(inputs[0]->size, outputs[0]->size) < least_tiled ||
       !can_chain(primitive, inputs, outputs) || !std::ranges::all_of(outputs, takes_packs)) {
     return false;
   }

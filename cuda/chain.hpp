@@ -20,7 +20,8 @@ bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs);
 // host. Gives the kernel, which stays loaded while it is held.
 std::shared_ptr<void> run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs);
 
-// Runs one op as a chain. False, with nothing done, if it is too small to gain or cannot be a link.
+// Runs one op as a chain. False, with nothing done, if it is too small to gain, cannot be a link,
+// or updates a variable.
 bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, double epsilon = 0);
 
 }  // namespace reel::detail::gpu

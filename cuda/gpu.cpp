@@ -14,6 +14,7 @@ namespace reel::detail::gpu {
 namespace {
 
 constinit thread_local Gpu* current_gpu = nullptr;
+constinit thread_local cudaStream_t side_stream = nullptr;
 
 struct OpenGpus {
   std::mutex mutex;
@@ -50,33 +51,6 @@ int attribute_of(Device device, cudaDeviceAttr which) {
   return value;
 }
 
-std::string complaint_of(const Fault& fault) {
-  const auto out_of_range = [&](const char* function) {
-    return fmt::format("{}: index {} is out of range for an extent of {}", function, fault.value,
-                       fault.limit);
-  };
-  switch (fault.kind) {
-    case Fault::gather_index: return out_of_range("gather");
-    case Fault::scatter_index: return out_of_range("scatter");
-    case Fault::index: return out_of_range("indexing");
-    case Fault::label:
-      return fmt::format("sparse_softmax_cross_entropy: label {} is not one of the {} classes",
-                         fault.value, fault.limit);
-    case Fault::divisor: return "floor_divide or mod: integer division by zero";
-    case Fault::exponent:
-      return fmt::format("pow: integers cannot be raised to the power {}", fault.value);
-    case Fault::bounds: return "random integers: the low bound must be below the high one";
-    case Fault::singular: return "solve or inv: a matrix is singular";
-    case Fault::singular_triangle: return "solve_triangular: a matrix is singular";
-    case Fault::indefinite: return "cholesky: a matrix is not positive definite";
-    case Fault::eigh_iteration: return "eigh: the iteration did not converge";
-    case Fault::svd_iteration: return "svd: the iteration did not converge";
-    default:
-      return fmt::format("flatnonzero: only {} elements are true, not {}", fault.value,
-                         fault.limit);
-  }
-}
-
 }  // namespace
 
 Gpu::Gpu(Device which)
@@ -95,10 +69,7 @@ Gpu::Gpu(Device which)
   check(as_runtime(immortal<Driver>().open(&context, handle)), "opening a device");
   const Using in_use(*this);
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, sizeof(Fault)), "opening a device");
-  check(cudaMemsetAsync(memory, 0, sizeof(Fault), stream), "opening a device");
-  fault = static_cast<Fault*>(memory);
+  fault.open(*this);
 }
 
 int Gpu::count() {
@@ -123,24 +94,25 @@ Gpu& Gpu::of(Device device) {
   return *gpu;
 }
 
-Gpu* Gpu::if_open(int index) {
+void Gpu::for_each_open(FunctionRef<void(Gpu&)> visit) {
   auto& open = immortal<OpenGpus>();
-  const std::lock_guard lock(open.mutex);
-  return open.by_index.at(index);
+  std::unique_lock lock(open.mutex);
+  const std::vector<Gpu*> all = open.by_index;
+  lock.unlock();
+  for (Gpu* gpu : all) {
+    if (gpu != nullptr) {
+      const Using in_use(*gpu);
+      visit(*gpu);
+    }
+  }
 }
 
 Gpu& Gpu::current() { return *current_gpu; }
 
-void Gpu::synchronize() const {
-  Fault found;
-  check(cudaMemcpyAsync(&found, fault, sizeof found, cudaMemcpyDeviceToHost, stream),
-        "waiting for results");
-  check(cudaStreamSynchronize(stream), "waiting for results");
-  if (found.kind == Fault::none) {
-    return;
-  }
-  check(cudaMemsetAsync(fault, 0, sizeof found, stream), "clearing an error");
-  fail("{} (in an earlier op on cuda:{})", complaint_of(found), device.index);
+std::string Gpu::uuid() const {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device.index), "asking about a device");
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
 }
 
 Using::Using(Gpu& gpu) : outer_(current_gpu) {
@@ -158,12 +130,19 @@ Using::~Using() {
   }
 }
 
+OnStream::OnStream(cudaStream_t stream) : before_(std::exchange(side_stream, stream)) {}
+
+OnStream::~OnStream() { side_stream = before_; }
+
 bool driver_is_gone() {
   CUcontext ignored = nullptr;
   return immortal<Driver>().current(&ignored) == CUDA_ERROR_DEINITIALIZED;
 }
 
 cudaStream_t current_stream() {
+  if (side_stream != nullptr) {
+    return side_stream;
+  }
   const Capture* capture = Capture::current();
   return capture != nullptr ? capture->stream() : current_gpu->stream;
 }

@@ -22,21 +22,21 @@ class Gpu {
  public:
   // Made on first use, and never destroyed.
   static Gpu& of(Device device);
-  // Null unless it has been used.
-  static Gpu* if_open(int index);
+  // Visits those that have been used, each as the current one.
+  static void for_each_open(FunctionRef<void(Gpu&)> visit);
   static int count();
   // The one that this thread is `Using`.
   static Gpu& current();
 
-  // Waits for all work so far, and throws if a kernel met a bad value.
-  void synchronize() const;
+  // The same bytes in every process that has this card, whatever its index there.
+  std::string uuid() const;
 
   Device device;
   int architecture = 0;  // 90 for sm_90
   int processors = 0;
   CUcontext context = nullptr;  // the primary one, which the runtime shares with users
   cudaStream_t stream = nullptr;
-  Fault* fault = nullptr;  // in its memory
+  FaultRecord fault;
   std::unique_ptr<Pool> pool;
   std::unique_ptr<Staging> staging;
 
@@ -62,6 +62,18 @@ class Using {
  private:
   Gpu* outer_;
   CUcontext before_ = nullptr;
+};
+
+// While it lives, this thread's launches go to another stream of the current GPU.
+class OnStream {
+ public:
+  explicit OnStream(cudaStream_t stream);
+  OnStream(const OnStream&) = delete;
+  OnStream& operator=(const OnStream&) = delete;
+  ~OnStream();
+
+ private:
+  cudaStream_t before_;
 };
 
 // At exit the driver may shut down before a global object is destroyed.

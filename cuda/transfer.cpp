@@ -63,7 +63,7 @@ void download(const Array& from, const Array& to) {
   check(cudaMemcpyAsync(dense.data, source.data, source.bytes(), cudaMemcpyDeviceToHost,
                         current_stream()),
         "reading a tensor");
-  Gpu::current().synchronize();
+  Gpu::current().fault.wait_and_throw();
   if (dense.data != to.data) {
     cpu_backend().copy(dense, to);
   }
@@ -86,6 +86,11 @@ void copy_between(const Array& from, const Array& to) {
     check(cudaMemcpyPeerAsync(target.data, to.device.index, source.data, from.device.index,
                               source.bytes(), taker.stream),
           "copying between devices");
+    // The elements may follow from a bad value.
+    check(cudaMemcpyPeerAsync(taker.fault.incoming, to.device.index, giver.fault.own,
+                              from.device.index, sizeof(Fault), taker.stream),
+          "copying between devices");
+    adopt_fault(taker.fault.incoming);
     wait_for(taker, giver);  // which may reuse the source's memory
   });
 }

@@ -42,9 +42,16 @@ void launch(Whole blocks, const Body& body) {
   launch_blocks(entry_of<Body>(), blocks, &body);
 }
 
+REEL_DEVICE bool has_fault(const Fault* fault) {
+  return fault != nullptr && fault->kind != Fault::none;
+}
+
 template <class Item>
 struct EachItem {
   REEL_DEVICE void operator()() const {
+    if (has_fault(unless)) {
+      return;
+    }
     for (Whole i = first_item(); i < count; i += item_step()) {
       item(i);
     }
@@ -52,12 +59,13 @@ struct EachItem {
 
   Whole count;
   Item item;
+  const Fault* unless;
 };
 
-// Calls `item(i)` for each i below `count`, in any order.
+// Calls `item(i)` for each i below `count`, in any order. An update does not, after a fault.
 template <class Item>
 void launch_items(Whole count, const Item& item) {
-  launch(ceil_div(count, block_threads), EachItem<Item>{count, item});
+  launch(ceil_div(count, block_threads), EachItem<Item>{count, item, fault_to_heed()});
 }
 
 inline Elements elements_in(const Array& array) {
@@ -163,6 +171,7 @@ REEL_DEVICE void report(Fault* fault, Fault::Kind kind, Whole value = 0, Whole l
   }
   fault->value = value;
   fault->limit = limit;
+  *fault->news = 1;
 }
 
 }  // namespace reel::detail::gpu

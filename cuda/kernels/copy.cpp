@@ -27,6 +27,9 @@ struct TurnWords {
   static constexpr int side = 32;
 
   REEL_DEVICE void operator()() const {
+    if (has_fault(unless)) {
+      return;
+    }
     REEL_SHARED Word tile[side][side + 1];  // a column then lies in different banks
     const int lane = thread_index() % side;
     const Whole down = (rows.extent + side - 1) / side;
@@ -58,6 +61,7 @@ struct TurnWords {
   Layout<2>::Axis columns;
   const Word* from;
   Word* to;
+  const Fault* unless;
 };
 
 template <class C>
@@ -82,7 +86,7 @@ void move_words(const Layout<2>& layout, const Array& from, const Array& to) {
       axes->strides[0] == 0 || std::min(rows->extent, axes->extent) < 8) {
     return launch_items(layout.size, MoveWords<Word>{layout, typed<Word>(from), typed<Word>(to)});
   }
-  TurnWords<Word> turn{layout, *rows, *axes, typed<Word>(from), typed<Word>(to)};
+  TurnWords<Word> turn{layout, *rows, *axes, typed<Word>(from), typed<Word>(to), fault_to_heed()};
   turn.sheets.size /= rows->extent * axes->extent;
   turn.sheets.rank = 0;
   for (const auto* axis = axes + 1; axis < axes + layout.rank; ++axis) {

@@ -128,7 +128,7 @@ void cross_entropy(const KernelCall& call, const Array& losses, const Array& gra
                                        scales ? elements_in(*scales) : Elements{},
                                        scales && scales->size > 1 ? 1 : 0, elements_in(losses),
                                        elements_in(gradient).data, classes,
-                                       is_aligned(x) && is_aligned(gradient), Gpu::current().fault},
+                                       is_aligned(x) && is_aligned(gradient), fault_to_report()},
                 std::max<Whole>(cached_bytes / row_bytes, 3 * Gpu::current().processors));
   });
 }

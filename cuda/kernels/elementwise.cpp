@@ -180,6 +180,7 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
   }
   strides[3] = out.strides;
   const DType dtype = inputs.back()->dtype;
+  const bool may_fail = code == Code::FloorDiv || code == Code::FloorMod || code == Code::Pow;
   for_each_layout<4>(out.shape, strides, [&](const Layout<4>& layout) {
     PackedOperands operands{};
     const bool has_packs = packed != nullptr && computed_as(dtype) == float32 &&
@@ -198,7 +199,7 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
                             elements_in(out),
                             code,
                             static_cast<int>(8 * item_size(dtype)),
-                            Gpu::current().fault};
+                            may_fail && !is_real<C> ? fault_to_report() : nullptr};
       for (std::size_t k = 0; k < inputs.size(); ++k) {
         any.in[k] = Operand<C>(*inputs[k]);
       }

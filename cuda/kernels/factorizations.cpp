@@ -24,7 +24,7 @@ class Failures {
 
   int* at(Whole matrix) const { return typed<int>(statuses_) + matrix; }
   void report_as(Fault::Kind kind) const {
-    launch_items(statuses_.size, ReportFailures{at(0), Gpu::current().fault, kind});
+    launch_items(statuses_.size, ReportFailures{at(0), fault_to_report(), kind});
   }
 
  private:

@@ -1,4 +1,5 @@
 // Reading and writing at indices along one axis. A bad index touches no memory.
+#include "capture.hpp"
 #include "device/launch.hpp"
 
 namespace reel::detail::gpu {
@@ -6,12 +7,12 @@ namespace {
 
 // Indices along the middle axis of [outer, length, inner].
 struct Indices {
-  Indices(const KernelCall& call, const Array& dense, Fault::Kind complaint)
+  Indices(const KernelCall& call, const Array& dense, Fault* told, Fault::Kind complaint)
       : elements(elements_in(dense)),
         count(dense.size),
         sizes(call.in(0).shape,
               checked_axis(call.attributes.as<AxisAttributes>().axis, call.in(0).rank())),
-        fault(Gpu::current().fault),
+        fault(told),
         kind(complaint) {}
 
   // The place in that array for item `i` of [outer, count, inner], or -1.
@@ -19,7 +20,9 @@ struct Indices {
     if (index >= 0 && index < sizes.length) {
       return (i / sizes.inner / count * sizes.length + index) * sizes.inner + i % sizes.inner;
     }
-    report(fault, kind, index, sizes.length);
+    if (fault != nullptr) {
+      report(fault, kind, index, sizes.length);
+    }
     return -1;
   }
 
@@ -47,7 +50,7 @@ struct GatherWords {
 void gather_slices(const KernelCall& call) {
   const Dense x(call.in(0));
   const Dense listed(call.in(1));
-  Indices indices(call, listed, Fault::gather_index);
+  Indices indices(call, listed, fault_to_report(), Fault::gather_index);
   const auto in_words = [&]<class Word>() {
     const auto per_word = static_cast<Whole>(sizeof(Word) / item_size(x.dtype));
     indices.sizes.inner /= per_word;
@@ -141,8 +144,33 @@ struct ScatterRuns {
   bool joins_spans;
 };
 
+struct CheckIndices {
+  REEL_DEVICE void operator()(Whole k) const { indices.place(0, indices[k]); }
+
+  Indices indices;
+};
+
+// An update must know of a bad index before it changes anything. And in a graph, all updates wait
+// for each check, so one that needs only the indices must not wait for the end of a backward pass.
+// False if neither holds, so that the scatter can check as it goes.
+bool check_ahead(const KernelCall& call, const Array& listed, bool is_update) {
+  Capture* capture = Capture::current();
+  if (is_update ? listed.size == 1 : capture == nullptr) {
+    return false;
+  }
+  const auto check_all = [&] {
+    launch_items(listed.size,
+                 CheckIndices{Indices(call, listed, fault_to_report(), Fault::scatter_index)});
+  };
+  capture != nullptr&& listed.data == call.in(1).data ? capture->add_side_step(listed, check_all)
+                                                      : check_all();
+  return true;
+}
+
 template <Update update>
 void scatter_slices(const KernelCall& call) {
+  const bool is_update = Updating::is_on();
+  const Updating preparing(false);
   const Array& out = call.out();
   if (out.data != call.in(0).data) {
     copy_within(call.in(0), out);
@@ -152,6 +180,7 @@ void scatter_slices(const KernelCall& call) {
     return;
   }
   const Dense listed(call.in(1));
+  const bool is_checked = check_ahead(call, listed, is_update);
   const Temporary order(int64, {listed.size});
   if (listed.size > 1) {
     rank_rows(view_of(listed, order.shape, {order.strides}), false, order);
@@ -161,16 +190,18 @@ void scatter_slices(const KernelCall& call) {
     const Whole spans = ceil_div(listed.size, ScatterRuns<C>::span);
     const Whole starts = spans == 1 ? 0 : updates.size / listed.size * spans;
     const Temporary span_starts = room_for<C>(starts);
-    ScatterRuns<C> runs{Indices(call, listed, Fault::scatter_index),
-                        typed<Whole>(order),
-                        elements_in(updates),
-                        elements_in(out),
-                        update,
-                        spans,
-                        typed<C>(span_starts),
-                        true};
+    ScatterRuns<C> runs{
+        Indices(call, listed, is_checked ? nullptr : fault_to_report(), Fault::scatter_index),
+        typed<Whole>(order),
+        elements_in(updates),
+        elements_in(out),
+        update,
+        spans,
+        typed<C>(span_starts),
+        true};
     launch_items(starts, runs);
     runs.joins_spans = false;
+    const Updating writing(is_update);
     launch_items(updates.size, runs);
   });
 }
@@ -197,7 +228,7 @@ void indices_in_range(const KernelCall& call) {
   const bool wraps =
       call.attributes.as<RangeAttributes>().negatives_from_the_end && in.dtype != uint64;
   launch_items(in.size, BringInRange{elements_in(in), typed<Whole>(call.out()),
-                                     integers_of(call.in(1))[0], wraps, Gpu::current().fault});
+                                     integers_of(call.in(1))[0], wraps, fault_to_report()});
 }
 
 struct PlaceTrue {
@@ -227,7 +258,7 @@ void positions_of_true(const KernelCall& call) {
   count_along(flags, counts);
   launch_items(flags.size,
                PlaceTrue{typed<bool>(flags), typed<Whole>(counts), typed<Whole>(call.out()),
-                         flags.size, call.out().size, Gpu::current().fault});
+                         flags.size, call.out().size, fault_to_report()});
 }
 
 constexpr Kernel gathering_table[] = {

@@ -89,7 +89,7 @@ void draw_remainders(const KernelCall& call) {
     launch_items(
         call.out().size,
         DrawRemainders<T>{KeyWords(call.in(0)), Operand<Whole>(call.in(2)),
-                          Operand<Whole>(call.in(3)), typed<T>(call.out()), Gpu::current().fault});
+                          Operand<Whole>(call.in(3)), typed<T>(call.out()), fault_to_report()});
   };
   call.out().dtype == int32 ? in_type(std::int32_t{0}) : in_type(std::int64_t{0});
 }

@@ -35,7 +35,7 @@ void solve_systems(const KernelCall& call, Factored& a, Fault::Kind complaint, c
   in_batches(a.count, suits_batches(a.count, a.rows, b.columns), [&](Whole first, int some) {
     solve(first, a.batch(first, some), b.batch(first, some));
   });
-  launch_items(a.count * a.rows, RequirePivots{a.view(), a.rows, Gpu::current().fault, complaint});
+  launch_items(a.count * a.rows, RequirePivots{a.view(), a.rows, fault_to_report(), complaint});
   a.write(call.out(), b.rows, columns, solutions);
 }
 

@@ -3,8 +3,13 @@
 #include <cstdint>
 #include <iosfwd>
 #include <string>
+#include <type_traits>
 
 #pragma GCC visibility push(default)
+namespace reel::detail {
+int own_gpu_index(int index);
+}
+
 namespace reel {
 
 /// Where a tensor's elements live and its ops run.
@@ -22,8 +27,10 @@ struct Device {
 /// The host processor.
 constexpr Device cpu() { return {}; }
 
-/// An NVIDIA GPU. Using one that is not there is an error that says why.
+/// An NVIDIA GPU. Using one that is not there is an error that says why. On a rank that sees only
+/// one, that one is also `cuda(distributed::local_rank())`.
 constexpr Device cuda(int index = 0) {
+  if (!std::is_constant_evaluated() && index > 0) index = detail::own_gpu_index(index);
   return {Device::Kind::cuda,
           static_cast<std::int16_t>(index < 0 || index > INT16_MAX ? -1 : index)};
 }

@@ -15,6 +15,7 @@ namespace detail {
 namespace {
 
 constinit std::atomic<Accelerator*> loaded = nullptr;
+constinit std::atomic<int> noted_local_rank = 0;
 constinit std::atomic<bool> wants_tf32 = false;
 constinit std::atomic<bool> wants_nondeterminism = false;
 
@@ -64,6 +65,10 @@ Accelerator& accelerator_for(Device device) {
 }
 
 Accelerator* loaded_accelerator() { return loaded; }
+
+void note_local_rank(int rank) { noted_local_rank = rank; }
+
+int own_gpu_index(int index) { return index == noted_local_rank && gpu_count() == 1 ? 0 : index; }
 
 std::string why_no_gpu() { return immortal<Plugin>().why_not; }
 

@@ -24,6 +24,10 @@ class Accelerator : public Backend {
   // Of all GPUs, but for the temporaries of captured graphs.
   virtual Usage take_usage() = 0;
   virtual void synchronize() = 0;
+  // As in update_guard.hpp. `fresh` is row-major, and has the shape of `old`.
+  virtual void begin_update(Device device) = 0;
+  virtual void end_update() = 0;
+  virtual void put_back_after_fault(const Array& old, const Array& fresh) = 0;
   // Does `work`, which only runs kernels on `device`. What it does must depend on nothing but the
   // addresses of `arrays`, so that the backend may record it in `kept` and repeat that.
   virtual void run_stretch(Device device, std::span<const Array* const> arrays,
@@ -33,6 +37,8 @@ class Accelerator : public Backend {
   // waits for the taker's, and then `owner` is let go.
   virtual std::shared_ptr<const void> start_loan(Device device, void* stream, bool reel_gives,
                                                  std::shared_ptr<const void> owner) = 0;
+  // 16 bytes that tell the card from all others.
+  virtual std::string uuid_of(Device device) = 0;
   // Both throw without NCCL. The leader makes a name, which replaces the others' blank ones.
   virtual std::string name_a_team(bool leads) = 0;
   virtual std::unique_ptr<GpuTeam> join_team(const TeamPlace& place) = 0;
@@ -50,6 +56,9 @@ Accelerator& accelerator_for(Device device);
 
 // Null unless something has loaded it.
 Accelerator* loaded_accelerator();
+
+// For `own_gpu_index`, once the ranks have joined.
+void note_local_rank(int rank);
 
 // Why there is no GPU beyond the first `gpu_count()`.
 std::string why_no_gpu();

@@ -23,7 +23,7 @@ struct Exchange {
   int root = 0;
 };
 
-// One GPU of each rank.
+// One GPU of each rank. One thread starts and awaits exchanges, while another may watch them.
 class GpuTeam {
  public:
   GpuTeam() = default;
@@ -31,8 +31,9 @@ class GpuTeam {
   GpuTeam& operator=(const GpuTeam&) = delete;
   virtual ~GpuTeam() = default;
 
-  // Queues it after the GPU's work so far, and beside its later work.
-  virtual void start(const Exchange& exchange) = 0;
+  // Queues it after the GPU's work so far, and beside its later work. It throws if the ranks do not
+  // connect in time. A fault on any rank's GPU becomes one on all, as does an aborted exchange.
+  virtual void start(const Exchange& exchange, std::chrono::milliseconds timeout) = 0;
   // Makes the GPU's later work come after all that was started. The host does not wait.
   virtual void await() = 0;
   // Call it now and then. If an exchange has failed or is overdue, it frees the GPU and throws.
@@ -46,6 +47,7 @@ struct TeamPlace {
   int rank;
   int size;
   Device device;
+  std::chrono::milliseconds timeout;  // for joining
 };
 
 }  // namespace reel::detail

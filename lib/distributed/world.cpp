@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <set>
 
 #include <reel/creation.hpp>
 #include <reel/distributed.hpp>
@@ -12,6 +13,7 @@
 #include "core/apply.hpp"
 #include "core/interruption.hpp"
 #include "core/kept_error.hpp"
+#include "core/launcher.hpp"
 #include "core/placement.hpp"
 
 namespace reel {
@@ -21,6 +23,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constinit std::atomic<std::chrono::milliseconds> patience{10min};
+constinit std::atomic<pid_t> joined_process = 0;
 
 std::exception_ptr overdue(std::string_view where) {
   return std::make_exception_ptr(DeadlineExceeded(
@@ -38,9 +41,12 @@ std::exception_ptr caught() try { throw; } catch (const Error&) {
 
 }  // namespace
 
+bool World::has_others() { return joined_process == getpid(); }
+
 World* World::joined() {
   static World* const world = [] {
-    World* made = launched_ranks() > 1 ? new World : nullptr;
+    const Launch::Kind kind = this_launch().kind;
+    World* made = kind == Launch::Kind::mpi || kind == Launch::Kind::foreign ? new World : nullptr;
     if (made != nullptr) {
       made->join();
     }
@@ -61,23 +67,27 @@ void World::join() {
     failure_ = overdue("to start");
   }
   has_joined_ = !failure_;
+  joined_process = has_joined_ ? process_ : 0;
   on_exit(leave_at_exit, this);
 }
 
 void World::serve() {
   Lock lock(mutex_, std::defer_lock);
   try {
-    Transport& opened = open_transport();
+    Transport& opened = open_transport(this_launch());
+    note_local_rank(opened.local_rank);
     lock.lock();
     transport_ = &opened;
     queue_ = std::make_unique<ExchangeQueue>(opened);
     changed_.notify_all();
     while (ending_ == Ending::no && !failure_) {
+      if (team_) {
+        team_->watch(patience);
+      }
       if (!queue_->empty() && opened.allows_background) {
         queue_->advance();
         changed_.wait_for(lock, queue_->is_moving_data() ? 50us : 200us);
       } else if (team_) {
-        team_->watch(patience);
         changed_.wait_for(lock, 100ms);
       } else {
         changed_.wait(lock);
@@ -91,7 +101,7 @@ void World::serve() {
       lock.lock();
     }
     give_up(caught());
-    // The program may be using what the GPU left unfinished.
+    // The program may not run another collective, or read from the GPU, for a long time.
     if (team_) {
       lock.unlock();
       try_to_warn(error.what());
@@ -202,41 +212,76 @@ void World::await() {
   Lock lock(mutex_);
   settle(lock);
   if (team_) {
-    team_->await();
+    on_team(lock, [&] { team_->await(); });
   }
   landed.swap(in_flight_);
 }
 
-// If any rank cannot join, as when two share a GPU, all go through the host.
+// Without the lock, since a call may wait for the GPU, which the server must be free to watch.
+void World::on_team(Lock& lock, FunctionRef<void()> call) {
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    call();
+  } catch (const std::exception&) {
+    failure = caught();
+  }
+  lock.lock();
+  if (failure && !failure_) {
+    give_up(failure);
+  }
+  require_sound();
+}
+
+void World::exchange_now(Lock& lock, Routing routing, const Tensor& from, const Tensor& to) {
+  in_flight_.insert(in_flight_.end(), {from, to});
+  queue_->add("its first use of NCCL",
+              Exchange{routing, to.dtype(), from.size(), body(from).data, body(to).data});
+  settle(lock);
+}
+
+// NCCL may hang if two ranks have one card. Their indices say nothing, as each sees its own cards.
+bool World::has_shared_card(Lock& lock, Device device) {
+  const std::string uuid = accelerator_for(device).uuid_of(device);
+  const Tensor own = allocate({uint8, {std::ssize(uuid)}});
+  uuid.copy(body(own).as<char>(), uuid.size());
+  const Tensor all = allocate({uint8, {transport_->size * std::ssize(uuid)}});
+  exchange_now(lock, Routing::all_gather, own, all);
+  std::set<std::string_view> cards;
+  for (int rank = 0; rank < transport_->size; ++rank) {
+    cards.emplace(body(all).as<char>() + rank * uuid.size(), uuid.size());
+  }
+  return std::ssize(cards) < transport_->size;
+}
+
+// If any rank cannot join, all go through the host.
 void World::form_team(Lock& lock, Device device) {
-  const auto exchange = [&](Routing routing, const Tensor& from, const Tensor& to) {
-    in_flight_.insert(in_flight_.end(), {from, to});
-    queue_->add("its first use of NCCL",
-                Exchange{routing, to.dtype(), to.size(), body(from).data, body(to).data});
-    settle(lock);
-  };
   std::string why_not = "it failed on another rank";
   const auto succeeds = [&](FunctionRef<void()> attempt) {
     bool failed = false;
-    try {
-      attempt();
-    } catch (const Error& error) {
-      why_not = error.what();
-      failed = true;
-    }
+    on_team(lock, [&] {
+      try {
+        attempt();
+      } catch (const Error& error) {
+        why_not = error.what();
+        failed = true;
+      }
+    });
     const Tensor failures = allocate({int32, {}});
-    exchange(Routing::all_reduce, tensor(failed ? 1 : 0, int32), failures);
+    exchange_now(lock, Routing::all_reduce, tensor(failed ? 1 : 0, int32), failures);
     return failures.item<int>() == 0;
   };
 
   team_device_ = device;
   Accelerator& gpus = accelerator_for(device);
-  TeamPlace place{{}, transport_->rank, transport_->size, device};
+  TeamPlace place{{}, transport_->rank, transport_->size, device, patience};
   std::unique_ptr<GpuTeam> team;
-  if (succeeds([&] { place.name = gpus.name_a_team(place.rank == 0); })) {
+  if (has_shared_card(lock, device)) {
+    why_not = "two ranks have the same card";
+  } else if (succeeds([&] { place.name = gpus.name_a_team(place.rank == 0); })) {
     const Tensor name = allocate({uint8, {std::ssize(place.name)}});
     place.name.copy(body(name).as<char>(), place.name.size());
-    exchange(Routing::broadcast, name, name);
+    exchange_now(lock, Routing::broadcast, name, name);
     place.name.assign(body(name).as<char>(), place.name.size());
     if (succeeds([&] { team = gpus.join_team(place); })) {
       team_ = std::move(team);
@@ -280,7 +325,7 @@ Tensor World::start(std::string_view description, Routing routing, const Tensor&
   if (!is_gpu(device)) {
     queue_->add(description, exchange);
   } else if (exchange) {
-    team_->start(*exchange);
+    on_team(lock, [&] { team_->start(*exchange, patience); });
   }
   if (device == home) {
     return to;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/body.hpp"
+#include "core/function_ref.hpp"
 #include "distributed/exchange_queue.hpp"
 
 namespace reel::detail {
@@ -19,6 +20,9 @@ class World {
  public:
   // Null in a world of one. Throws if the ranks could not be joined.
   static World* joined();
+
+  // Whether this process has joined other ranks so far. Asking does not join them.
+  static bool has_others();
 
   const Transport& transport() const { return *transport_; }
 
@@ -48,6 +52,9 @@ class World {
   void give_up(std::exception_ptr failure);
   void drain(Lock& lock);
   void settle(Lock& lock);
+  void exchange_now(Lock& lock, Routing routing, const Tensor& from, const Tensor& to);
+  bool has_shared_card(Lock& lock, Device device);
+  void on_team(Lock& lock, FunctionRef<void()> call);
   void form_team(Lock& lock, Device device);
 
   std::mutex mutex_;

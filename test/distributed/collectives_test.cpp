@@ -152,23 +152,47 @@ TEST_CASE_METHOD(OnRanks, "NCCL carries collectives if each rank has a GPU of it
   CHECK(of_shared_gpus.all.size() == (has_own_gpu ? 0 : 1));
   if (before && has_own_gpu) {
     const simulator::Counts after = simulated_counts().value_or(*before);
-    CHECK(after.collectives == before->collectives + 1);
+    CHECK(after.collectives == before->collectives + 2);  // with that of faults
     CHECK(after.waits == before->waits);
   }
   CHECK(near(total, x * 2 * ranks));
+}
+
+TEST_CASE_METHOD(OnRanks, "one rank's bad value updates no rank's variables", "[.nccl]") {
+  // Through the host, that rank throws before it sends anything.
+  if (ranks > gpu_count()) return;
+  const Variable total(zeros({2}).to(device));
+  const Tensor table = ones({3}).to(device);
+  const Tensor rows = tensor({0, me == 1 ? 5 : 1}).to(device);
+  CHECK(refuses(
+      [&] {
+        total.assign_add(all_reduce(gather(table, rows)));
+        synchronize();
+      },
+      me == 1 ? "gather: index 5" : "another rank met a bad value"));
+  CHECK(near(total.read(), zeros({2})));
+}
+
+TEST_CASE("ranks that each see one card find it by their local rank", "[.own-card]") {
+  const Warnings warnings;
+  const Tensor x = ones({2}).to(cuda(local_rank()));
+  CHECK(x.device() == cuda(0));
+  CHECK(near(all_reduce(x), full({2}, size())));
+  CHECK(warnings.all.empty());
 }
 
 #ifdef REEL_HAS_NCCL
 // This is all that a machine with one GPU can check.
 TEST_CASE("a team of one GPU runs each of NCCL's collectives", "[.gpu]") {
   using namespace detail;
+  constexpr std::chrono::hours long_enough(1);
   Accelerator& gpus = accelerator_for(cuda(0));
-  const auto team = gpus.join_team({gpus.name_a_team(true), 0, 1, cuda(0)});
+  const auto team = gpus.join_team({gpus.name_a_team(true), 0, 1, cuda(0), long_enough});
   for (const Routing routing :
        {Routing::all_reduce, Routing::broadcast, Routing::all_gather, Routing::reduce_scatter}) {
     const Tensor x = noise({1000}).to(cuda(0)) + 1;
     const Tensor y = x * 0;
-    team->start({routing, float64, 1000, body(x).data, body(y).data});
+    team->start({routing, float64, 1000, body(x).data, body(y).data}, long_enough);
     team->await();
     CHECK(near(y - x, zeros({1000}), 0));
     CHECK_NOTHROW(team->watch(std::chrono::milliseconds(0)));
@@ -176,10 +200,22 @@ TEST_CASE("a team of one GPU runs each of NCCL's collectives", "[.gpu]") {
   // A simulated stream does nothing until it is waited for, as if another rank had stalled.
   if (simulated_counts()) {
     const Tensor x = ones({1}).to(cuda(0));
-    team->start({Routing::all_reduce, float32, 1, body(x).data, body(x).data});
-    CHECK_NOTHROW(team->watch(std::chrono::hours(1)));
+    const Variable total(zeros({1}).to(cuda(0)));
+    team->start({Routing::all_reduce, float32, 1, body(x).data, body(x).data}, long_enough);
+    team->await();
+    total.assign_add(x);
+    CHECK_NOTHROW(team->watch(long_enough));
     CHECK(refuses<DeadlineExceeded>([&] { team->watch(std::chrono::milliseconds(0)); }, "stalled"));
+    CHECK(refuses<DeadlineExceeded>([] { synchronize(); }, "a collective was aborted"));
+    CHECK(near(total.read(), zeros({1})));
   }
+}
+
+TEST_CASE("joining a team that a rank never comes to ends in time", "[.gpu]") {
+  detail::Accelerator& gpus = detail::accelerator_for(cuda(0));
+  const detail::TeamPlace place{gpus.name_a_team(true), 0, 2, cuda(0),
+                                std::chrono::milliseconds(30)};
+  CHECK(refuses<DeadlineExceeded>([&] { gpus.join_team(place); }, "while joining the ranks"));
 }
 #endif
 

@@ -191,6 +191,15 @@ TEST_CASE_METHOD(OnRanks, "metrics over shards add up to those of the whole", "[
   }
 }
 
+TEST_CASE_METHOD(OnRanks, "ranks with their own seeds share out one shuffle", "[ranks]") {
+  random::seed(me);
+  const data::Dataset share = data::Dataset::range(24).shuffle(24).shard(ranks, me).batch(24);
+  const Tensor epochs[] = {all_gather(data::Iterator(share).get_next()[0]),
+                           all_gather((*share.begin())[0])};
+  for (const Tensor& epoch : epochs) CHECK(near(sort(epoch), arange(24)));
+  CHECK_FALSE(same(epochs[0], epochs[1]));
+}
+
 TEST_CASE("shards deal the elements out in turn") {
   const auto shard = [](std::int64_t index, bool drops) {
     std::vector<int> numbers;

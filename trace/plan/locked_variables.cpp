@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/apply.hpp"
+#include "core/update_guard.hpp"
 #include "ops/state.hpp"
 
 namespace reel::detail {
@@ -57,6 +58,7 @@ void update_locked(const Instruction& update, std::span<const Tensor> values) tr
   }
   const std::span<const Array* const> all = arrays;
   const Kernel& kernel = *kernel_for(formula.step, all[0]->device);
+  const UpdateGuard guard(all[0]->device);
   kernel.run({all.subspan(formula.reads_states ? 0 : formula.states), all.first(formula.states),
               update.attributes, kernel.context, nullptr});
 } catch (Error& error) {

@@ -16,20 +16,33 @@
 using namespace reel::simulator;
 
 struct ncclComm {
-  // What each rank gave.
-  std::vector<std::string> swap(const std::string& own) {
-    const auto file_of = [&](int which) {
-      return folder / (std::to_string(calls) + '.' + std::to_string(which));
-    };
+  std::filesystem::path file_of(int which) const {
+    return folder / (std::to_string(calls) + '.' + std::to_string(which));
+  }
+
+  void give(const std::string& own) {
     ++calls;
     const auto partial = file_of(rank).concat(".partial");
     std::ofstream(partial, std::ios::binary) << own;
     std::filesystem::rename(partial, file_of(rank));
+  }
+
+  bool all_have_given() const {
+    for (int other = 0; other < size; ++other) {
+      if (!std::filesystem::exists(file_of(other))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // What each rank gave.
+  std::vector<std::string> take() const {
+    while (!all_have_given()) {
+      std::this_thread::yield();
+    }
     std::vector<std::string> all;
     for (int other = 0; other < size; ++other) {
-      while (!std::filesystem::exists(file_of(other))) {
-        std::this_thread::yield();
-      }
       std::string& bytes = all.emplace_back(std::filesystem::file_size(file_of(other)), '\0');
       std::ifstream(file_of(other), std::ios::binary).read(bytes.data(), std::ssize(bytes));
     }
@@ -43,6 +56,7 @@ struct ncclComm {
   int size;
   int device = current_device();
   long calls = 0;
+  bool is_joining = true;
 };
 
 namespace {
@@ -92,7 +106,11 @@ ncclResult_t collective(const void* from, std::size_t given, void* to, ncclComm_
     reel_counts.waits = waits;
     with_access({from}, ranks->device, [&] { std::memcpy(own.data(), from, given); });
   }
-  const Parts parts = ranks->swap(own);
+  if (ranks->is_joining) {
+    violation("NCCL was called before its communicator was ready");
+  }
+  ranks->give(own);
+  const Parts parts = ranks->take();
   if (std::ranges::count(parts, given, &std::string::size) != ranks->size) {
     violation("the ranks gave NCCL different sizes");
   }
@@ -123,21 +141,23 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* name) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* made, int size, ncclUniqueId name, int rank) {
+// It is done once all ranks have called it.
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId name, int rank,
+                                    ncclConfig_t* config) {
   ncclComm ranks{name.internal, rank, size};
   if (ranks.device < 0 || !std::filesystem::is_directory(ranks.folder)) {
     return ncclInvalidArgument;
   }
-  const Parts gpus = ranks.swap(std::to_string(ranks.device));
-  if (std::set(gpus.begin(), gpus.end()).size() != gpus.size()) {
-    return ncclInvalidUsage;
+  if (config->blocking != 0) {
+    violation("a communicator that blocks cannot be aborted");
   }
+  ranks.give(std::string(1, card_of(ranks.device)));
   *made = new ncclComm(ranks);
-  return ncclSuccess;
+  return ncclInProgress;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t ranks) {
-  if (ranks->size == 1) {
+  if (ranks->size == 1 || ranks->is_joining) {
     std::filesystem::remove_all(ranks->folder);
   }
   delete ranks;
@@ -145,9 +165,23 @@ ncclResult_t ncclCommAbort(ncclComm_t ranks) {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t ranks, ncclResult_t* status) {
-  *status = ncclSuccess;
-  return ranks == nullptr ? ncclInvalidArgument : ncclSuccess;
+  if (ranks == nullptr) {
+    return ncclInvalidArgument;
+  }
+  if (ranks->is_joining && ranks->all_have_given()) {
+    const Parts cards = ranks->take();
+    if (std::set(cards.begin(), cards.end()).size() != cards.size()) {
+      violation("two ranks of a communicator have one card");
+    }
+    ranks->is_joining = false;
+  }
+  *status = ranks->is_joining ? ncclInProgress : ncclSuccess;
+  return ncclSuccess;
 }
+
+ncclResult_t ncclGroupStart() { return ncclSuccess; }
+
+ncclResult_t ncclGroupEnd() { return ncclInProgress; }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t how, ncclComm_t ranks, cudaStream_t stream) {

@@ -136,6 +136,11 @@ CUresult set_context(CUcontext context) {
   return CUDA_SUCCESS;
 }
 
+// A process that is given one card, as a scheduler would, sees it as device 0.
+const char* only_card() {
+  return std::getenv("REEL_SIMULATOR_CARD");
+}  // NOLINT(concurrency-mt-unsafe)
+
 // The backend has no business with the default stream.
 bool is_usable(cudaStream_t stream) {
   return streams.contains(stream) && stream->device == chosen_device;
@@ -153,6 +158,10 @@ std::unique_lock<std::recursive_mutex> lock() {
 }
 
 int current_device() { return chosen_device; }
+
+char card_of(int device) {
+  return only_card() != nullptr ? *only_card() : static_cast<char>('0' + device);
+}
 
 cudaError_t enqueue(cudaStream_t stream, std::vector<const void*> addresses,
                     std::function<void()> work) {
@@ -178,7 +187,13 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = devices;
+  *count = only_card() != nullptr ? 1 : devices;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  *properties = {};
+  properties->uuid.bytes[0] = card_of(device);
   return cudaSuccess;
 }
 

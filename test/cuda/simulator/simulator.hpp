@@ -21,6 +21,9 @@ std::unique_lock<std::recursive_mutex> lock();
 
 int current_device();
 
+// What tells a card from others, in every process.
+char card_of(int device);
+
 // For what would hang or crash a GPU.
 [[noreturn]] void violation(const char* what);
 
