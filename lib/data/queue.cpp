@@ -3,6 +3,7 @@
 
 #include <reel/collection.hpp>
 #include <reel/random.hpp>
+#include <reel/scope.hpp>
 
 #include "core/kept_error.hpp"
 #include "core/settings.hpp"
