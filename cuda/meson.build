@@ -55,7 +55,7 @@ cuda_kernels = files(
   'kernels/pooling.cpp', 'kernels/random.cpp', 'kernels/reduction.cpp', 'kernels/scan.cpp',
   'kernels/softmax.cpp', 'kernels/sorting.cpp',
   'kernels/attention_masks.cpp', 'kernels/flash_attention.cpp', 'kernels/tiled_convolution.cpp',
-  'kernels/boxes.cpp', 'kernels/factorizations.cpp', 'kernels/gamma.cpp', 'kernels/solvers.cpp',
+  'kernels/boxes.cpp', 'kernels/faults.cpp', 'kernels/factorizations.cpp', 'kernels/gamma.cpp', 'kernels/solvers.cpp',
 )
 
 embedded_headers = custom_target(
@@ -70,7 +70,7 @@ cuda_host = static_library('cuda-host', embedded_headers,
   'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'disk_cache.cpp', 'dnn.cpp',
   'chain.cpp', 'chain_source.cpp', 'dnn_attention.cpp', 'dnn_choice.cpp', 'dnn_staging.cpp', 'epilogue.cpp',
   'hazards.cpp', 'products.cpp', 'tiling.cpp', 'tuning.cpp',
-  'gpu.cpp', 'loan.cpp', 'memory.cpp', has_nccl ? 'team.cpp' : 'no_team.cpp', 'transfer.cpp', stateless_core,
+  'fault.cpp', 'gpu.cpp', 'loan.cpp', 'memory.cpp', has_nccl ? 'team.cpp' : 'no_team.cpp', 'transfer.cpp', stateless_core,
   include_directories: cuda_includes,
   dependencies: [cuda_headers, fmt],
   cpp_args: [part_arguments['core'], '-O2', '-ffunction-sections', cpp.get_supported_arguments('-Wno-subobject-linkage')],

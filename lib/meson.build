@@ -5,7 +5,7 @@ lib_parts = {
   'core': files(
     'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp', 'core/backend.cpp', 'core/body.cpp',
     'core/accelerator.cpp', 'core/benchmark.cpp', 'core/placement.cpp', 'core/plugin.cpp', 'core/debugger.cpp',
-    'core/dtype.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
+    'core/dtype.cpp', 'core/fork.cpp', 'core/launcher.cpp', 'core/update_guard.cpp', 'core/list.cpp', 'core/nan_check.cpp', 'core/op_attributes.cpp',
     'core/print.cpp', 'core/shape.cpp', 'core/strings.cpp', 'core/tensor.cpp', 'core/version.cpp',
     'core/warning.cpp',
   ),
@@ -45,6 +45,7 @@ lib_parts = {
   ),
   'training': files(
     'data/dataset.cpp', 'data/host_op.cpp', 'data/iterator.cpp', 'data/prefetch.cpp', 'data/queue.cpp',
+    'data/monitor.cpp', 'data/pass.cpp', 'data/stream.cpp',
     'metrics/metrics.cpp', 'nn/attention_layers.cpp', 'nn/batch_norm.cpp', 'nn/cells.cpp',
     'nn/item_norms.cpp', 'nn/layer.cpp', 'nn/layers.cpp', 'nn/losses.cpp',
     'nn/option_scope.cpp', 'nn/pruning.cpp', 'nn/recurrent.cpp', 'nn/slim.cpp', 'optim/adam.cpp',

@@ -14,6 +14,7 @@
 #include <reel/runtime.hpp>
 
 #include "core/fail.hpp"
+#include "core/launcher.hpp"
 #include "core/plugin.hpp"
 #include "core/sanitizers.hpp"
 
@@ -73,9 +74,9 @@ int default_count() {
     }
   }
   // The ranks on a machine share what their launcher may use, unless it has bound each to less.
-  const int ranks = count_in_environment("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(1);
+  const auto [ranks, stated] = these_neighbours();
   const int own = processors_of(0);
-  const int all = ranks > 1 ? processors_of(getppid()) : own;
+  const int all = ranks > 1 ? stated.value_or(processors_of(getppid())) : own;
   return std::clamp(std::min(all, processor_quota("/").value_or(all)) / ranks, 1, own);
 }
 

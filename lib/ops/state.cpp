@@ -6,6 +6,7 @@
 #include <reel/creation.hpp>
 
 #include "core/placement.hpp"
+#include "core/update_guard.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
@@ -50,13 +51,15 @@ Tensors run_assign(Inputs in, Attributes /*attributes*/) {
   const std::lock_guard lock(slot.mutex);
   const Tensor given = moved_to(in[1], home_after(slot, body(in[1])));
   const Body& value = body(given);
-  if (value.contiguous && value.buffer && value.buffer->bytes == value.bytes()) {
-    slot.value = alias(given);
-  } else if (slot.value.defined() && owns_buffer(body(slot.value)) &&
-             slot.value.shape() == value.shape && slot.value.device() == value.device) {
+  const bool is_whole = value.contiguous && value.buffer && value.buffer->bytes == value.bytes();
+  // On a GPU even a whole value is copied, since a fault would have the old one put back in it.
+  if ((!is_whole || is_gpu(value.device)) && slot.value.defined() &&
+      owns_buffer(body(slot.value)) && slot.value.shape() == value.shape &&
+      slot.value.device() == value.device) {
+    const UpdateGuard guard(value.device);
     backend_for(value.device).copy(value, body(slot.value));
   } else {
-    slot.value = dense_copy(given);
+    slot.value = guarded(slot.value, is_whole ? alias(given) : dense_copy(given));
   }
   return {alias(slot.value)};
 }
@@ -70,6 +73,7 @@ bool assign_in_place(Inputs in, Attributes /*attributes*/) {
       slot.value.device() != value.device) {
     return false;
   }
+  const UpdateGuard guard(value.device);
   backend_for(value.device).copy(value, body(slot.value));
   return true;
 }
@@ -113,6 +117,7 @@ bool update_in_place(Inputs in, Attributes attributes) {
       return false;
     }
   }
+  const UpdateGuard guard(arrays[0]->device);
   kernel->run({arrays, {arrays.data(), states}, attributes, kernel->context, nullptr});
   return true;
 }
@@ -127,7 +132,15 @@ Tensors run_update(Inputs in, Attributes attributes) {
     arguments.emplace_back(i < states ? value_of(slot_of(in[i])) : in[i], i < states);
   }
   const RunningOn there(scope_beside(*arguments[0].tensor));
-  Tensors updated = evaluate(step, arguments, attributes);
+  Tensors updated = [&] {
+    // Only a kernel of its own can overwrite the states.
+    const Device home = body(*arguments[0].tensor).device;
+    const UpdateGuard guard(is_gpu(home) && kernel_for(step, home) != nullptr ? home : cpu());
+    return evaluate(step, arguments, attributes);
+  }();
+  for (std::size_t i = 0; i < states; ++i) {
+    updated[i] = guarded(slot_of(in[i]).value, std::move(updated[i]));
+  }
   for (std::size_t i = 0; i < states; ++i) {
     slot_of(in[i]).value = std::move(updated[i]);
   }

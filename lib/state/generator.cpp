@@ -77,6 +77,7 @@ void random::seed(std::uint64_t seed) {
   Registry& registry = *current_context().registry;
   const std::lock_guard lock(registry.mutex);
   registry.seed = seed;
+  registry.passes.clear();
   if (!registry.generator.defined()) return;
   // The slot stays the same one, since recorded draws refer to it.
   Slot& slot = *body(registry.generator).slot;

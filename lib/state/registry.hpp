@@ -75,7 +75,8 @@ class Registry {
   std::atomic<std::int64_t> version = 0;
   bool finalized = false;
   std::optional<std::uint64_t> seed;
-  Tensor generator;  // a handle, made on first use
+  std::map<std::string, std::uint64_t> passes;  // over datasets since then, by their kind
+  Tensor generator;                             // a handle, made on first use
 };
 
 }  // namespace reel::detail

@@ -31,3 +31,7 @@ foreach name, settings : {
   test(name, tests, args: settings[0], suite: 'gpu', depends: simulated_plugin, timeout: 1800,
     env: settings[1] + {'REEL_CUDA_PLUGIN': simulated_plugin.full_path(), 'REEL_CACHE_DIR': meson.current_build_dir() / 'cache'})
 endforeach
+
+never_waits = executable('never-waits', 'never_waits.cpp', dependencies: reel, override_options: ['optimization=0'], build_by_default: false)
+test('a fault at exit', find_program('never_waits.sh'), args: never_waits, suite: 'gpu', depends: simulated_plugin,
+  env: {'REEL_CUDA_PLUGIN': simulated_plugin.full_path()})

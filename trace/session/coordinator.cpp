@@ -82,7 +82,7 @@ int Coordinator::start_queue_runners(const Session& session) {
   for (const auto& [queue, enqueues] : get_collection<QueueRunner>(keys::queue_runners)) {
     const Tensor handle = live_handle(&session, handle_of(Access::state(queue)->resource));
     State::Filled& filled = state_->queues.emplace_back(handle, enqueues.size());
-    filled.contents().runner_started = true;
+    filled.contents().runner_started_in = fork_generation.load();
     for (const Operation& enqueue : enqueues) {
       jobs.emplace_back(&filled, enqueue);
     }
