@@ -6,6 +6,7 @@
 #include <reel/creation.hpp>
 
 #include "core/placement.hpp"
+#include "core/update_guard.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
@@ -49,13 +50,15 @@ Device home_after(const Slot& slot, const Body& value) {
 void assign_locked(Slot& slot, const Tensor& assigned) {
   const Tensor given = moved_to(assigned, home_after(slot, body(assigned)));
   const Body& value = body(given);
-  if (value.contiguous && value.buffer && value.buffer->bytes == value.bytes()) {
-    slot.value = alias(given);
-  } else if (slot.value.defined() && owns_buffer(body(slot.value)) &&
-             slot.value.shape() == value.shape && slot.value.device() == value.device) {
+  const bool is_whole = value.contiguous && value.buffer && value.buffer->bytes == value.bytes();
+  // On a GPU even a whole value is copied, since a fault would have the old one put back in it.
+  if ((!is_whole || is_gpu(value.device)) && slot.value.defined() &&
+      owns_buffer(body(slot.value)) && slot.value.shape() == value.shape &&
+      slot.value.device() == value.device) {
+    const UpdateGuard guard(value.device);
     backend_for(value.device).copy(value, body(slot.value));
   } else {
-    slot.value = dense_copy(given);
+    slot.value = guarded(slot.value, is_whole ? alias(given) : dense_copy(given));
   }
 }
 
@@ -202,6 +205,7 @@ bool fits_in_place(const UpdateFormula& formula, std::span<const Array* const> a
 
 void run_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays,
                   Attributes attributes) {
+  const UpdateGuard guard(arrays[0]->device);
   if (!formula.reads_states) {
     return backend_for(arrays[0]->device).copy(*arrays[1], *arrays[0]);
   }
@@ -219,7 +223,16 @@ void update_locked(const UpdateFormula& formula, Inputs inputs, Attributes attri
     arguments.emplace_back(is_state ? value_of(slot_of(inputs[i])) : inputs[i], is_state);
   }
   const RunningOn there(scope_beside(*arguments[0].tensor));
-  Tensors updated = evaluate(formula.step, arguments, attributes);
+  Tensors updated = [&] {
+    // Only a kernel of its own can overwrite the states.
+    const Device home = body(*arguments[0].tensor).device;
+    const bool has_kernel = is_gpu(home) && kernel_for(formula.step, home) != nullptr;
+    const UpdateGuard guard(has_kernel ? home : cpu());
+    return evaluate(formula.step, arguments, attributes);
+  }();
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    updated[i] = guarded(slot_of(inputs[i]).value, std::move(updated[i]));
+  }
   for (std::size_t i = 0; i < formula.states; ++i) {
     slot_of(inputs[i]).value = std::move(updated[i]);
   }

@@ -34,6 +34,7 @@ void put_rows_back(Tensor& value, const Tensor& indices, const Tensor& rows) {
   const std::int64_t width = whole.size / whole.shape[0];
   for (std::int64_t i = 0; i < indices.size(); ++i) {
     const std::int64_t row = body(on_host).as<std::int64_t>()[i];
+    if (row < 0 || row >= whole.shape[0]) continue;  // a GPU reports these late
     backend_for(whole.device)
         .copy(view_of(body(rows), {width}, {{1}, i * width}),
               view_of(whole, {width}, {{1}, row * width}));
@@ -48,7 +49,7 @@ REEL_PRIMITIVE(commit_transaction_op) = transaction_mark("CommitTransaction");
 void Transaction::abandon() noexcept {
   if (!is_open()) return;
   try {
-    listeners.holds_interrupts ? commit() : roll_back();
+    if (!listeners.holds_interrupts) roll_back();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is already on its way
   }
   close();

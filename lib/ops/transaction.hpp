@@ -48,8 +48,8 @@ class Transaction {
   // With `inputs_last`, the caller keeps the inputs and attributes as they are until the commit.
   bool defer(const UpdateFormula& formula, Inputs inputs, Attributes attributes, bool inputs_last);
 
-  // For a write in place that is neither of the two kinds. From now on an error commits what was
-  // done, and an interrupt waits.
+  // For a write in place that is neither of the two kinds. From now on nothing is undone, and an
+  // interrupt waits.
   static void make_irrevocable() { listeners.holds_interrupts = true; }
 
  private:

@@ -92,6 +92,7 @@ void random::seed(std::uint64_t seed) {
   Registry& registry = drawing_registry();
   std::unique_lock lock(registry.mutex);
   registry.seed = seed;
+  registry.passes.clear();
   const Tensor generator = registry.generator;
   lock.unlock();
   if (!generator.defined()) return;
