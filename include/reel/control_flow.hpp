@@ -9,7 +9,9 @@
 
 #include <reel/detail/flat.hpp>
 #include <reel/error.hpp>
+#include <reel/joining.hpp>
 #include <reel/operation.hpp>
+#include <reel/reduction.hpp>
 
 #pragma GCC visibility push(default)
 namespace reel {
@@ -95,11 +97,26 @@ auto cases(const std::vector<Case<std::type_identity_t<Result>>>& choices, Other
   for (const auto& choice : choices) conditions.push_back(choice.condition);
   if (choices.empty()) throw InvalidArgument("cases: needs at least one choice");
   if (options.exclusive) conditions[0] = detail::exclusive_among(conditions[0], conditions);
-  std::function<Joined(std::size_t)> from = [&](std::size_t i) -> Joined {
-    if (i + 1 == choices.size()) return cond(conditions[i], choices[i].branch, std::ref(otherwise));
-    return cond(conditions[i], choices[i].branch, [&] { return from(i + 1); });
+  // Chooses among those from `first` to `last`, which is taken if no other holds. A long list is
+  // halved, so that its branches do not nest as deep as it is long.
+  using Position = std::ptrdiff_t;
+  std::function<Joined(Position, Position)> among = [&](Position first, Position last) -> Joined {
+    constexpr Position longest_chain = 8;
+    if (last - first > longest_chain) {
+      const Position middle = (first + last) / 2;
+      const std::vector earlier(conditions.begin() + first, conditions.begin() + middle);
+      return cond(
+          any(stack(earlier)), [&] { return among(first, middle - 1); },
+          [&] { return among(middle, last); });
+    }
+    const auto& branch = choices[first].branch;
+    if (first + 1 < last) {
+      return cond(conditions[first], branch, [&] { return among(first + 1, last); });
+    }
+    if (last < std::ssize(choices)) return cond(conditions[first], branch, choices[last].branch);
+    return cond(conditions[first], branch, std::ref(otherwise));
   };
-  return from(0);
+  return among(0, std::ssize(choices));
 }
 
 /// Options of `while_loop`.

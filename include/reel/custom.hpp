@@ -11,8 +11,8 @@ namespace reel {
 
 /// The gradient for each input of an op, given its inputs, its output and the gradient arriving
 /// there. An undefined tensor means none. A rule that is written in ops can be traced and
-/// differentiated again. Tensors that it captures are not followed when a graph is copied, so pass
-/// them as inputs.
+/// differentiated again, and goes into copies and exports of its graph. So it is called for as long
+/// as that graph or a copy lives.
 using GradientRule = std::function<std::vector<Tensor>(
     const std::vector<Tensor>& inputs, const Tensor& output, const Tensor& upstream)>;
 
@@ -33,7 +33,7 @@ struct CustomOp {
   /// Computes the result, of the first input's type, from inputs that are contiguous. It must have
   /// no other effect, since replays may skip it or call it from several threads.
   std::function<Tensor(const std::vector<Tensor>& inputs)> kernel;
-  /// Without one, no gradient flows.
+  /// Without one, asking for a gradient through the op is Unimplemented.
   GradientRule gradient{};
 
   /// Applies the op to at least one input.

@@ -47,7 +47,7 @@ class GraphFile {
 
   /// Reads a GraphDef or MetaGraphDef, binary or text, whatever it is called; or a SavedModel,
   /// given as its folder or file. Of that it takes the graph with `tags`; by default the only one,
-  /// or that for "serve". Anything else is DataLoss.
+  /// or that for "serve". Anything else is DataLoss, and so is text with a misspelt field.
   static GraphFile load(const std::filesystem::path& path,
                         const std::vector<std::string>& tags = {});
 
@@ -102,7 +102,7 @@ struct ImportedGraph {
 
 /// Adds the nodes, variables and collections of `file` to the default graph, as ordinary ones. The
 /// originals in `options.inputs` are names of tensors in the file. An op that reel lacks is loaded
-/// too, and only a run that needs it fails. If it throws, the nodes added so far stay, unused.
+/// too, and only a run that needs it fails. If it throws, the graph is as it was.
 ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options = {});
 
 /// The types of the ops in `graph` that came from a file and that reel cannot run, sorted.
@@ -144,12 +144,16 @@ struct LoadOptions {
   bool clear_devices = true;  ///< Forget where nodes were to run.
 };
 
-/// Imports anything that `GraphFile::load` reads into a new graph, with a session.
+/// Imports anything that `GraphFile::load` reads into a new graph, with a session. A SavedModel is
+/// ready to serve: its variables are restored, and its init op has run with the paths of its
+/// assets.
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Writes the graph and the variables of `session` as a SavedModel for "serve". `folder` must be
-/// new or empty, and appears whole or not at all. By default, if only some variables have values,
-/// the others are left out with a warning.
+/// new or empty, and appears whole or not at all. It holds each weight once: the graph's variables
+/// but for the local ones, and the eager ones that the graph uses. `options.saver` only chooses
+/// keys. A variable with no value is an error if a signature needs it, and else is left out with a
+/// warning. The assets of a model that was loaded are copied.
 void save_model(const std::filesystem::path& folder, const Session& session,
                 const ExportOptions& options = {});
 

@@ -11,7 +11,8 @@
 namespace reel {
 
 // Making graphs from graphs. A replacement has the type of what it replaces, and a shape that fits.
-// If a tensor replaces a variable, the variable's updates are left out.
+// If a tensor replaces a variable, the variable's updates are left out. A call that throws
+// adds nothing to any graph.
 
 /// Something of a graph, and what to use in its place.
 struct Swap {

@@ -207,7 +207,8 @@ constinit const Primitive intermediates_op{
 
 }  // namespace
 
-// (result, arguments...) -> result
+// (result, arguments...) -> result. The result gets no gradient, since the second pass stands in
+// for the first.
 REEL_PRIMITIVE(recompute_op){
     .name = "Recompute",
     .function = "recompute",
@@ -225,7 +226,6 @@ Tensor recompute(const std::function<Tensor()>& function) {
   StretchWriter writer;
   Tensor computed = identity(function());
   writer.stop_listening();
-  const Tensor result = stop_gradient(computed);
   hidden.reset();
   if (!writer.repeatable) {
     for (const auto& [primitive, attributes, inputs, outputs] : writer.recorded) {
@@ -238,7 +238,7 @@ Tensor recompute(const std::function<Tensor()>& function) {
     tell_tapes({*primitive, {handle}}, {&value, 1});
   }
   const StretchAttributes attributes{std::make_shared<Stretch>(std::move(writer.stretch))};
-  InputList inputs{result};
+  InputList inputs{computed};
   for (const Tensor& argument : writer.arguments) {
     inputs.emplace_back(argument);
   }

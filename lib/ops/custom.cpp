@@ -30,7 +30,9 @@ template <std::size_t first>
 void follow_rule(Backward& b) {
   const CustomOp& op = custom_op_of(b.attributes);
   if (!op.gradient) {
-    return;
+    fail<Unimplemented>(
+        "{}: it has no gradient rule; give it one, or put stop_gradient around its result",
+        op.name);
   }
   const std::vector<Tensor> inputs(b.inputs.begin() + first, b.inputs.end());
   const std::vector<Tensor> slopes = op.gradient(inputs, b.out(), b.grad());

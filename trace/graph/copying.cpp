@@ -188,21 +188,11 @@ Tensor GraphState::with_reads_guarded(const Tensor& value) {
   return transcriber.required(endpoint_of(value));
 }
 
-}  // namespace detail
+namespace {
 
-using namespace detail;
-
-std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
-                                    const std::vector<Swap>& swaps, const CopyOptions& options) {
-  if (targets.empty()) {
-    return {};
-  }
-  const std::shared_ptr<GraphState> graph = graph_of(targets[0]);
-  if (graph->is_nested()) {
-    fail("copy_with_swaps: \"{}\" is inside a branch or a loop body; copy its result",
-         targets[0].name());
-  }
-  const auto guard = graph->lock();
+std::vector<Tensor> add_copies(const std::shared_ptr<GraphState>& graph,
+                               const std::vector<Tensor>& targets, const std::vector<Swap>& swaps,
+                               const CopyOptions& options) {
   const Scope recording =
       open_scope(current_context().graph == graph ? derived_context() : graph->root_context());
   const NameScope names(options.prefix);
@@ -242,16 +232,8 @@ std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
   return copies;
 }
 
-std::string import_graph(const Graph& source, const ImportOptions& options) {
-  const GraphState& graph = *Access::state(source);
-  const Context& context = current_context();
-  if (!context.registry->is_graph() || context.graph.get() == &graph || is_recording_nested()) {
-    fail<FailedPrecondition>(
-        "import_graph: another graph must be the default, outside any branch or loop; see "
-        "Graph::as_default()");
-  }
-  const std::scoped_lock guards(graph.registry().mutex, context.registry->mutex);
-  const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
+std::string add_graph(const GraphState& graph, const ImportOptions& options) {
+  const NameScope names(options.prefix.empty() ? current_context().name_scope : options.prefix);
   const Transcriber::Rules rules{.stand_in = state_like, .keeps_devices = !options.clear_devices};
   Transcriber transcriber(graph, rules);
   add_swaps(transcriber, graph, options.inputs);
@@ -279,6 +261,42 @@ std::string import_graph(const Graph& source, const ImportOptions& options) {
   }
   copy_collections(graph.registry(), names.name(), copier);
   return names.name();
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+std::vector<Tensor> copy_with_swaps(const std::vector<Tensor>& targets,
+                                    const std::vector<Swap>& swaps, const CopyOptions& options) {
+  if (targets.empty()) {
+    return {};
+  }
+  const std::shared_ptr<GraphState> graph = graph_of(targets[0]);
+  if (graph->is_nested()) {
+    fail("copy_with_swaps: \"{}\" is inside a branch or a loop body; copy its result",
+         targets[0].name());
+  }
+  std::vector<Tensor> copies;
+  graph->whole_or_nothing([&] { copies = add_copies(graph, targets, swaps, options); });
+  return copies;
+}
+
+std::string import_graph(const Graph& source, const ImportOptions& options) {
+  const GraphState& graph = *Access::state(source);
+  const Context& context = current_context();
+  if (!context.registry->is_graph() || context.graph.get() == &graph || is_recording_nested()) {
+    fail<FailedPrecondition>(
+        "import_graph: another graph must be the default, outside any branch or loop; see "
+        "Graph::as_default()");
+  }
+  const std::scoped_lock guards(graph.registry().mutex, context.registry->mutex);
+  std::string prefix;
+  static_cast<GraphState&>(*context.graph).whole_or_nothing([&] {
+    prefix = add_graph(graph, options);
+  });
+  return prefix;
 }
 
 }  // namespace reel

@@ -1,4 +1,4 @@
-// Letting go of a live graph's dead ends.
+// Letting go of nodes: a live graph's dead ends, and what a failed import or copy has added.
 #include <algorithm>
 
 #include "core/immortal.hpp"
@@ -71,10 +71,7 @@ std::size_t GraphState::keep_only(std::vector<int> roots) {
       continue;
     }
     registry_->names.release(node.name);
-    by_name_.erase(node.name);
-    for (const Tensor& output : node.outputs) {
-      body(output).node = {};
-    }
+    unlink(node);
     nodes_.drop(index);
     ++dropped_;
   }
@@ -82,8 +79,46 @@ std::size_t GraphState::keep_only(std::vector<int> roots) {
   return dropped_ - before;
 }
 
+void GraphState::whole_or_nothing(FunctionRef<void()> add) {
+  const auto guard = lock();
+  const int old_size = size();
+  NameTable names = registry_->names;
+  auto collections = registry_->collections;
+  auto shared_variables = registry_->shared_variables;
+  auto devices = registry_->devices;
+  auto unfeedable = unfeedable_;
+  Tensor generator = registry_->generator;
+  try {
+    add();
+  } catch (...) {
+    while (size() > old_size) {
+      unlink(nodes_[size() - 1]);
+      nodes_.pop_back();
+    }
+    indexed_ = std::min(indexed_, old_size);
+    registry_->names = std::move(names);
+    registry_->collections = std::move(collections);
+    registry_->shared_variables = std::move(shared_variables);
+    registry_->generator = std::move(generator);
+    // The nodes that stay point at these keys.
+    std::erase_if(registry_->devices,
+                  [&](const auto& each) { return !devices.contains(each.first); });
+    unfeedable_ = std::move(unfeedable);
+    forget_dropped();
+    throw;
+  }
+}
+
+void GraphState::unlink(const Node& node) {
+  by_name_.erase(node.name);
+  for (const Tensor& output : node.outputs) {
+    body(output).node = {};
+  }
+}
+
 void GraphState::forget_dropped() {
-  const auto is_dropped = [&](int index) { return nodes_[index].is_dropped(); };
+  forget_uses();
+  const auto is_dropped = [&](int index) { return index >= size() || nodes_[index].is_dropped(); };
   const auto is_gone = [&](const Operation& operation) {
     return owns(Access::node(operation)) && is_dropped(Access::node(operation).index);
   };

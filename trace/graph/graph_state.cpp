@@ -163,6 +163,25 @@ const std::unordered_map<std::string_view, int>& GraphState::by_name() const {
   return by_name_;
 }
 
+std::vector<int> GraphState::consumers_of(Endpoint at) const {
+  const auto guard = lock();
+  for (; uses_indexed_ < size(); ++uses_indexed_) {
+    for (const Tensor& input : nodes_[uses_indexed_].inputs) {
+      uses_.emplace(endpoint_of(input), uses_indexed_);
+    }
+  }
+  std::vector<int> found;
+  for (auto use = uses_.lower_bound({at, 0}); use != uses_.end() && use->first == at; ++use) {
+    found.push_back(use->second);
+  }
+  return found;
+}
+
+void GraphState::forget_uses() const {
+  uses_.clear();
+  uses_indexed_ = 0;
+}
+
 std::optional<int> GraphState::node_called(std::string_view name) const {
   const auto guard = lock();
   const auto found = by_name().find(name);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -46,6 +47,7 @@ class NodeList {
     return *nodes_.emplace_back(std::make_unique<Node>(std::move(node)));
   }
   void drop(int index) { nodes_[index].reset(); }
+  void pop_back() { nodes_.pop_back(); }
 
  private:
   static const Node& empty_node();
@@ -160,6 +162,12 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   void require_kept(int node) const;
   int dropped() const { return dropped_; }
 
+  // Runs `add`. If that throws, the graph is as it was, with its names and collections.
+  void whole_or_nothing(FunctionRef<void()> add);
+
+  // The nodes that take the tensor at `at`, in the order they were recorded.
+  std::vector<int> consumers_of(Endpoint at) const;
+
   // Changes the edges into some nodes, and undoes that if it makes a cycle.
   void edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change);
 
@@ -176,7 +184,11 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   int position(int node) const { return node < std::ssize(positions_) ? positions_[node] : node; }
   // The nodes' places in a running order. Throws if there is none.
   std::vector<int> sorted_positions() const;
+  bool comes_after_its_sources(int index) const;
   void forget_dropped();
+  // Takes a node's name and outputs out of use.
+  void unlink(const Node& node);
+  void forget_uses() const;
 
   bool live_;
   bool closed_ = false;
@@ -192,6 +204,8 @@ class GraphState : public Recorder, public std::enable_shared_from_this<GraphSta
   std::unordered_set<int> unfeedable_;
   mutable std::unordered_map<std::string_view, int> by_name_;
   mutable int indexed_ = 0;                          // the nodes that are in it
+  mutable std::set<std::pair<Endpoint, int>> uses_;  // each input, with the node that takes it
+  mutable int uses_indexed_ = 0;                     // likewise made when it is needed
   std::unordered_map<std::uint64_t, int> captured_;  // by the id of the host tensor
 };
 

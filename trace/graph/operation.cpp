@@ -30,16 +30,6 @@ std::vector<Tensor> shown_tensors(const Tensors& tensors) {
   return shown;
 }
 
-std::vector<int> consumers_in(const GraphState& graph, Endpoint at) {
-  std::vector<int> found;
-  for (int index = 0; index < graph.size(); ++index) {
-    if (std::ranges::count(graph.node(index).inputs, at, endpoint_of) != 0) {
-      found.push_back(index);
-    }
-  }
-  return found;
-}
-
 Tensor captured_for(GraphState& graph, const Tensor& replacement, const Tensor& replaced) {
   require_replacement(replacement, replaced);
   if (body(replaced).slot || body(replacement).slot) {
@@ -182,7 +172,7 @@ bool Operation::operator==(const Operation& other) const {
 
 std::vector<Operation> consumers(const Tensor& tensor) {
   return look_at(tensor, [&](const Node&, const GraphState& graph) {
-    return graph.operations(consumers_in(graph, endpoint_of(graph.as_source(tensor))));
+    return graph.operations(graph.consumers_of(endpoint_of(graph.as_source(tensor))));
   });
 }
 
@@ -192,7 +182,7 @@ void reroute(const Tensor& original, const Tensor& replacement) {
   const Tensor given = captured_for(*graph, replacement, graph->as_source(original));
   const std::vector<int> makers = graph->needed_by({endpoint_of(given)}).nodes;
   const std::unordered_set<int> spared(makers.begin(), makers.end());
-  std::vector<int> changed = consumers_in(*graph, endpoint_of(original));
+  std::vector<int> changed = graph->consumers_of(endpoint_of(original));
   std::erase_if(changed, [&](int index) { return spared.contains(index); });
   graph->edit(changed, [&](Node& node) {
     for (Tensor& input : node.inputs) {

@@ -139,6 +139,14 @@ std::vector<int> GraphState::sorted_positions() const {
   return places;
 }
 
+bool GraphState::comes_after_its_sources(int index) const {
+  const auto is_earlier = [&](int other) { return position(other) < position(index); };
+  return std::ranges::all_of(nodes_[index].after, is_earlier) &&
+         std::ranges::all_of(nodes_[index].inputs, [&](const Tensor& input) {
+           return is_earlier(endpoint_of(input).node);
+         });
+}
+
 void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> change) {
   const auto guard = lock();
   if (closed_) {
@@ -153,8 +161,17 @@ void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> ch
       before.emplace_back(nodes_[index].inputs, nodes_[index].after);
       change(nodes_.to_change(index));
     }
-    positions_ = sorted_positions();
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      if (nodes[i] >= uses_indexed_) continue;
+      for (const Tensor& input : before[i].first) uses_.erase({endpoint_of(input), nodes[i]});
+      for (const Tensor& input : nodes_[nodes[i]].inputs)
+        uses_.emplace(endpoint_of(input), nodes[i]);
+    }
+    if (!std::ranges::all_of(nodes, [&](int index) { return comes_after_its_sources(index); })) {
+      positions_ = sorted_positions();
+    }
   } catch (...) {
+    forget_uses();
     // By moves, which cannot fail.
     for (std::size_t i = before.size(); i-- > 0;) {
       Node& changed = nodes_.to_change(nodes[i]);

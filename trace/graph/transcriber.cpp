@@ -41,6 +41,18 @@ void Transcriber::run(const std::vector<Endpoint>& roots) {
     const auto flow = needs.flows.find(index);
     copies_[index] = copy(node, flow == needs.flows.end() ? nullptr : &flow->second);
   }
+  if (has_rules_) tell_rules();
+}
+
+void Transcriber::tell_rules() const {
+  for (const auto& [index, made] : copies_) {
+    for (std::size_t i = 0; i < made.outputs.size(); ++i) {
+      (*for_rules_)[body(source_.node(index).outputs[i]).id] = made.outputs[i];
+    }
+  }
+  for (const auto& [at, replacement] : swapped_) {
+    (*for_rules_)[body(source_.tensor(at)).id] = replacement;
+  }
 }
 
 Tensor Transcriber::tensor(Endpoint at) const {
@@ -87,6 +99,10 @@ Transcriber::Copy Transcriber::copy(const Node& node, const Needs::OfFlow* needs
   if (lost_handle) {
     outputs = {
         named(node.primitive == &is_initialized_op ? reel::tensor(true) : inputs[0], node, after)};
+  } else if (may_capture(node)) {
+    has_rules_ = true;
+    outputs = apply_all({gradient_override_op, InputList(inputs.begin(), inputs.end()),
+                         copied_rule(node, for_rules_), node.name, after});
   } else {
     outputs = apply_all({*node.primitive, InputList(inputs.begin(), inputs.end()), node.attributes,
                          node.name, after});
@@ -112,6 +128,7 @@ Transcriber Transcriber::through_block(const Node& node, const Flow::Block& bloc
                                        std::span<const Tensor> carried) const {
   const Flow& flow = *flow_in(node.attributes);
   Transcriber inside(graph_of(block), rules_);
+  inside.for_rules_ = for_rules_;
   for (std::size_t i = 1; i < node.inputs.size(); ++i) {
     const Tensor& argument = block.arguments[i];
     if (!needs.inputs[i] || !argument.defined()) continue;
@@ -127,6 +144,7 @@ Transcriber Transcriber::through_block(const Node& node, const Flow::Block& bloc
     inside.swap(endpoint_of(argument), given);
   }
   inside.run(roots_of(block, needs.outputs));
+  has_rules_ |= inside.has_rules_;
   return inside;
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "trace/graph/gradient_override.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel::detail {
@@ -42,6 +43,7 @@ class Transcriber {
   };
 
   Copy copy(const Node& node, const Needs::OfFlow* needs) const;
+  void tell_rules() const;
   Copy copy_source(const Node& node, const std::vector<Operation>& after) const;
   Copy copy_flow(const Node& node, const Needs::OfFlow& needs,
                  const std::vector<Operation>& after) const;
@@ -56,6 +58,9 @@ class Transcriber {
   const Rules& rules_;
   std::map<Endpoint, Tensor> swapped_;
   std::unordered_map<int, Copy> copies_;
+  // For the gradient rules that were copied, here or in a body. Only they keep it.
+  std::shared_ptr<CopiedTensors> for_rules_ = std::make_shared<CopiedTensors>();
+  mutable bool has_rules_ = false;
 };
 
 }  // namespace reel::detail

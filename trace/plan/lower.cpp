@@ -9,6 +9,7 @@
 #include "ops/rules.hpp"
 #include "ops/state.hpp"
 #include "trace/graph/foreign.hpp"
+#include "trace/graph/gradient_override.hpp"
 #include "trace/plan/flow_runner.hpp"
 #include "trace/plan/guesser.hpp"
 
@@ -102,7 +103,19 @@ class Lowering {
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
     }
-    const bool passes_on = node.primitive == &with_default_op || node.primitive == &identity_n_op;
+    bool passes_on = node.primitive == &identity_n_op || has_own_gradient(node);
+    if (node.primitive == &with_default_op) {
+      // It stays where it tells later nodes more of a shape than the plan has found.
+      const Shape& found = program_.values[instruction.inputs[0]].shape();
+      const Shape& recorded = node.outputs[0].shape();
+      passes_on = !found.compatible_with(recorded) || merged(found, recorded) == found;
+      if (!passes_on) {
+        instruction.attributes = KeptAttributes(ShapeAttributes{merged(found, recorded)});
+      }
+    }
+    if (passes_on) {
+      instruction.inputs.resize(node.outputs.size());
+    }
     const ValueList& outputs = outputs_of(index) =
         passes_on ? instruction.inputs : emit(std::move(instruction));
     // Later nodes, gradients above all, were built for the recorded shape.

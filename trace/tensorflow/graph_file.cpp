@@ -1,92 +1,20 @@
-// Telling the kinds of graph file apart, and writing and editing them.
+// Reading, writing and editing graph files.
 #include <reel/graph_file.hpp>
-
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "io/encoding.hpp"
 #include "io/file.hpp"
 #include "io/tensor_value.hpp"
 #include "io/text_format.hpp"
-#include "trace/tensorflow/stored_graph.hpp"
+#include "trace/tensorflow/graph_parser.hpp"
 
 namespace reel {
 namespace {
 
 using namespace detail;
 namespace fs = std::filesystem;
-
-// Almost anything parses as some message, but not with nodes that have names and types.
-bool has_nodes(const schema::GraphDef& graph) {
-  return !graph.node().empty() &&
-         std::all_of(graph.node().begin(), graph.node().end(), [](const schema::NodeDef& node) {
-           return !node.name().empty() && !node.op().empty();
-         });
-}
-
-schema::MetaGraphDef& tagged_graph(schema::SavedModel& model,
-                                   const std::vector<std::string>& tags) {
-  if (tags.empty() && model.meta_graphs_size() == 1) return *model.mutable_meta_graphs(0);
-  const std::set<std::string> wanted =
-      tags.empty() ? std::set<std::string>{"serve"} : std::set(tags.begin(), tags.end());
-  std::vector<std::string> offered;
-  for (schema::MetaGraphDef& meta : *model.mutable_meta_graphs()) {
-    const std::set<std::string> own(meta.meta_info_def().tags().begin(),
-                                    meta.meta_info_def().tags().end());
-    if (own == wanted) return meta;
-    offered.push_back(fmt::format("\"{}\"", fmt::join(own, ",")));
-  }
-  fail<NotFound>("it has no graph with the tags \"{}\", only with {}", fmt::join(wanted, ","),
-                 fmt::join(offered, " and "));
-}
-
-// Tries each kind of message. The result tells whether it was a SavedModel.
-std::optional<bool> parse_any(FunctionRef<bool(google::protobuf::Message&)> parse,
-                              const std::vector<std::string>& tags, StoredGraph& into) {
-  if (parse(*into.meta.mutable_graph_def()) && has_nodes(into.meta.graph_def())) {
-    // A MetaGraphDef's first field can pass for one node.
-    schema::MetaGraphDef meta;
-    if (into.meta.graph_def().node_size() > 1 || !parse(meta) || !has_nodes(meta.graph_def())) {
-      return false;
-    }
-  }
-  into.is_meta = true;
-  if (parse(into.meta) && has_nodes(into.meta.graph_def())) return false;
-  schema::SavedModel model;
-  if (parse(model) && !model.meta_graphs().empty() && has_nodes(model.meta_graphs(0).graph_def())) {
-    into.meta.Swap(&tagged_graph(model, tags));
-    return true;
-  }
-  into = {};
-  return std::nullopt;
-}
-
-void require_message_size(std::uint64_t bytes) {
-  if (bytes > most_message_bytes) fail<DataLoss>("it is past protobuf's limit of 2 GB");
-}
-
-bool parse_graph(std::string_view contents, const std::vector<std::string>& tags,
-                 StoredGraph& into) {
-  require_message_size(contents.size());
-  const auto from_bytes = [&](google::protobuf::Message& message) {
-    return message.ParseFromArray(contents.data(), static_cast<int>(contents.size()));
-  };
-  if (const std::optional<bool> is_model = parse_any(from_bytes, tags, into)) return *is_model;
-
-  const std::string text = as_utf8(std::string(contents));
-  if (std::ranges::any_of(text.substr(0, 1024), [](unsigned char c) { return c < '\t'; })) {
-    fail<DataLoss>("it is cut short or damaged, or is not a graph");
-  }
-  const auto from_text = [&](google::protobuf::Message& message) {
-    parse_text(text, message);
-    return true;
-  };
-  if (const std::optional<bool> is_model = parse_any(from_text, tags, into)) return *is_model;
-  fail<DataLoss>("it holds no nodes, so it is not a GraphDef, a MetaGraphDef or a SavedModel");
-}
 
 // Text has only one NaN, so the others go in the raw form.
 void keep_nan_bits(schema::NodeDef& node) {
@@ -103,22 +31,15 @@ void keep_nan_bits(schema::NodeDef& node) {
   }
 }
 
-int position_of(const schema::GraphDef& graph, std::string_view name) {
-  const auto& nodes = graph.node();
-  int index = 0;
-  while (index < nodes.size() && nodes[index].name() != name) ++index;
-  return index;
+const schema::NodeDef& required_node(const StoredGraph& stored, std::string_view name) {
+  const schema::NodeDef* found = stored.index.find(stored.meta.graph_def(), name);
+  if (found == nullptr) fail<NotFound>("the file has no node \"{}\"", name);
+  return *found;
 }
 
-int required_position(const schema::GraphDef& graph, std::string_view name) {
-  const int position = position_of(graph, name);
-  if (position == graph.node_size()) fail<NotFound>("the file has no node \"{}\"", name);
-  return position;
-}
-
-schema::GraphDef& own_graph(std::shared_ptr<StoredGraph>& state) {
+StoredGraph& unshared(std::shared_ptr<StoredGraph>& state) {
   if (state.use_count() > 1) state = std::make_shared<StoredGraph>(*state);
-  return *state->meta.mutable_graph_def();
+  return *state;
 }
 
 const google::protobuf::Message& outermost(const StoredGraph& stored) {
@@ -127,6 +48,37 @@ const google::protobuf::Message& outermost(const StoredGraph& stored) {
 }
 
 }  // namespace
+
+NodeIndex& NodeIndex::operator=(const NodeIndex& other) {
+  if (this != &other) nodes_.clear();
+  return *this;
+}
+
+const schema::NodeDef* NodeIndex::find(const schema::GraphDef& graph, std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  if (nodes_.empty()) {
+    for (const schema::NodeDef& node : graph.node()) nodes_.emplace(node.name(), &node);
+  }
+  const auto found = nodes_.find(std::string(name));
+  return found == nodes_.end() ? nullptr : found->second;
+}
+
+void NodeIndex::set(schema::GraphDef& graph, schema::NodeDef node) {
+  if (const schema::NodeDef* known = find(graph, node.name())) {
+    return const_cast<schema::NodeDef*>(known)->Swap(&node);
+  }
+  schema::NodeDef& added = *graph.add_node();
+  added.Swap(&node);
+  nodes_.emplace(added.name(), &added);
+}
+
+void NodeIndex::remove(schema::GraphDef& graph, const schema::NodeDef& node) {
+  auto& all = *graph.mutable_node();
+  // If a name is there twice, the other node has to be found.
+  std::ssize(nodes_) == all.size() ? void(nodes_.erase(node.name())) : nodes_.clear();
+  const auto position = std::find(all.pointer_begin(), all.pointer_end(), &node);
+  all.DeleteSubrange(static_cast<int>(position - all.pointer_begin()), 1);
+}
 
 GraphFile::GraphFile() : state_(std::make_shared<StoredGraph>()) {}
 
@@ -141,9 +93,7 @@ GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& 
   }
   GraphFile result;
   reading(file, [&] {
-    const File opened = File::open(file);
-    require_message_size(opened.size());
-    if (parse_graph(opened.read_all(), tags, *result.state_)) {
+    if (parse_graph(File::open(file), tags, *result.state_)) {
       result.state_->saved_model = fs::absolute(file).parent_path();
     }
   });
@@ -208,8 +158,7 @@ std::vector<std::string> GraphFile::output_names() const {
 }
 
 NodeDefinition GraphFile::node(std::string_view name) const {
-  schema::NodeDef stored =
-      state_->meta.graph_def().node(required_position(state_->meta.graph_def(), name));
+  schema::NodeDef stored = required_node(*state_, name);
   keep_nan_bits(stored);
   NodeDefinition node{
       stored.name(), stored.op(), {stored.input().begin(), stored.input().end()}, stored.device()};
@@ -231,7 +180,7 @@ void GraphFile::set_node(const NodeDefinition& node) {
     schema::AttrEntry& entry = *stored.add_attr();
     entry.set_key(key);
     try {
-      parse_text(text, *entry.mutable_value());
+      parse_graph_text(text, *entry.mutable_value());
     } catch (const DataLoss&) {
       entry.clear_value();
     }
@@ -239,14 +188,13 @@ void GraphFile::set_node(const NodeDefinition& node) {
       fail(R"(set_node: the attribute "{}" of "{}" is not a value such as "i: 3")", key, node.name);
     }
   }
-  schema::GraphDef& graph = own_graph(state_);
-  const int position = position_of(graph, node.name);
-  (position == graph.node_size() ? graph.add_node() : graph.mutable_node(position))->Swap(&stored);
+  StoredGraph& own = unshared(state_);
+  own.index.set(*own.meta.mutable_graph_def(), std::move(stored));
 }
 
 void GraphFile::remove_node(std::string_view name) {
-  const int position = required_position(state_->meta.graph_def(), name);
-  own_graph(state_).mutable_node()->DeleteSubrange(position, 1);
+  StoredGraph& own = unshared(state_);
+  own.index.remove(*own.meta.mutable_graph_def(), required_node(own, name));
 }
 
 }  // namespace reel

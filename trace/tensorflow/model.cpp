@@ -10,9 +10,13 @@
 #include "io/bundle.hpp"
 #include "io/file.hpp"
 #include "io/text_format.hpp"
+#include "state/variable.hpp"
+#include "trace/graph/foreign.hpp"
 #include "trace/session/meta_graph.hpp"
 #include "trace/session/restoring.hpp"
-#include "trace/tensorflow/stored_graph.hpp"
+#include "trace/session/session_state.hpp"
+#include "trace/tensorflow/assets.hpp"
+#include "trace/tensorflow/export/exporter.hpp"
 
 namespace reel {
 namespace {
@@ -20,41 +24,130 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
-// It sets up local variables and lookup tables. A run that needs a table will name its ops.
+// It sets up local variables and lookup tables. If it needs ops that reel lacks, the other parts of
+// its group still run, and a run that needs a table will name those ops.
 void run_main_op(const Session& session) {
-  for (const char* key : {"saved_model_main_op", "legacy_init_op"}) {
-    for (const std::any& item : get_collection<std::any>(key)) {
-      try {
-        if (const auto* operation = std::any_cast<Operation>(&item)) session.run(*operation);
-      } catch (const Unimplemented& error) {
-        warn(fmt::format("the model's own set-up did not run: {}", error.what()));
-      }
+  std::vector<std::any> items = get_collection<std::any>(main_op_key);
+  if (items.empty()) items = get_collection<std::any>("legacy_init_op");
+  std::vector<Operation> parts;
+  for (const std::any& item : items) {
+    if (const auto* operation = std::any_cast<Operation>(&item)) parts.push_back(*operation);
+    if (const auto* result = std::any_cast<Tensor>(&item)) parts.emplace_back(*result);
+  }
+  const GraphState& graph = *Access::state(session)->graph();
+  std::vector<Operation> runnable;
+  std::unordered_set<int> seen;
+  std::string lack;
+  while (!parts.empty()) {
+    const Operation part = parts.back();
+    parts.pop_back();
+    if (!seen.insert(graph.find(part).node).second) continue;
+    try {
+      require_runnable(graph, graph.needed_by({graph.find(part)}));
+      runnable.push_back(part);
+    } catch (const Unimplemented& error) {
+      if (lack.empty()) lack = error.what();
+      std::ranges::copy(part.control_inputs(), std::back_inserter(parts));
     }
   }
+  if (!runnable.empty()) session.run(runnable);
+  if (!lack.empty()) warn(fmt::format("a part of the model's own set-up did not run: {}", lack));
 }
 
-// Keras writes twins of its weights into a model, which nothing restores or uses.
-Saver saver_of_values(const Session& session) {
-  std::vector<Variable> variables = global_variables();
-  const std::vector<Variable> empty = session.uninitialized_variables(variables);
-  if (empty.empty() || empty.size() == variables.size()) return Saver();
-  warn(fmt::format("save_model: {} variables are not initialized and are not saved, from \"{}\" on",
-                   empty.size(), empty[0].name()));
-  std::erase_if(variables, [&](const Variable& variable) {
-    return std::ranges::any_of(empty, [&](const Variable& each) { return each.is(variable); });
-  });
-  return Saver({.variables = variables});
+// The variables of the default graph but for the local ones, and the eager ones that it uses.
+std::vector<Variable> weights_of(const GraphState& graph) {
+  std::unordered_set<const Slot*> seen;
+  std::vector<Variable> weights;
+  const auto add = [&](const Variable& whole) {
+    for (const Variable& part : whole.defined() ? whole.parts() : std::vector<Variable>()) {
+      if (seen.insert(&state_of(part)).second) weights.push_back(part);
+    }
+  };
+  std::ranges::for_each(global_variables(), add);
+  for (const Variable& whole : local_variables()) {
+    for (const Variable& part : whole.parts()) seen.insert(&state_of(part));
+  }
+  for (int index = 0; index < graph.size(); ++index) {
+    const Node& node = graph.node(index);
+    if (node.inputs.empty() && !node.outputs.empty()) add(variable_of(node.outputs[0]));
+  }
+  return weights;
+}
+
+// Keras writes twins of its weights into a model, which nothing restores or uses. So a variable
+// with no value is left out, unless a signature needs it.
+void drop_uninitialized(std::vector<Variable>& variables, const Session& session,
+                        const ExportOptions& options) {
+  const std::vector<Variable> lacking = session.uninitialized_variables(variables);
+  if (lacking.empty() || (lacking.size() == variables.size() && !options.saver)) return;
+  const GraphState& graph = *Access::state(session)->graph();
+  std::vector<Endpoint> outputs;
+  for (const auto& [name, signature] : options.signatures) {
+    for (const auto& [key, tensor] : signature.outputs) outputs.push_back(graph.find(tensor));
+  }
+  const std::vector<int> served = graph.needed_by(outputs).nodes;
+  std::unordered_set<const Slot*> dropped;
+  for (const Variable& variable : lacking) {
+    if (std::ranges::count(served, endpoint_of(handle_of(variable)).node) != 0) {
+      fail<FailedPrecondition>(
+          "save_model: a signature needs \"{}\", which is not initialized; run its initializer, or "
+          "restore it",
+          key_of(variable));
+    }
+    dropped.insert(&state_of(variable));
+  }
+  if (!options.saver) {
+    warn(fmt::format(
+        "save_model: {} variables are not initialized and are not saved, from \"{}\" on",
+        lacking.size(), lacking[0].name()));
+  }
+  std::erase_if(variables, [&](const Variable& each) { return dropped.contains(&state_of(each)); });
+}
+
+// It covers every weight, under the keys of the caller's saver where that has one.
+std::optional<Saver> saver_of_model(const Session& session, const ExportOptions& options) {
+  const GraphState& graph = *Access::state(session)->graph();
+  const auto guard = graph.lock();
+  SaverOptions all{.variables = std::vector<Variable>()};
+  std::unordered_set<const Slot*> covered;
+  if (options.saver) {
+    all.renamed = options.saver->variables();
+    all.max_to_keep = options.saver->retention().max_to_keep;
+    all.keep_every = options.saver->retention().keep_every;
+  }
+  for (const auto& [key, whole] : all.renamed) {
+    for (const Variable& part : whole.parts()) covered.insert(&state_of(part));
+  }
+  std::vector<Variable> others = weights_of(graph);
+  std::erase_if(others, [&](const Variable& each) { return covered.contains(&state_of(each)); });
+  drop_uninitialized(others, session, options);
+  std::vector<Variable> parts;
+  for (const Variable& variable : others) {
+    if (state_of(variable).part_of && graph.owns(body(handle_of(variable)).node)) {
+      parts.push_back(variable);
+      continue;
+    }
+    // Eager variables may share a name, with each other or with one of the graph.
+    std::string key = key_of(variable);
+    for (int number = 1; !all.renamed.emplace(key, variable).second; ++number) {
+      key = fmt::format("{}_{}", key_of(variable), number);
+    }
+  }
+  if (all.renamed.empty() && parts.empty()) return std::nullopt;
+  all.variables = std::move(parts);
+  return Saver(all);
 }
 
 void write_model(const fs::path& folder, const Session& session, ExportOptions options) {
   const Scope its_variables = session.graph().as_default();
-  if (!options.saver && !global_variables().empty()) options.saver = saver_of_values(session);
+  options.saver = saver_of_model(session, options);
   schema::SavedModel model;
   model.set_saved_model_schema_version(1);
   schema::MetaGraphDef& meta = *model.add_meta_graphs();
-  GraphFile exported = export_graph(session.graph(), options);
+  GraphFile exported = export_graph(session.graph(), options, Checkpoint::beside);
   meta.Swap(&Access::state(exported)->meta);
   meta.mutable_meta_info_def()->add_tags("serve");
+  save_assets(folder, meta);
   replace_file(folder / "saved_model.pb", serialized_message(model));
   make_folders(folder / "variables");
   if (!options.saver) return;
@@ -110,7 +203,7 @@ void save_model(const fs::path& folder, const Session& session, const ExportOpti
 }
 
 std::string detail::meta_graph_bytes(const Graph& graph, const Saver& saver) {
-  return export_graph(graph, {.saver = saver}).bytes();
+  return export_graph(graph, {.saver = saver}, Checkpoint::beside).bytes();
 }
 
 void summary::Writer::add_graph(const Graph& graph) const {

@@ -71,6 +71,7 @@ constexpr std::pair<std::string_view, std::string_view> outputs_and_ops[] = {
     {"output:FLOAT", "CropAndResizeGradBoxes"},
     {"output:INT32", "Rank"},
     {"output:N*out_type=INT32", "ShapeN"},
+    {"output:STRING", "StringFormat"},
     {"output:T value_index:INT32", "Merge RefMerge"},
     {"output:Tidx=INT32", "Range"},
     {"output:Tout", "BatchMatMulV3 RandomUniformInt"},

@@ -179,7 +179,7 @@ Refs padded_suppression(const Exported& x) {
 }
 
 constexpr ExportRule array_export_table[] = {
-    {"Identity Snapshot CopyToDevice CustomGradient OptimizationBarrier Recompute",
+    {"Identity Snapshot CopyToDevice OptimizationBarrier",
      [](const Exported& x) { return x.b.identity(x.in[0]); }},
     {"IdentityN",
      [](const Exported& x) {

@@ -1,5 +1,5 @@
 // A whole MetaGraphDef: the nodes, and then the variables, saver, collections and signatures.
-#include <reel/graph_file.hpp>
+#include "trace/tensorflow/export/exporter.hpp"
 
 #include <reel/collection.hpp>
 #include <reel/store.hpp>
@@ -7,6 +7,7 @@
 
 #include "io/tensor_value.hpp"
 #include "state/variable.hpp"
+#include "trace/tensorflow/assets.hpp"
 #include "trace/tensorflow/export/graph_export.hpp"
 #include "trace/tensorflow/words.hpp"
 
@@ -46,10 +47,17 @@ class MetaExport {
         b_(*meta.mutable_graph_def()->mutable_node(), false),
         nodes_(state_, b_) {}
 
-  void run(const std::optional<Saver>& saver) {
+  void run(const std::optional<Saver>& saver, Checkpoint checkpoint) {
     state_.meta.mutable_graph_def()->mutable_versions()->set_producer(graph_version);
-    nodes_.write_graph(graph_);
+    std::unordered_set<const Slot*> restored;
+    if (saver && checkpoint == Checkpoint::beside) {
+      for (const auto& [key, whole] : saver->variables()) {
+        for (const Variable& part : whole.parts()) restored.insert(&state_of(part));
+      }
+    }
+    nodes_.write_graph(graph_, restored);
     auto collections = graph_.registry().collections;
+    collections.erase(assets_key);  // only a SavedModel has a place for them
     for (const auto& [handle, initializer] : nodes_.eager_variables) {
       collections[keys::global_variables].emplace_back(variable_of(handle));
       if (body(handle).slot->trainable) {
@@ -194,9 +202,10 @@ class MetaExport {
                      b_.constant(string_tensor(parts, {unknown}))};
     stored.set_filename_tensor_name(where[0].name() + ":0");
     stored.set_version(schema::SaverDef::V2);
-    stored.set_max_to_keep(Retention().max_to_keep);
-    constexpr float never = 10000;
-    stored.set_keep_checkpoint_every_n_hours(never);
+    stored.set_max_to_keep(saver.retention().max_to_keep);
+    using Hours = std::chrono::duration<float, std::ratio<3600>>;
+    const std::optional<std::chrono::seconds> every = saver.retention().keep_every;
+    stored.set_keep_checkpoint_every_n_hours(every ? Hours(*every).count() : never_hours);
 
     Refs values;
     for (const Variable& variable : variables) values.push_back(read_of(variable));
@@ -255,6 +264,11 @@ class MetaExport {
 }  // namespace
 
 GraphFile export_graph(const Graph& graph, const ExportOptions& options) {
+  return export_graph(graph, options, Checkpoint::none);
+}
+
+GraphFile detail::export_graph(const Graph& graph, const ExportOptions& options,
+                               Checkpoint checkpoint) {
   const GraphState& source = *Access::state(graph);
   const auto guard = source.lock();
   std::optional<Saver> saver = options.saver;
@@ -267,7 +281,7 @@ GraphFile export_graph(const Graph& graph, const ExportOptions& options) {
   const Unobserved unobserved;
   const auto stored = std::make_shared<StoredGraph>();
   stored->is_meta = true;
-  MetaExport(source, options, stored->meta).run(saver);
+  MetaExport(source, options, stored->meta).run(saver, checkpoint);
   return Access::make<GraphFile>(stored);
 }
 

@@ -8,6 +8,7 @@
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/foreign.hpp"
+#include "trace/graph/gradient_override.hpp"
 #include "trace/tensorflow/late.hpp"
 #include "trace/tensorflow/words.hpp"
 
@@ -54,16 +55,37 @@ Refs write_stored(const Exported& x, const StoredNode& stored) {
   return x.b.add_stored(stored.definition, {x.in.begin(), x.in.begin() + count}, groups);
 }
 
-bool is_computed_from(const GraphState& graph, const Tensor& value, const Slot* slot) {
-  constexpr std::size_t most_nodes = 64;
-  std::vector<int> found{endpoint_of(value).node};
-  for (std::size_t next = 0; next < std::min(found.size(), most_nodes); ++next) {
-    const Node& node = graph.node(found[next]);
-    if (node.primitive == &read_variable_op && body(node.inputs[0]).slot.get() == slot) return true;
-    if (flow_in(node.attributes) != nullptr) continue;
-    for (const Tensor& input : node.inputs) found.push_back(endpoint_of(input).node);
+const Needs::OfFlow* needs_inside(const Needs& needs, int index) {
+  const auto flow = needs.flows.find(index);
+  return flow == needs.flows.end() ? nullptr : &flow->second;
+}
+
+// One repeated number is stored once, and a few numbers do not matter.
+bool is_bulky(const Tensor& value) {
+  constexpr std::int64_t least_elements = 256;
+  return value.has_value() && !body(value).slot && value.size() >= least_elements &&
+         std::ranges::count(body(value).strides, 0) < value.rank();
+}
+
+// The initializers of the variables in `restored` that need a bulky constant.
+std::unordered_set<int> bulky_initializers(const GraphState& graph, const Needs& needs,
+                                           const std::unordered_set<const Slot*>& restored) {
+  std::unordered_set<int> found;
+  std::vector<bool> needs_bulk(graph.size());
+  for (const int index : restored.empty() ? std::vector<int>() : needs.nodes) {
+    const Node& node = graph.node(index);
+    needs_bulk[index] = (node.primitive == &constant_op && is_bulky(node.outputs[0])) ||
+                        std::ranges::any_of(node.inputs, [&](const Tensor& input) {
+                          return bool{needs_bulk[endpoint_of(input).node]};
+                        });
+    if (needs_bulk[index] && node.primitive == &assign_op &&
+        restored.contains(body(node.inputs[0]).slot.get()) &&
+        variable_of(node.inputs[0]).initializer() == graph.operation(index) &&
+        graph.consumers_of({index, 0}).empty()) {
+      found.insert(index);
+    }
   }
-  return false;
+  return found;
 }
 
 }  // namespace
@@ -170,15 +192,21 @@ Refs GraphExport::write_source(const Node& node) {
   if (!is_eager) return handle;
   handle.node->set_name(name);
   b_.scope = name + '/';
-  b_.add("AssignVariableOp _ dtype", {handle, b_.constant(apply(read_variable_op, {output}))});
+  const Tensor value = apply(read_variable_op, {output});
+  restored_.contains(slot) && is_bulky(value)
+      ? b_.add("NoOp", {})
+      : b_.add("AssignVariableOp _ dtype", {handle, b_.constant(value)});
   eager_variables.emplace_back(output, b_.last());
   bind(output, handle);
   return {};
 }
 
-Refs GraphExport::translate(const Node& node, const Needs::OfFlow* needs) {
+Refs GraphExport::translate(const GraphState& graph, const Node& node, const Needs::OfFlow* needs) {
   if (node.inputs.empty()) return write_source(node);
   if (needs != nullptr) return write_flow(node, *flow_in(node.attributes), *needs);
+  if (has_own_gradient(node)) return write_with_gradient(graph, node);
+  // Its other inputs only serve a second pass, and the first gives the same gradient.
+  if (node.primitive->name == "Recompute") return b_.identity(ref(node.inputs[0]));
 
   Exported x{*this, b_, node, {}};
   const bool draws = node.primitive->name.starts_with("Stateless") &&
@@ -217,16 +245,10 @@ Refs GraphExport::translate(const Node& node, const Needs::OfFlow* needs) {
   });
 }
 
-// TensorFlow keeps no recorded order. An update can wait for the reads before it, which cost
-// nothing, unless it may be what gives the variable its first value.
-void GraphExport::order_after_reads(const GraphState& graph, const Node& node) {
-  if (node.primitive->effect != Effect::writes || flow_in(node.attributes) != nullptr) return;
-  for (const Tensor& input : node.inputs) {
-    const auto found = reads_.find(body(input).slot.get());
-    if (found == reads_.end() ||
-        (node.primitive == &assign_op && !is_computed_from(graph, node.inputs[1], found->first))) {
-      continue;
-    }
+void GraphExport::wait_for_reads(const std::vector<const Slot*>& variables) {
+  for (const Slot* variable : variables) {
+    const auto found = reads_.find(variable);
+    if (found == reads_.end()) continue;
     if (found->second.size() > 1) {
       const auto others = std::exchange(b_.after, found->second);
       b_.add("NoOp", {});
@@ -234,6 +256,12 @@ void GraphExport::order_after_reads(const GraphState& graph, const Node& node) {
       b_.after = others;
     }
     b_.after.push_back(found->second[0]);
+  }
+}
+
+void GraphExport::note_read(const Node& node) {
+  if (is_plain_read(node) && has(node.outputs[0])) {
+    reads_[body(node.inputs[0]).slot.get()].push_back(b_.last());
   }
 }
 
@@ -249,9 +277,8 @@ void GraphExport::write_node(const GraphState& graph, const Node& node, const Ne
       b_.after.push_back(written);
     }
   }
-  order_after_reads(graph, node);
   const int first_new = b_.size();
-  Refs outputs = translate(node, needs);
+  Refs outputs = translate(graph, node, needs);
 
   // Those of a branch or loop are in their places already, if they are all there.
   bool is_last = b_.size() > first_new;
@@ -271,9 +298,6 @@ void GraphExport::write_node(const GraphState& graph, const Node& node, const Ne
   for (std::size_t i = 0; i < std::min(outputs.size(), node.outputs.size()); ++i) {
     if (outputs[i].type != schema::DT_INVALID) bind(node.outputs[i], outputs[i]);
   }
-  if (node.primitive == &read_variable_op && node.after.empty() && has(node.outputs[0])) {
-    reads_[body(node.inputs[0]).slot.get()].push_back(b_.last());
-  }
 }
 
 void GraphExport::write_needed(const GraphState& graph, const std::vector<Endpoint>& roots,
@@ -290,9 +314,9 @@ void GraphExport::write_needed(const GraphState& graph, const std::vector<Endpoi
     const bool is_chained = node.primitive->effect != Effect::none && !graph.effects().empty();
     b_.after = outer;
     if (is_chained && last_effect != nullptr) b_.after.push_back(last_effect);
-    const auto flow = needs.flows.find(index);
-    write_node(graph, node, flow == needs.flows.end() ? nullptr : &flow->second,
-               keeps_names ? b_.reserve(node.name) : "");
+    wait_for_reads(variables_awaited_by(graph, node));
+    write_node(graph, node, needs_inside(needs, index), keeps_names ? b_.reserve(node.name) : "");
+    note_read(node);
     if (is_chained && written_[&node] != nullptr) last_effect = written_[&node];
   }
   b_.after = outer;
@@ -301,7 +325,43 @@ void GraphExport::write_needed(const GraphState& graph, const std::vector<Endpoi
   for (const int index : needs.nodes) written_.erase(&graph.node(index));
 }
 
-void GraphExport::write_graph(const GraphState& graph) {
+GraphExport::Written GraphExport::written_for(const Node& node) const {
+  Written written;
+  if (written_.contains(&node)) written.definition = written_.at(&node);
+  for (const Tensor& output : node.outputs) {
+    written.outputs.push_back(has(output) ? std::optional(refs_.at(body(output).id))
+                                          : std::nullopt);
+  }
+  return written;
+}
+
+void GraphExport::put_back(const Node& node, const Written& written) {
+  written_.erase(&node);
+  if (written.definition) written_[&node] = *written.definition;
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    refs_.erase(body(node.outputs[i]).id);
+    if (i >= written.outputs.size()) continue;
+    if (const std::optional<Ref>& output = written.outputs[i]) bind(node.outputs[i], *output);
+  }
+}
+
+void GraphExport::write_step(const GraphState& graph, const std::vector<ExportStep>& steps,
+                             std::size_t step, const Needs& needs, const std::string& name) {
+  const ExportStep& own = steps[step];
+  for (const int earlier : own.after) {
+    // Mere order does not make it need what was left out.
+    const auto written = written_.find(&graph.node(steps[earlier].node));
+    if (written != written_.end() && written->second != nullptr)
+      b_.after.push_back(written->second);
+  }
+  wait_for_reads(own.awaited);
+  write_node(graph, graph.node(own.node), needs_inside(needs, own.node), name);
+  if (own.after.empty()) note_read(graph.node(own.node));
+}
+
+void GraphExport::write_graph(const GraphState& graph,
+                              const std::unordered_set<const Slot*>& restored) {
+  restored_ = restored;
   state.lists.add(graph);
   std::vector<Endpoint> roots;
   std::vector<std::string> names(graph.size());
@@ -316,17 +376,43 @@ void GraphExport::write_graph(const GraphState& graph) {
   const Needs needs = graph.needed_by(roots);
   std::map<std::string, std::string_view> formless;
   std::vector<std::string_view> left_out;
-  for (const int index : needs.nodes) {
-    const auto flow = needs.flows.find(index);
+  const std::unordered_set<int> emptied = bulky_initializers(graph, needs, restored);
+  const std::vector<ExportStep> steps = ordered_steps(graph, needs, emptied);
+  // A node with copies stands for one of its steps at a time.
+  std::unordered_set<int> copied;
+  for (const ExportStep& step : steps) {
+    if (!step.has_name) copied.insert(step.node);
+  }
+  std::unordered_map<std::size_t, Written> made;
+  const auto bring_back = [&](std::size_t step) {
+    if (made.contains(step)) put_back(graph.node(steps[step].node), made.at(step));
+  };
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    const int index = steps[step].node;
+    const Node& node = graph.node(index);
+    std::ranges::for_each(steps[step].sources, bring_back);
+    std::ranges::for_each(steps[step].after, bring_back);
+    if (copied.contains(index)) put_back(node, {});
     b_.after.clear();
+    b_.scope = names[index] + '/';
     try {
-      write_node(graph, graph.node(index), flow == needs.flows.end() ? nullptr : &flow->second,
-                 names[index]);
+      if (emptied.contains(index)) {
+        b_.add("NoOp", {});
+        b_.last()->set_name(names[index]);
+        written_[&node] = b_.last();
+      } else {
+        write_step(graph, steps, step, needs,
+                   steps[step].has_name ? names[index] : b_.reserve(names[index] + "/ordered"));
+      }
     } catch (const LeftOut&) {
       left_out.emplace_back(names[index]);
     } catch (const Unimplemented& error) {
       formless.try_emplace(error.what(), names[index]);
     }
+    if (copied.contains(index)) made[step] = written_for(node);
+  }
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    if (steps[step].has_name) bring_back(step);
   }
   b_.after.clear();
   b_.device.clear();

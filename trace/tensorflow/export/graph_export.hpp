@@ -5,6 +5,7 @@
 
 #include "trace/tensorflow/export/builder.hpp"
 #include "trace/tensorflow/export/list_types.hpp"
+#include "trace/tensorflow/export/run_order.hpp"
 #include "trace/tensorflow/stored_graph.hpp"
 
 namespace reel::detail {
@@ -20,6 +21,20 @@ struct ExportState {
   ListTypes lists{};
   std::set<std::string, std::less<>> kept{};  // functions and signatures from files
   std::int64_t draws = 0;
+  int flow_depth = 0;  // of the branches and loops around what is being written
+  int rule_depth = 0;  // likewise of gradient rules
+};
+
+// Adds one to a depth while it lives.
+class Deeper {
+ public:
+  explicit Deeper(int& depth) : depth_(++depth) {}
+  Deeper(const Deeper&) = delete;
+  Deeper& operator=(const Deeper&) = delete;
+  ~Deeper() { --depth_; }
+
+ private:
+  int& depth_;
 };
 
 // Thrown for a node from a file that TensorFlow could no longer run, and for all that needs one.
@@ -88,8 +103,9 @@ class GraphExport {
  public:
   GraphExport(ExportState& its_state, Builder& builder) : state(its_state), b_(builder) {}
 
-  // All of a graph, under its own names. Throws Unimplemented, listing what has no form.
-  void write_graph(const GraphState& graph);
+  // All of a graph, under its own names. Throws Unimplemented, listing what has no form. The
+  // variables in `restored` come from a checkpoint, so their large initial values are left out.
+  void write_graph(const GraphState& graph, const std::unordered_set<const Slot*>& restored);
   // What `roots` need of a body or a scratch graph, whose arguments are bound. If it has effects
   // that always run, what is written next waits for them.
   void write_needed(const GraphState& graph, const std::vector<Endpoint>& roots, bool keeps_names);
@@ -108,14 +124,27 @@ class GraphExport {
   std::vector<std::pair<Tensor, const schema::NodeDef*>> eager_variables;
 
  private:
+  // What one step has made of its node.
+  struct Written {
+    std::optional<const schema::NodeDef*> definition;
+    std::vector<std::optional<Ref>> outputs;
+  };
+
+  Written written_for(const Node& node) const;
+  void put_back(const Node& node, const Written& written);
+  void write_step(const GraphState& graph, const std::vector<ExportStep>& steps, std::size_t step,
+                  const Needs& needs, const std::string& name);
   void write_node(const GraphState& graph, const Node& node, const Needs::OfFlow* needs,
                   const std::string& name);
-  Refs translate(const Node& node, const Needs::OfFlow* needs);
+  Refs translate(const GraphState& graph, const Node& node, const Needs::OfFlow* needs);
+  Refs write_with_gradient(const GraphState& graph, const Node& node);
   Refs write_source(const Node& node);
   Refs write_flow(const Node& node, const Flow& flow, const Needs::OfFlow& needs);
-  void order_after_reads(const GraphState& graph, const Node& node);
+  void wait_for_reads(const std::vector<const Slot*>& variables);
+  void note_read(const Node& node);
 
   Builder& b_;
+  std::unordered_set<const Slot*> restored_;
   std::unordered_map<std::uint64_t, Ref> refs_;
   std::unordered_map<const Node*, const schema::NodeDef*> written_;
   std::unordered_map<const Slot*, std::vector<const schema::NodeDef*>> reads_;

@@ -80,17 +80,19 @@ Refs sorted_search(const Exported& x) {
   return x.b.reshape(found, x.b.shape_of(x.in[1]));
 }
 
-// reel saturates where TensorFlow wraps. That matters for narrow integers, such as an image's.
+// reel saturates a float that an integer type cannot hold. TensorFlow leaves that to the processor.
 Refs converted(const Exported& x) {
   const DType to = x.output().dtype();
-  if (!is_floating(x.input(0).dtype()) || !is_integer(to) || item_size(to) > 2) {
-    return x.b.cast(x.in[0], to);
-  }
-  const Refs clipped = x.in_ops([&](const Tensors& in) {
-    const Tensor ends = cast(cast(tensor({-INFINITY, INFINITY}), to), float64);
-    return Tensors{where(isnan(in[0]), 0, clip(cast(in[0], float64), ends(0), ends(1)))};
+  if (!is_floating(x.input(0).dtype()) || !is_integer(to)) return x.b.cast(x.in[0], to);
+  const Tensor ends = cast(tensor({-INFINITY, INFINITY}), to);
+  // The largest 64-bit integers round up to a float that is past them.
+  const auto low = ends(0).item<double>();
+  const auto high = ends(1).item<double>();
+  const Refs parts = x.in_ops([&](const Tensors& in) {
+    const Tensor wide = cast(in[0], float64);
+    return Tensors{where(isnan(wide) | (wide >= high), 0, maximum(wide, low)), wide >= high};
   });
-  return x.b.cast(clipped[0], to);
+  return x.b.op("SelectV2 _ T", {parts[1], x.b.constant(ends(1)), x.b.cast(parts[0], to)});
 }
 
 Refs matrix_product(const Exported& x) {

@@ -36,6 +36,7 @@ class Carriage {
       Value& first = loop.initial[i];
       if (loop.unchanged[i] || first.kind >= Value::Kind::reference) continue;
       if (first.kind == Value::Kind::alias) first = tensor_in(first);
+      first.is_distinct = false;
       positions_.push_back(i);
       recipe.initial.push_back(first.tensor);
       recipe.shapes.push_back(first.tensor.shape());
@@ -110,6 +111,7 @@ void take_result(Value& value, const Tensor& result) {
   }
   value.kind = Value::Kind::tensor;
   value.variable = {};
+  value.is_distinct = false;
   value.tensor = result;
 }
 

@@ -82,7 +82,14 @@ Values Translator::call(const schema::FunctionName& function, const Values& argu
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     inner.made_[i].values = arguments[i];
   }
-  inner.translate(0, members);
+  state_.calls.emplace_back(function.name(), &inner);
+  try {
+    inner.translate(0, members);
+  } catch (...) {
+    state_.calls.pop_back();
+    throw;
+  }
+  state_.calls.pop_back();
   Values results;
   for (const Edge edge : results_of(*definition, flow)) {
     results.push_back(inner.finished_value(edge));
@@ -102,16 +109,18 @@ Values Translator::call(const schema::FunctionName& function, const Values& argu
   return results;
 }
 
-Values Translator::translate_case(const Op& op, const Values& arguments, int first) {
-  const auto& branches = op.list("branches").func();
-  if (branches.empty()) fail("it has no branches");
-  // An index that is out of range takes the last.
-  if (first + 1 == branches.size()) return call(branches[first], arguments);
+// The branches are halved, so that many do not nest deep.
+Values Translator::translate_case(const Op& op, const Values& arguments, int first, int last) {
+  if (last < 0) fail("it has no branches");
+  if (first == last) return call(op.list("branches").func(first), arguments);
   const Nesting nesting(state_);
+  const int middle = (first + last + 1) / 2;
   const auto branch = [&](bool side) {
-    return side ? call(branches[first], arguments) : translate_case(op, arguments, first + 1);
+    return side ? translate_case(op, arguments, first, middle - 1)
+                : translate_case(op, arguments, middle, last);
   };
-  return record_choice(op[0] == first, branch, Effects::always_run).results;
+  // An index that is out of range takes the last.
+  return record_choice((op[0] >= first) & (op[0] < middle), branch, Effects::always_run).results;
 }
 
 Values Translator::translate_while(const Op& op, const Values& arguments) {
@@ -154,7 +163,7 @@ Values Translator::translate_call(const Op& op) {
   Values results = !chooses ? translate_while(op, arguments)
                    : op.is("If StatelessIf")
                        ? record_choice(truth_of(op[0]), branch, Effects::always_run).results
-                       : translate_case(op, arguments, 0);
+                       : translate_case(op, arguments, 0, op.list("branches").func_size() - 1);
   // One more result, so that waiting for it runs its effects even if it gives nothing.
   if (const GraphState& graph = recording_graph();
       graph.size() > first_new && graph.node(graph.size() - 1).primitive->effect != Effect::none) {

@@ -6,6 +6,15 @@
 #include "trace/tensorflow/import/rule.hpp"
 
 namespace reel::detail {
+namespace {
+
+template <class Map>
+typename Map::mapped_type found_or_empty(const Map& map, std::string_view key) {
+  const auto found = map.find(key);
+  return found == map.end() ? typename Map::mapped_type() : found->second;
+}
+
+}  // namespace
 
 ImportState::ImportState(std::shared_ptr<const StoredGraph> its_file, bool clears_devices)
     : file(std::move(its_file)),
@@ -18,21 +27,50 @@ ImportState::ImportState(std::shared_ptr<const StoredGraph> its_file, bool clear
   for (const auto& each : file->meta.meta_info_def().stripped_op_list().op()) {
     listed_ops_.emplace(each.name(), &each);
   }
+  for (const auto& each : file->meta.graph_def().library().gradient()) {
+    function_gradients_.emplace(each.function_name(), each.gradient_func());
+  }
+  for (const auto& each : file->meta.graph_def().library().registered_gradients()) {
+    registered_gradients_.emplace(each.registered_op_type(), each.gradient_func());
+  }
+  for (const auto& each : file->meta.object_graph_def().concrete_functions()) {
+    traced_.emplace(each.key(), &each.value());
+  }
   listeners.most_folded = most_constant_elements;
 }
 
 ImportState::~ImportState() { listeners.most_folded = most_folded_before_; }
 
 const schema::FunctionDef* ImportState::function(std::string_view name) const {
-  const auto found = functions_.find(name);
-  return found == functions_.end() ? nullptr : found->second;
+  return found_or_empty(functions_, name);
 }
 
 const schema::OpDef* ImportState::signature(std::string_view type) const {
   if (known_op(type) != nullptr) return &signature_of(type);
   if (const schema::FunctionDef* called = function(type)) return &called->signature();
-  const auto found = listed_ops_.find(type);
-  return found == listed_ops_.end() ? nullptr : found->second;
+  return found_or_empty(listed_ops_, type);
+}
+
+std::string_view ImportState::gradient_of_function(std::string_view name) const {
+  return found_or_empty(function_gradients_, name);
+}
+
+std::string_view ImportState::registered_gradient(std::string_view type) const {
+  return found_or_empty(registered_gradients_, type);
+}
+
+const schema::Unread::TracedFunction* ImportState::traced(std::string_view name) const {
+  return found_or_empty(traced_, name);
+}
+
+std::shared_ptr<const StoredGraph> ImportState::library() {
+  if (library_) return library_;
+  const auto part = std::make_shared<StoredGraph>();
+  *part->meta.mutable_meta_info_def() = file->meta.meta_info_def();
+  *part->meta.mutable_object_graph_def() = file->meta.object_graph_def();
+  *part->meta.mutable_graph_def()->mutable_versions() = file->meta.graph_def().versions();
+  *part->meta.mutable_graph_def()->mutable_library() = file->meta.graph_def().library();
+  return library_ = part;
 }
 
 Dataflow ImportState::flow_of(const schema::FunctionDef& definition) const {

@@ -8,6 +8,8 @@
 
 namespace reel::detail {
 
+class Translator;
+
 class ImportState {
  public:
   // While it lives, large constant expressions on this thread are left to the run.
@@ -20,6 +22,15 @@ class ImportState {
   const schema::FunctionDef* function(std::string_view name) const;
   const schema::OpDef* signature(std::string_view type) const;
 
+  // The file's gradient function for a function, or for a `_gradient_op_type`; empty if it has
+  // none.
+  std::string_view gradient_of_function(std::string_view name) const;
+  std::string_view registered_gradient(std::string_view type) const;
+  // What a SavedModel's objects tell of a function; null if nothing.
+  const schema::Unread::TracedFunction* traced(std::string_view name) const;
+  // The file without its nodes, for the gradient rules to keep.
+  std::shared_ptr<const StoredGraph> library();
+
   Dataflow flow_of(const schema::FunctionDef& definition) const;
 
   // These throw past their limits, which keep a short file from filling the memory.
@@ -31,12 +42,18 @@ class ImportState {
   int producer;
   std::map<std::string, Variable, std::less<>> shared_variables;
   std::vector<Variable> variables;
+  // The functions that are being inlined, the innermost last.
+  std::vector<std::pair<std::string_view, Translator*>> calls;
 
  private:
   friend class Nesting;
 
   std::map<std::string_view, const schema::FunctionDef*> functions_;
   std::map<std::string_view, const schema::OpDef*> listed_ops_;
+  std::map<std::string_view, std::string_view> function_gradients_;
+  std::map<std::string_view, std::string_view> registered_gradients_;
+  std::map<std::string_view, const schema::Unread::TracedFunction*> traced_;
+  std::shared_ptr<const StoredGraph> library_;
   std::int64_t nodes_ = 0;
   std::uint64_t expanded_bytes_ = 0;
   int depth_ = 0;

@@ -1,14 +1,17 @@
 // A whole file: its nodes, and then its variables, collections, saver and signatures.
 #include <reel/graph_file.hpp>
 
+#include <chrono>
 #include <set>
 
 #include <reel/collection.hpp>
 
 #include "state/variable.hpp"
 #include "trace/graph/foreign.hpp"
+#include "trace/tensorflow/assets.hpp"
 #include "trace/tensorflow/import/file_saver.hpp"
 #include "trace/tensorflow/import/translator.hpp"
+#include "trace/tensorflow/import/update_ops.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel {
@@ -35,6 +38,8 @@ class FileImport {
     find_initializers();
     for (const auto& entry : meta_.collection_def()) add_collection(entry.key(), entry.value());
     list_variables();
+    list_set_up();
+    note_owed_updates(graph_, first_node_);
     return {prefix_, saver_for(keys), signatures()};
   }
 
@@ -137,6 +142,20 @@ class FileImport {
     for (const float number : stored.float_list().value()) add_to_collection(key, double{number});
   }
 
+  // What a SavedModel needs before it serves. Its main op may be named in two ways.
+  void list_set_up() {
+    for (const auto& [node, path] : assets_of(*state_.file)) add_node(assets_key, node + ":0");
+    if (std::ranges::count(meta_.collection_def(), main_op_key,
+                           &schema::MetaGraphDef::CollectionEntry::key) != 0) {
+      return;
+    }
+    for (const auto& entry : meta_.signature_def()) {
+      if (entry.key() != "__saved_model_init_op") continue;
+      for (const auto& output : entry.value().outputs())
+        add_node(main_op_key, output.value().name());
+    }
+  }
+
   // A file with no lists of variables leaves them all global, and trainable if they can be.
   void list_variables() {
     const bool has_lists = listed_.contains(keys::global_variables);
@@ -178,6 +197,12 @@ class FileImport {
                               partitioned.contains(key) ? join_parts(variables) : variables[0]);
     }
     if (meta_.has_saver_def()) options.max_to_keep = std::max(meta_.saver_def().max_to_keep(), 0);
+    if (const std::chrono::duration<double, std::ratio<3600>> hours(
+            meta_.saver_def().keep_checkpoint_every_n_hours());
+        hours.count() > 0 && hours.count() < never_hours) {
+      options.keep_every =
+          std::max(std::chrono::round<std::chrono::seconds>(hours), std::chrono::seconds(1));
+    }
     return by_key.empty() ? std::nullopt : std::optional<Saver>(options);
   }
 
@@ -257,9 +282,14 @@ ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options) 
   context.registry->require_open();
   const NoGradient no_gradient;
   Dataflow flow(Access::state(file)->meta.graph_def());
-  std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
-  const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
-  return FileImport(Access::state(file), flow, options.clear_devices).run(std::move(replaced));
+  ImportedGraph imported;
+  recording_graph().whole_or_nothing([&] {
+    std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
+    const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
+    imported =
+        FileImport(Access::state(file), flow, options.clear_devices).run(std::move(replaced));
+  });
+  return imported;
 }
 
 std::vector<std::string> unsupported_ops(const Graph& graph) {

@@ -22,7 +22,7 @@ struct KnownOps {
       }
     }
     for (const std::string_view types :
-         {variable_types, stack_types, passing_types, calling_types}) {
+         {variable_types, stack_types, passing_types, printing_types, calling_types}) {
       add(types, nullptr, false);
     }
   }
@@ -109,7 +109,7 @@ bool is_update(std::string_view type) {
 bool may_have_effect(std::string_view type) {
   const KnownOp* known = known_op(type);
   return known == nullptr || known->updates ||
-         is_among(type, "Assert CheckNumerics CheckNumericsV2 EnsureShape") ||
+         is_among(type, "Assert CheckNumerics CheckNumericsV2 EnsureShape Print PrintV2") ||
          is_among(type, calling_types);
 }
 

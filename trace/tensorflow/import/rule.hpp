@@ -48,6 +48,7 @@ struct Value {
   Tensor variable;  // its handle
   std::shared_ptr<const ArrayInfo> array;
   std::optional<Shape> item_shape;  // of a list: what all the items so far have in common
+  bool is_distinct = false;         // no two elements are equal
 };
 
 // Its tensor, for which a variable is read now.
@@ -117,13 +118,15 @@ std::span<const Rule> reduction_rules();
 std::span<const Rule> update_rules();
 std::span<const Rule> utility_rules();
 
-// The ops that the translator handles itself, since they concern more than one node.
+// The ops that the translator handles itself, since they concern more than one node or keep
+// their definition.
 inline constexpr std::string_view variable_types = "Variable VariableV2 VarHandleOp";
 inline constexpr std::string_view stack_types =
     "Stack StackV2 StackPush StackPushV2 StackPop StackPopV2";
 inline constexpr std::string_view passing_types =
     "Identity RefIdentity Enter RefEnter Exit RefExit Switch RefSwitch Merge RefMerge "
     "NextIteration RefNextIteration LoopCond";
+inline constexpr std::string_view printing_types = "Print PrintV2 StringFormat";
 inline constexpr std::string_view calling_types =
     "PartitionedCall StatefulPartitionedCall If StatelessIf Case StatelessCase While "
     "StatelessWhile";
@@ -140,7 +143,7 @@ const KnownOp* known_op(std::string_view type);
 
 bool is_update(std::string_view type);
 
-// Updates, checks, calls, and ops that are not known.
+// Updates, checks, prints, calls, and ops that are not known.
 bool may_have_effect(std::string_view type);
 
 // `x`, which is known to have `shape` on every run.

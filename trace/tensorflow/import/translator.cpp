@@ -1,11 +1,15 @@
 // One node at a time: its inputs, what it waits for, its rule, and its name.
 #include "trace/tensorflow/import/translator.hpp"
 
+#include <reel/graph.hpp>
+#include <reel/strings.hpp>
+
 #include "core/list.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
+#include "trace/tensorflow/assets.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel::detail {
@@ -55,6 +59,7 @@ Translator::Translator(ImportState& state, Dataflow& flow)
 
 void Translator::translate_graph(std::map<Edge, Value> replaced) {
   replaced_ = std::move(replaced);
+  for (const auto& [node, path] : assets_of(*state_.file)) assets_.emplace(flow_.find(node), path);
   std::vector<int> members;
   std::vector<int> loose_ends;
   for (int index = 0; index < flow_.size(); ++index) {
@@ -165,6 +170,11 @@ Values Translator::by_rule_or_fallback(int index, const Values& inputs, const Kn
     return foreign(index, inputs, error.what());
   } catch (const Cancelled&) {
     throw;
+  } catch (const DataLoss& error) {
+    // A value or a shape is malformed or past a limit, which no run can mend.
+    BadGraph fault(fmt::format("{} (node \"{}\")", error.what(), vertex.node->name()));
+    fault.names_node = true;
+    throw BadGraph(fault);
   } catch (const Error& error) {
     // Without a rule to follow later, a passing shortage would fail every run.
     if (known.rule == nullptr && dynamic_cast<const ResourceExhausted*>(&error) != nullptr) throw;
@@ -206,6 +216,7 @@ void Translator::translate_vertex(int index) {
   const auto outputs = static_cast<int>(values.size());
   state_.count_nodes(std::max({recorded, outputs, 1}) - 1);
   add_noted_shapes(Attrs(*vertex.node), values);
+  override_gradient(index, inputs);
   // A loose end is fetched through its branch, so it must be made there.
   if (vertex.region != 0 && !names_[index].empty() && values.size() == 1 && !values[0].is_fixed()) {
     const Tensor end = tensor_in(values[0]);
@@ -236,6 +247,9 @@ void Translator::replace_outputs(int index) {
 }
 
 Values Translator::follow_rule(int index, const Op& op, const KnownOp& known) {
+  if (const auto asset = assets_.find(index); asset != assets_.end()) {
+    return feedable(constant(string_tensor(asset->second)), {});
+  }
   if (known.rule != nullptr) {
     Values values = known.rule->translate(op);
     if (op.is("Const HostConst")) {
@@ -244,6 +258,7 @@ Values Translator::follow_rule(int index, const Op& op, const KnownOp& known) {
     return values;
   }
   if (op.is(passing_types)) return pass_on(index, op);
+  if (op.is(printing_types)) return print_or_format(index, op);
   if (op.is(variable_types)) return make_variable(index, op);
   return op.is(stack_types) ? use_stack(index, op) : translate_call(op);
 }
@@ -283,6 +298,7 @@ Value Translator::make_variable(int index, const Op& op) {
       spec.shape = Shape::any();
     }
     const InitScope lifted;
+    if (listeners.recorder == nullptr) fail<Unimplemented>("a gradient cannot make a variable");
     GraphState& graph = recording_graph();
     const std::string name = names_[index].empty()
                                  ? graph.registry().reserve_name(prefix_ + vertex.node->name())

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "trace/graph/graph_state.hpp"
+#include "trace/graph/gradient_override.hpp"
 #include "trace/tensorflow/import/choices_and_loops.hpp"
 #include "trace/tensorflow/import/import_state.hpp"
 
@@ -16,6 +16,9 @@ class Translator {
 
   // For the graph itself, whose nodes keep their names. `replaced` gives tensors to use for edges.
   void translate_graph(std::map<Edge, Value> replaced);
+
+  // Inlines a function of the file.
+  Values call(const schema::FunctionName& function, const Values& arguments);
 
   // The new name of a node of the graph; empty if it has none, as inside a branch or loop.
   const std::string& name_of(int vertex) const { return names_[vertex]; }
@@ -82,10 +85,17 @@ class Translator {
   void expose_loose_end(int index);
 
   // functions.cpp
-  Values call(const schema::FunctionName& function, const Values& arguments);
   Values translate_call(const Op& op);
-  Values translate_case(const Op& op, const Values& arguments, int first);
+  Values translate_case(const Op& op, const Values& arguments, int first, int last);
   Values translate_while(const Op& op, const Values& arguments);
+
+  // gradients.cpp
+  void override_gradient(int index, const Values& inputs);
+  Tensor bound_object(int object) const;
+  BackwardRule registered_rule(std::string_view function, const Op& op, Tensors& operands) const;
+
+  // printing.cpp
+  Values print_or_format(int index, const Op& op) const;
 
   ImportState& state_;
   Dataflow& flow_;
@@ -93,7 +103,8 @@ class Translator {
   std::vector<Made> made_;
   std::vector<std::string> names_;
   std::map<Edge, Value> replaced_;
-  std::map<int, Stack> stacks_;  // by the vertex that makes them
+  std::map<int, std::string> assets_;  // the paths that some vertices stand for
+  std::map<int, Stack> stacks_;        // by the vertex that makes them
   std::unordered_map<const Recorder*, ClosedBranch> closed_;
 };
 

@@ -1,4 +1,6 @@
 // Elementwise ops.
+#include <cmath>
+
 #include "trace/tensorflow/import/rules/shared.hpp"
 
 namespace reel::detail {
@@ -60,6 +62,46 @@ Values select_rows(const Op& op) {
   return where(with_trailing_axes(rows, known_rank(first, 1) - 1), first, second);
 }
 
+// `x` without the low bits of its significand that the narrower type `to` lacks.
+Tensor without_low_bits(const Tensor& x, DType to) {
+  const auto [digits, top] = to == float16    ? std::pair(11, 15)
+                             : to == bfloat16 ? std::pair(8, 127)
+                                              : std::pair(24, 127);
+  const double keeps = 1 - std::ldexp(1, -digits);
+  const double largest = std::ldexp(keeps, top + 1);
+  const auto rounded = [&](const Tensor& y) { return cast(cast(y, to), x.dtype()); };
+  const Tensor nearest = rounded(clip(x, -largest, largest));
+  const Tensor kept = where(abs(nearest) > abs(x), rounded(nearest * keeps), nearest);
+  return x - stop_gradient(where(abs(x) * 0.5 < std::ldexp(1, top), x - kept, 0));
+}
+
+// TensorFlow wraps a float that a narrow or unsigned type cannot hold, where reel saturates.
+Values cast_input(const Op& op) {
+  const Tensor x = op[0];
+  const DType from = x.dtype();
+  const DType to = op.type("DstT");
+  if (is_floating(from) && is_integer(to) && to != int32 && to != int64) {
+    const Tensor wrapped = cast(cast(x, int64), to);
+    return to == uint64 ? where(x < 0, wrapped, cast(x, to)) : wrapped;
+  }
+  const bool can_truncate =
+      from == float32 ? is_half_type(to) : from == float64 && (to == float32 || to == float16);
+  return cast(can_truncate && op.flag("Truncate") ? without_low_bits(x, to) : x, to);
+}
+
+// If the op says so, tensors that do not broadcast are just unequal.
+Values equality(const Op& op) {
+  const Shape a = op[0].shape();
+  const Shape b = op[1].shape();
+  for (int i = 1; i <= std::min(a.rank(), b.rank()); ++i) {
+    if (a[-i] != b[-i] && a[-i] != unknown && b[-i] != unknown && a[-i] != 1 && b[-i] != 1 &&
+        !op.flag("incompatible_shape_error", true)) {
+      return tensor(op.is("NotEqual"));
+    }
+  }
+  return op.is("Equal") ? equal(op[0], op[1]) : not_equal(op[0], op[1]);
+}
+
 constexpr Rule arithmetic_table[] = {
     {"Abs", of_one<abs>},
     {"Acos", of_one<arccos>},
@@ -99,8 +141,7 @@ constexpr Rule arithmetic_table[] = {
     {"BitwiseXor", of_two<bitwise_xor>},
     {"LeftShift", of_two<left_shift>},
     {"RightShift", of_two<right_shift>},
-    {"Equal", of_two<equal>},
-    {"NotEqual", of_two<not_equal>},
+    {"Equal NotEqual", equality},
     {"Less", of_two<less>},
     {"LessEqual", of_two<less_equal>},
     {"Greater", of_two<greater>},
@@ -131,7 +172,7 @@ constexpr Rule arithmetic_table[] = {
     {"IsFinite", [](const Op& op) { return isfinite(op[0]); }},
     {"IsInf", [](const Op& op) { return isinf(op[0]); }},
     {"IsNan", [](const Op& op) { return isnan(op[0]); }},
-    {"Cast", [](const Op& op) { return cast(op[0], op.type("DstT")); }},
+    {"Cast", cast_input},
     {"Select", select_rows},
     {"SelectV2", [](const Op& op) { return where(op[0], op[1], op[2]); }},
     {"Relu6", [](const Op& op) { return relu6(op[0]); }},

@@ -52,15 +52,30 @@ Tensor gathered(const Op& op, int axis) {
   return result;
 }
 
+bool ignores_bad_indices(const Op& op) { return op.text("bad_indices_policy", "") == "IGNORE"; }
+
+// For each row of coordinates, whether it lies within `x`.
+Tensor lie_within(const Tensor& indices, const Tensor& x) {
+  const Tensor places = cast(indices, int64);
+  return all((places >= 0) & (places < gather(shape_of(x), arange(extent_of(indices, -1)))), -1);
+}
+
+Values gathered_at(const Op& op) {
+  if (!ignores_bad_indices(op)) return gather_nd(op[0], op[1]);
+  const Tensor inside = lie_within(op[1], op[0]);
+  const Tensor found = gather_nd(op[0], where(expand_dims(inside, -1), op[1], 0));
+  return where(with_trailing_axes(inside, known_rank(found) - known_rank(inside)), found, 0);
+}
+
 // A vector of indices holds one coordinate each.
-Tensor scattered_at(const Tensor& x, const Tensor& indices, const Tensor& updates,
+Tensor scattered_at(const Op& op, const Tensor& x, const Tensor& indices, const Tensor& updates,
                     Combine combine) {
-  return scatter_nd(x,
-                    known_rank(indices, 1) == 1 && updates.rank() == x.rank() && x.rank() > 0 &&
-                            indices.size() != x.rank()
-                        ? expand_dims(indices, 1)
-                        : indices,
-                    updates, combine);
+  return scattered_by(op, x,
+                      known_rank(indices, 1) == 1 && updates.rank() == x.rank() && x.rank() > 0 &&
+                              indices.size() != x.rank()
+                          ? expand_dims(indices, 1)
+                          : indices,
+                      updates, combine);
 }
 
 Values densified(const Op& op) {
@@ -103,21 +118,22 @@ constexpr Rule indexing_table[] = {
      }},
     {"Gather ResourceGather", [](const Op& op) { return gathered(op, op.axis("batch_dims", 0)); }},
     {"GatherV2", [](const Op& op) { return gathered(op, op.constant_axis(2)); }},
-    {"GatherNd ResourceGatherNd", [](const Op& op) { return gather_nd(op[0], op[1]); }},
+    {"GatherNd ResourceGatherNd", gathered_at},
     {"ScatterNd",
      [](const Op& op) {
-       return scattered_at(filled(sizes_at(op, 2), 0, op[1].dtype()), op[0], op[1], Combine::add);
+       return scattered_at(op, filled(sizes_at(op, 2), 0, op[1].dtype()), op[0], op[1],
+                           Combine::add);
      }},
     {"TensorScatterUpdate",
-     [](const Op& op) { return scattered_at(op[0], op[1], op[2], Combine::replace); }},
+     [](const Op& op) { return scattered_at(op, op[0], op[1], op[2], Combine::replace); }},
     {"TensorScatterAdd ScatterNdNonAliasingAdd",
-     [](const Op& op) { return scattered_at(op[0], op[1], op[2], Combine::add); }},
+     [](const Op& op) { return scattered_at(op, op[0], op[1], op[2], Combine::add); }},
     {"TensorScatterSub",
-     [](const Op& op) { return scattered_at(op[0], op[1], -op[2], Combine::add); }},
+     [](const Op& op) { return scattered_at(op, op[0], op[1], -op[2], Combine::add); }},
     {"TensorScatterMax",
-     [](const Op& op) { return scattered_at(op[0], op[1], op[2], Combine::max); }},
+     [](const Op& op) { return scattered_at(op, op[0], op[1], op[2], Combine::max); }},
     {"TensorScatterMin",
-     [](const Op& op) { return scattered_at(op[0], op[1], op[2], Combine::min); }},
+     [](const Op& op) { return scattered_at(op, op[0], op[1], op[2], Combine::min); }},
     {"SparseToDense", densified},
     {"SparseTensorDenseMatMul", sparse_times_dense},
     {"Where", [](const Op& op) { return argwhere(op[0]); }},
@@ -128,6 +144,13 @@ constexpr Rule indexing_table[] = {
 };
 
 }  // namespace
+
+Tensor scattered_by(const Op& op, const Tensor& x, const Tensor& indices, const Tensor& updates,
+                    Combine combine) {
+  if (!ignores_bad_indices(op)) return scatter_nd(x, indices, updates, combine);
+  const Tensor inside = lie_within(indices, x)(newaxis);
+  return scatter_nd(x, indices(newaxis)(inside), updates(newaxis)(inside), combine);
+}
 
 std::pair<SliceAttributes, Tensor> strided_slice_at(const Op& op, int first) {
   using Kind = SliceAttributes::Kind;

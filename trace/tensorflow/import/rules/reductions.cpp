@@ -93,6 +93,7 @@ Values in_order_of_appearance(const Op& op) {
   const Tensor order = argsort(found.first);
   const DType index = op.type("out_idx", int32);
   Values values{gather(found.values, order), cast(gather(argsort(order), found.inverse), index)};
+  values[0].is_distinct = true;
   if (op.is("UniqueWithCounts")) values.emplace_back(cast(gather(found.counts, order), index));
   return values;
 }

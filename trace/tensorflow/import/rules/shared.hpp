@@ -89,6 +89,10 @@ class Layout {
 // The attributes and the numbers of a StridedSlice whose begin is input `first`.
 std::pair<SliceAttributes, Tensor> strided_slice_at(const Op& op, int first);
 
+// `scatter_nd`, but an op may ask that coordinates outside `x` be left out.
+Tensor scattered_by(const Op& op, const Tensor& x, const Tensor& indices, const Tensor& updates,
+                    Combine combine);
+
 // A reference may hold the result of an earlier update, which a later one has outdated.
 inline Tensor current_value(const Op& op, int i) { return apply(read_variable_op, {op.handle(i)}); }
 

@@ -13,8 +13,8 @@ Value on_rows(const Op& op, const Primitive& primitive, Tensor updates) {
 }
 
 Value at_coordinates(const Op& op, const Tensor& updates, Combine combine) {
-  return updated(op, apply(assign_op, {op.handle(0),
-                                       scatter_nd(current_value(op, 0), op[1], updates, combine)}));
+  return updated(op, apply(assign_op, {op.handle(0), scattered_by(op, current_value(op, 0), op[1],
+                                                                  updates, combine)}));
 }
 
 Values counted(const Op& op) {

@@ -6,8 +6,10 @@
 
 #include "io/summary_ops.hpp"
 #include "io/tensor_value.hpp"
+#include "trace/graph/gradient_override.hpp"
 #include "trace/session/restore_op.hpp"
 #include "trace/tensorflow/import/rules/shared.hpp"
+#include "trace/tensorflow/stored_graph.hpp"
 
 namespace reel::detail {
 namespace {
@@ -15,7 +17,11 @@ namespace {
 Values stored_constant(const Op& op) {
   const schema::AttrValue* value = op.find("value");
   if (value == nullptr || !value->has_tensor()) fail("it has no value");
-  return constant(tensor_in(value->tensor()));
+  try {
+    return constant(tensor_in(value->tensor()));
+  } catch (const InvalidArgument& error) {
+    fail<BadGraph>("{}", error.what());  // it is past a limit, on every run
+  }
 }
 
 Values declared_input(const Op& op) {
@@ -67,14 +73,18 @@ constexpr Rule utility_table[] = {
     {"Const HostConst", stored_constant},
     {"Placeholder PlaceholderV2", declared_input},
     {"PlaceholderWithDefault", [](const Op& op) { return feedable(op[0], op.shape("shape")); }},
-    {"Snapshot DeepCopy GuaranteeConst PreventGradient DebugGradientIdentity",
-     [](const Op& op) { return op[0]; }},
-    {"StopGradient", [](const Op& op) { return stop_gradient(op[0]); }},
+    {"Snapshot DeepCopy GuaranteeConst DebugGradientIdentity", [](const Op& op) { return op[0]; }},
+    {"StopGradient",
+     [](const Op& op) { return op.flag(only_zeros_mark) ? op[0] : stop_gradient(op[0]); }},
+    {"PreventGradient",
+     [](const Op& op) {
+       return with_gradient(
+           {op[0]}, 1,
+           refused_gradient(fmt::format("the file forbids one through \"{}\": {}", op.node().name(),
+                                        op.text("message", ""))))[0];
+     }},
     {"IdentityN", [](const Op& op) { return op.all(); }},
     {"NoOp ControlTrigger DisableCopyOnRead", [](const Op&) { return Values(); }},
-    // reel prints nothing unasked.
-    {"Print", [](const Op& op) { return op[0]; }},
-    {"PrintV2", [](const Op&) { return Values(); }},
     {"Assert", asserted},
     {"CheckNumerics CheckNumericsV2",
      [](const Op& op) {
