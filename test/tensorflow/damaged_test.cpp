@@ -1,33 +1,12 @@
 // Files that are wrong, or that ask for far more than their size.
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include "tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
 namespace {
-
-std::string shape_text(const Shape& shape) {
-  std::string text;
-  for (const std::int64_t extent : shape) text += fmt::format("dim {{ size: {} }} ", extent);
-  return text;
-}
-
-NodeDefinition listed_constant(const std::string& name, const std::string& type, const Shape& shape,
-                               const std::string& values) {
-  const std::string value = fmt::format("tensor {{ dtype: {} tensor_shape {{ {} }} {} }}", type,
-                                        shape_text(shape), values);
-  return {name, "Const", {}, "", {{"dtype", "type: " + type}, {"value", value}}};
-}
-
-NodeDefinition typed_node(const std::string& name, const std::string& op, const std::string& type,
-                          const Shape& shape) {
-  return {name,
-          op,
-          {},
-          "",
-          {{"dtype", "type: " + type}, {"shape", "shape { " + shape_text(shape) + "}"}}};
-}
 
 GraphFile with_function(const std::vector<NodeDefinition>& nodes, const std::string& function) {
   return GraphFile::parse(file_of(nodes).text() + " library { function { " + function + " } }");
@@ -206,6 +185,80 @@ TEST_CASE("calls and branches share the limit on nesting") {
           {float_input("x"), typed_node("p", "Placeholder", "DT_BOOL", {}), {"y", "f", {"x", "p"}}},
           function),
       "nest deeper"));
+}
+
+TEST_CASE("a constant that is malformed or past a limit stops the import") {
+  CHECK(is_not_imported(
+      file_of({listed_constant("vast", "DT_FLOAT", {900'000'000}, "float_val: [1, 2]")}), "vast"));
+  CHECK(is_not_imported(
+      file_of({listed_constant("vast", "DT_UINT8", {1LL << 30, 1LL << 30}, "int_val: 1")}),
+      "vast"));
+  CHECK(is_not_imported(
+      file_of({listed_constant("short", "DT_FLOAT", {3}, "tensor_content: 'abcd'")}), "short"));
+}
+
+TEST_CASE("a misspelt field is refused with its line, and TensorFlow's own are not") {
+  const auto parse = [](const std::string& text) { return [=] { GraphFile::parse(text); }; };
+  CHECK(refuses<DataLoss>(parse("node { name: 'a' op: 'Neg'\n inputs: 'b' }"), "line 2"));
+  CHECK(refuses<DataLoss>(parse("graph_def { node { name: 'a' op: 'NoOp' } } saver {}"), "saver"));
+  CHECK(refuses([] { file_of({listed_constant("c", "DT_INT32", {}, "int32_val: 4")}); }, "value"));
+  CHECK_NOTHROW(GraphFile::parse(R"(# a comment
+      meta_info_def { function_aliases { key: 'a' value: 'b' } }
+      graph_def {
+        node { name: 'a' op: 'NoOp' experimental_type { type_id: TFT_PRODUCT args { i: 1 } } }
+        debug_info { files: 'a.py' } }
+      collection_def { key: 'c' value { any_list { value { [type.googleapis.com/x.Y] { z: 1 } } } } }
+      object_graph_def { nodes { variable { name: 'v' } } })"));
+}
+
+TEST_CASE("a large file that is no graph is refused without being read") {
+  const Folder folder;
+  // The rest of each is a hole, which takes no room on the disk.
+  for (const std::string start : {"", "age,height\n31,1.7\n",
+                                  "\x08\x07\x12\x03"
+                                  "abc\x3a\xff\xff\xff\x7f"}) {
+    write_file(folder / "wrong.pb", start);
+    std::filesystem::resize_file(folder / "wrong.pb", 1'900'000'000);
+    CHECK(holds_in_child([&] {
+      rusage before{};
+      rusage after{};
+      getrusage(RUSAGE_SELF, &before);
+      const Verdict refused =
+          refuses<Error>([&] { GraphFile::load(folder / "wrong.pb"); }, "wrong.pb");
+      getrusage(RUSAGE_SELF, &after);
+      return refused && after.ru_maxrss - before.ru_maxrss < 200'000;
+    }));
+  }
+
+  const InGraph opened;
+  constant(noise({400'000}, -1, 1, float32), "large");
+  save_model(folder / "model", opened.session);
+  for (const std::string name : {"g.pb", "g.meta", "g.pbtxt"})
+    export_graph(opened.graph).save(folder / name);
+  for (const std::string name : {"model", "g.pb", "g.meta", "g.pbtxt"}) {
+    CHECK(GraphFile::load(folder / name).node_names() == Names{"large"});
+  }
+}
+
+TEST_CASE_METHOD(InGraph, "an import that fails leaves no node, name, variable or item") {
+  const Tensor x = placeholder(float32, {}, "x");
+  GraphFile file = file_of({typed_node("v", "VariableV2", "DT_FLOAT", {}),
+                            float_input("in"),
+                            {"sum", "Add", {"v", "in"}, "/cpu:7"},
+                            {"last", "Neg", {"sum:2"}}});
+  CHECK(consumers(x).empty());
+  CHECK(refuses([&] { import_graph(file, {.inputs = {{"in:0", x}}}); }, "no output 2"));
+  const Graph other;
+  CHECK(refuses<Error>([&] { import_graph(other, {.inputs = {{"absent:0", x}}}); }, "absent"));
+  CHECK(graph.size() == 1);
+  CHECK(consumers(x).empty());
+  CHECK(global_variables().empty());
+
+  file.set_node({"sum", "Add", {"v", "in"}});
+  file.set_node({"last", "Neg", {"sum"}});
+  CHECK(import_graph(file, {.inputs = {{"in:0", x}}}).prefix == "import/");
+  session.assign(global_variables().at(0), tensor(2.F));
+  CHECK(near(session.run("import/last:0", {{x, tensor(5.F)}}), -7));
 }
 
 TEST_CASE("an interrupt stops an import") {

@@ -1,6 +1,8 @@
 // The files that make_fixtures.py wrote with TensorFlow, and ways to write small ones here.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <map>
 
 #include "support/support.hpp"
@@ -46,6 +48,33 @@ inline NodeDefinition float_constant(const std::string& name, const std::string&
       {},
       "",
       {{"dtype", float_type}, {"value", "tensor { dtype: DT_FLOAT float_val: " + value + " }"}}};
+}
+
+inline std::string shape_text(const Shape& shape) {
+  std::string text;
+  for (const std::int64_t extent : shape) text += fmt::format("dim {{ size: {} }} ", extent);
+  return text;
+}
+
+inline NodeDefinition listed_constant(const std::string& name, const std::string& type,
+                                      const Shape& shape, const std::string& values) {
+  const std::string value = fmt::format("tensor {{ dtype: {} tensor_shape {{ {} }} {} }}", type,
+                                        shape_text(shape), values);
+  return {name, "Const", {}, "", {{"dtype", "type: " + type}, {"value", value}}};
+}
+
+inline NodeDefinition typed_node(const std::string& name, const std::string& op,
+                                 const std::string& type, const Shape& shape) {
+  return {name,
+          op,
+          {},
+          "",
+          {{"dtype", "type: " + type}, {"shape", "shape { " + shape_text(shape) + "}"}}};
+}
+
+inline const Saver& present(const std::optional<Saver>& saver) {
+  if (!saver) throw NotFound("there is no saver");
+  return *saver;
 }
 
 // Imports a file into a new graph, under its own names.

@@ -113,6 +113,57 @@ def make_saved_model():
     Path("saved_model/fingerprint.pb").unlink()
 
 
+class WithRules(tf2.Module):
+    """Its gradient rules use a result, a variable and a loop's value. It has an asset, and prints."""
+
+    def __init__(self, words):
+        super().__init__()
+        self.w = tf2.Variable(1.5, name="w")
+        self.frozen = tf2.Variable(0.1, name="frozen", trainable=False)
+        self.words = tf2.saved_model.Asset(words)
+
+    @tf2.function(input_signature=[tf2.TensorSpec([None], tf.float32)])
+    def __call__(self, x):
+        @tf2.custom_gradient
+        def grown(a, unused):
+            power = tf.exp(a)
+
+            def rule(dy, variables):
+                return (dy * power * self.w * 3, None), [tf.reduce_sum(dy * a)]
+
+            return power * self.w, rule
+
+        @tf2.custom_gradient
+        def product(a, b):
+            return a * b, lambda dy: (None, dy * a * 5)
+
+        y = grown(x * 0.5, tf.constant(1)) + product(x, x + 1)
+        for _ in tf.range(2):
+            y = product(x, tf.nn.silu(y * self.frozen))
+        return {"y": y, "words": self.words.asset_path}
+
+    @tf2.function(input_signature=[tf2.TensorSpec([None, None], tf.int32)])
+    def show(self, x):
+        text = tf.strings.format("x is {}", x, summarize=1)
+        tf.print(text, end="!\n")
+        return {"text": text}
+
+
+def make_rules():
+    tf.enable_control_flow_v2()
+    Path("words.txt").write_text("ant\nbee\n")
+    module = WithRules("words.txt")
+    tf2.saved_model.save(module, "rules", {"serving_default": module.__call__, "show": module.show})
+    Path("words.txt").unlink()
+    Path("rules/fingerprint.pb").unlink()
+    x = tf.constant([0.5, -1.25])
+    with tf2.GradientTape() as tape:
+        tape.watch(x)
+        y = module(x)["y"]
+    by_x, by_w = tape.gradient(y, [x, module.w])
+    save_case("rules", {"x": x}, {"y": y, "by_x": by_x, "by_w": by_w})
+
+
 def make_checkpoints():
     values = {
         "table": np.arange(600, dtype=np.float32).reshape(200, 3),
@@ -167,6 +218,7 @@ def main():
     make_training("ref", resource=False)
     make_training("resource", resource=True)
     make_saved_model()
+    make_rules()
     make_checkpoints()
     make_objects()
     make_arrays_and_records()

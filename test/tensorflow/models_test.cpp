@@ -18,11 +18,6 @@ void for_each_encoding(const std::function<void(const std::string&, const Case&)
   }
 }
 
-const Saver& present(const std::optional<Saver>& saver) {
-  if (!saver) throw NotFound("there is no saver");
-  return *saver;
-}
-
 Model restored_model(const std::string& folder) {
   return load_model(fixture(folder + "/model.meta"), {.checkpoint = fixture(folder)});
 }

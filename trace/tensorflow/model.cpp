@@ -172,6 +172,11 @@ Model load_model(const fs::path& path, const LoadOptions& options) {
   Model model{graph, Session(graph, options.session), std::move(imported.saver),
               std::move(imported.signatures)};
 
+  for (const auto& entry : Access::state(file)->meta.collection_def()) {
+    if (entry.key() != captured_values_key) continue;
+    const auto& names = entry.value().node_list().value();
+    model.session.run(std::vector<Fetch>(names.begin(), names.end()));
+  }
   const fs::path& folder = Access::state(file)->saved_model;
   if (model.saver && (options.checkpoint || !folder.empty())) {
     model.saver->restore(model.session,

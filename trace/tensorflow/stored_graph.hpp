@@ -39,6 +39,9 @@ struct StoredGraph {
 // The collection of the op that a SavedModel runs once it is loaded.
 inline constexpr char main_op_key[] = "saved_model_main_op";
 
+// That of the initializers of the eager variables whose values are only in the graph.
+inline constexpr char captured_values_key[] = "reel_captured_values";
+
 // What a saver has for `keep_checkpoint_every_n_hours` if it keeps none for good.
 inline constexpr float never_hours = 10000;
 

@@ -50,12 +50,13 @@ class MetaExport {
   void run(const std::optional<Saver>& saver, Checkpoint checkpoint) {
     state_.meta.mutable_graph_def()->mutable_versions()->set_producer(graph_version);
     std::unordered_set<const Slot*> restored;
-    if (saver && checkpoint == Checkpoint::beside) {
+    if (saver) {
       for (const auto& [key, whole] : saver->variables()) {
         for (const Variable& part : whole.parts()) restored.insert(&state_of(part));
       }
     }
-    nodes_.write_graph(graph_, restored);
+    nodes_.write_graph(
+        graph_, checkpoint == Checkpoint::beside ? restored : std::unordered_set<const Slot*>());
     auto collections = graph_.registry().collections;
     collections.erase(assets_key);  // only a SavedModel has a place for them
     for (const auto& [handle, initializer] : nodes_.eager_variables) {
@@ -69,6 +70,7 @@ class MetaExport {
         add_collection(key, items);
       }
     }
+    list_captured_values(restored);
     if (saver) add_saver(*saver);
     for (const auto& [name, signature] : options_.signatures) add_signature(name, signature);
   }
@@ -175,6 +177,16 @@ class MetaExport {
     auto& entry = *state_.meta.add_collection_def();
     entry.set_key(key);
     *entry.mutable_value() = std::move(stored);
+  }
+
+  void list_captured_values(const std::unordered_set<const Slot*>& restored) {
+    schema::MetaGraphDef::CollectionEntry entry;
+    entry.set_key(captured_values_key);
+    for (const auto& [handle, initializer] : nodes_.eager_variables) {
+      if (restored.contains(body(handle).slot.get())) continue;
+      entry.mutable_value()->mutable_node_list()->add_value(initializer->name());
+    }
+    if (entry.has_value()) *state_.meta.add_collection_def() = std::move(entry);
   }
 
   void add_saver(const Saver& saver) {

@@ -37,6 +37,7 @@ class FileImport {
     translator_.translate_graph(std::move(replaced));
     find_initializers();
     for (const auto& entry : meta_.collection_def()) add_collection(entry.key(), entry.value());
+    freeze_untrainable();
     list_variables();
     list_set_up();
     note_owed_updates(graph_, first_node_);
@@ -133,7 +134,7 @@ class FileImport {
   }
 
   void add_collection(const std::string& key, const schema::CollectionDef& stored) {
-    if (is_among(key, ignored_collections)) return;
+    if (is_among(key, ignored_collections) || key == captured_values_key) return;
     for (const std::string& name : stored.node_list().value()) add_node(key, name);
     for (const std::string& bytes : stored.bytes_list().value()) {
       if (!add_if_variable(key, bytes)) add_to_collection(key, bytes);
@@ -153,6 +154,24 @@ class FileImport {
       if (entry.key() != "__saved_model_init_op") continue;
       for (const auto& output : entry.value().outputs())
         add_node(main_op_key, output.value().name());
+    }
+  }
+
+  // TensorFlow 2 tells that among its objects, which a signature takes as its last arguments.
+  void freeze_untrainable() const {
+    const auto& objects = meta_.object_graph_def().nodes();
+    for (const Vertex& vertex : flow_.vertices) {
+      const schema::AttrValue* called = Attrs(*vertex.node).find("f");
+      const auto* traced = called != nullptr ? state_.traced(called->func().name()) : nullptr;
+      if (traced == nullptr || traced->bound_inputs_size() > std::ssize(vertex.inputs)) continue;
+      auto input = vertex.inputs.end() - traced->bound_inputs_size();
+      for (const int object : traced->bound_inputs()) {
+        const Variable variable = variable_at((input++)->vertex);
+        if (variable.defined() && object >= 0 && object < objects.size() &&
+            objects[object].has_variable()) {
+          state_of(variable).trainable &= objects[object].variable().trainable();
+        }
+      }
     }
   }
 

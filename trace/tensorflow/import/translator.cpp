@@ -15,6 +15,13 @@
 namespace reel::detail {
 namespace {
 
+// For an error that no run could mend.
+[[noreturn]] void fail_at(const Vertex& vertex, const Error& error) {
+  BadGraph fault(fmt::format("{} (node \"{}\")", error.what(), vertex.node->name()));
+  fault.names_node = true;
+  throw BadGraph(fault);
+}
+
 bool stands_for_variable(const Value& value) { return value.variable.defined(); }
 
 // If so, what uses it does not wait for its node of itself.
@@ -171,13 +178,14 @@ Values Translator::by_rule_or_fallback(int index, const Values& inputs, const Kn
   } catch (const Cancelled&) {
     throw;
   } catch (const DataLoss& error) {
-    // A value or a shape is malformed or past a limit, which no run can mend.
-    BadGraph fault(fmt::format("{} (node \"{}\")", error.what(), vertex.node->name()));
-    fault.names_node = true;
-    throw BadGraph(fault);
+    fail_at(vertex, error);  // a value or a shape is malformed, or past a limit
   } catch (const Error& error) {
-    // Without a rule to follow later, a passing shortage would fail every run.
-    if (known.rule == nullptr && dynamic_cast<const ResourceExhausted*>(&error) != nullptr) throw;
+    // Without a rule to follow later, a passing shortage would fail every run. And a constant that
+    // no memory holds stays so.
+    if (dynamic_cast<const ResourceExhausted*>(&error) != nullptr) {
+      if (known.rule == nullptr) throw;
+      if (inputs.empty()) fail_at(vertex, error);
+    }
     return late(index, inputs, known, std::current_exception());
   }
 }

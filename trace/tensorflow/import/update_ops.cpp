@@ -70,6 +70,19 @@ std::vector<Tensor> shared_results(const GraphState& graph, int update,
     if (result != node.outputs.end()) found.push_back(*result);
     return false;
   });
+  // The layer's input is among them too if the update looks at its size.
+  std::unordered_set<int> before_others;
+  int earliest = update;
+  for (const Tensor& result : found) earliest = std::min(earliest, endpoint_of(result).node);
+  for (const Tensor& result : found) {
+    const int start = endpoint_of(result).node;
+    search_back(graph, start, [&](int index) {
+      return index == start || (index >= earliest && before_others.insert(index).second);
+    });
+  }
+  std::erase_if(found, [&](const Tensor& result) {
+    return before_others.contains(endpoint_of(result).node);
+  });
   const auto is_scalar = [](const Tensor& result) { return result.rank() == 0; };
   if (!std::ranges::all_of(found, is_scalar)) std::erase_if(found, is_scalar);
   return found;

@@ -17,11 +17,7 @@ namespace {
 Values stored_constant(const Op& op) {
   const schema::AttrValue* value = op.find("value");
   if (value == nullptr || !value->has_tensor()) fail("it has no value");
-  try {
-    return constant(tensor_in(value->tensor()));
-  } catch (const InvalidArgument& error) {
-    fail<BadGraph>("{}", error.what());  // it is past a limit, on every run
-  }
+  return constant(tensor_in(value->tensor()));
 }
 
 Values declared_input(const Op& op) {
