@@ -117,7 +117,7 @@ TEST_CASE("outputs count toward the limit on nodes", "[.slow]") {
   CHECK(is_not_imported(file, "expands past the limit"));
 }
 
-TEST_CASE("constants that leave out their repeats share one limit", "[.slow]") {
+TEST_CASE("constants that leave out their repeats share one limit") {
   GraphFile file;
   for (const char* name : {"a", "b", "c"}) {
     file.set_node(listed_constant(name, "DT_FLOAT", {200'000'000}, "float_val: [1, 2]"));

@@ -3,7 +3,9 @@
 #include "core/fail.hpp"
 #include "core/recorder.hpp"
 #include "io/limits.hpp"
+#include "io/tensor_value.hpp"
 #include "trace/tensorflow/import/rule.hpp"
+#include "trace/tensorflow/words.hpp"
 
 namespace reel::detail {
 namespace {
@@ -86,14 +88,22 @@ void ImportState::count_nodes(std::int64_t count) {
 }
 
 // A file may leave out the repeats of a constant's last value. One value alone takes no memory.
-void ImportState::count_constant(const schema::TensorValue& stored, const Tensor& value) {
-  if (!value.has_value() || !body(value).contiguous) return;
-  // An element that is spelled out takes at least a byte of the file.
-  if (static_cast<std::size_t>(value.size()) <= stored.ByteSizeLong()) return;
-  expanded_bytes_ +=
-      value.dtype() == DType::string ? value.size() * sizeof(std::string) : body(value).bytes();
+void ImportState::count_constant(const schema::NodeDef& node) {
+  const schema::AttrValue* value = Attrs(node).find("value");
+  if (!is_among(node.op(), "Const HostConst") || value == nullptr) return;
+  const schema::TensorValue& stored = value->tensor();
+  const std::optional<DType> dtype = dtype_for(stored.dtype());
+  const int listed = stored.float_val_size() + stored.double_val_size() + stored.int_val_size() +
+                     stored.string_val_size() + stored.int64_val_size() + stored.bool_val_size() +
+                     stored.half_val_size() + stored.uint32_val_size() + stored.uint64_val_size() +
+                     (stored.scomplex_val_size() + stored.dcomplex_val_size()) / 2;
+  double elements = 1;
+  for (const auto& axis : stored.tensor_shape().dim()) elements *= static_cast<double>(axis.size());
+  if (!dtype || listed <= 1 || elements <= listed) return;
+  expanded_bytes_ += elements * static_cast<double>(dtype == DType::string ? sizeof(std::string)
+                                                                           : item_size(*dtype));
   if (expanded_bytes_ > most_message_bytes) {
-    fail<BadGraph>("its constants expand past the limit of 2 GB");
+    fail<BadGraph>("its constants expand past the limit of 2 GB, at \"{}\"", node.name());
   }
 }
 

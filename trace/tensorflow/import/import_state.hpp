@@ -35,7 +35,7 @@ class ImportState {
 
   // These throw past their limits, which keep a short file from filling the memory.
   void count_nodes(std::int64_t count);
-  void count_constant(const schema::TensorValue& stored, const Tensor& value);
+  void count_constant(const schema::NodeDef& node);
 
   std::shared_ptr<const StoredGraph> file;
   bool clear_devices;
@@ -55,7 +55,7 @@ class ImportState {
   std::map<std::string_view, const schema::Unread::TracedFunction*> traced_;
   std::shared_ptr<const StoredGraph> library_;
   std::int64_t nodes_ = 0;
-  std::uint64_t expanded_bytes_ = 0;
+  double expanded_bytes_ = 0;
   int depth_ = 0;
   std::int64_t most_folded_before_;
 };

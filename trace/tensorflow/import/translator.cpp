@@ -62,7 +62,9 @@ Translator::Translator(ImportState& state, Dataflow& flow)
       flow_(flow),
       prefix_(current_context().name_scope),
       made_(flow.size()),
-      names_(flow.size()) {}
+      names_(flow.size()) {
+  for (const Vertex& vertex : flow.vertices) state.count_constant(*vertex.node);
+}
 
 void Translator::translate_graph(std::map<Edge, Value> replaced) {
   replaced_ = std::move(replaced);
@@ -258,13 +260,7 @@ Values Translator::follow_rule(int index, const Op& op, const KnownOp& known) {
   if (const auto asset = assets_.find(index); asset != assets_.end()) {
     return feedable(constant(string_tensor(asset->second)), {});
   }
-  if (known.rule != nullptr) {
-    Values values = known.rule->translate(op);
-    if (op.is("Const HostConst")) {
-      state_.count_constant(op.find("value")->tensor(), values[0].tensor);
-    }
-    return values;
-  }
+  if (known.rule != nullptr) return known.rule->translate(op);
   if (op.is(passing_types)) return pass_on(index, op);
   if (op.is(printing_types)) return print_or_format(index, op);
   if (op.is(variable_types)) return make_variable(index, op);
