@@ -216,9 +216,10 @@ TEST_CASE("printing ops print when they run, after an export too") {
                          "",
                          {{"message", "s: 'seen '"}, {"first_n", "i: 2"}, {"T", float_type}}}}));
   for (const Model& model : {first, imported(export_graph(first.graph))}) {
-    CHECK(errors_printed_by([&] {
-            for (int i = 0; i < 3; ++i) model.session.run("y:0");
-          }) == "seen [9 8 7...]\nseen [9 8 7...]\n");
+    const auto run_thrice = [&] {
+      for (int i = 0; i < 3; ++i) model.session.run("y:0");
+    };
+    CHECK(errors_printed_by(run_thrice) == "seen [9 8 7...]\nseen [9 8 7...]\n");
     CHECK(gradients(model.graph.tensor("y:0"), {model.graph.tensor("x:0")})[0].defined());
   }
   const Model loaded = load_model(fixture("rules"));
@@ -229,8 +230,9 @@ TEST_CASE("printing ops print when they run, after an export too") {
 }
 
 TEST_CASE_METHOD(InGraph, "a long list of cases is exported flat enough to be imported") {
-  const Tensor level = placeholder(int32, {}, "level");
+  Tensor level = placeholder(int32, {}, "level");
   std::vector<reel::Case<Tensor>> choices;
+  choices.reserve(150);
   for (int i = 0; i < 150; ++i) choices.push_back({level <= i, [=] { return tensor(i * 2); }});
   identity(cases(choices, [] { return tensor(-1); }), "y");
   const Model model = imported(export_graph(graph));

@@ -60,6 +60,24 @@ const Needs::OfFlow* needs_inside(const Needs& needs, int index) {
   return flow == needs.flows.end() ? nullptr : &flow->second;
 }
 
+// `formless` has a node for each thing that TensorFlow lacks.
+void report(const std::map<std::string, std::string_view>& formless,
+            const std::vector<std::string_view>& left_out) {
+  std::string listed;
+  for (const auto& [what, node] : formless) {
+    listed += fmt::format("{}{} (node \"{}\")", listed.empty() ? "" : ", ", what, node);
+  }
+  if (!listed.empty()) {
+    fail<Unimplemented>("cannot export, since TensorFlow has no form of: {}", listed);
+  }
+  if (!left_out.empty()) {
+    warn(
+        fmt::format("{} nodes are not exported, from \"{}\" on: they need an unsupported op that "
+                    "takes a reference",
+                    left_out.size(), left_out[0]));
+  }
+}
+
 // One repeated number is stored once, and a few numbers do not matter.
 bool is_bulky(const Tensor& value) {
   constexpr std::int64_t least_elements = 256;
@@ -416,19 +434,7 @@ void GraphExport::write_graph(const GraphState& graph,
   }
   b_.after.clear();
   b_.device.clear();
-  std::string listed;
-  for (const auto& [what, node] : formless) {
-    listed += fmt::format("{}{} (node \"{}\")", listed.empty() ? "" : ", ", what, node);
-  }
-  if (!listed.empty()) {
-    fail<Unimplemented>("cannot export, since TensorFlow has no form of: {}", listed);
-  }
-  if (!left_out.empty()) {
-    warn(
-        fmt::format("{} nodes are not exported, from \"{}\" on: they need an unsupported op that "
-                    "takes a reference",
-                    left_out.size(), left_out[0]));
-  }
+  report(formless, left_out);
 }
 
 }  // namespace reel::detail

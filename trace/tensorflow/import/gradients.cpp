@@ -160,8 +160,8 @@ Tensor Translator::bound_object(int object) const {
       (object >= 0 && object < objects.size() ? objects[object]
                                               : schema::Unread::Object::default_instance())
           .captured_tensor();
-  for (auto call = state_.calls.rbegin(); call != state_.calls.rend(); ++call) {
-    const auto [function, translator] = *call;
+  for (std::size_t depth = state_.calls.size(); depth-- > 0;) {
+    const auto [function, translator] = state_.calls[depth];
     if (function == captured.concrete_function()) {
       return tensor_in(translator->value_at(translator->flow_.edge_for(captured.name())));
     }
