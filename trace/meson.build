@@ -4,7 +4,7 @@ page_template = custom_target(input: 'view/page.html', output: 'page_template.hp
 trace_parts = {
   'trace': files(
     'graph/copying.cpp', 'graph/dropping.cpp', 'graph/fetches.cpp', 'graph/foreign.cpp', 'graph/graph.cpp',
-    'graph/graph_state.cpp', 'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp',
+    'graph/gradient_override.cpp', 'graph/graph_state.cpp', 'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp',
     'graph/subgraph.cpp', 'graph/transcriber.cpp', 'plan/arena.cpp', 'plan/flow_runner.cpp',
     'plan/hoist_host_steps.cpp', 'plan/place_on_devices.cpp',
     'plan/guesser.cpp', 'plan/lower.cpp', 'plan/merge_duplicates.cpp', 'plan/plan.cpp', 'plan/remove_unused.cpp',
@@ -23,12 +23,13 @@ trace_parts = {
     'view/profile.cpp', 'view/text.cpp', 'view/work.cpp',
   ) + [page_template],
   'import': files(
-    'tensorflow/attrs.cpp', 'tensorflow/graph_file.cpp', 'tensorflow/late.cpp',
+    'tensorflow/assets.cpp', 'tensorflow/attrs.cpp', 'tensorflow/graph_parser.cpp', 'tensorflow/graph_file.cpp', 'tensorflow/late.cpp',
     'tensorflow/model.cpp', 'tensorflow/signatures.cpp', 'tensorflow/tracer_model.cpp',
     'tensorflow/import/choices_and_loops.cpp', 'tensorflow/import/dataflow.cpp',
     'tensorflow/import/fallbacks.cpp', 'tensorflow/import/file_saver.cpp',
     'tensorflow/import/functions.cpp', 'tensorflow/import/import_state.cpp',
     'tensorflow/import/importer.cpp', 'tensorflow/import/regions.cpp', 'tensorflow/import/rule.cpp',
+    'tensorflow/import/gradients.cpp', 'tensorflow/import/printing.cpp', 'tensorflow/import/update_ops.cpp',
     'tensorflow/import/schedule.cpp', 'tensorflow/import/translator.cpp',
   ),
   'import-rules': files(
@@ -45,6 +46,7 @@ trace_parts = {
     'tensorflow/export/graph_export.cpp', 'tensorflow/export/list_exports.cpp',
     'tensorflow/export/list_types.cpp', 'tensorflow/export/math_exports.cpp',
     'tensorflow/export/state_exports.cpp', 'tensorflow/export/window_exports.cpp',
+    'tensorflow/export/function_export.cpp', 'tensorflow/export/gradient_export.cpp', 'tensorflow/export/run_order.cpp',
   ),
 }
 

@@ -74,6 +74,9 @@ class Saver {
   /// The variables, by their keys. The parts of a partitioned one are joined.
   const std::map<std::string, Variable>& variables() const { return variables_; }
 
+  /// Which checkpoints its saves leave.
+  const Retention& retention() const { return retention_; }
+
  private:
   std::filesystem::path save_from(const Session* session, const std::filesystem::path& prefix,
                                   std::optional<std::int64_t> step) const;
