@@ -1,14 +1,17 @@
 // A whole file: its nodes, and then its variables, collections, saver and signatures.
 #include <reel/graph_file.hpp>
 
+#include <chrono>
 #include <set>
 
 #include <reel/collection.hpp>
 
 #include "state/variable.hpp"
 #include "trace/graph/foreign.hpp"
+#include "trace/tensorflow/assets.hpp"
 #include "trace/tensorflow/import/file_saver.hpp"
 #include "trace/tensorflow/import/translator.hpp"
+#include "trace/tensorflow/import/update_ops.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel {
@@ -34,7 +37,10 @@ class FileImport {
     translator_.translate_graph(std::move(replaced));
     find_initializers();
     for (const auto& entry : meta_.collection_def()) add_collection(entry.key(), entry.value());
+    freeze_untrainable();
     list_variables();
+    list_set_up();
+    note_owed_updates(graph_, first_node_);
     return {prefix_, saver_for(keys), signatures()};
   }
 
@@ -128,13 +134,45 @@ class FileImport {
   }
 
   void add_collection(const std::string& key, const schema::CollectionDef& stored) {
-    if (is_among(key, ignored_collections)) return;
+    if (is_among(key, ignored_collections) || key == captured_values_key) return;
     for (const std::string& name : stored.node_list().value()) add_node(key, name);
     for (const std::string& bytes : stored.bytes_list().value()) {
       if (!add_if_variable(key, bytes)) add_to_collection(key, bytes);
     }
     for (const std::int64_t number : stored.int64_list().value()) add_to_collection(key, number);
     for (const float number : stored.float_list().value()) add_to_collection(key, double{number});
+  }
+
+  // What a SavedModel needs before it serves. Its main op may be named in two ways.
+  void list_set_up() {
+    for (const auto& [node, path] : assets_of(*state_.file)) add_node(assets_key, node + ":0");
+    if (std::ranges::count(meta_.collection_def(), main_op_key,
+                           &schema::MetaGraphDef::CollectionEntry::key) != 0) {
+      return;
+    }
+    for (const auto& entry : meta_.signature_def()) {
+      if (entry.key() != "__saved_model_init_op") continue;
+      for (const auto& output : entry.value().outputs())
+        add_node(main_op_key, output.value().name());
+    }
+  }
+
+  // TensorFlow 2 tells that among its objects, which a signature takes as its last arguments.
+  void freeze_untrainable() const {
+    const auto& objects = meta_.object_graph_def().nodes();
+    for (const Vertex& vertex : flow_.vertices) {
+      const schema::AttrValue* called = Attrs(*vertex.node).find("f");
+      const auto* traced = called != nullptr ? state_.traced(called->func().name()) : nullptr;
+      if (traced == nullptr || traced->bound_inputs_size() > std::ssize(vertex.inputs)) continue;
+      auto input = vertex.inputs.end() - traced->bound_inputs_size();
+      for (const int object : traced->bound_inputs()) {
+        const Variable variable = variable_at((input++)->vertex);
+        if (variable.defined() && object >= 0 && object < objects.size() &&
+            objects[object].has_variable()) {
+          state_of(variable).trainable &= objects[object].variable().trainable();
+        }
+      }
+    }
   }
 
   // A file with no lists of variables leaves them all global, and trainable if they can be.
@@ -178,6 +216,12 @@ class FileImport {
                               partitioned.contains(key) ? join_parts(variables) : variables[0]);
     }
     if (meta_.has_saver_def()) options.max_to_keep = std::max(meta_.saver_def().max_to_keep(), 0);
+    if (const std::chrono::duration<double, std::ratio<3600>> hours(
+            meta_.saver_def().keep_checkpoint_every_n_hours());
+        hours.count() > 0 && hours.count() < never_hours) {
+      options.keep_every =
+          std::max(std::chrono::round<std::chrono::seconds>(hours), std::chrono::seconds(1));
+    }
     return by_key.empty() ? std::nullopt : std::optional<Saver>(options);
   }
 
@@ -257,9 +301,14 @@ ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options) 
   context.registry->require_open();
   const HiddenFromTapes hidden;
   Dataflow flow(Access::state(file)->meta.graph_def());
-  std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
-  const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
-  return FileImport(Access::state(file), flow, options.clear_devices).run(std::move(replaced));
+  ImportedGraph imported;
+  recording_graph().whole_or_nothing([&] {
+    std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
+    const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
+    imported =
+        FileImport(Access::state(file), flow, options.clear_devices).run(std::move(replaced));
+  });
+  return imported;
 }
 
 std::vector<std::string> unsupported_ops(const Graph& graph) {

@@ -1,15 +1,26 @@
 // One node at a time: its inputs, what it waits for, its rule, and its name.
 #include "trace/tensorflow/import/translator.hpp"
 
+#include <reel/graph.hpp>
+#include <reel/strings.hpp>
+
 #include "core/list.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
+#include "trace/tensorflow/assets.hpp"
 #include "trace/tensorflow/words.hpp"
 
 namespace reel::detail {
 namespace {
+
+// For an error that no run could mend.
+[[noreturn]] void fail_at(const Vertex& vertex, const Error& error) {
+  BadGraph fault(fmt::format("{} (node \"{}\")", error.what(), vertex.node->name()));
+  fault.names_node = true;
+  throw BadGraph(fault);
+}
 
 bool stands_for_variable(const Value& value) { return value.variable.defined(); }
 
@@ -51,10 +62,13 @@ Translator::Translator(ImportState& state, Dataflow& flow)
       flow_(flow),
       prefix_(current_context().name_scope),
       made_(flow.size()),
-      names_(flow.size()) {}
+      names_(flow.size()) {
+  for (const Vertex& vertex : flow.vertices) state.count_constant(*vertex.node);
+}
 
 void Translator::translate_graph(std::map<Edge, Value> replaced) {
   replaced_ = std::move(replaced);
+  for (const auto& [node, path] : assets_of(*state_.file)) assets_.emplace(flow_.find(node), path);
   std::vector<int> members;
   std::vector<int> loose_ends;
   for (int index = 0; index < flow_.size(); ++index) {
@@ -165,9 +179,15 @@ Values Translator::by_rule_or_fallback(int index, const Values& inputs, const Kn
     return foreign(index, inputs, error.what());
   } catch (const Cancelled&) {
     throw;
+  } catch (const DataLoss& error) {
+    fail_at(vertex, error);  // a value or a shape is malformed, or past a limit
   } catch (const Error& error) {
-    // Without a rule to follow later, a passing shortage would fail every run.
-    if (known.rule == nullptr && dynamic_cast<const ResourceExhausted*>(&error) != nullptr) throw;
+    // Without a rule to follow later, a passing shortage would fail every run. And a constant that
+    // no memory holds stays so.
+    if (dynamic_cast<const ResourceExhausted*>(&error) != nullptr) {
+      if (known.rule == nullptr) throw;
+      if (inputs.empty()) fail_at(vertex, error);
+    }
     return late(index, inputs, known, std::current_exception());
   }
 }
@@ -206,6 +226,7 @@ void Translator::translate_vertex(int index) {
   const auto outputs = static_cast<int>(values.size());
   state_.count_nodes(std::max({recorded, outputs, 1}) - 1);
   add_noted_shapes(Attrs(*vertex.node), values);
+  override_gradient(index, inputs);
   // A loose end is fetched through its branch, so it must be made there.
   if (vertex.region != 0 && !names_[index].empty() && values.size() == 1 && !values[0].is_fixed()) {
     const Tensor end = tensor_in(values[0]);
@@ -236,14 +257,12 @@ void Translator::replace_outputs(int index) {
 }
 
 Values Translator::follow_rule(int index, const Op& op, const KnownOp& known) {
-  if (known.rule != nullptr) {
-    Values values = known.rule->translate(op);
-    if (op.is("Const HostConst")) {
-      state_.count_constant(op.find("value")->tensor(), values[0].tensor);
-    }
-    return values;
+  if (const auto asset = assets_.find(index); asset != assets_.end()) {
+    return feedable(constant(string_tensor(asset->second)), {});
   }
+  if (known.rule != nullptr) return known.rule->translate(op);
   if (op.is(passing_types)) return pass_on(index, op);
+  if (op.is(printing_types)) return print_or_format(index, op);
   if (op.is(variable_types)) return make_variable(index, op);
   return op.is(stack_types) ? use_stack(index, op) : translate_call(op);
 }
@@ -283,6 +302,7 @@ Value Translator::make_variable(int index, const Op& op) {
       spec.shape = Shape::any();
     }
     const InitScope lifted;
+    if (listeners.recorder == nullptr) fail<Unimplemented>("a gradient cannot make a variable");
     GraphState& graph = recording_graph();
     const std::string name = names_[index].empty()
                                  ? graph.registry().reserve_name(prefix_ + vertex.node->name())
