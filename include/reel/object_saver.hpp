@@ -12,7 +12,8 @@ namespace reel {
 
 namespace detail {
 class ObjectRestore;
-}
+class SavingRun;
+}  // namespace detail
 
 /// How far a restore by an ObjectSaver has come. It goes on as objects track more.
 class RestoreStatus {
@@ -62,6 +63,7 @@ class ObjectSaver : public Trackable {
                                   const std::filesystem::path& prefix) const;
 
   Retention retention_;
+  std::shared_ptr<detail::SavingRun> run_;
   Variable counter_;
 };
 

@@ -33,7 +33,7 @@ class RecordWriter {
   std::unique_ptr<State> state_;
 };
 
-/// Reads a record file, gzipped or not, from its start.
+/// Reads a record file, plain or compressed as GZIP or ZLIB, from its start.
 class RecordReader {
  public:
   /// A missing file is NotFound.

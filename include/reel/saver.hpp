@@ -16,13 +16,15 @@
 namespace reel {
 
 namespace detail {
-struct CarriedOver;
-}
+struct SaverHistory;
+struct SaverScope;
+}  // namespace detail
 
 /// Options of a Saver.
 struct SaverOptions {
-  /// Saved under their own names. Unless `renamed` has any, the default is the global variables
-  /// that the current graph or store has now, and any that this thread constructed outside a Store.
+  /// Saved under their own names. Unless `renamed` has any, the default is everything: the global
+  /// variables of the current graph or store, or those that this thread constructs outside a Store,
+  /// whenever they are made.
   std::optional<std::vector<Variable>> variables{};
   /// Variables that are saved under other keys.
   std::map<std::string, Variable> renamed{};
@@ -48,11 +50,12 @@ struct RestoreReport {
 /// `save_checkpoint`. After restoring an object-based checkpoint, it saves one.
 class Saver {
  public:
-  /// Throws if there are no variables, if two have one key, or if one has two.
+  /// Throws if its list is empty, if two variables have one key, or if one has two.
   explicit Saver(const SaverOptions& options = {});
 
   /// Writes the values that the variables have in `session`, and returns the checkpoint's prefix:
-  /// `prefix`, with "-STEP" if a step is given.
+  /// `prefix`, with "-STEP" if a step is given. An ending such as ".safetensors" picks the format,
+  /// as in `save_checkpoint`.
   std::filesystem::path save(const Session& session, const std::filesystem::path& prefix,
                              std::optional<std::int64_t> step = {}) const;
   /// The same for eager variables.
@@ -60,8 +63,12 @@ class Saver {
                              std::optional<std::int64_t> step = {}) const;
 
   /// Sets the variables in `session`, which need no initializer first. `path` is anything that a
-  /// CheckpointReader opens. Other keys there are ignored. If anything is missing, mismatched or
-  /// damaged, the error lists it and no variable changes.
+  /// CheckpointReader opens. If anything is missing, mismatched or damaged, the error lists it and
+  /// no variable changes. 16-bit values widen into float32 variables.
+  ///
+  /// A saver of everything requires only the variables that it was made with, if there were any,
+  /// and sets the others that it finds. Each other key goes to the first variable that is made
+  /// under its name afterwards, such as an optimizer's slot. A saver with a list ignores them.
   void restore(const Session& session, const std::filesystem::path& path) const;
   /// The same for eager variables.
   void restore(const std::filesystem::path& path) const;
@@ -71,26 +78,33 @@ class Saver {
   /// The same for eager variables.
   RestoreReport restore_matching(const std::filesystem::path& path) const;
 
-  /// The variables, by their keys. The parts of a partitioned one are joined.
-  const std::map<std::string, Variable>& variables() const { return variables_; }
+  /// The variables that it has now, by their keys. The parts of a partitioned one are joined.
+  std::map<std::string, Variable> variables() const;
+
+  /// Which checkpoints its saves leave.
+  const Retention& retention() const { return retention_; }
 
  private:
   std::filesystem::path save_from(const Session* session, const std::filesystem::path& prefix,
                                   std::optional<std::int64_t> step) const;
   RestoreReport restore_into(const Session* session, const std::filesystem::path& path,
                              bool skips) const;
+  std::map<std::string, Tensor> generators() const;
 
+  // These two are as they were when it was made.
   std::map<std::string, Variable> variables_;
   std::map<std::string, Tensor> generators_;
+  std::shared_ptr<const detail::SaverScope> scope_;  // null if it has a list
   Retention retention_;
   bool with_graph_;
-  std::shared_ptr<detail::CarriedOver> carried_over_;
+  std::shared_ptr<detail::SaverHistory> history_;
 };
 
 /// Makes variables of the current graph or store start from a checkpoint's values. Each entry of
 /// `names` maps a key to a variable's name, or a scope of keys such as "net/" to a scope of
 /// variables, with "/" for the root. In a graph it changes the initializers, and nothing is loaded
 /// until they run; eager variables are set now. If a key is missing or mismatched, nothing changes.
+/// Called before there is any trainable variable, it does this for each weight as it is made.
 void init_from_checkpoint(const std::filesystem::path& path,
                           const std::map<std::string, std::string>& names);
 

@@ -8,6 +8,7 @@
 #include "core/body.hpp"
 #include "io/bytes.hpp"
 #include "io/file.hpp"
+#include "io/file_kind.hpp"
 #include "io/gzip.hpp"
 #include "io/tensor_value.hpp"
 
@@ -68,6 +69,11 @@ Tensor load_idx(const std::filesystem::path& path) {
   try {
     return read_idx(found);
   } catch (DataLoss& error) {
+    try {
+      refuse_other_kinds(found, Reads::idx);
+    } catch (const DataLoss& failed_download) {
+      error = failed_download;
+    }
     error.surround(fmt::format("{} is not a whole IDX file: ", found.string()));
     throw;
   }

@@ -15,6 +15,7 @@ namespace reel::detail {
 namespace {
 
 constexpr int bundle_version = 1;
+constexpr int most_open_shards = 64;
 
 // Small enough to be summed while it is still in the cache.
 constexpr std::uint64_t chunk_bytes = 384 << 10;
@@ -118,7 +119,9 @@ class Bundle final : public TensorSource {
   explicit Bundle(const std::filesystem::path& prefix) : TensorSource(prefix) {
     reading(index_path(prefix), [&] { read_index(); });
     // Opened with the index, so that a later save over the prefix does not reach this reader.
-    if (shard_count_ == 1 && path_exists(data_path(prefix))) shard(0);
+    for (int i = 0; i < std::min(shard_count_, most_open_shards); ++i) {
+      if (path_exists(data_path(prefix, i, shard_count_))) shard(i);
+    }
   }
 
   Tensor read(const std::string& key, const Spec& spec) const override {
@@ -141,6 +144,7 @@ class Bundle final : public TensorSource {
 
   bool verify(const std::string& key) const override {
     const schema::BundleEntry& entry = entries_.at(key);
+    if (contents_.at(key).float8 != nullptr) return false;
     const Spec spec{required_dtype(entry.dtype()), shape_in(entry.shape())};
     if (!entry.slices().empty() || spec.dtype == DType::string) return false;
     require_size(key, entry, spec);
@@ -166,7 +170,10 @@ class Bundle final : public TensorSource {
     for (const auto& [key, value] : table) {
       schema::BundleEntry& entry = entries_[key];
       if (!entry.ParseFromString(value)) fail_entry(key);
-      if (key[0] != '\0') contents_.emplace(key, Listed{entry.dtype(), shape_in(entry.shape())});
+      if (key[0] == '\0') continue;
+      const Float8* float8 = float8_with_code(entry.dtype());
+      contents_.emplace(key, Listed{float8 != nullptr ? type_code(float32) : entry.dtype(),
+                                    shape_in(entry.shape()), float8, float8 != nullptr});
     }
   }
 
@@ -181,10 +188,9 @@ class Bundle final : public TensorSource {
 
   // Only a few stay open, since there may be more shards than a process can hold.
   std::shared_ptr<const File> shard(int number) const {
-    constexpr std::size_t most_open = 64;
     const std::lock_guard lock(mutex_);
     if (const auto found = shards_.find(number); found != shards_.end()) return found->second;
-    if (shards_.size() == most_open) shards_.clear();
+    if (std::ssize(shards_) == most_open_shards) shards_.clear();
     const auto opened = std::make_shared<File>(File::open(data_path(path(), number, shard_count_)));
     return shards_[number] = opened;
   }
@@ -274,6 +280,10 @@ std::filesystem::path index_path(const std::filesystem::path& prefix) {
 
 std::filesystem::path data_path(const std::filesystem::path& prefix, int shard, int shards) {
   return fmt::format("{}.data-{:05}-of-{:05}", prefix.string(), shard, shards);
+}
+
+std::filesystem::path meta_path(const std::filesystem::path& prefix) {
+  return prefix.string() + ".meta";
 }
 
 void write_bundle(const std::filesystem::path& prefix, const NamedTensors& tensors) {

@@ -1,4 +1,4 @@
-// Saving to a folder of checkpoints: which are kept, and how one is replaced safely.
+// Saving to a folder of checkpoints: which are listed, which are kept, and which go.
 #include <reel/checkpoint.hpp>
 
 #include <algorithm>
@@ -6,8 +6,11 @@
 #include "core/fail.hpp"
 #include "io/bundle.hpp"
 #include "io/checkpoint_names.hpp"
-#include "io/file.hpp"
+#include "io/folder_lock.hpp"
 #include "io/limits.hpp"
+#include "io/saving_run.hpp"
+#include "io/staging.hpp"
+#include "io/temporary.hpp"
 
 namespace reel {
 namespace {
@@ -15,110 +18,234 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
-// The save itself has succeeded or failed by now, so trouble here is only worth a warning.
-template <class Unwanted>
-void remove_checkpoints(const fs::path& folder, const Unwanted& unwanted) {
-  try {
-    for (const std::string& file : names_in(folder)) {
-      const std::string name = prefix_of_file(file);
-      if (!name.empty() && unwanted(name)) remove_file(folder / file);
-    }
-  } catch (const std::exception& error) {
-    warn(fmt::format("old checkpoint files remain: {}", error.what()));
-  }
+// An empty file with this ending marks a new checkpoint until the state file lists it.
+constexpr std::string_view unlisted_ending = ".reel.unlisted";
+
+fs::path in_canonical_folder(const fs::path& prefix) {
+  std::error_code ignored;
+  return fs::weakly_canonical(folder_of(prefix), ignored) / prefix.filename();
 }
 
-// Makes the checkpoint `name` from its staged files, which the listing names meanwhile.
-void copy_into_place(const fs::path& folder, const std::string& name) {
-  const fs::path staged = folder / (name + staging_ending);
-  remove_file(index_path(folder / name));
-  duplicate_file(data_path(staged), data_path(folder / name));
-  duplicate_file(index_path(staged), index_path(folder / name));
+// A prefix is not a file, so a link to one leads nowhere.
+fs::path behind_prefix_link(const fs::path& prefix) {
+  return path_exists(prefix) || path_exists(index_path(prefix)) ? prefix : behind_links(prefix);
 }
 
-// Gives the staged files their real names. At every point, the listing names a whole checkpoint.
-void move_into_place(const fs::path& folder, const std::string& name, Listing& listing) {
-  const fs::path staged = folder / (name + staging_ending);
-  if (!path_exists(index_path(folder / name))) {
-    rename_file(data_path(staged), data_path(folder / name));
-    rename_file(index_path(staged), index_path(folder / name));
-    return sync_folder_of(staged);
-  }
-  // Two files cannot change at once, so the staged pair stands in.
-  sync_folder_of(staged);
-  listing.latest = staged.filename();
-  listing.write();
-  copy_into_place(folder, name);
+// The first path that `numbered` gives at which there is nothing.
+template <class Numbered>
+fs::path first_free(const Numbered& numbered) {
+  int number = 1;
+  while (checkpoint_exists(numbered(number))) ++number;
+  return numbered(number);
 }
 
-// The folder's listing, after finishing what an interrupted save left half done.
-Listing settled_listing(const fs::path& folder, std::string_view state_file) {
+Listing listing_to_extend(const fs::path& folder, const std::string& state_file) {
   Listing listing(folder, state_file);
   try {
     listing.read();
-  } catch (const DataLoss& error) {
-    warn(fmt::format("starting a new list of checkpoints: {}", error.what()));
-  }
-  const std::string pending = unstaged(listing.latest);
-  if (!pending.empty() && path_exists(index_path(folder / listing.latest))) {
-    copy_into_place(folder, pending);
-    listing.latest = pending;
-    listing.write();
+  } catch (Error& error) {
+    if (dynamic_cast<DataLoss*>(&error) == nullptr &&
+        dynamic_cast<Unimplemented*>(&error) == nullptr) {
+      throw;
+    }
+    const fs::path copy = first_free(
+        [&](int number) { return folder / fmt::format("{}.earlier{}", state_file, number); });
+    duplicate_file(folder / state_file, copy);
+    warn(fmt::format("starting a new list of checkpoints, with the old file kept as {}: {}",
+                     copy.string(), error.what()));
   }
   return listing;
 }
 
-// Whether the checkpoint came long enough after the last that was kept for good to be the next.
-bool keeps_for_good(const fs::path& prefix, Listing& listing, const Retention& retention) {
-  if (!retention.keep_every) return false;
-  std::error_code error;
-  const auto written =
-      std::chrono::file_clock::to_sys(fs::last_write_time(index_path(prefix), error));
-  const double time = std::chrono::duration<double>(written.time_since_epoch()).count();
-  if (listing.last_kept_for_good == 0) listing.last_kept_for_good = time;
-  if (error ||
-      time - listing.last_kept_for_good < static_cast<double>(retention.keep_every->count())) {
-    return false;
-  }
-  listing.last_kept_for_good = time;
-  return true;
-}
-
-// Takes the oldest steps of `base` off the list, and returns those whose files are to go.
-std::vector<std::string> retire(const fs::path& folder, Listing& listing, const std::string& base,
-                                const Retention& retention) {
-  const auto is_ours = [&](const std::string& name) { return is_step_of(name, base); };
-  auto excess = retention.max_to_keep == 0
-                    ? 0
-                    : std::ranges::count_if(listing.names, is_ours) - retention.max_to_keep;
-  std::vector<std::string> retired;
-  for (const std::string& name : std::exchange(listing.names, {})) {
-    if (!is_ours(name) || excess-- <= 0) {
-      listing.names.push_back(name);
-    } else if (!keeps_for_good(folder / name, listing, retention)) {
-      retired.push_back(name);
+// One save's changes to a locked folder.
+class ListedSave {
+ public:
+  ListedSave(const fs::path& prefix, const CheckpointOptions& options)
+      : folder_(prefix.parent_path()),
+        series_(prefix.filename()),
+        options_(options),
+        name_(series_.name_at(options.step)),
+        listing_(listing_to_extend(folder_, options.retention.state_file)) {
+    for (const std::string& file : names_in(folder_)) {
+      if (!file.ends_with(unlisted_ending)) continue;
+      std::string name = file.substr(0, file.size() - unlisted_ending.size());
+      if (name == name_ || series_.step_of(name)) marked_.insert(std::move(name));
     }
   }
-  return retired;
+
+  // A run counts up, so a step below a listed one starts another run. What is listed is then kept
+  // for good, but for what this run wrote or goes on from.
+  void spare_earlier_run(const std::set<fs::path>& written, const fs::path& restored) {
+    if (!options_.step) return;
+    const fs::path folder = in_canonical_folder(folder_ / name_).parent_path();
+    std::int64_t resumed = -1;
+    if (restored.parent_path() == folder)
+      resumed = series_.step_of(restored.filename()).value_or(-1);
+    if (resumed > *options_.step) resumed = -1;
+    const auto step_of_another = [&](const Listing::Entry& entry) {
+      const std::int64_t step = series_.step_of(entry.name).value_or(-1);
+      const bool is_own = step <= resumed || written.contains(folder / entry.name);
+      return is_own || entry.is_kept || !checkpoint_exists(folder_ / entry.name) ? -1 : step;
+    };
+    if (std::ranges::none_of(listing_.entries, [&](const Listing::Entry& entry) {
+          return step_of_another(entry) > *options_.step;
+        })) {
+      return;
+    }
+    for (Listing::Entry& entry : listing_.entries) entry.is_kept |= step_of_another(entry) >= 0;
+  }
+
+  // Gives the draft its name, and makes it the latest.
+  void place(const Temporary& draft) {
+    const fs::path prefix = folder_ / name_;
+    if (!checkpoint_exists(prefix)) {
+      File::create(mark_of(name_));
+      marked_.insert(name_);
+    } else if (is_kept_for_good() && !has_same_values(draft.path(), prefix)) {
+      set_aside(prefix);
+    }
+    std::erase_if(listing_.entries, [&](const Listing::Entry& old) { return old.name == name_; });
+    listing_.entries.push_back({name_, seconds_since_1970()});
+    if (series_.is_of_files()) {
+      draft.commit();
+    } else {
+      place_bundle(draft.path(), prefix, [&](const fs::path& staged) {
+        listing_.latest = staged.filename();
+        listing_.write();
+      });
+    }
+    listing_.latest = name_;
+  }
+
+  // A checkpoint stays listed until its files are gone, so that a kill leaves none unaccounted for.
+  // Returns those that went.
+  std::set<std::string> list_and_prune() {
+    std::set<std::string> retired = retire();
+    listing_.write();
+    // The save itself has succeeded, so trouble here is only worth a warning.
+    try {
+      finish_interrupted(folder_);
+      for (const std::string& name : retired) remove(name);
+      for (const std::string& name : marked_) {
+        if (entry_of(name) == nullptr && !left_list_.contains(name)) remove(name);
+        remove_file(mark_of(name));
+      }
+      std::erase_if(listing_.entries,
+                    [&](const Listing::Entry& entry) { return retired.contains(entry.name); });
+      if (!retired.empty()) listing_.write();
+    } catch (const Error& error) {
+      warn(fmt::format("old checkpoint files remain: {}", error.what()));
+    }
+    return retired;
+  }
+
+ private:
+  fs::path mark_of(const std::string& name) const {
+    return folder_ / (name + std::string(unlisted_ending));
+  }
+
+  const Listing::Entry* entry_of(const std::string& name) const {
+    const auto found = std::ranges::find(listing_.entries, name, &Listing::Entry::name);
+    return found == listing_.entries.end() ? nullptr : &*found;
+  }
+
+  // Whether the checkpoint in this save's way is one that no pruning would ever remove.
+  bool is_kept_for_good() const {
+    const Listing::Entry* entry = entry_of(name_);
+    return options_.step && (entry != nullptr ? entry->is_kept : !marked_.contains(name_));
+  }
+
+  // An index holds the checksums of all the values.
+  static bool has_same_values(const fs::path& one, const fs::path& other) {
+    return path_exists(index_path(one)) && path_exists(index_path(other)) &&
+           File::open(index_path(one)).read_all() == File::open(index_path(other)).read_all();
+  }
+
+  void set_aside(const fs::path& prefix) const {
+    const fs::path copy = first_free([&](int number) {
+      return folder_ /
+             series_.with_suffix(fmt::format(".earlier{}", number)).name_at(options_.step);
+    });
+    if (series_.is_of_files()) duplicate_file(prefix, copy);
+    const std::vector<fs::path> files = files_of_checkpoint(prefix);
+    for (const fs::path& file : files) {
+      duplicate_file(file, copy.string() + file.extension().string());
+    }
+    if (series_.is_of_files() || !files.empty()) {
+      warn(fmt::format("{} was an earlier run's, and is now {}", prefix.string(), copy.string()));
+    }
+  }
+
+  void remove(const std::string& name) const {
+    series_.is_of_files() ? remove_file(folder_ / name) : remove_bundle(folder_ / name);
+  }
+
+  // Whether the checkpoint came long enough after the last that was kept for good to be the next.
+  bool is_due_to_be_kept(const std::string& name) {
+    const std::optional<std::chrono::seconds>& every = options_.retention.keep_every;
+    if (!every) return false;
+    const double time = time_of_checkpoint(folder_ / name);
+    if (listing_.last_kept_for_good == 0) listing_.last_kept_for_good = time;
+    if (time - listing_.last_kept_for_good < static_cast<double>(every->count())) return false;
+    listing_.last_kept_for_good = time;
+    return true;
+  }
+
+  // Finds the steps whose files are to go: the oldest, and the remains of any that were going.
+  // Those that stay for good, and those of others that are gone, leave the list now.
+  std::set<std::string> retire() {
+    const auto is_prunable = [&](const Listing::Entry& entry) {
+      return options_.step && !entry.is_kept && series_.step_of(entry.name);
+    };
+    const auto exists = [&](const Listing::Entry& entry) {
+      return !entry.name.empty() && checkpoint_exists(folder_ / entry.name);
+    };
+    const auto counts = [&](const Listing::Entry& each) {
+      return is_prunable(each) && exists(each);
+    };
+    const int most = options_.retention.max_to_keep;
+    auto excess = most == 0 ? 0 : std::ranges::count_if(listing_.entries, counts) - most;
+    std::set<std::string> retired;
+    for (const Listing::Entry& entry : listing_.entries) {
+      if (!exists(entry)) {
+        (is_prunable(entry) ? retired : left_list_).insert(entry.name);
+      } else if (is_prunable(entry) && excess-- > 0) {
+        (is_due_to_be_kept(entry.name) ? left_list_ : retired).insert(entry.name);
+      }
+    }
+    std::erase_if(listing_.entries,
+                  [&](const Listing::Entry& entry) { return left_list_.contains(entry.name); });
+    return retired;
+  }
+
+  fs::path folder_;
+  Series series_;
+  const CheckpointOptions& options_;
+  std::string name_;
+  Listing listing_;
+  std::set<std::string> marked_;  // by this save, or by killed ones
+  std::set<std::string> left_list_;
+};
+
+bool is_plain_name(const std::string& name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of("/\\") == std::string::npos;
 }
 
-void check_save(const fs::path& prefix, const NamedTensors& tensors,
-                const CheckpointOptions& options) {
-  const auto is_plain = [](const std::string& name) {
-    return !name.empty() && name != "." && name != ".." &&
-           name.find_first_of("/\\") == std::string::npos;
-  };
-  if (!is_plain(prefix.filename()) || prefix.extension() == staging_ending) {
+void check_prefix(const fs::path& prefix) {
+  if (!is_plain_name(prefix.filename()) || !unstaged(prefix.filename().string()).empty()) {
     fail("save: \"{}\" must end in a name for the checkpoint, such as \"model\"", prefix.string());
   }
-  if (!is_plain(options.retention.state_file)) {
+}
+
+void check_options(const CheckpointOptions& options) {
+  if (!is_plain_name(options.retention.state_file)) {
     fail("save: the state file needs a name with no folder, not \"{}\"",
          options.retention.state_file);
   }
   if (options.retention.max_to_keep < 0 || options.step.value_or(0) < 0) {
     fail("save: the step and max_to_keep cannot be negative");
   }
-  require_storable(tensors);
 }
 
 }  // namespace
@@ -136,38 +263,63 @@ void detail::require_storable(const NamedTensors& tensors) {
   }
 }
 
+fs::path SavingRun::save(const fs::path& given, const NamedTensors& tensors,
+                         const CheckpointOptions& options) {
+  check_prefix(given);
+  check_options(options);
+  require_storable(tensors);
+  const bool is_one_file = Series(given.filename()).is_of_files();
+  const fs::path prefix = options.step || is_one_file ? given : behind_prefix_link(given);
+  fs::path saved = prefix.parent_path() / Series(prefix.filename()).name_at(options.step);
+
+  // The long part, the writing, needs no lock.
+  const Temporary draft(is_one_file ? replaceable_file(saved) : staged_prefix(saved));
+  if (is_one_file) {
+    write_arrays(draft.path(), saved, tensors);
+  } else {
+    write_bundle(draft.path(), tensors);
+  }
+  if (!options.meta_graph.empty()) {
+    replace_file(meta_path(is_one_file ? saved : draft.path()), options.meta_graph);
+  }
+  // Such a file is handed to other programs, and a run does not resume from it.
+  if (is_one_file && !options.step) {
+    draft.commit();
+    return saved;
+  }
+
+  const FolderLock turn(prefix.parent_path(), Lock::exclusive);
+  const std::lock_guard lock(mutex_);
+  finish_interrupted(prefix.parent_path());
+  ListedSave change(prefix, options);
+  change.spare_earlier_run(written_, restored_);
+  change.place(draft);
+  const fs::path own = in_canonical_folder(saved);
+  written_.insert(own);
+  for (const std::string& name : change.list_and_prune()) written_.erase(own.parent_path() / name);
+  return saved;
+}
+
+void SavingRun::note_restored(const fs::path& prefix) {
+  const std::string whole = unstaged(prefix.string());
+  const std::lock_guard lock(mutex_);
+  restored_ = in_canonical_folder(whole.empty() ? prefix : fs::path(whole));
+}
+
+void detail::save_unlisted(const fs::path& prefix, const NamedTensors& tensors) {
+  check_prefix(prefix);
+  const fs::path saved = behind_prefix_link(prefix);
+  const Temporary draft(staged_prefix(saved));
+  write_bundle(draft.path(), tensors);
+  const FolderLock turn(saved.parent_path(), Lock::exclusive);
+  finish_interrupted(saved.parent_path());
+  place_bundle(draft.path(), saved, [](const fs::path& /*staged*/) {});
+  remove_bundle(staged_prefix(saved));
+}
+
 fs::path save_checkpoint(const fs::path& prefix, const NamedTensors& tensors,
                          const CheckpointOptions& options) {
-  check_save(prefix, tensors, options);
-  const fs::path folder = prefix.parent_path();
-  const std::string base = prefix.filename();
-  const std::string name = options.step ? fmt::format("{}-{}", base, *options.step) : base;
-  make_folders(folder);
-  const File locked_folder = File::open(folder.empty() ? "." : folder);
-  locked_folder.lock();
-  Listing listing = settled_listing(folder, options.retention.state_file);
-
-  const std::string staged = name + staging_ending;
-  try {
-    write_bundle(folder / staged, tensors);
-    if (!options.meta_graph.empty()) replace_file(folder / (name + ".meta"), options.meta_graph);
-  } catch (...) {
-    remove_checkpoints(folder, [&](const std::string& found) { return found == staged; });
-    throw;
-  }
-  move_into_place(folder, name, listing);
-
-  std::erase_if(listing.names, [&](const std::string& listed) {
-    return listed == name || !checkpoint_exists(folder / listed);
-  });
-  listing.names.push_back(name);
-  listing.latest = name;
-  const std::vector<std::string> retired = retire(folder, listing, base, options.retention);
-  listing.write();
-  remove_checkpoints(folder, [&](const std::string& found) {
-    return std::ranges::count(retired, found) != 0 || is_step_of(unstaged(found), base);
-  });
-  return folder / name;
+  return SavingRun().save(prefix, tensors, options);
 }
 
 }  // namespace reel

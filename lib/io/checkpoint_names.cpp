@@ -2,11 +2,15 @@
 
 #include <reel/checkpoint.hpp>
 
+#include <algorithm>
 #include <charconv>
+#include <set>
+#include <sstream>
 
+#include "core/ascii.hpp"
 #include "io/bundle.hpp"
 #include "io/encoding.hpp"
-#include "io/file.hpp"
+#include "io/folder_lock.hpp"
 #include "io/schema/reel_checkpoint.pb.h"
 #include "io/text_format.hpp"
 
@@ -16,20 +20,66 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view staging_ending = ".reel.staged";
+
+// TensorFlow refuses fields that it does not know, so this goes in a comment of the state file.
+constexpr std::string_view kept_note = "# kept from an earlier run: ";
+
 constexpr std::size_t shard_ending_size = std::string_view("-00000-of-00001").size();
 
 bool is_digits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-}  // namespace
-
-std::string unstaged(std::string_view name) {
-  return std::string(name.ends_with(staging_ending) ? name.substr(0, name.rfind('.')) : "");
+std::string on_one_line(std::string name) {
+  std::ranges::replace_if(name, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  return name;
 }
 
-bool is_step_of(std::string_view name, const std::string& base) {
-  return name == base || (name.starts_with(base + '-') && is_digits(name.substr(base.size() + 1)));
+std::optional<std::int64_t> step_in(std::string_view text) {
+  std::int64_t step = 0;
+  if (!is_digits(text) ||
+      std::from_chars(text.data(), text.data() + text.size(), step).ec != std::errc()) {
+    return std::nullopt;
+  }
+  return step;
+}
+
+}  // namespace
+
+std::string array_format(const fs::path& path) {
+  const std::string ending = lower_case(path.extension().string());
+  return ending == ".npy" || ending == ".npz" || ending == ".safetensors" ? ending : "";
+}
+
+Series::Series(const fs::path& name)
+    : stem_(array_format(name).empty() ? name : name.stem()),
+      ending_(name.string().substr(stem_.size())) {}
+
+std::string Series::name_at(std::optional<std::int64_t> step) const {
+  return step ? fmt::format("{}-{}{}", stem_, *step, ending_) : stem_ + ending_;
+}
+
+std::optional<std::int64_t> Series::step_of(const std::string& name) const {
+  const std::size_t frame = stem_.size() + 1 + ending_.size();
+  if (name.size() <= frame || !name.starts_with(stem_ + '-') || !name.ends_with(ending_)) {
+    return std::nullopt;
+  }
+  return step_in(std::string_view(name).substr(stem_.size() + 1, name.size() - frame));
+}
+
+fs::path staged_prefix(const fs::path& prefix) {
+  return prefix.string() + std::string(staging_ending);
+}
+
+bool is_being_replaced(const fs::path& prefix) {
+  return !path_exists(index_path(prefix)) && path_exists(data_path(prefix)) &&
+         path_exists(index_path(staged_prefix(prefix)));
+}
+
+std::string unstaged(std::string_view name) {
+  if (!name.ends_with(staging_ending)) return {};
+  return std::string(name.substr(0, name.size() - staging_ending.size()));
 }
 
 std::string without_shard(const std::string& name) {
@@ -48,21 +98,28 @@ std::string prefix_of_file(const std::string& file) {
   return belongs ? whole.substr(0, whole.rfind('.')) : "";
 }
 
-std::vector<std::string> names_in(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator next(folder.empty() ? "." : folder, error);
-       next != fs::directory_iterator(); next.increment(error)) {
-    names.push_back(next->path().filename());
+std::vector<fs::path> files_of_checkpoint(const fs::path& prefix) {
+  std::vector<fs::path> files;
+  for (const std::string& name : names_in(prefix.parent_path())) {
+    if (prefix_of_file(name) == prefix.filename()) {
+      files.emplace_back(prefix.string() + fs::path(name).extension().string());
+    }
   }
-  return names;
+  std::ranges::partition(files, [](const fs::path& file) { return file.extension() != ".index"; });
+  return files;
+}
+
+double time_of_checkpoint(const fs::path& prefix) {
+  std::error_code error;
+  const auto written = std::chrono::file_clock::to_sys(
+      fs::last_write_time(path_exists(index_path(prefix)) ? index_path(prefix) : prefix, error));
+  return error ? 0 : std::chrono::duration<double>(written.time_since_epoch()).count();
 }
 
 std::vector<fs::path> legacy_shards(const fs::path& path) {
   if (!prefix_of_file(path).empty()) return {};
   const std::string base = without_shard(path.filename());
-  std::error_code ignored;
-  if (base == path.filename() && fs::is_regular_file(path, ignored)) return {path};
+  if (base == path.filename() && is_file(path)) return {path};
   for (const std::string& name : names_in(path.parent_path())) {
     if (name == base || without_shard(name) != base) continue;
     std::vector<fs::path> shards(std::stoi(name.substr(name.rfind('-') + 1)));
@@ -77,13 +134,27 @@ std::vector<fs::path> legacy_shards(const fs::path& path) {
 Listing& Listing::read() {
   if (!path_exists(path_)) return *this;
   schema::CheckpointState state;
-  reading(path_, [&] { parse_text(as_utf8(File::open(path_).read_all()), state); });
+  std::string text;
+  reading(path_, [&] { parse_text(text = as_utf8(File::open(path_).read_all()), state); });
+  std::set<std::string> kept;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.starts_with(kept_note)) kept.insert(line.substr(kept_note.size()));
+  }
   const auto last_part = [](const std::string& path) {
     return path.substr(path.find_last_of("/\\") + 1);
   };
   latest = last_part(state.model_checkpoint_path());
-  for (const std::string& path : state.all_model_checkpoint_paths()) {
-    names.push_back(last_part(path));
+  if (!unstaged(latest).empty() && !path_exists(index_path(path_.parent_path() / latest))) {
+    latest = unstaged(latest);
+  }
+  const int count = state.all_model_checkpoint_paths_size();
+  const bool has_times = state.all_model_checkpoint_timestamps_size() == count;
+  for (int i = 0; i < count; ++i) {
+    const std::string name = last_part(state.all_model_checkpoint_paths(i));
+    entries.push_back({name, has_times ? state.all_model_checkpoint_timestamps(i) : 0,
+                       kept.contains(on_one_line(name))});
   }
   last_kept_for_good = state.last_preserved_timestamp();
   return *this;
@@ -92,9 +163,16 @@ Listing& Listing::read() {
 void Listing::write() const {
   schema::CheckpointState state;
   state.set_model_checkpoint_path(latest);
-  for (const std::string& name : names) state.add_all_model_checkpoint_paths(name);
+  std::string notes;
+  for (const auto& [name, time, is_kept] : entries) {
+    state.add_all_model_checkpoint_paths(name);
+    // TensorFlow's CheckpointManager forgets a checkpoint that has no time.
+    state.add_all_model_checkpoint_timestamps(
+        time != 0 ? time : time_of_checkpoint(path_.parent_path() / name));
+    if (is_kept) notes += fmt::format("{}{}\n", kept_note, on_one_line(name));
+  }
   state.set_last_preserved_timestamp(last_kept_for_good);
-  replace_file(path_, text_of(state));
+  replace_file(path_, text_of(state) + notes);
 }
 
 }  // namespace detail
@@ -102,34 +180,35 @@ void Listing::write() const {
 using namespace detail;
 
 bool checkpoint_exists(const fs::path& prefix) {
-  return path_exists(index_path(prefix)) || !legacy_shards(prefix).empty();
+  return path_exists(index_path(prefix)) || is_being_replaced(prefix) ||
+         !legacy_shards(prefix).empty();
 }
 
 std::optional<fs::path> latest_checkpoint(const fs::path& folder, std::string_view state_file) {
+  const FolderLock steady(folder, Lock::shared);
   const std::string latest = Listing(folder, state_file).read().latest;
   if (latest.empty() || !checkpoint_exists(folder / latest)) return std::nullopt;
   return folder / latest;
 }
 
 std::vector<fs::path> all_checkpoints(const fs::path& folder, std::string_view state_file) {
+  const FolderLock steady(folder, Lock::shared);
   Listing listing(folder, state_file);
   std::vector<fs::path> prefixes;
-  for (const std::string& name : listing.read().names) {
+  for (const auto& [name, time, is_kept] : listing.read().entries) {
     if (!name.empty() && checkpoint_exists(folder / name)) prefixes.push_back(folder / name);
   }
   return prefixes;
 }
 
 std::optional<std::int64_t> checkpoint_step(const fs::path& prefix) {
-  std::string name = without_shard(prefix.filename());
-  if (!unstaged(name).empty()) name = unstaged(name);
+  fs::path whole = prefix.filename();
+  if (!unstaged(whole.string()).empty()) whole = unstaged(whole.string());
+  // Release 0.1 staged under this ending, and a killed save of its may have left that the latest.
+  if (whole.extension() == ".staged" || !array_format(whole).empty()) whole = whole.stem();
+  const std::string name = without_shard(whole);
   const std::size_t dash = name.rfind('-');
-  std::int64_t step = 0;
-  if (dash == std::string::npos || !is_digits(name.substr(dash + 1)) ||
-      std::from_chars(&name[dash + 1], name.data() + name.size(), step).ec != std::errc()) {
-    return std::nullopt;
-  }
-  return step;
+  return dash == std::string::npos ? std::nullopt : step_in(name.substr(dash + 1));
 }
 
 }  // namespace reel

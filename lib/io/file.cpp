@@ -5,40 +5,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <system_error>
 #include <vector>
 
-#include "core/ascii.hpp"
 #include "core/fail.hpp"
-#include "io/encoding.hpp"
+#include "io/file_kind.hpp"
 
 namespace reel::detail {
-namespace {
 
 namespace fs = std::filesystem;
-
-// Empty unless the file is one of the things that a download leaves in place of the real one.
-std::string_view failed_download(const fs::path& path) try {
-  constexpr std::uint64_t enough = 256;
-  const File file = File::open(path);
-  if (file.size() == 0) return "it is empty";
-  std::string start = lower_case(as_utf8(file.read(0, std::min(file.size(), enough))));
-  start.erase(0, start.find_first_not_of(" \t\r\n"));
-  if (start.starts_with("version https://git-lfs")) {
-    return "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
-  }
-  if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
-    return "it is an HTML page, not the file itself; download the raw file";
-  }
-  return {};
-} catch (const Error&) {
-  return {};
-}
-
-}  // namespace
 
 void fail_with_errno(std::string_view action, const fs::path& path) {
   const int code = errno;
@@ -53,6 +32,50 @@ void fail_with_errno(std::string_view action, const fs::path& path) {
 }
 
 bool path_exists(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+fs::path behind_links(const fs::path& path) {
+  constexpr int most_links = 40;  // as in Linux
+  fs::path found = path;
+  for (int followed = 0; followed <= most_links; ++followed) {
+    std::error_code is_no_link;
+    const fs::path target = fs::read_symlink(found, is_no_link);
+    if (is_no_link) return found;
+    // The system refuses to follow a link that a stranger has put in a shared folder.
+    if (!path_exists(found) && errno == EACCES) fail_with_errno("follow", path);
+    found = found.parent_path() / (target.has_filename() ? target : target.parent_path());
+  }
+  errno = ELOOP;
+  fail_with_errno("follow", path);
+}
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator next(folder.empty() ? "." : folder, error);
+       next != fs::directory_iterator(); next.increment(error)) {
+    names.push_back(next->path().filename());
+  }
+  return names;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 File::File(fs::path path, int flags, std::string_view action)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
@@ -83,10 +106,28 @@ std::uint64_t File::size() const {
   return static_cast<std::uint64_t>(status.st_size);
 }
 
-void File::lock() const {
-  while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+File::Time File::last_written() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("read", path_);
+  return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+void File::require_unwritten_since(Time time) const {
+  if (last_written() != time) {
+    fail<DataLoss>("{} was overwritten after it was opened; read it again", path_.string());
   }
 }
+
+Locking File::lock(Lock kind) const {
+  const int operation =
+      (kind == Lock::shared ? LOCK_SH : LOCK_EX) | (kind == Lock::if_free ? LOCK_NB : 0);
+  while (flock(descriptor_, operation) != 0) {
+    if (errno != EINTR) return errno == EWOULDBLOCK ? Locking::busy : Locking::unavailable;
+  }
+  return Locking::held;
+}
+
+void File::unlock() const { flock(descriptor_, LOCK_UN); }
 
 void File::read(std::uint64_t offset, void* destination, std::size_t bytes) const {
   for (std::size_t done = 0; done < bytes;) {
@@ -145,9 +186,7 @@ void File::finish() {
 }
 
 void blame_file(const fs::path& path, Error& error) {
-  if (const std::string_view cause = failed_download(path); !cause.empty()) {
-    fail<DataLoss>("cannot read {}: {}", path.string(), cause);
-  }
+  if (dynamic_cast<const DataLoss*>(&error) != nullptr) refuse_other_kinds(path, Reads::anything);
   if (std::string_view(error.what()).find(path.string()) == std::string_view::npos) {
     error.surround(fmt::format("cannot read {}: ", path.string()));
   }
@@ -168,55 +207,6 @@ void remove_file(const fs::path& path) {
   if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_with_errno("remove", path);
 }
 
-fs::path temporary_for(const fs::path& path) {
-  std::error_code ignored;
-  if (path_exists(path) && !fs::is_regular_file(path, ignored)) {
-    fail<FailedPrecondition>("cannot write {}: it is a folder or a device", path.string());
-  }
-  make_folders(path.parent_path());
-  return path.string() + ".tmp";
-}
-
-void through_temporary(const fs::path& path, FunctionRef<void(const fs::path&)> write) {
-  const fs::path temporary = temporary_for(path);
-  try {
-    remove_file(temporary);
-    write(temporary);
-    rename_file(temporary, path);
-    remove_file(temporary);  // it stays if both were links to one file
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
-  }
-  sync_folder_of(path);
-}
-
-void duplicate_file(const fs::path& from, const fs::path& to) {
-  through_temporary(to, [&](const fs::path& temporary) {
-    if (link(from.c_str(), temporary.c_str()) == 0) return;
-    // This file system has no hard links.
-    const File source = File::open(from);
-    File copy = File::create(temporary);
-    std::vector<char> chunk(1 << 20);
-    for (std::uint64_t at = 0, size = source.size(); at < size; at += chunk.size()) {
-      const std::size_t count = std::min<std::uint64_t>(chunk.size(), size - at);
-      source.read(at, chunk.data(), count);
-      copy.append({chunk.data(), count});
-    }
-    copy.finish();
-  });
-}
-
-void replace_file(const fs::path& path, std::string_view contents) {
-  through_temporary(path, [&](const fs::path& temporary) {
-    File file = File::create(temporary);
-    file.append(contents);
-    file.finish();
-  });
-}
-
-void sync_folder_of(const fs::path& path) {
-  File::open(path.has_parent_path() ? path.parent_path() : ".").finish();
-}
+void sync_folder_of(const fs::path& path) { File::open(folder_of(path)).finish(); }
 
 }  // namespace reel::detail

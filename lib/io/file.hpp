@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <reel/error.hpp>
 
@@ -18,6 +19,21 @@ namespace reel::detail {
 [[noreturn]] void fail_with_errno(std::string_view action, const std::filesystem::path& path);
 
 bool path_exists(const std::filesystem::path& path);
+bool is_file(const std::filesystem::path& path);
+// "." for a bare name.
+std::filesystem::path folder_of(const std::filesystem::path& path);
+// Where the symbolic links at `path` lead, whether or not something is there.
+std::filesystem::path behind_links(const std::filesystem::path& path);
+// The names in a folder; none if it cannot be listed.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
+
+std::string host_name();
+double seconds_since_1970();
+
+// `if_free` is exclusive, and does not wait.
+enum class Lock : std::uint8_t { shared, exclusive, if_free };
+// It is `unavailable` where the file system has no locks, or none left.
+enum class Locking : std::uint8_t { held, busy, unavailable };
 
 class File {
  public:
@@ -35,8 +51,15 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const;
 
-  // Waits until no other thread or process holds this file, where the file system has such locks.
-  void lock() const;
+  // Changes when the file is written in place, and not when another takes its name.
+  using Time = std::pair<std::int64_t, std::int64_t>;
+  Time last_written() const;
+  // For formats with no checksum, whose reader would else mix two files.
+  void require_unwritten_since(Time time) const;
+
+  // Locks it against other threads and processes, until it is unlocked or closed.
+  [[nodiscard]] Locking lock(Lock kind) const;
+  void unlock() const;
 
   // DataLoss if the file ends first.
   void read(std::uint64_t offset, void* destination, std::size_t bytes) const;
@@ -64,7 +87,8 @@ class File {
 
 void blame_file(const std::filesystem::path& path, Error& error);
 
-// Runs `read`, and puts the path in its errors. If the file is a failed download, they say that.
+// Runs `read`, and puts the path in its errors. If the file is a failed download, or of a kind
+// that reel does not read, they say that.
 template <class Read>
 auto reading(const std::filesystem::path& path, const Read& read) {
   try {
@@ -79,11 +103,10 @@ void make_folders(const std::filesystem::path& folder);
 void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
 // Does nothing if there is no such file.
 void remove_file(const std::filesystem::path& path);
-// The name under which `path` is written until it is whole. Its folder is made if need be.
-std::filesystem::path temporary_for(const std::filesystem::path& path);
 
 // Makes `path` appear at once and durably, from a file that `write` makes and syncs at the path
-// that it is given.
+// that it is given. This and the next two write through symbolic links, keep the owner and
+// permissions of what they replace, and can race for one path. See temporary.hpp.
 void through_temporary(const std::filesystem::path& path,
                        FunctionRef<void(const std::filesystem::path&)> write);
 

@@ -7,7 +7,15 @@ namespace {
 
 constexpr std::size_t buffer_bytes = 64 << 10;
 constexpr std::string_view gzip_magic = "\x1F\x8B";
-constexpr int gzip_framing = 16;
+constexpr int either_framing = 32;
+
+// Deflate with a window that exists, no dictionary, and the header's own check (RFC 1950).
+bool starts_as_zlib(std::string_view start) {
+  if (start.size() < 2) return false;
+  const int header =
+      static_cast<unsigned char>(start[0]) << 8 | static_cast<unsigned char>(start[1]);
+  return (header & 0x8F20) == 0x0800 && header % 31 == 0;
+}
 
 [[noreturn]] void fail_for_memory(const File& file) {
   fail<ResourceExhausted>("out of memory for expanding {}", file.path().string());
@@ -15,17 +23,19 @@ constexpr int gzip_framing = 16;
 
 }  // namespace
 
-GzipReader::GzipReader(const std::filesystem::path& path)
+GzipReader::GzipReader(const std::filesystem::path& path, bool (*is_plain)(std::string_view))
     : file_(File::open(path)), input_(buffer_bytes, '\0') {
   const std::string_view start = load();
-  compressed_ = start.starts_with(gzip_magic);
+  compressed_ = (start.starts_with(gzip_magic) || starts_as_zlib(start)) &&
+                (is_plain == nullptr || !is_plain(start));
   if (!compressed_) {
     unread_ = start;
     return;
   }
   unexpanded_ = start;
+  first_byte_ = start[0];
   output_.resize(buffer_bytes);
-  if (inflateInit2(&stream_, MAX_WBITS + gzip_framing) != Z_OK) fail_for_memory(file_);
+  if (inflateInit2(&stream_, MAX_WBITS + either_framing) != Z_OK) fail_for_memory(file_);
 }
 
 std::size_t GzipReader::read(void* destination, std::size_t bytes) {
@@ -59,9 +69,9 @@ std::string_view GzipReader::expand() {
     if (made > 0) return {output_.data(), made};
 
     if (status == Z_STREAM_END) {
-      // Another gzipped part may follow. Anything else is padding.
+      // Another compressed part may follow. Anything else is padding.
       if (unexpanded_.empty()) unexpanded_ = load();
-      if (!unexpanded_.starts_with(gzip_magic[0])) return {};
+      if (!unexpanded_.starts_with(first_byte_)) return {};
       inflateReset(&stream_);
     } else if (status == Z_MEM_ERROR) {
       fail_for_memory(file_);

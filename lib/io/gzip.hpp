@@ -10,11 +10,13 @@
 
 namespace reel::detail {
 
-// Reads a gzipped file in order, and any other file as it is. zlib's gzread does that too, but it
-// can take a file that was cut short for a whole one.
+// Reads a gzip or zlib stream in order, and any other file as it is. zlib's gzread does much of
+// that, but it can take a file that was cut short for a whole one.
 class GzipReader {
  public:
-  explicit GzipReader(const std::filesystem::path& path);
+  // `is_plain` can tell from its first bytes that a file only looks compressed.
+  explicit GzipReader(const std::filesystem::path& path,
+                      bool (*is_plain)(std::string_view) = nullptr);
   GzipReader(const GzipReader&) = delete;
   GzipReader& operator=(const GzipReader&) = delete;
   ~GzipReader() { inflateEnd(&stream_); }
@@ -37,6 +39,7 @@ class GzipReader {
   std::string_view unread_;
   z_stream stream_{};
   bool compressed_ = false;
+  char first_byte_ = 0;
 };
 
 }  // namespace reel::detail

@@ -62,7 +62,7 @@ void read_type(std::string_view text, NpyHeader& header) {
   code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
   header.kind = code.empty() ? '\0' : code[0];
   if (header.kind == 'O') {
-    fail<Unimplemented>("it holds pickled Python objects, which only Python can read");
+    fail<PickledArray>("it holds pickled Python objects, which only Python can read");
   }
   std::uint32_t count = 0;
   if (!code.empty()) std::from_chars(code.data() + 1, code.data() + code.size(), count);
@@ -106,12 +106,14 @@ class NpyFile final : public TensorSource {
  public:
   explicit NpyFile(const std::filesystem::path& path)
       : TensorSource(path), file_(File::open(path)), header_(from(start_), file_.size()) {
-    contents_.emplace(path.stem(), Listed{type_code(header_.spec.dtype), header_.spec.shape});
+    contents_.emplace(path.stem(), header_.listed());
   }
 
   Tensor read(const std::string& /*key*/, const Spec& /*spec*/) const override {
     std::uint64_t offset = start_;
-    return header_.read_elements(from(offset));
+    Tensor result = header_.read_elements(from(offset));
+    file_.require_unwritten_since(opened_);
+    return result;
   }
 
  private:
@@ -122,6 +124,7 @@ class NpyFile final : public TensorSource {
   }
 
   File file_;
+  File::Time opened_ = file_.last_written();
   std::uint64_t start_ = 0;
   NpyHeader header_;
 };
@@ -155,6 +158,10 @@ NpyHeader::NpyHeader(ByteSource next, std::uint64_t size) {
     fail<DataLoss>("it is cut short: {} bytes cannot hold {}", size,
                    describe(spec.dtype, spec.shape));
   }
+}
+
+TensorSource::Listed NpyHeader::listed() const {
+  return {type_code(spec.dtype), spec.shape, nullptr, spec.dtype == float32};
 }
 
 Tensor NpyHeader::read_elements(ByteSource next) const {

@@ -3,13 +3,21 @@
 
 #include <string>
 
+#include <reel/error.hpp>
+
 #include "core/body.hpp"
 #include "core/function_ref.hpp"
+#include "io/tensor_source.hpp"
 
 namespace reel::detail {
 
 // Reads the next bytes, and throws if there are too few.
 using ByteSource = FunctionRef<void(void* destination, std::size_t bytes)>;
+
+// What the header of an array of Python objects throws.
+struct PickledArray : Unimplemented {
+  using Unimplemented::Unimplemented;
+};
 
 struct NpyHeader {
   // `size` is that of the whole file, which must hold all the elements.
@@ -17,6 +25,9 @@ struct NpyHeader {
 
   // `next` goes on where the header ended.
   Tensor read_elements(ByteSource next) const;
+
+  // As a TensorSource lists it.
+  TensorSource::Listed listed() const;
 
   Spec spec;
   std::uint64_t item_bytes = 0;

@@ -30,7 +30,12 @@ class Member {
  public:
   Member(zip_t* archive, zip_uint64_t index)
       : file_(zip_fopen_index(archive, index, 0), zip_fclose) {
-    if (!file_) fail<DataLoss>("{}", zip_strerror(archive));
+    if (file_) return;
+    const int code = zip_error_code_zip(zip_get_error(archive));
+    if (code == ZIP_ER_COMPNOTSUPP || code == ZIP_ER_ENCRNOTSUPP || code == ZIP_ER_NOPASSWD) {
+      fail<Unimplemented>("it is encrypted, or compressed in a way that reel cannot expand");
+    }
+    fail<DataLoss>("{}", zip_strerror(archive));
   }
 
   void operator()(void* destination, std::size_t bytes) const {
@@ -86,6 +91,7 @@ class NpzFile final : public TensorSource {
     // Archivers add folders and notes of their own.
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) return;
     if (!name.ends_with(member_ending)) {
+      other_members_.emplace_back(name);
       return warn(
           fmt::format("\"{}\" in {} is not a .npy file, and is left out", name, path().string()));
     }
@@ -97,7 +103,13 @@ class NpzFile final : public TensorSource {
         fail<DataLoss>("it claims more bytes than the archive can hold");
       }
       const NpyHeader header(Member(archive_.get(), index), listed.size);
-      contents_.insert_or_assign(key, Listed{type_code(header.spec.dtype), header.spec.shape});
+      contents_.insert_or_assign(key, header.listed());
+    } catch (const Unimplemented& error) {
+      contents_.insert_or_assign(
+          key, Listed{.type_code = schema::DT_INVALID,
+                      .shape = Shape::any(),
+                      .is_pickle = dynamic_cast<const PickledArray*>(&error) != nullptr,
+                      .obstacle = error.what()});
     } catch (Error& error) {
       error.surround(fmt::format("\"{}\": ", key));
       throw;

@@ -1,25 +1,21 @@
 #include <reel/records.hpp>
 
-#include <unistd.h>
-
 #include <exception>
 
-#include "io/file.hpp"
+#include "io/file_kind.hpp"
 #include "io/gzip.hpp"
 #include "io/record_frame.hpp"
+#include "io/temporary.hpp"
 
 namespace reel {
 
 using namespace detail;
 
 struct RecordWriter::State {
-  explicit State(const std::filesystem::path& its_path)
-      : path(its_path), file(File::create(temporary_for(its_path))) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() { unlink(file.path().c_str()); }
+  explicit State(const std::filesystem::path& path)
+      : temporary(replaceable_file(path)), file(File::create(temporary.path())) {}
 
-  std::filesystem::path path;
+  Temporary temporary;
   File file;
   std::string pending;
   int exceptions = std::uncaught_exceptions();
@@ -52,27 +48,17 @@ void RecordWriter::close() {
   if (!state) return;
   state->file.append(state->pending);
   state->file.finish();
-  rename_file(state->file.path(), state->path);
-  sync_folder_of(state->path);
+  state->temporary.commit();
 }
 
 struct RecordReader::State {
-  static constexpr std::size_t head_bytes = 12;
-
-  // A plain file can start as a gzipped one does, when its first length happens to.
+  // A plain file can start as a compressed one does, when its first length happens to.
   explicit State(const std::filesystem::path& path) : file(File::open(path)) {
-    if (file.size() >= head_bytes && length_in(file.read(0, head_bytes))) return;
-    zipped.emplace(path);
-  }
-
-  static std::optional<std::uint64_t> length_in(const std::string& head) {
-    Cursor cursor(head);
-    const auto length = cursor.fixed<std::uint64_t>();
-    if (!checksums_agree(cursor.fixed<std::uint32_t>(),
-                         masked_crc32c({head.data(), sizeof length}))) {
-      return std::nullopt;
-    }
-    return length;
+    const auto is_plain = [](std::string_view start) {
+      return record_length_in(start).has_value();
+    };
+    if (file.size() >= record_head_bytes && is_plain(file.read(0, record_head_bytes))) return;
+    zipped.emplace(path, is_plain);
   }
 
   // Up to `count` bytes. They are taken in pieces, so a false length allocates nothing.
@@ -106,10 +92,11 @@ std::optional<std::string> RecordReader::next() {
     const auto refuse = [&](std::string_view cause) {
       fail<DataLoss>("the record at byte {} {}", start, cause);
     };
-    const std::string head = state_->take(State::head_bytes);
+    const std::string head = state_->take(record_head_bytes);
     if (head.empty()) return std::nullopt;
-    if (head.size() < State::head_bytes) refuse("is cut short");
-    const std::optional<std::uint64_t> length = State::length_in(head);
+    const std::optional<std::uint64_t> length = record_length_in(head);
+    if (!length && start == 0) refuse_other_kinds(state_->file.path(), Reads::records);
+    if (head.size() < record_head_bytes) refuse("is cut short");
     if (!length) refuse("has a damaged length");
     std::string record = state_->take(length.value_or(0));
     const std::string checksum = state_->take(sizeof(std::uint32_t));

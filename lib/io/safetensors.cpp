@@ -1,18 +1,14 @@
 // The safetensors format: the length of a JSON header, the header, and all elements with no gaps.
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "io/bytes.hpp"
 #include "io/file.hpp"
-#include "io/limits.hpp"
+#include "io/json.hpp"
 #include "io/tensor_source.hpp"
 #include "io/tensor_value.hpp"
 
 namespace reel::detail {
 namespace {
-
-using Json = nlohmann::json;
 
 // In the order of DType.
 constexpr std::array<std::string_view, 13> safetensors_types = {
@@ -27,22 +23,13 @@ std::int64_t size_in(const Json& number) {
   return number.get<std::int64_t>();
 }
 
-// The parser could tell a callback of the depth, but then takes time quadratic in the entries.
-void require_shallow(std::string_view json) {
-  int depth = 0;
-  bool is_quoted = false;
-  for (std::size_t at = 0; at < json.size(); ++at) {
-    const char c = json[at];
-    if (c == '"') {
-      is_quoted = !is_quoted;
-    } else if (is_quoted) {
-      at += c == '\\' ? 1 : 0;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    } else if ((c == '[' || c == '{') && ++depth > most_nesting) {
-      fail<DataLoss>("its header nests deeper than the limit of {}", most_nesting);
-    }
-  }
+// The type in which its elements are read from the file.
+std::optional<DType> stored_type(std::string_view name) {
+  if (name == "C64") return DType::complex64;
+  if (float8_called(name) != nullptr) return uint8;
+  const auto* type = std::ranges::find(safetensors_types, name);
+  if (type == safetensors_types.end()) return std::nullopt;
+  return static_cast<DType>(type - safetensors_types.begin());
 }
 
 class SafetensorsFile final : public TensorSource {
@@ -70,21 +57,42 @@ class SafetensorsFile final : public TensorSource {
   }
 
   // The format has no checksums, and the sizes were checked on opening.
-  bool verify(const std::string& /*key*/) const override { return true; }
+  bool verify(const std::string& key) const override {
+    file_.require_unwritten_since(opened_);
+    return contents_.at(key).float8 == nullptr;
+  }
 
   void fill(const std::string& key, const Array& into) const override {
-    file_.read(start_ + offsets_.at(key), into.data, into.bytes());
+    file_.read(start_ + places_.at(key).begin, into.data, into.bytes());
+    file_.require_unwritten_since(opened_);
     settle_bools(into);
   }
 
+  std::optional<RawTensor> raw(const std::string& key) const override {
+    const Place& place = places_.at(key);
+    return RawTensor{place.type, contents_.at(key).shape,
+                     read(key, {uint8, {place.end - place.begin}})};
+  }
+
  private:
+  struct Place {
+    std::string type;
+    std::int64_t begin;
+    std::int64_t end;
+  };
+
   void read_header(const std::string& text) {
-    require_shallow(text);
-    const Json header = Json::parse(text);
+    const Json header = parse_shallow_json(text);
     if (!header.is_object()) fail<DataLoss>("its header is not a JSON object");
     std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
     for (const auto& [key, entry] : header.items()) {
-      if (key != metadata_key) ranges.push_back(add_entry(key, entry));
+      if (key != metadata_key) {
+        ranges.push_back(add_entry(key, entry));
+      } else if (entry.is_object()) {
+        for (const auto& [name, value] : entry.items()) {
+          metadata_.emplace(name, value.is_string() ? value.get<std::string>() : value.dump());
+        }
+      }
     }
     std::ranges::sort(ranges);
     std::uint64_t reached = 0;
@@ -97,45 +105,59 @@ class SafetensorsFile final : public TensorSource {
   }
 
   std::pair<std::uint64_t, std::uint64_t> add_entry(const std::string& key, const Json& entry) {
-    const auto* type = std::ranges::find(safetensors_types, entry.at("dtype").get<std::string>());
+    const auto name = entry.at("dtype").get<std::string>();
+    const std::optional<DType> type = stored_type(name);
     const std::int64_t begin = size_in(entry.at("data_offsets").at(0));
     const std::int64_t end = size_in(entry.at("data_offsets").at(1));
-    Spec spec{static_cast<DType>(type - safetensors_types.begin()), {}};
+    Spec spec{type.value_or(uint8), {}};
     for (const Json& extent : entry.at("shape")) spec.shape.push_back(size_in(extent));
-    const bool is_known = type != safetensors_types.end();
-    if (end < begin ||
-        (is_known && stored_bytes(spec) != static_cast<std::uint64_t>(end - begin))) {
+    if (end < begin || (type && stored_bytes(spec) != static_cast<std::uint64_t>(end - begin))) {
       fail<DataLoss>("\"{}\" has shape {}, but {} bytes", key, spec.shape, end - begin);
     }
-    contents_.emplace(key,
-                      Listed{is_known ? type_code(spec.dtype) : schema::DT_INVALID, spec.shape});
-    offsets_.emplace(key, begin);
+    Listed listed{type_code(spec.dtype), spec.shape};
+    if (const Float8* float8 = float8_called(name)) {
+      listed = {type_code(float32), spec.shape, float8, true};
+    } else if (!type) {
+      listed.type_code = schema::DT_INVALID;
+      listed.obstacle = fmt::format("it is {:.20}", name);
+    }
+    contents_.emplace(key, std::move(listed));
+    places_.emplace(key, Place{name, begin, end});
     return {begin, end};
   }
 
   File file_;
+  File::Time opened_ = file_.last_written();
   std::uint64_t start_ = 0;
-  std::map<std::string, std::uint64_t> offsets_;
+  std::map<std::string, Place> places_;
 };
 
 }  // namespace
 
-void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                       const SafetensorsExtras& extras) {
   if (tensors.contains(metadata_key)) {
     fail("safetensors keeps the name \"{}\" for itself", metadata_key);
   }
   // With the widest elements first, every tensor is aligned.
-  std::multimap<std::size_t, const NamedTensors::value_type*, std::greater<>> by_width;
-  for (const auto& named : tensors) by_width.emplace(item_size(named.second.dtype()), &named);
+  std::multimap<std::size_t, std::pair<std::string, RawTensor>, std::greater<>> by_width;
+  for (const auto& [key, x] : tensors) {
+    const std::string type(safetensors_types.at(static_cast<std::size_t>(x.dtype())));
+    by_width.emplace(item_size(x.dtype()), std::pair(key, RawTensor{type, x.shape(), x}));
+  }
+  for (const auto& named : extras.raw) {
+    by_width.emplace(item_size(stored_type(named.second.type).value_or(uint8)), named);
+  }
 
   Json entries = Json::object();
+  if (!extras.metadata.empty()) entries[metadata_key] = extras.metadata;
   std::uint64_t offset = 0;
   for (const auto& [width, named] : by_width) {
-    const Tensor& x = named->second;
-    entries[named->first] = {{"dtype", safetensors_types.at(static_cast<std::size_t>(x.dtype()))},
-                             {"shape", std::vector(x.shape().begin(), x.shape().end())},
-                             {"data_offsets", {offset, offset + body(x).bytes()}}};
-    offset += body(x).bytes();
+    const auto& [type, shape, bytes] = named.second;
+    entries[named.first] = {{"dtype", type},
+                            {"shape", std::vector(shape.begin(), shape.end())},
+                            {"data_offsets", {offset, offset + body(bytes).bytes()}}};
+    offset += body(bytes).bytes();
   }
   std::string header;
   try {
@@ -149,7 +171,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
 
   File file = File::create(path);
   file.append(length + header);
-  for (const auto& [width, named] : by_width) file.append(bytes_of(in_order(named->second)));
+  for (const auto& [width, named] : by_width) file.append(bytes_of(in_order(named.second.bytes)));
   file.finish();
 }
 

@@ -1,9 +1,6 @@
 // Tags and collections of summaries, and event files.
 #include <reel/summary.hpp>
 
-#include <unistd.h>
-
-#include <chrono>
 #include <mutex>
 
 #include <reel/collection.hpp>
@@ -36,16 +33,10 @@ Tensor tagged(const Primitive& primitive, std::string_view name, const Tensors& 
   return summary;
 }
 
-double seconds_now() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
-
 File new_event_file(const std::filesystem::path& folder) {
   make_folders(folder);
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string name = fmt::format("events.out.tfevents.{}.{}",
-                                       static_cast<std::int64_t>(seconds_now()), host.data());
+  const std::string name = fmt::format(
+      "events.out.tfevents.{}.{}", static_cast<std::int64_t>(seconds_since_1970()), host_name());
   for (int earlier = 0;; ++earlier) {
     if (auto file = File::create_new(folder /
                                      (earlier == 0 ? name : fmt::format("{}.{}", name, earlier)))) {
@@ -92,7 +83,7 @@ struct Writer::State {
   explicit State(const std::filesystem::path& folder) : file(new_event_file(folder)) {}
 
   void add(schema::Event& event) {
-    event.set_wall_time(seconds_now());
+    event.set_wall_time(seconds_since_1970());
     const std::string frame = framed(event.SerializeAsString());
     const std::lock_guard lock(mutex);
     try {

@@ -1,19 +1,18 @@
-// From the paths that users type to the reader or writer of their format.
+// Reading, writing and converting files of tensors, whatever their format.
 #include <reel/checkpoint.hpp>
 
-#include <fmt/ranges.h>
-
-#include <set>
+#include <algorithm>
 
 #include <reel/math.hpp>
 
-#include "core/ascii.hpp"
 #include "core/element.hpp"
 #include "core/fail.hpp"
 #include "core/recorder.hpp"
 #include "io/bundle.hpp"
 #include "io/checkpoint_names.hpp"
-#include "io/table.hpp"
+#include "io/file.hpp"
+#include "io/file_kind.hpp"
+#include "io/saving_run.hpp"
 #include "io/tensor_value.hpp"
 
 namespace reel {
@@ -21,95 +20,6 @@ namespace {
 
 using namespace detail;
 namespace fs = std::filesystem;
-using OpenedSource = std::shared_ptr<const TensorSource>;
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
-
-// The format that the ending names, in any case, else an empty string.
-std::string array_format(const fs::path& path) {
-  const std::string ending = lower_case(path.extension().string());
-  return ending == ".npy" || ending == ".npz" || ending == ".safetensors" ? ending : "";
-}
-
-// What the file starts with counts for more than its name. Null if neither tells of arrays.
-OpenedSource open_arrays(const fs::path& path) {
-  return reading(path, [&]() -> OpenedSource {
-    const File file = File::open(path);
-    if (is_table(file)) return nullptr;
-    const std::string start = file.read(0, std::min<std::uint64_t>(file.size(), 10));
-    if (start.starts_with("\x93NUMPY")) return open_npy(path);
-    if (start.starts_with("PK\3\4")) return open_npz(path);
-    const std::string format = array_format(path);
-    if (format == ".safetensors" || start.ends_with(std::string_view("\0\0{\"", 4))) {
-      return open_safetensors(path);
-    }
-    return format == ".npy" ? open_npy(path) : format == ".npz" ? open_npz(path) : nullptr;
-  });
-}
-
-std::set<std::string> checkpoints_in(const fs::path& folder) {
-  std::set<std::string> found;
-  for (const std::string& name : names_in(folder)) {
-    if (name.ends_with(".index")) {
-      if (unstaged(prefix_of_file(name)).empty()) found.insert(prefix_of_file(name));
-    } else if (prefix_of_file(name).empty() && is_file(folder / name) &&
-               is_table(File::open(folder / name))) {
-      found.insert(without_shard(name));
-    }
-  }
-  return found;
-}
-
-fs::path checkpoint_of_folder(const fs::path& folder) {
-  if (auto latest = latest_checkpoint(folder)) return *std::move(latest);
-  if (const fs::path saved = folder / "variables/variables"; path_exists(index_path(saved))) {
-    return saved;
-  }
-  const std::set<std::string> found = checkpoints_in(folder);
-  if (found.empty()) fail<NotFound>("there is no checkpoint in {}", folder.string());
-  if (found.size() > 1) {
-    fail(
-        "{} has several checkpoints, and no file \"checkpoint\" that names one of them; choose "
-        "among {}",
-        folder.string(), fmt::join(found, ", "));
-  }
-  return folder / *found.begin();
-}
-
-OpenedSource open_checkpoint(const fs::path& prefix) {
-  if (path_exists(index_path(prefix))) return open_bundle(prefix);
-  if (const std::vector<fs::path> shards = legacy_shards(prefix); !shards.empty()) {
-    return open_legacy(prefix, shards);
-  }
-  // A save over this prefix was interrupted.
-  if (const fs::path staged = prefix.string() + staging_ending;
-      path_exists(index_path(staged)) && path_exists(data_path(prefix))) {
-    return open_bundle(staged);
-  }
-  fail<NotFound>("there is no checkpoint at {}: {} does not exist", prefix.string(),
-                 index_path(prefix).string());
-}
-
-OpenedSource open_source(const fs::path& path) {
-  std::error_code error;
-  if (path_exists(index_path(path))) return open_bundle(path);
-  if (fs::is_directory(path, error)) return open_checkpoint(checkpoint_of_folder(path));
-  if (path.filename() == "checkpoint" && is_file(path) && !is_table(File::open(path))) {
-    return open_checkpoint(checkpoint_of_folder(path.parent_path()));
-  }
-  if (const std::string prefix = prefix_of_file(path); !prefix.empty()) {
-    return open_checkpoint(prefix);
-  }
-  if (is_file(path) || !array_format(path).empty()) {
-    if (OpenedSource arrays = open_arrays(path)) return arrays;
-  }
-  // A prefix is not a file, so a link to one leads nowhere.
-  const fs::path target = path_exists(path) ? path : fs::read_symlink(path, error);
-  return open_checkpoint(path_exists(path) || error ? path : path.parent_path() / target);
-}
 
 const TensorSource::Listed& listed_in(const TensorSource& source, std::string_view key) {
   const auto found = source.contents().find(key);
@@ -119,24 +29,81 @@ const TensorSource::Listed& listed_in(const TensorSource& source, std::string_vi
   return found->second;
 }
 
-NamedTensors held_by(const fs::path& path, const NamedTensors& tensors) {
-  const Unobserved unobserved;
-  NamedTensors held;
-  for (const auto& [key, x] : tensors) {
-    if (x.dtype() == DType::string ||
-        (is_complex(x.dtype()) && array_format(path) == ".safetensors")) {
-      warn(fmt::format("\"{}\" is left out of {}, which cannot hold {} tensors", key, path.string(),
-                       x.dtype()));
-    } else {
-      held.emplace(key, x.dtype() == bfloat16 && array_format(path) != ".safetensors"
-                            ? cast(x, float32)
-                            : x);
+bool format_holds(const fs::path& path, DType dtype) {
+  const std::string format = array_format(path);
+  return format.empty() ||
+         (dtype != DType::string && !(is_complex(dtype) && format == ".safetensors"));
+}
+
+// Told of each thing that does not reach the result.
+using OnLoss = FunctionRef<void(const std::string&)>;
+
+void warn_of_loss(const std::string& loss) { warn(loss + ", and is left out"); }
+
+NamedTensors readable_in(const CheckpointReader& reader, OnLoss lose) {
+  NamedTensors tensors;
+  std::vector<std::string> losses;
+  for (const std::string& key : reader.keys()) {
+    try {
+      tensors.emplace(key, reader.read(key));
+    } catch (const Unimplemented& error) {
+      losses.emplace_back(error.what());
     }
   }
-  return held;
+  if (tensors.empty() && !losses.empty()) throw Unimplemented(losses[0]);
+  std::ranges::for_each(losses, lose);
+  return tensors;
+}
+
+void save_what_fits(const fs::path& path, NamedTensors tensors, OnLoss lose,
+                    const SafetensorsExtras& extras = {}) {
+  require_storable(tensors);
+  if (array_format(path).empty()) return save_unlisted(path, tensors);
+  std::erase_if(tensors, [&](const auto& named) {
+    if (format_holds(path, named.second.dtype())) return false;
+    lose(fmt::format("\"{}\" is a {} tensor, which {} cannot hold", named.first,
+                     named.second.dtype(), path.string()));
+    return true;
+  });
+  through_temporary(path,
+                    [&](const fs::path& draft) { write_arrays(draft, path, tensors, extras); });
+}
+
+Metadata metadata_of_replaced(const fs::path& path) try {
+  return is_file(path) ? open_safetensors(path)->metadata() : Metadata();
+} catch (const Error&) {
+  return {};
+}
+
+bool is_same_file(const fs::path& one, const fs::path& other) {
+  std::error_code ignored;
+  return fs::equivalent(one, other, ignored);
 }
 
 }  // namespace
+
+void detail::write_arrays(const fs::path& draft, const fs::path& target,
+                          const NamedTensors& tensors, SafetensorsExtras extras) {
+  const std::string format = array_format(target);
+  const Unobserved unobserved;
+  NamedTensors held;
+  for (const auto& [key, x] : tensors) {
+    if (!format_holds(target, x.dtype())) {
+      fail("{} cannot hold \"{}\", which is {}; save to a checkpoint's prefix", target.string(),
+           key, describe(x));
+    }
+    held.emplace(key, x.dtype() == bfloat16 && format != ".safetensors" ? cast(x, float32) : x);
+  }
+  if (format == ".npz") return write_npz(draft, held);
+  if (format == ".safetensors") {
+    if (extras.metadata.empty()) extras.metadata = metadata_of_replaced(target);
+    return write_safetensors(draft, held, extras);
+  }
+  if (held.size() != 1) {
+    fail("{} can hold one tensor, not {}; write a .npz file", target.string(), held.size());
+  }
+  write_npy(draft, held.begin()->second);
+}
 
 CheckpointReader::CheckpointReader(const fs::path& path) : state_(open_source(path)) {}
 
@@ -154,21 +121,28 @@ bool CheckpointReader::contains(std::string_view key) const {
 }
 
 DType CheckpointReader::dtype(std::string_view key) const {
-  const std::optional<DType> dtype = dtype_for(listed_in(*state_, key).type_code);
+  const TensorSource::Listed& listed = listed_in(*state_, key);
+  const std::optional<DType> dtype = dtype_for(listed.type_code);
   if (!dtype || dtype == DType::variant) {
-    fail<Unimplemented>("\"{}\" in {} has a type that reel cannot hold", key, prefix().string());
+    fail<Unimplemented>("\"{}\" in {} has a type that reel cannot hold{}", key, prefix().string(),
+                        listed.obstacle.empty() ? "" : " (" + listed.obstacle + ')');
   }
   return *dtype;
 }
 
 Shape CheckpointReader::shape(std::string_view key) const { return listed_in(*state_, key).shape; }
 
+const Metadata& CheckpointReader::metadata() const { return state_->metadata(); }
+
 Tensor CheckpointReader::read(std::string_view key) const {
   const Spec spec{dtype(key), shape(key)};
+  if (Tensor held = state_->take_held(std::string(key)); held.defined()) return held;
   return reading(prefix(), [&] {
     try {
       stored_bytes(spec);
-      return state_->read(std::string(key), spec);
+      const Float8* float8 = listed_in(*state_, key).float8;
+      if (float8 == nullptr) return state_->read(std::string(key), spec);
+      return widened(*float8, in_order(state_->read(std::string(key), {uint8, spec.shape})));
     } catch (Error& error) {
       if (std::string_view(error.what()).find(fmt::format("\"{}\"", key)) ==
           std::string_view::npos) {
@@ -180,33 +154,49 @@ Tensor CheckpointReader::read(std::string_view key) const {
 }
 
 NamedTensors load_tensors(const fs::path& path) {
-  const CheckpointReader reader(path);
-  NamedTensors tensors;
-  for (const std::string& key : reader.keys()) {
-    try {
-      tensors.emplace(key, reader.read(key));
-    } catch (const Unimplemented& error) {
-      warn(fmt::format("{}, and is left out", error.what()));
-    }
-  }
-  return tensors;
+  return readable_in(CheckpointReader(path), [](const std::string& loss) { warn_of_loss(loss); });
 }
 
 void save_tensors(const fs::path& path, const NamedTensors& tensors) {
-  const std::string format = array_format(path);
-  if (format.empty()) {
-    save_checkpoint(path, tensors, {.retention = {.max_to_keep = 0}});
-    return;
+  refuse_other_endings(path);
+  save_what_fits(path, tensors, [](const std::string& loss) { warn_of_loss(loss); });
+}
+
+void convert_tensors(const fs::path& from, const fs::path& to) {
+  refuse_other_endings(to);
+  const CheckpointReader reader(from);
+  const TensorSource& source = *Access::state(reader);
+  const bool in_place =
+      is_same_file(source.path(), to) || is_same_file(index_path(source.path()), index_path(to));
+  const auto lose = [&](const std::string& loss) {
+    if (in_place) fail("{}, and would be lost; convert to another path", loss);
+    warn_of_loss(loss);
+  };
+  for (const fs::path& shard : source.files()) {
+    if (!in_place && is_same_file(shard, to)) {
+      fail("{} is a shard of {}; convert to another path", to.string(), source.path().string());
+    }
   }
-  require_storable(tensors);
-  const NamedTensors held = held_by(path, tensors);
-  if (format == ".npy" && held.size() != 1) {
-    fail("{} can hold one tensor, not {}; write a .npz file", path.string(), held.size());
+  for (const std::string& member : source.other_members()) {
+    if (in_place) lose(fmt::format("\"{}\" in {} is not a tensor", member, to.string()));
   }
-  through_temporary(path, [&](const fs::path& temporary) {
-    if (format == ".npy") return write_npy(temporary, held.begin()->second);
-    (format == ".npz" ? write_npz : write_safetensors)(temporary, held);
-  });
+
+  SafetensorsExtras extras{source.metadata()};
+  const bool to_safetensors = array_format(to) == ".safetensors";
+  for (const auto& [key, listed] : source.contents()) {
+    // A pickle is as likely to hold the weights themselves as anything else.
+    if (listed.is_pickle) {
+      fail<Unimplemented>("\"{}\" in {}: {}; save its arrays one by one", key,
+                          source.path().string(), listed.obstacle);
+    }
+    if (auto raw = to_safetensors ? source.raw(key) : std::nullopt) {
+      extras.raw.emplace(key, *std::move(raw));
+    }
+  }
+  if (!to_safetensors && !extras.metadata.empty()) {
+    lose(fmt::format("the metadata of {} has no place in {}", source.path().string(), to.string()));
+  }
+  save_what_fits(to, extras.raw.empty() ? readable_in(reader, lose) : NamedTensors(), lose, extras);
 }
 
 }  // namespace reel

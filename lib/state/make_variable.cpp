@@ -6,6 +6,7 @@
 #include "core/apply.hpp"
 #include "ops/state.hpp"
 #include "state/generator.hpp"
+#include "state/pending_restore.hpp"
 #include "state/variable.hpp"
 
 namespace reel::detail {
@@ -62,6 +63,11 @@ Context placed_context(const VariableRecipe& recipe) {
   return context;
 }
 
+bool is_global(const VariableRecipe& recipe) {
+  return !recipe.collections ||
+         std::ranges::count(*recipe.collections, keys::global_variables) != 0;
+}
+
 void join_collections(const Variable& variable, const VariableRecipe& recipe) {
   auto joined = recipe.collections.value_or(std::vector<std::string>{keys::global_variables});
   if (variable.trainable() && std::ranges::count(joined, keys::trainable_variables) == 0) {
@@ -75,7 +81,7 @@ void join_collections(const Variable& variable, const VariableRecipe& recipe) {
 // In a thread's own store, a variable that was constructed directly is not kept alive.
 void note_unlisted(Registry& registry, const std::shared_ptr<VariableSlot>& slot,
                    const VariableRecipe& recipe) {
-  if (recipe.collections && std::ranges::count(*recipe.collections, keys::global_variables) == 0) {
+  if (!is_global(recipe)) {
     return;
   }
   auto& unlisted = registry.unlisted;
@@ -138,6 +144,9 @@ Variable make_variable(const VariableRecipe& recipe) {
     } else {
       note_unlisted(registry, slot, recipe);
     }
+    if (is_global(recipe)) {
+      offer_to_restores(registry, name, Access::handle(variable));
+    }
   } catch (...) {
     if (variable.defined()) {
       withdraw(variable);
@@ -163,6 +172,9 @@ void withdraw(const Variable& variable) noexcept {
   std::erase_if(registry.shared_variables,
                 [&](const auto& entry) { return is_it(&entry.second.variable); });
   const VariableSlot& slot = state_of(variable);
+  if (registry.pending_restores) {
+    registry.pending_restores->take_back(slot);
+  }
   std::ranges::for_each(slot.parts.rbegin(), slot.parts.rend(), withdraw);
   if (registry.owner != Registry::Owner::thread && !slot.compute &&
       !body(Access::handle(variable)).recorded()) {

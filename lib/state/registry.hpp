@@ -17,6 +17,8 @@
 
 namespace reel::detail {
 
+class PendingRestores;
+
 // What a variable scope learns while it is open.
 struct OpenScope {
   NameTable children;
@@ -69,6 +71,7 @@ class Registry {
   std::size_t layer_scopes_kept = 0;  // by the last sweep for expired ones
   // In a thread's own store: the variables that it does not list, for a default Saver to find.
   std::vector<std::weak_ptr<Slot>> unlisted;
+  std::shared_ptr<PendingRestores> pending_restores;  // null until a saver needs it
   // In a graph: the devices that nodes name, each with the first such node.
   std::map<std::string, std::string, std::less<>> devices;
   // In a graph: goes up with each change that outdates plans.

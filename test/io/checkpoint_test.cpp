@@ -1,16 +1,15 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
-#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 #include <csignal>
 #include <set>
 #include <thread>
 
 #include "io/crc32c.hpp"
+#include "io/killing.hpp"
 #include "io/table.hpp"
 #include "support/support.hpp"
 
@@ -39,33 +38,6 @@ Names checkpoints_in(const Folder& folder) {
     }
   }
   return names;
-}
-
-// Runs `action` in a child that is killed on entering or leaving system call number `stops`.
-// False if it finished first.
-bool killed_after(int stops, const std::function<void()>& action) {
-  const pid_t child = fork();
-  if (child == 0) {
-    ptrace(PTRACE_TRACEME, 0, nullptr, nullptr);
-    raise(SIGSTOP);
-    action();
-    _exit(0);
-  }
-  int status = 0;
-  waitpid(child, &status, WUNTRACED);
-  for (; stops > 0 && WIFSTOPPED(status); --stops) {
-    if (ptrace(PTRACE_SYSCALL, child, nullptr, nullptr) != 0) {
-      break;
-    }
-    waitpid(child, &status, 0);
-  }
-  if (!WIFSTOPPED(status)) {
-    return false;
-  }
-  kill(child, SIGKILL);
-  waitpid(child, &status, 0);
-  REQUIRE(stops == 0);
-  return true;
 }
 
 }  // namespace
@@ -138,8 +110,9 @@ TEST_CASE("every type and layout survives a checkpoint") {
   }
   const fs::path prefix = save_checkpoint(folder / "new/m", tensors, {.step = 20});
   CHECK(prefix == folder / "new/m-20");
-  CHECK(read_file(folder / "new/checkpoint") ==
-        "model_checkpoint_path: \"m-20\"\nall_model_checkpoint_paths: \"m-20\"\n");
+  CHECK(read_file(folder / "new/checkpoint")
+            .starts_with("model_checkpoint_path: \"m-20\"\nall_model_checkpoint_paths: \"m-20\"\n"
+                         "all_model_checkpoint_timestamps: "));
   for (const char* path : {"new", "new/", "new/m-20", "new/m-20.index",
                            "new/m-20.data-00000-of-00001", "new/checkpoint"}) {
     const CheckpointReader reader(folder / path);
@@ -180,7 +153,7 @@ TEST_CASE("only the latest steps of the same prefix are kept") {
   const Folder folder;
   save_number(folder / "other", 0, {.step = 1});
   save_number(folder / "model-best", 0);
-  for (const int step : {100, 9, 10, 10}) {
+  for (const int step : {8, 9, 10, 10}) {
     save_number(folder / "model", step, {step, {2}});
   }
   CHECK(checkpoints_in(folder) == Names{"model-10", "model-9", "model-best", "other-1"});

@@ -45,6 +45,16 @@ PATH=$work expect 1 "install graphviz" view "${model[0]}" --out refused.html
 expect 0 "" freeze "${model[@]}" --outputs loss --fix training=false --out frozen.pb
 expect 0 "" convert frozen.pb frozen.pbtxt
 expect 0 "$loss" run frozen.pbtxt "${feeds[@]}" --fetch loss
+for no in False FALSE 0; do
+  expect 0 "" freeze "${model[@]}" --outputs loss --fix "training=$no" --out same.pb
+  cmp frozen.pb same.pb
+done
+expect 1 "true, false, a number" freeze "${model[@]}" --outputs loss --fix training=off --out refused.pb
+expect 0 "$loss" run "${model[@]}" "${feeds[@]}" --fetch loss --feed beta1_power/read=+.5
+expect 1 "float64[2, 1]" run "${model[@]}" --fetch loss --feed "training=[[1], [2.5]]"
+expect 1 "the model itself" convert frozen.pb ./frozen.pb
+expect 1 "the model itself" freeze out/m.meta --checkpoint out --outputs loss --out out/m.meta
+expect 0 "only the nodes" convert out/m.meta nodes.pb
 expect 0 serving_default inspect "$fixtures/saved_model"
 
 expect 0 words convert "$fixtures/v1" all.safetensors
@@ -56,6 +66,8 @@ expect 0 '"float16"' inspect again.index --json
 expect 1 "error: " run "${model[@]}" --fetch loss --out refused.npz
 expect 1 absent run "${model[@]}" "${feeds[@]}" --fetch absent --out refused.npz
 expect 1 net/w run "$fixtures/ref/model.meta" --checkpoint again --fetch net/w --save refused
+expect 1 .onnx convert all.npz refused.onnx
+expect 1 "TensorFlow graph" convert frozen.pb refused.npz
 expect 1 "one tensor" convert all.npz refused.npy
 (ulimit -f 1 && expect 1 "cannot write" convert all.npz refused.safetensors)
 [[ $(find . -name '*refused*') == "" ]]

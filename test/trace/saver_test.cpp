@@ -15,7 +15,7 @@ TEST_CASE_METHOD(InGraph, "a saver restores into a session that was never initia
   CHECK(folder.files().empty());
   CHECK(refuses<FailedPrecondition>([&] { saver.save(folder / "m"); }, "needs a session"));
 
-  session.run(global_variables_initializer());
+  session.run(w.initializer());
   const std::size_t nodes = graph.size();
   CHECK(CheckpointReader(saver.save(session, folder / "m", 20)).keys() ==
         std::vector<std::string>{"net/w"});
@@ -23,6 +23,8 @@ TEST_CASE_METHOD(InGraph, "a saver restores into a session that was never initia
   saver.restore(restored, folder.path());
   CHECK(same(restored.run(w), session.run(w)));
   CHECK(graph.size() == nodes);
+  session.initialize_remaining();
+  CHECK(CheckpointReader(saver.save(session, folder / "m", 21)).keys() == Names{"later", "net/w"});
 }
 
 TEST_CASE_METHOD(InStore, "a failed restore lists every problem and changes nothing") {
@@ -48,7 +50,9 @@ TEST_CASE("a saver needs variables, with distinct names") {
   CHECK(refuses([&] { Saver({.variables = {{first, second}}}); },
                 "two variables are called \"Variable\""));
   const InStore empty;
-  CHECK(refuses([] { Saver(); }, "there are no variables"));
+  const Folder folder;
+  CHECK(refuses([&] { Saver().save(folder / "m"); }, "there are no variables"));
+  CHECK(refuses([] { Saver({.variables = std::vector<Variable>()}); }, "there are no variables"));
 }
 
 TEST_CASE("training resumes in a new process bit for bit, with dropout and shuffling") {

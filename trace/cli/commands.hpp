@@ -26,7 +26,7 @@ struct ModelArguments {
 struct RunArguments {
   ModelArguments model;
   Names setup;
-  Names feeds;  // NAME=FILE
+  Names feeds;  // NAME=VALUE
   Names feed_files;
   Names fetches;
   Names targets;
@@ -75,8 +75,12 @@ std::string tensor_name(const std::string& typed);
 std::pair<std::string, std::string> split_assignment(const std::string& typed,
                                                      std::string_view flag);
 
-// The tensor in a file that must hold exactly one.
-reel::Tensor only_tensor(const std::string& path, std::string_view flag);
+// A value as it is typed: true or false in any case, a number, a JSON list of those, or else a file
+// that holds one tensor.
+reel::Tensor typed_value(const std::string& text, std::string_view flag);
+
+// Refuses to write a graph over the model that it comes from, since it may hold less.
+void require_apart(const std::filesystem::path& model, const std::filesystem::path& output);
 
 // Runs `action`, and puts `path` before its errors.
 template <class Action>

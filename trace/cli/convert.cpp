@@ -1,5 +1,5 @@
 // The subcommands that make a file from a file.
-#include <charconv>
+#include <fmt/format.h>
 
 #include "commands.hpp"
 
@@ -7,33 +7,26 @@ namespace cli {
 
 using namespace reel;
 
-namespace {
-
-Tensor typed_value(const std::string& text) {
-  if (text == "true" || text == "false") {
-    return tensor(text == "true");
-  }
-  const auto is_all = [&](auto& number) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc() && end == text.data() + text.size();
-  };
-  if (std::int64_t whole = 0; is_all(whole)) {
-    return tensor(whole);
-  }
-  if (double real = 0; is_all(real)) {
-    return tensor(real, float64);
-  }
-  return only_tensor(text, "--fix");
-}
-
-}  // namespace
-
 void convert(const std::string& from, const std::string& to) {
   const std::string ending = std::filesystem::path(to).extension();
-  if (ending == ".pb" || ending == ".pbtxt" || ending == ".meta") {
-    return GraphFile::load(from).save(to);
+  if (ending != ".pb" && ending != ".pbtxt" && ending != ".meta") {
+    return convert_tensors(from, to);
   }
-  save_tensors(to, load_tensors(from));
+  require_apart(from, to);
+  const GraphFile file = GraphFile::load(from);
+  file.save(to);
+  if (file.is_meta_graph() && ending != ".meta") {
+    fmt::print(stderr,
+               "warning: {} gets only the nodes of {}; a .meta file keeps its saver, collections "
+               "and signatures\n",
+               to, from);
+  }
+  if (std::filesystem::is_directory(from) || std::filesystem::path(from).stem() == "saved_model") {
+    fmt::print(
+        stderr,
+        "warning: the values of the variables are not in {}; `reel freeze` puts them in a graph\n",
+        to);
+  }
 }
 
 void view(const ViewArguments& arguments) {
@@ -46,10 +39,11 @@ void view(const ViewArguments& arguments) {
 }
 
 void freeze(const FreezeArguments& arguments) {
+  require_apart(arguments.model.path, arguments.out);
   FreezeOptions options;
   for (const std::string& typed : arguments.fixed) {
     const auto [name, value] = split_assignment(typed, "--fix");
-    options.fixed.push_back({tensor_name(name), typed_value(value)});
+    options.fixed.push_back({tensor_name(name), typed_value(value, "--fix")});
   }
   const Model model = load(arguments.model);
   blaming(arguments.model.path, [&] {

@@ -53,7 +53,8 @@ void add_run(CLI::App& app, RunArguments& given) {
       "run/model");
   add_model(command, given.model);
   add_repeated(command, "--setup", given.setup, "OP", "Run an op once, with the feeds");
-  add_repeated(command, "--feed", given.feeds, "NAME=FILE.npy", "A value for any tensor");
+  add_repeated(command, "--feed", given.feeds, "NAME=VALUE",
+               "A value for any tensor: a .npy file, true, false, a number or a list");
   add_repeated(command, "--feeds", given.feed_files, "FILE.npz",
                "Values whose keys are the tensors' names");
   add_repeated(command, "--fetch", given.fetches, "NAME", "A tensor to compute");
@@ -104,7 +105,7 @@ void add_freeze(CLI::App& app, FreezeArguments& given) {
       ->delimiter(',')
       ->required();
   add_repeated(command, "--fix", given.fixed, "NAME=VALUE",
-               "Make an input constant too: true, false, a number, or a .npy file");
+               "Make an input constant too: true, false, a number, a list, or a .npy file");
   command
       .add_option("--out", given.out, "Where to write the GraphDef; as text if it ends in .pbtxt")
       ->type_name("FILE.pb")

@@ -61,8 +61,8 @@ Feeds read_feeds(const RunArguments& given, const ModelSignature& signature) {
         {signature.inputs.contains(name) ? signature.inputs.at(name) : tensor_name(name), value});
   };
   for (const std::string& typed : given.feeds) {
-    const auto [name, path] = split_assignment(typed, "--feed");
-    add(name, only_tensor(path, "--feed"));
+    const auto [name, value] = split_assignment(typed, "--feed");
+    add(name, typed_value(value, "--feed"));
   }
   for (const std::string& path : given.feed_files) {
     for (const auto& [name, value] : load_tensors(path)) {
@@ -127,7 +127,7 @@ void write_outputs(const RunArguments& given, const Model& model,
     const bool is_new = !std::filesystem::exists(path);
     action();
     if (is_new) {
-      made.emplace_back(path);
+      made.push_back(std::filesystem::weakly_canonical(path));  // not a link to it
     }
   };
   try {
@@ -201,6 +201,7 @@ void run_model(const RunArguments& given, const Model& model) {
 
 void run(const RunArguments& arguments) {
   check_usage(arguments);
+  require_apart(arguments.model.path, arguments.export_to);
   if (arguments.threads > 0) {
     set_thread_count(arguments.threads);
   }

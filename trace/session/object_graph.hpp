@@ -3,6 +3,8 @@
 
 #include <map>
 
+#include <reel/checkpoint.hpp>
+
 #include "io/schema/reel_checkpoint.pb.h"
 #include "state/tracked_object.hpp"
 
@@ -10,6 +12,11 @@ namespace reel::detail {
 
 inline constexpr char object_graph_key[] = "_CHECKPOINTABLE_OBJECT_GRAPH";
 inline constexpr char value_attribute[] = "VARIABLE_VALUE";
+
+// Files of arrays have no strings, so they hold the serialized objects as uint8.
+Tensor object_graph_entry(const std::string& objects, const std::filesystem::path& prefix);
+// Nothing if the checkpoint was saved by names.
+std::optional<std::string> object_graph_in(const CheckpointReader& reader);
 
 // All that can be reached from a root.
 struct ObjectListing {

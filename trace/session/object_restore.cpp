@@ -3,8 +3,7 @@
 
 #include <set>
 
-#include <reel/strings.hpp>
-
+#include "io/saving_run.hpp"
 #include "state/variable.hpp"
 #include "trace/session/object_graph.hpp"
 #include "trace/session/restoring.hpp"
@@ -17,18 +16,20 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
  public:
   ObjectRestore(const Session* session, const std::filesystem::path& path) : reader_(path) {
     if (session != nullptr) session_ = *session;
-    if (!reader_.contains(object_graph_key)) {
+    const std::optional<std::string> objects = object_graph_in(reader_);
+    if (!objects) {
       fail("{} was saved by names, not by objects; restore it with a Saver",
            reader_.prefix().string());
     }
-    const std::vector<std::string> stored = strings_of(reader_.read(object_graph_key));
-    if (stored.size() != 1 || !graph_.ParseFromString(stored[0])) fail_damaged();
+    if (!graph_.ParseFromString(*objects)) fail_damaged();
     for (int optimizer = 0; optimizer < graph_.objects_size(); ++optimizer) {
       for (const auto& slot : graph_.objects(optimizer).slots()) {
         slot_numbers_[{optimizer, slot.variable(), slot.name()}] = slot.slot();
       }
     }
   }
+
+  const CheckpointReader& reader() const { return reader_; }
 
   // Matches `child` with saved object `number`, and so on down.
   void match(const TrackedObject::Child& child, int number) {
@@ -171,10 +172,12 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
 
 namespace {
 
-RestoreStatus restore_objects(const Trackable& root, const Session* session,
+RestoreStatus restore_objects(const Trackable& root, SavingRun& run, const Session* session,
                               const std::filesystem::path& path) {
   const auto restore = std::make_shared<ObjectRestore>(session, path);
   restore->match({"", {}, Access::state(root)}, 0);
+  read_ahead(restore->reader(), restore->unmatched_values());
+  run.note_restored(restore->reader().prefix());
   return Access::make<RestoreStatus>(restore, Access::state(root));
 }
 
@@ -190,11 +193,11 @@ std::string listed(const std::vector<std::string>& names) {
 
 RestoreStatus ObjectSaver::restore(const Session& session,
                                    const std::filesystem::path& path) const {
-  return detail::restore_objects(*this, &session, path);
+  return detail::restore_objects(*this, *run_, &session, path);
 }
 
 RestoreStatus ObjectSaver::restore(const std::filesystem::path& path) const {
-  return detail::restore_objects(*this, nullptr, path);
+  return detail::restore_objects(*this, *run_, nullptr, path);
 }
 
 void RestoreStatus::require_objects_matched() const {

@@ -4,6 +4,8 @@
 #include <reel/creation.hpp>
 #include <reel/strings.hpp>
 
+#include "io/checkpoint_names.hpp"
+#include "io/saving_run.hpp"
 #include "ops/state.hpp"
 #include "state/context.hpp"
 #include "state/variable.hpp"
@@ -23,6 +25,24 @@ std::string escaped_name(std::string_view name) {
 }
 
 }  // namespace
+
+Tensor detail::object_graph_entry(const std::string& objects, const std::filesystem::path& prefix) {
+  if (array_format(prefix).empty()) return string_tensor(objects);
+  return tensor(std::vector<std::uint8_t>(objects.begin(), objects.end()));
+}
+
+std::optional<std::string> detail::object_graph_in(const CheckpointReader& reader) {
+  if (!reader.contains(object_graph_key)) return std::nullopt;
+  const Tensor stored = reader.read(object_graph_key);
+  if (stored.dtype() == uint8) {
+    const auto bytes = stored.to_vector<std::uint8_t>();
+    return std::string(bytes.begin(), bytes.end());
+  }
+  if (stored.dtype() != DType::string || stored.size() != 1) {
+    fail<DataLoss>("the list of objects in {} is damaged", reader.prefix().string());
+  }
+  return strings_of(stored)[0];
+}
 
 // Breadth first, so that each thing is met by its shortest path.
 ObjectListing::ObjectListing(const TrackedObject& root) {
@@ -74,7 +94,8 @@ ObjectListing::ObjectListing(const TrackedObject& root) {
   }
 }
 
-ObjectSaver::ObjectSaver(Retention retention) : retention_(std::move(retention)) {
+ObjectSaver::ObjectSaver(Retention retention)
+    : retention_(std::move(retention)), run_(std::make_shared<SavingRun>()) {
   counter_ = track("save_counter",
                    Variable(tensor(0, int64),
                             {.name = "save_counter", .collections = std::vector<std::string>()}));
@@ -88,12 +109,12 @@ std::filesystem::path ObjectSaver::save_from(const Session* session,
   const ObjectListing listing(*Access::state(static_cast<const Trackable&>(*this)));
   const Tensor count = tensor(present_value(session, counter_).item<std::int64_t>() + 1);
   std::map<std::string, Tensor> values{
-      {object_graph_key, string_tensor(listing.graph.SerializeAsString())}};
+      {object_graph_key, object_graph_entry(listing.graph.SerializeAsString(), prefix)}};
   for (const auto& [key, variable] : listing.variables) {
     values.emplace(key, variable.is(counter_) ? count : present_value(session, variable));
   }
   std::filesystem::path saved =
-      save_checkpoint(prefix, values, {count.item<std::int64_t>(), retention_});
+      run_->save(prefix, values, {count.item<std::int64_t>(), retention_});
   apply(assign_op, {live_handle(session, handle_of(counter_)), count});
   return saved;
 }

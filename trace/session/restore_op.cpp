@@ -33,7 +33,10 @@ constinit const Primitive restore_op{
           }
           check.require_all<NotFound>();
           Tensors values;
-          for (const std::string& key : keys) values.push_back(reader.read(key));
+          for (std::size_t i = 0; i < keys.size(); ++i) {
+            values.push_back(
+                read_as(reader, keys[i], attributes.as<RestoreAttributes>().specs[i].dtype));
+          }
           return values;
         },
     .effect = Effect::reads,

@@ -4,12 +4,28 @@
 #include <numeric>
 
 #include "io/tensor_source.hpp"
+#include "ops/all.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/session/session_state.hpp"
 
 namespace reel::detail {
 namespace {
+
+// Past this, a value is read only when it is needed, so that memory does not hold two.
+constexpr std::size_t most_held_bytes = 16 << 20;
+
+bool converts_exactly(const CheckpointReader& reader, const std::string& key, DType wanted) {
+  const DType stored = reader.dtype(key);
+  if (stored == wanted || computed_as(stored) == wanted) return true;
+  const TensorSource::Listed& listed = Access::state(reader)->contents().at(key);
+  if (!listed.may_be_widened || !(wanted == bfloat16 || (wanted == float16 && listed.float8))) {
+    return false;
+  }
+  const Unobserved unobserved;
+  const Tensor value = reader.read(key);
+  return all((cast(cast(value, wanted), stored) == value) | isnan(value)).item<bool>();
+}
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
@@ -67,6 +83,30 @@ Tensor present_value(const Session* session, const Variable& variable) {
   return variable.read();
 }
 
+Tensor read_as(const CheckpointReader& reader, const std::string& key, DType dtype) {
+  const Unobserved unobserved;
+  const Tensor value = reader.read(key);
+  return value.dtype() == dtype ? value : cast(value, dtype);
+}
+
+void read_ahead(const CheckpointReader& reader, const std::vector<std::string>& keys) {
+  std::size_t room = most_held_bytes;
+  for (const std::string& key : keys) {
+    try {
+      const auto count = static_cast<std::size_t>(reader.shape(key).size());
+      if (is_opaque(reader.dtype(key)) || count > room / item_size(reader.dtype(key))) continue;
+      room -= count * item_size(reader.dtype(key));
+      Access::state(reader)->hold(key, reader.read(key));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it comes again if the value is needed
+    }
+  }
+}
+
+void KeyCheck::warn_of_mismatches() const {
+  if (mismatches_.empty()) return;
+  warn(fmt::format("not restored from {}:{}", reader_.prefix().string(), mismatches_));
+}
+
 bool KeyCheck::fits(const std::string& key, const Spec& wanted) {
   if (!reader_.contains(key)) {
     report.missing.push_back(key);
@@ -74,7 +114,8 @@ bool KeyCheck::fits(const std::string& key, const Spec& wanted) {
   }
   std::string stored = "of a type that reel does not have";
   try {
-    if (reader_.dtype(key) == wanted.dtype && reader_.shape(key).compatible_with(wanted.shape)) {
+    if (reader_.shape(key).compatible_with(wanted.shape) &&
+        converts_exactly(reader_, key, wanted.dtype)) {
       report.restored.push_back(key);
       return true;
     }
@@ -109,22 +150,23 @@ void Restoration::add(const std::string& key, const Variable& variable) {
     return add(key, handle_of(variable));
   }
   const Unobserved unobserved;
-  update_parts(variable, reader_.read(key), [&](const Variable& part, const Tensor& share) {
-    changes_.push_back({key, live_handle(session_, handle_of(part)), dense_copy(share)});
-    return share;
-  });
+  update_parts(
+      variable, read_as(reader_, key, variable.dtype()),
+      [&](const Variable& part, const Tensor& share) {
+        changes_.push_back({key, live_handle(session_, handle_of(part)), dense_copy(share)});
+        return share;
+      });
 }
 
 void Restoration::add(const std::string& key, const Tensor& handle) {
-  // Past this, a value is checked now and read later, so that memory does not hold two.
-  constexpr std::size_t most_held_bytes = 16 << 20;
   Change change{key, live_handle(session_, handle), {}};
   Slot& slot = *body(change.handle).slot;
   std::unique_lock lock(slot.mutex);
   const std::size_t doubled = can_fill(slot, reader_.shape(key)) ? body(slot.value).bytes() : 0;
   lock.unlock();
-  if (held_bytes_ + doubled <= most_held_bytes || !Access::state(reader_)->verify(key)) {
-    change.value = reader_.read(key);
+  if (held_bytes_ + doubled <= most_held_bytes || reader_.dtype(key) != slot.spec.dtype ||
+      !Access::state(reader_)->verify(key)) {
+    change.value = read_as(reader_, key, slot.spec.dtype);
     held_bytes_ = std::min(held_bytes_ + doubled, most_held_bytes);
   }
   changes_.push_back(std::move(change));

@@ -12,12 +12,20 @@ Tensor live_handle(const Session* session, const Tensor& handle);
 
 Tensor present_value(const Session* session, const Variable& variable);
 
+// The value under `key`, in the type of the state that it fits.
+Tensor read_as(const CheckpointReader& reader, const std::string& key, DType dtype);
+
+// Reads small values that are wanted later. Large ones stay in the open file, which outlives its
+// name.
+void read_ahead(const CheckpointReader& reader, const std::vector<std::string>& keys);
+
 // Compares what is wanted with what a checkpoint has.
 class KeyCheck {
  public:
   explicit KeyCheck(const CheckpointReader& reader) : reader_(reader) {}
 
-  // Whether the key is there with this type and shape.
+  // Whether the key is there with this shape, and with this type or one that converts exactly: 16
+  // bits widen to float32, and what was widened for its file narrows again.
   bool fits(const std::string& key, const Spec& wanted);
 
   // Throws, listing all that did not: `Missing` if a key was not there.
@@ -26,6 +34,9 @@ class KeyCheck {
     if (!report.missing.empty()) throw Missing(problems());
     if (!report.mismatched.empty()) throw InvalidArgument(problems());
   }
+
+  // For state that is not required, and keeps the value that it has.
+  void warn_of_mismatches() const;
 
   RestoreReport report;
 

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <mutex>
+#include <unordered_set>
 
 #include "core/apply.hpp"
+#include "io/saving_run.hpp"
 #include "ops/state.hpp"
 #include "state/generator.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/graph_state.hpp"
 #include "trace/session/meta_graph.hpp"
 #include "trace/session/object_graph.hpp"
+#include "trace/session/pending_values.hpp"
 #include "trace/session/restoring.hpp"
 
 namespace reel {
@@ -36,12 +39,29 @@ std::vector<Variable> with_parts_joined(const std::vector<Variable>& listed) {
   return variables;
 }
 
+using KeyedVariables = std::map<std::string, Variable>;
+
+KeyedVariables by_key(const KeyedVariables& renamed, const std::vector<Variable>& listed) {
+  KeyedVariables variables;
+  std::unordered_map<const Slot*, std::string> key_by_slot;
+  const auto add = [&](const std::string& key, const Variable& variable) {
+    const auto [known, is_new] =
+        key_by_slot.emplace(body(handle_of(variable.parts()[0])).slot.get(), key);
+    if (known->second != key) {
+      fail(R"(Saver: "{}" is listed as both "{}" and "{}")", key_of(variable), known->second, key);
+    }
+    if (is_new && !variables.emplace(key, variable).second) {
+      fail("Saver: two variables are called \"{}\"; name them, or make them in a Store", key);
+    }
+  };
+  for (const auto& [key, variable] : renamed) add(key, variable);
+  for (const Variable& variable : with_parts_joined(listed)) add(key_of(variable), variable);
+  return variables;
+}
+
 // In a graph, ops with a seed of their own have generators too.
-std::map<std::string, Tensor> all_generators() {
-  const Tensor shared = current_generator();
-  const Context& context = current_context();
-  if (!context.registry->is_graph()) return {{body(shared).slot->name, shared}};
-  const auto& graph = static_cast<const GraphState&>(*context.graph);
+std::map<std::string, Tensor> generators_in(const Recorder& recorder) {
+  const auto& graph = static_cast<const GraphState&>(recorder);
   const auto guard = graph.lock();
   std::map<std::string, Tensor> generators;
   for (int index = 0; index < graph.size(); ++index) {
@@ -53,96 +73,178 @@ std::map<std::string, Tensor> all_generators() {
   return generators;
 }
 
+void require_distinct(const KeyedVariables& variables,
+                      const std::map<std::string, Tensor>& generators) {
+  for (const auto& [key, handle] : generators) {
+    if (variables.contains(key)) fail("Saver: the key \"{}\" is needed for the random state", key);
+  }
+}
+
+[[noreturn]] void fail_for_no_variables() {
+  fail("Saver: there are no variables; make it in their graph or Store, or list them");
+}
+
 }  // namespace
 
-// The list of objects in the checkpoint that was last restored. Without it, TensorFlow 2 would
-// quietly match nothing.
-struct detail::CarriedOver {
+// The graph or store whose state a saver of everything covers.
+struct detail::SaverScope {
+  // The session that holds the values; null if the variables hold their own.
+  const Session* holder(const Session* session) const { return needs_session ? session : nullptr; }
+
+  // Its variables now, with those that the saver started with. Outside a Store names can repeat,
+  // which is an error unless the first of each name is to stand for it.
+  KeyedVariables variables(const KeyedVariables& first, bool skips_repeats) const {
+    const Scope there = open_scope({.registry = registry});
+    const std::lock_guard lock(registry->mutex);
+    std::vector<Variable> all = variables_to_save();
+    std::unordered_set<std::string> seen;
+    std::erase_if(all, [&](const Variable& variable) {
+      return skips_repeats && !seen.insert(key_of(variable)).second;
+    });
+    KeyedVariables present = by_key({}, all);
+    for (const auto& [key, variable] : first) present.insert_or_assign(key, variable);
+    return present;
+  }
+
+  // With no variable to restore yet, nothing else would show that the saver was made elsewhere.
+  void require_in_use(const Session* session) const {
+    const Registry& used = session != nullptr ? Access::state(*session)->graph()->registry()
+                                              : *current_context().registry;
+    if (&used != registry.get()) fail_for_no_variables();
+    if (needs_session && session == nullptr) {
+      fail<FailedPrecondition>("Saver: it belongs to a graph, so it needs a session");
+    }
+  }
+
+  std::shared_ptr<Registry> registry;
+  std::weak_ptr<Recorder> graph;
+  bool needs_session;
+};
+
+// What the copies of a saver share.
+struct detail::SaverHistory {
+  SavingRun run;
   std::mutex mutex;
-  Tensor object_graph;
+  // The list of objects in the checkpoint that was last restored. Without it, TensorFlow 2 would
+  // quietly match nothing.
+  std::optional<std::string> object_graph;
 };
 
 Saver::Saver(const SaverOptions& options)
     : retention_{options.max_to_keep, options.keep_every, options.state_file},
       with_graph_(options.with_graph),
-      carried_over_(std::make_shared<CarriedOver>()) {
+      history_(std::make_shared<SaverHistory>()) {
   if (retention_.max_to_keep < 0) fail("Saver: max_to_keep cannot be {}", retention_.max_to_keep);
-  std::unordered_map<const Slot*, std::string> key_by_slot;
-  const auto add = [&](const std::string& key, const Variable& variable) {
-    const auto [known, is_new] =
-        key_by_slot.emplace(body(handle_of(variable.parts()[0])).slot.get(), key);
-    if (known->second != key) {
-      fail(R"(Saver: "{}" is listed as both "{}" and "{}")", key_of(variable), known->second, key);
-    }
-    if (is_new && !variables_.emplace(key, variable).second) {
-      fail("Saver: two variables are called \"{}\"; name them, or make them in a Store", key);
-    }
-  };
-  for (const auto& [key, variable] : options.renamed) add(key, variable);
-  if (options.variables || options.renamed.empty()) {
-    for (const Variable& variable :
-         with_parts_joined(options.variables ? *options.variables : variables_to_save())) {
-      add(key_of(variable), variable);
-    }
+  const Context& context = current_context();
+  const std::shared_ptr<Recorder> graph = context.registry->is_graph() ? context.graph : nullptr;
+  if (options.variables || !options.renamed.empty()) {
+    variables_ = by_key(options.renamed, options.variables.value_or(std::vector<Variable>()));
+    if (variables_.empty()) fail_for_no_variables();
+  } else {
+    variables_ = by_key({}, variables_to_save());
+    scope_ = std::make_shared<SaverScope>(
+        SaverScope{context.registry, graph, graph && !graph->is_live()});
   }
-  if (variables_.empty()) {
-    fail(
-        "Saver: there are no variables; make it after them, in their graph or Store, or list them");
-  }
-  if (options.with_random_state) generators_ = all_generators();
-  for (const auto& [key, handle] : generators_) {
-    if (variables_.contains(key)) fail("Saver: the key \"{}\" is needed for the random state", key);
-  }
+  if (!options.with_random_state) return;
+  const Tensor shared = current_generator();
+  generators_ =
+      graph ? generators_in(*graph) : decltype(generators_){{body(shared).slot->name, shared}};
+  require_distinct(variables_, generators_);
+}
+
+std::map<std::string, Variable> Saver::variables() const {
+  return scope_ ? scope_->variables(variables_, false) : variables_;
+}
+
+std::map<std::string, Tensor> Saver::generators() const {
+  const auto graph = scope_ && !generators_.empty() ? scope_->graph.lock() : nullptr;
+  return graph ? generators_in(*graph) : generators_;
 }
 
 std::filesystem::path Saver::save_from(const Session* session, const std::filesystem::path& prefix,
                                        std::optional<std::int64_t> step) const {
+  Saver now = *this;
+  now.variables_ = variables();
+  now.generators_ = generators();
+  now.scope_ = nullptr;
+  require_distinct(now.variables_, now.generators_);
+  // A later variable that has no value in this session is not part of what it holds.
+  if (session != nullptr && !variables_.empty()) {
+    std::erase_if(now.variables_, [&](const auto& each) {
+      return !variables_.contains(each.first) &&
+             !session->uninitialized_variables({each.second}).empty();
+    });
+  }
+
   const Unobserved unobserved;
   std::map<std::string, Tensor> values;
-  for (const auto& [key, variable] : variables_) {
+  for (const auto& [key, variable] : now.variables_) {
     values.emplace(key, present_value(session, variable));
   }
-  for (const auto& [key, handle] : generators_) {
-    values.emplace(key, apply(read_variable_op, {live_handle(session, handle)}));
+  if (scope_) values.merge(unclaimed_values(*scope_->registry, scope_->holder(session), prefix));
+  if (values.empty()) fail_for_no_variables();
+  for (const auto& [key, handle] : now.generators_) {
+    values.insert_or_assign(key, apply(read_variable_op, {live_handle(session, handle)}));
   }
-  if (const std::lock_guard lock(carried_over_->mutex); carried_over_->object_graph.defined()) {
-    values.emplace(object_graph_key, carried_over_->object_graph);
+  if (const std::lock_guard lock(history_->mutex); history_->object_graph) {
+    values.emplace(object_graph_key, object_graph_entry(*history_->object_graph, prefix));
   }
   CheckpointOptions options{step, retention_};
-  if (with_graph_ && session != nullptr) {
-    options.meta_graph = meta_graph_bytes(session->graph(), *this);
-  }
-  return save_checkpoint(prefix, values, options);
+  if (with_graph_ && session != nullptr)
+    options.meta_graph = meta_graph_bytes(session->graph(), now);
+  return history_->run.save(prefix, values, options);
 }
 
 RestoreReport Saver::restore_into(const Session* session, const std::filesystem::path& path,
                                   bool skips) const {
   const CheckpointReader reader(path);
+  const KeyedVariables present =
+      scope_ ? scope_->variables(variables_, !variables_.empty()) : variables_;
+  const std::map<std::string, Tensor> random = generators();
+  if (present.empty()) scope_->require_in_use(session);
+  require_distinct(present, random);
+
+  // A saver that was made early may be meant for only the first part of a model.
   KeyCheck check(reader);
-  for (const auto& [key, variable] : variables_) {
-    check.fits(key, {variable.dtype(), variable.shape()});
+  KeyCheck later(reader);
+  const auto check_of = [&](const std::string& key) -> KeyCheck& {
+    const bool is_first = variables_.contains(key) || generators_.contains(key);
+    return skips || is_first || variables_.empty() ? check : later;
+  };
+  for (const auto& [key, variable] : present) {
+    check_of(key).fits(key, {variable.dtype(), variable.shape()});
   }
-  for (const auto& [key, handle] : generators_) check.fits(key, body(handle).slot->spec);
+  for (const auto& [key, handle] : random) check_of(key).fits(key, body(handle).slot->spec);
   if (!skips) check.require_all<NotFound>();
+  later.warn_of_mismatches();
+  RestoreReport& report = check.report;
+  std::ranges::copy(later.report.restored, std::back_inserter(report.restored));
 
   Restoration restoration(session, reader);
-  for (const std::string& key : check.report.restored) {
-    variables_.contains(key) ? restoration.add(key, variables_.at(key))
-                             : restoration.add(key, generators_.at(key));
+  for (const std::string& key : report.restored) {
+    present.contains(key) ? restoration.add(key, present.at(key))
+                          : restoration.add(key, random.at(key));
   }
-  const Tensor objects =
-      reader.contains(object_graph_key) ? reader.read(object_graph_key) : Tensor();
+  std::optional<std::string> objects = object_graph_in(reader);
   restoration.commit();
+  history_->run.note_restored(reader.prefix());
   {
-    const std::lock_guard lock(carried_over_->mutex);
-    carried_over_->object_graph = objects;
+    const std::lock_guard lock(history_->mutex);
+    history_->object_graph = std::move(objects);
   }
 
-  RestoreReport& report = check.report;
   report.unused = reader.keys();
   std::erase_if(report.unused, [&](const std::string& key) {
-    return variables_.contains(key) || generators_.contains(key);
+    return present.contains(key) || random.contains(key);
   });
+  if (scope_) {
+    LateRestore rest{
+        reader, {}, scope_->holder(session), skips || !report.restored.empty(), !random.empty()};
+    for (const std::string& key : report.unused) {
+      if (key != object_graph_key) rest.keys.emplace(key, key);
+    }
+    wait_for_state(*scope_->registry, rest);
+  }
   for (auto* keys : {&report.restored, &report.missing, &report.mismatched}) {
     std::ranges::sort(*keys);
   }

@@ -1,0 +1,185 @@
+#include "trace/session/pending_values.hpp"
+
+#include <algorithm>
+
+#include "io/checkpoint_names.hpp"
+#include "io/file.hpp"
+#include "state/pending_restore.hpp"
+#include "state/variable.hpp"
+#include "trace/session/restoring.hpp"
+#include "trace/session/session_state.hpp"
+
+namespace reel::detail {
+namespace {
+
+bool is_generator_key(std::string_view key) {
+  return key.substr(key.rfind('/') + 1).starts_with("random_state");
+}
+
+class WaitingValues {
+ public:
+  explicit WaitingValues(const LateRestore& restore)
+      : reader_(restore.reader),
+        set_(restore.set),
+        is_vouched_for_(restore.has_set_any),
+        with_random_state_(restore.with_random_state) {
+    if (restore.session != nullptr) session_ = Access::state(*restore.session);
+    for (const auto& [name, key] : restore.keys) values_.emplace(name, Value{key});
+  }
+
+  bool is_for(const Session* session) const {
+    return session == nullptr ? !session_ : session_ && session_->lock() == Access::state(*session);
+  }
+
+  bool is_over() const {
+    return (session_ && !open_session()) ||
+           std::ranges::all_of(values_, [](const auto& each) { return each.second.taker; });
+  }
+
+  void offer(const std::string& name, const Tensor& handle) {
+    const std::optional<Session> session = open_session();
+    if ((session_ && !session) || (!with_random_state_ && !variable_of(handle).defined())) return;
+    const Slot& slot = *body(handle).slot;
+    const auto found = values_.find(name);
+    if (found == values_.end() || found->second.taker != nullptr) return note_missing(slot);
+    Value& value = found->second;
+    const bool is_counter = !slot.trainable && slot.spec.shape.rank() == 0;
+    if (KeyCheck check(reader_); !check.fits(value.key, slot.spec)) {
+      check.warn_of_mismatches();
+    } else if (!is_counter || !counters_are_outdated_) {
+      set(session ? &*session : nullptr, value.key, handle);
+      is_vouched_for_ = true;
+    }
+    value.taker = &slot;
+  }
+
+  void take_back(const Slot& variable) noexcept {
+    const auto found = values_.find(variable.name);
+    if (found != values_.end() && found->second.taker == &variable) found->second.taker = nullptr;
+  }
+
+  // An optimizer's slots and counters make no sense beside weights from elsewhere.
+  void yield_to(const LateRestore& newer) {
+    std::erase_if(values_, [&](const auto& each) {
+      if (newer.keys.contains(each.first) || newer.reader.contains(each.first)) return true;
+      const bool is_outdated = is_state_of_a_key(newer.reader, each.first);
+      counters_are_outdated_ |= is_outdated;
+      return is_outdated;
+    });
+  }
+
+  void add_unclaimed(const std::filesystem::path& prefix, std::map<std::string, Tensor>& to) const {
+    const std::filesystem::path& source = reader_.prefix();
+    if (std::error_code ignored;
+        set_ || !std::filesystem::equivalent(folder_of(source), folder_of(prefix), ignored) ||
+        (source.filename() != prefix.filename() &&
+         !Series(prefix.filename()).step_of(source.filename()))) {
+      return;
+    }
+    for (const auto& [name, value] : values_) {
+      // Random state that this run did not take up would be stale in its checkpoints.
+      if (value.taker != nullptr || (!with_random_state_ && is_generator_key(name))) continue;
+      try {
+        to.emplace(name, reader_.read(value.key));
+      } catch (const ResourceExhausted&) {
+        throw;
+      } catch (const Error& error) {
+        warn(fmt::format("{}, and is left out of {}", error.what(), prefix.string()));
+      }
+    }
+  }
+
+ private:
+  struct Value {
+    std::string key;
+    const Slot* taker = nullptr;  // only compared
+  };
+
+  std::optional<Session> open_session() const {
+    std::shared_ptr<SessionState> state = session_ ? session_->lock() : nullptr;
+    if (!state || state->is_closed()) return std::nullopt;
+    return Access::make<Session>(std::move(state));
+  }
+
+  void set(const Session* session, const std::string& key, const Tensor& handle) const {
+    const Variable variable = variable_of(handle);
+    if (set_) return set_(key, variable);
+    Restoration restoration(session, reader_);
+    variable.defined() ? restoration.add(key, variable) : restoration.add(key, handle);
+    restoration.commit();
+  }
+
+  // If even the first weight finds nothing, the checkpoint is likely another model's.
+  void note_missing(const Slot& slot) {
+    const bool is_part = slot.name.find("/part_") != std::string::npos;
+    if (!slot.trainable || is_part || std::exchange(is_vouched_for_, true)) return;
+    warn(fmt::format("nothing has been restored from {} so far, and it has no value for \"{}\"",
+                     reader_.prefix().string(), slot.name));
+  }
+
+  CheckpointReader reader_;
+  std::optional<std::weak_ptr<SessionState>> session_;
+  std::function<void(const std::string&, const Variable&)> set_;
+  std::map<std::string, Value> values_;
+  bool is_vouched_for_;
+  bool with_random_state_;
+  bool counters_are_outdated_ = false;
+};
+
+class WaitingRestores final : public PendingRestores {
+ public:
+  // Lets go of the files that nothing waits for, so that pruning them frees the disk.
+  static std::vector<WaitingValues>& of(Registry& registry) {
+    if (!registry.pending_restores) registry.pending_restores = std::make_shared<WaitingRestores>();
+    auto& restores = static_cast<WaitingRestores&>(*registry.pending_restores).restores_;
+    std::erase_if(restores, [](const WaitingValues& each) { return each.is_over(); });
+    return restores;
+  }
+
+  void offer(const std::string& name, const Tensor& handle) override {
+    for (WaitingValues& each : restores_) each.offer(name, handle);
+  }
+
+  void take_back(const Slot& variable) noexcept override {
+    for (WaitingValues& each : restores_) each.take_back(variable);
+  }
+
+ private:
+  std::vector<WaitingValues> restores_;
+};
+
+}  // namespace
+
+bool is_state_of_a_key(const CheckpointReader& reader, std::string_view key) {
+  for (std::size_t end = key.find('/'); end != std::string_view::npos;
+       end = key.find('/', end + 1)) {
+    if (reader.contains(key.substr(0, end))) return true;
+  }
+  return false;
+}
+
+void wait_for_state(Registry& registry, const LateRestore& restore) {
+  std::vector<std::string> keys;
+  keys.reserve(restore.keys.size());
+  for (const auto& [name, key] : restore.keys) keys.push_back(key);
+  read_ahead(restore.reader, keys);
+
+  const std::lock_guard lock(registry.mutex);
+  for (WaitingValues& earlier : WaitingRestores::of(registry)) {
+    if (earlier.is_for(restore.session)) earlier.yield_to(restore);
+  }
+  std::vector<WaitingValues>& restores = WaitingRestores::of(registry);
+  if (!keys.empty()) restores.emplace_back(restore);
+}
+
+std::map<std::string, Tensor> unclaimed_values(Registry& registry, const Session* session,
+                                               const std::filesystem::path& prefix) {
+  const std::lock_guard lock(registry.mutex);
+  std::map<std::string, Tensor> values;
+  for (const WaitingValues& each : WaitingRestores::of(registry)) {
+    if (each.is_for(session)) each.add_unclaimed(prefix, values);
+  }
+  return values;
+}
+
+}  // namespace reel::detail
