@@ -263,14 +263,14 @@ void detail::require_storable(const NamedTensors& tensors) {
   }
 }
 
-fs::path SavingRun::save(const fs::path& given, const NamedTensors& tensors,
+fs::path SavingRun::save(const fs::path& prefix, const NamedTensors& tensors,
                          const CheckpointOptions& options) {
-  check_prefix(given);
+  check_prefix(prefix);
   check_options(options);
   require_storable(tensors);
-  const bool is_one_file = Series(given.filename()).is_of_files();
-  const fs::path prefix = options.step || is_one_file ? given : behind_prefix_link(given);
-  fs::path saved = prefix.parent_path() / Series(prefix.filename()).name_at(options.step);
+  const bool is_one_file = Series(prefix.filename()).is_of_files();
+  const fs::path real = options.step || is_one_file ? prefix : behind_prefix_link(prefix);
+  fs::path saved = real.parent_path() / Series(real.filename()).name_at(options.step);
 
   // The long part, the writing, needs no lock.
   const Temporary draft(is_one_file ? replaceable_file(saved) : staged_prefix(saved));
@@ -288,10 +288,10 @@ fs::path SavingRun::save(const fs::path& given, const NamedTensors& tensors,
     return saved;
   }
 
-  const FolderLock turn(prefix.parent_path(), Lock::exclusive);
+  const FolderLock turn(real.parent_path(), Lock::exclusive);
   const std::lock_guard lock(mutex_);
-  finish_interrupted(prefix.parent_path());
-  ListedSave change(prefix, options);
+  finish_interrupted(real.parent_path());
+  ListedSave change(real, options);
   change.spare_earlier_run(written_, restored_);
   change.place(draft);
   const fs::path own = in_canonical_folder(saved);

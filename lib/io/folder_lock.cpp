@@ -14,7 +14,6 @@ namespace reel::detail {
 // A symbolic link that names its holder, as "HOST:THREAD". Making one is atomic on any file system.
 class LockLink {
  public:
-  // NOLINTNEXTLINE(misc-no-recursion): one level for each process that was killed in here
   explicit LockLink(std::filesystem::path path) : path_(std::move(path)) {
     using Clock = std::chrono::steady_clock;
     constexpr std::chrono::minutes patience(5);

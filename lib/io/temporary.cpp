@@ -123,7 +123,7 @@ void copy_attributes(const fs::path& from, const fs::path& to) {
   }
 }
 
-const fs::path& replaceable_file(const fs::path& path) {
+fs::path replaceable_file(const fs::path& path) {
   if (!path.has_filename() || (path_exists(path) && !is_file(path))) {
     fail<FailedPrecondition>("cannot write {}: it is a folder or a device", path.string());
   }

@@ -31,6 +31,6 @@ class Temporary {
 void copy_attributes(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // Returns `path`, unless a folder or a device is there.
-const std::filesystem::path& replaceable_file(const std::filesystem::path& path);
+std::filesystem::path replaceable_file(const std::filesystem::path& path);
 
 }  // namespace reel::detail

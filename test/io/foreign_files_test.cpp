@@ -157,7 +157,7 @@ TEST_CASE_METHOD(InStore, "each 8-bit floating-point type reads exactly") {
     auto values = read.to_vector<float>();
     CHECK(values[one] == 1);
     CHECK(std::ranges::count_if(values, [](float x) { return std::isnan(x); }) == nans);
-    std::erase_if(values, [](float x) { return !(x > 0 && x < inf); });
+    std::erase_if(values, [](float x) { return x <= 0 || !std::isfinite(x); });
     CHECK(std::ranges::is_sorted(values));
     CHECK(std::pair(values.front(), values.back()) == std::pair(least, greatest));
     Saver().restore(path);

@@ -4,6 +4,7 @@
 #include <reel/creation.hpp>
 #include <reel/strings.hpp>
 
+#include "core/apply.hpp"
 #include "io/checkpoint_names.hpp"
 #include "io/saving_run.hpp"
 #include "ops/state.hpp"

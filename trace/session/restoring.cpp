@@ -19,9 +19,9 @@ bool converts_exactly(const CheckpointReader& reader, const std::string& key, DT
   const DType stored = reader.dtype(key);
   if (stored == wanted || computed_as(stored) == wanted) return true;
   const TensorSource::Listed& listed = Access::state(reader)->contents().at(key);
-  if (!listed.may_be_widened || !(wanted == bfloat16 || (wanted == float16 && listed.float8))) {
-    return false;
-  }
+  const bool could_have_been =
+      wanted == bfloat16 || (wanted == float16 && listed.float8 != nullptr);
+  if (!listed.may_be_widened || !could_have_been) return false;
   const Unobserved unobserved;
   const Tensor value = reader.read(key);
   return all((cast(cast(value, wanted), stored) == value) | isnan(value)).item<bool>();

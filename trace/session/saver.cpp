@@ -14,6 +14,7 @@
 #include "trace/session/object_graph.hpp"
 #include "trace/session/pending_values.hpp"
 #include "trace/session/restoring.hpp"
+#include "trace/session/session_state.hpp"
 
 namespace reel {
 namespace {
@@ -186,8 +187,11 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
   for (const auto& [key, handle] : now.generators_) {
     values.insert_or_assign(key, apply(read_variable_op, {live_handle(session, handle)}));
   }
-  if (const std::lock_guard lock(history_->mutex); history_->object_graph) {
-    values.emplace(object_graph_key, object_graph_entry(*history_->object_graph, prefix));
+  {
+    const std::lock_guard lock(history_->mutex);
+    if (const std::optional<std::string>& objects = history_->object_graph) {
+      values.emplace(object_graph_key, object_graph_entry(*objects, prefix));
+    }
   }
   CheckpointOptions options{step, retention_};
   if (with_graph_ && session != nullptr)
