@@ -62,6 +62,8 @@ lib_parts = {
     'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp', 'io/png.cpp',
     'io/records.cpp', 'io/safetensors.cpp', 'io/summary.cpp', 'io/summary_ops.cpp', 'io/table.cpp',
     'io/tensor_files.cpp', 'io/tensor_value.cpp', 'data/idx.cpp', 'data/progress_bar.cpp',
+    'io/file_kind.cpp', 'io/float8.cpp', 'io/folder_lock.cpp', 'io/sharded_safetensors.cpp',
+    'io/staging.cpp', 'io/temporary.cpp', 'io/tensor_paths.cpp',
   ),
   'schemas': schemas,
 }

@@ -16,7 +16,7 @@ trace_parts = {
     'session/freeze.cpp', 'session/coordinator.cpp', 'session/object_restore.cpp',
     'session/object_saver.cpp', 'session/restore_op.cpp', 'session/restoring.cpp',
     'session/saver.cpp', 'session/session.cpp', 'session/session_state.cpp', 'session/trace.cpp',
-    'session/tracer.cpp', 'session/warm_start.cpp',
+    'session/tracer.cpp', 'session/warm_start.cpp', 'session/pending_values.cpp',
   ),
   'view': files(
     'view/graphviz.cpp', 'view/listing.cpp', 'view/outline.cpp', 'view/page.cpp', 'view/picture.cpp',

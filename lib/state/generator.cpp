@@ -5,6 +5,7 @@
 #include "ops/all.hpp"
 #include "ops/draws.hpp"
 #include "ops/state.hpp"
+#include "state/pending_restore.hpp"
 
 namespace reel {
 namespace detail {
@@ -27,6 +28,7 @@ Tensor make_generator(std::int64_t words, std::function<Tensor()> first) {
   Tensor handle = handle_for(slot, has_value);
   if (in_graph) {
     context.graph->record({variable_handle_op, InputList(), {}, slot->name}, {&handle, 1});
+    offer_to_restores(*context.registry, Operation(handle).name(), handle);
   }
   return handle;
 }

@@ -3,6 +3,7 @@
 
 #include "ops/all.hpp"
 #include "state/context.hpp"
+#include "state/pending_restore.hpp"
 #include "state/variable.hpp"
 
 namespace reel::detail {
@@ -63,7 +64,9 @@ Variable make_partitioned(const VariableRecipe& recipe, const Partitioner& parti
           std::make_shared<PartOf>(PartOf{recipe.name, shape, axis, first});
       first += extent;
     }
-    return join_parts(parts);
+    Variable joined = join_parts(parts);
+    offer_to_restores(*current_context().registry, recipe.name, Access::handle(joined));
+    return joined;
   } catch (...) {
     std::ranges::for_each(parts.rbegin(), parts.rend(), withdraw);
     throw;

@@ -1,7 +1,6 @@
 // Whole models: a graph with the values of its variables.
 #include <reel/graph_file.hpp>
 
-#include <unistd.h>
 #include <algorithm>
 
 #include <reel/collection.hpp>
@@ -9,6 +8,7 @@
 
 #include "io/bundle.hpp"
 #include "io/file.hpp"
+#include "io/temporary.hpp"
 #include "io/text_format.hpp"
 #include "trace/session/meta_graph.hpp"
 #include "trace/session/restoring.hpp"
@@ -97,16 +97,10 @@ void save_model(const fs::path& folder, const Session& session, const ExportOpti
   if (path_exists(whole) && !(fs::is_directory(whole, ignored) && fs::is_empty(whole, ignored))) {
     fail<FailedPrecondition>("save_model: {} exists, and is not an empty folder", folder.string());
   }
-  const fs::path staged = fmt::format("{}.staged-{}", whole.string(), gettid());
-  try {
-    write_model(staged, session, options);
-    sync_folder_of(staged / "variables");
-    rename_file(staged, whole);
-  } catch (...) {
-    fs::remove_all(staged, ignored);
-    throw;
-  }
-  sync_folder_of(whole);
+  const Temporary draft(whole);
+  write_model(draft.path(), session, options);
+  sync_folder_of(draft.path() / "variables");
+  draft.commit();
 }
 
 std::string detail::meta_graph_bytes(const Graph& graph, const Saver& saver) {
