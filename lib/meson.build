@@ -64,10 +64,12 @@ lib_parts = {
   ),
   'io': files(
     'data/idx.cpp', 'data/progress_bar.cpp', 'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp',
-    'io/checkpoint_names.cpp', 'io/crc32c.cpp', 'io/encoding.cpp', 'io/file.cpp', 'io/gzip.cpp',
+    'io/checkpoint_names.cpp', 'io/crc32c.cpp', 'io/encoding.cpp', 'io/file.cpp',
+    'io/file_kind.cpp', 'io/float8.cpp', 'io/folder_lock.cpp', 'io/gzip.cpp',
     'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp', 'io/png.cpp', 'io/records.cpp',
-    'io/safetensors.cpp', 'io/summary.cpp', 'io/summary_ops.cpp', 'io/table.cpp',
-    'io/tensor_files.cpp', 'io/tensor_value.cpp',
+    'io/safetensors.cpp', 'io/sharded_safetensors.cpp', 'io/staging.cpp', 'io/summary.cpp',
+    'io/summary_ops.cpp', 'io/table.cpp', 'io/temporary.cpp', 'io/tensor_files.cpp',
+    'io/tensor_paths.cpp', 'io/tensor_value.cpp',
   ),
   'schemas': schemas,
 }
