@@ -50,6 +50,18 @@ suites = {
     'core/fork_test.cpp', 'core/shortage_test.cpp', 'cpu/openmp_test.cpp', 'cpu/winograd_test.cpp',
     'trace/results_test.cpp',
   ),
+  'safe-files': files(
+    'io/foreign_files_test.cpp', 'io/safe_writing_test.cpp', 'trace/late_state_test.cpp',
+    'trace/training_saves_test.cpp',
+  ),
+  'meanings': files(
+    'tensorflow/gradient_rules_test.cpp', 'tensorflow/meaning_test.cpp',
+    'tensorflow/whole_models_test.cpp',
+  ),
+  'extremes': files(
+    'ops/extremes_test.cpp', 'ops/masked_attention_test.cpp', 'prob/extremes_test.cpp',
+  ),
+  'passes': files('core/launcher_test.cpp', 'cuda/faults_test.cpp', 'data/passes_test.cpp'),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
   'gpu-plans': files('cuda/chains_test.cpp', 'cuda/plans_test.cpp', 'ops/precision_test.cpp'),
   'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
@@ -77,7 +89,7 @@ test_parts = []
 foreach name, sources : suites
   test_parts += static_library('test-' + name, sources, schema_headers,
     include_directories: internal_headers,
-    dependencies: [catch2, fmt, json, openmp, png, protobuf, threads, zlib, xtensor],
+    dependencies: [catch2, fmt, json, openmp, png, protobuf, threads, zip, zlib, xtensor],
     cpp_args: [xtensor_arguments, '-DREEL_FIXTURES="@0@"'.format(fixtures),
       name == 'distributed' and has_cuda and has_nccl ? '-DREEL_HAS_NCCL' : []],
     override_options: ['optimization=0', 'unity=on', 'unity_size=100'],

@@ -224,6 +224,14 @@ void Transaction::close() noexcept {
   delay_.reset();
 }
 
+ExclusiveAccess::ExclusiveAccess(const std::vector<Tensor>& handles) {
+  if (listeners.transaction == nullptr) {
+    transaction_.open({nullptr, 0});
+    Transaction::make_irrevocable();
+  }
+  listeners.transaction->claim(InputList(handles.begin(), handles.end()));
+}
+
 AtomicUpdates::AtomicUpdates(Inputs handles) : handle_(handles[0]) {
   const Recorder* recorder = listeners.recorder;
   if (recorder != nullptr) begin_ = apply(begin_transaction_op, handles);

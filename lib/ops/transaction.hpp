@@ -85,13 +85,27 @@ class Transaction {
 // Steps out of the thread's transaction while it lives, to make new state that an error leaves.
 class OutsideTransaction {
  public:
-  OutsideTransaction() : before_(std::exchange(listeners.transaction, nullptr)) {}
+  OutsideTransaction() = default;
   OutsideTransaction(const OutsideTransaction&) = delete;
   OutsideTransaction& operator=(const OutsideTransaction&) = delete;
-  ~OutsideTransaction() { listeners.transaction = before_; }
+  ~OutsideTransaction() {
+    listeners.transaction = before_;
+    listeners.holds_interrupts = held_interrupts_;
+  }
 
  private:
-  Transaction* before_;
+  Transaction* before_ = std::exchange(listeners.transaction, nullptr);
+  bool held_interrupts_ = std::exchange(listeners.holds_interrupts, false);
+};
+
+// While it lives, only this thread changes these slots, and an interrupt waits. So a save or a
+// restore comes between steps, and never inside one. Nothing is undone.
+class ExclusiveAccess {
+ public:
+  explicit ExclusiveAccess(const std::vector<Tensor>& handles);
+
+ private:
+  Transaction transaction_;
 };
 
 // In a graph, a transaction lies between these two. The first takes the handles to claim, and the

@@ -86,13 +86,14 @@ void Accumulated::add_to(const Sum& sum, std::vector<Operation>& updates) const 
 }
 
 // A variable that had no gradient in the whole round is not stepped, as in one larger batch.
+// Among ranks it is, since another may have had one.
 void Accumulated::end_round(const std::vector<Sum>& sums) {
   std::vector<Gradient> means;
   std::vector<std::tuple<Tensor, Variable, Tensor>> unless_seen;  // with the value to go back to
   for (const auto& [weight, total, rows, is_used, gradient] : sums) {
     const Tensor indices = rows.defined() ? unique(rows).values : Tensor();
     const Tensor values = rows.defined() ? gather(total, indices) : total.read();
-    const Tensor seen = gradient.defined() ? Tensor() : any(values != 0);
+    const Tensor seen = gradient.defined() || joins_ranks() ? Tensor() : any(values != 0);
     if (seen.defined() && executing_eagerly() && !seen.item<bool>()) continue;
     if (seen.defined() && !executing_eagerly()) {
       unless_seen.emplace_back(seen, weight, weight);

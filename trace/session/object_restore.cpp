@@ -82,6 +82,7 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
     std::map<std::shared_ptr<TrackedObject>, int> objects;
     std::map<std::uint64_t, int> numbers;
     std::vector<std::pair<std::string, Variable>> values;
+    std::vector<Variable> unsaved;
   };
 
   static std::uint64_t id_of(const Variable& variable) { return body(Access::handle(variable)).id; }
@@ -125,7 +126,12 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
       const auto owner = numbers.find(id_of(variable));
       if (owner == numbers.end()) continue;
       const auto found = slot_numbers_.find({optimizer, owner->second, name});
-      if (found != slot_numbers_.end()) add_variable(slot, found->second, matches);
+      if (found != slot_numbers_.end()) {
+        add_variable(slot, found->second, matches);
+      } else if (state_of(slot).if_unsaved && !numbers_.contains(id_of(slot))) {
+        matches.unsaved.push_back(slot);
+        matches.numbers.emplace(id_of(slot), -1);
+      }
     }
   }
 
@@ -137,6 +143,7 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
     check.require_all<NotFound>();
     Restoration restoration(session_ ? &*session_ : nullptr, reader_);
     for (const auto& [key, variable] : matches.values) restoration.add(key, variable);
+    for (const Variable& variable : matches.unsaved) restoration.add_unsaved(variable);
     restoration.commit();
 
     numbers_.merge(matches.numbers);
@@ -156,6 +163,7 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
                        number](const TrackedObject::OptimizerSlot& slot) {
       Matches matches;
       self->add_slots({&slot, 1}, number, matches);
+      matches.unsaved.clear();  // it has only just been made, from what was restored
       self->commit(matches);
     };
   }

@@ -109,10 +109,11 @@ std::filesystem::path ObjectSaver::save_from(const Session* session,
   const Unobserved unobserved;
   const ObjectListing listing(*Access::state(static_cast<const Trackable&>(*this)));
   const Tensor count = tensor(present_value(session, counter_).item<std::int64_t>() + 1);
-  std::map<std::string, Tensor> values{
-      {object_graph_key, object_graph_entry(listing.graph.SerializeAsString(), prefix)}};
+  std::map<std::string, Tensor> values =
+      present_values(session, {listing.variables.begin(), listing.variables.end()});
+  values.emplace(object_graph_key, object_graph_entry(listing.graph.SerializeAsString(), prefix));
   for (const auto& [key, variable] : listing.variables) {
-    values.emplace(key, variable.is(counter_) ? count : present_value(session, variable));
+    if (variable.is(counter_)) values.at(key) = count;
   }
   std::filesystem::path saved =
       run_->save(prefix, values, {count.item<std::int64_t>(), retention_});

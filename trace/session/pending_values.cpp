@@ -40,7 +40,7 @@ class WaitingValues {
     const std::optional<Session> session = open_session();
     if ((session_ && !session) || (!with_random_state_ && !variable_of(handle).defined())) return;
     const Slot& slot = *body(handle).slot;
-    const auto found = values_.find(name);
+    const auto found = waiting_for(name, handle);
     if (found == values_.end() || found->second.taker != nullptr) return note_missing(slot);
     Value& value = found->second;
     const bool is_counter = !slot.trainable && slot.spec.shape.rank() == 0;
@@ -54,8 +54,9 @@ class WaitingValues {
   }
 
   void take_back(const Slot& variable) noexcept {
-    const auto found = values_.find(variable.name);
-    if (found != values_.end() && found->second.taker == &variable) found->second.taker = nullptr;
+    for (auto& [name, value] : values_) {
+      if (value.taker == &variable) value.taker = nullptr;
+    }
   }
 
   // An optimizer's slots and counters make no sense beside weights from elsewhere.
@@ -94,6 +95,18 @@ class WaitingValues {
     std::string key;
     const Slot* taker = nullptr;  // only compared
   };
+
+  // A saver numbers the state of a second optimizer that has the names of the first.
+  std::map<std::string, Value>::iterator waiting_for(const std::string& name, const Tensor& handle) {
+    const Variable variable = variable_of(handle);
+    if (!variable.defined() || !state_of(variable).is_optimizer_state) return values_.find(name);
+    std::string key = name;
+    for (int number = 1; reader_.contains(key); key = fmt::format("{}_{}", name, number++)) {
+      const auto found = values_.find(key);
+      if (found != values_.end() && found->second.taker == nullptr) return found;
+    }
+    return values_.find(name);
+  }
 
   std::optional<Session> open_session() const {
     std::shared_ptr<SessionState> state = session_ ? session_->lock() : nullptr;

@@ -5,7 +5,7 @@
 
 #include "io/tensor_source.hpp"
 #include "ops/all.hpp"
-#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 #include "state/variable.hpp"
 #include "trace/session/session_state.hpp"
 
@@ -83,6 +83,22 @@ Tensor present_value(const Session* session, const Variable& variable) {
   return variable.read();
 }
 
+std::map<std::string, Tensor> present_values(const Session* session,
+                                             const std::map<std::string, Variable>& variables) {
+  std::vector<Tensor> handles;
+  for (const auto& [key, variable] : variables) {
+    for (const Variable& part : variable.parts()) {
+      handles.push_back(live_handle(session, handle_of(part)));
+    }
+  }
+  const ExclusiveAccess between_steps(handles);
+  std::map<std::string, Tensor> values;
+  for (const auto& [key, variable] : variables) {
+    values.emplace(key, present_value(session, variable));
+  }
+  return values;
+}
+
 Tensor read_as(const CheckpointReader& reader, const std::string& key, DType dtype) {
   const Unobserved unobserved;
   const Tensor value = reader.read(key);
@@ -107,7 +123,12 @@ void KeyCheck::warn_of_mismatches() const {
   warn(fmt::format("not restored from {}:{}", reader_.prefix().string(), mismatches_));
 }
 
-bool KeyCheck::fits(const std::string& key, const Spec& wanted) {
+bool KeyCheck::fits(const std::string& key, const Variable& wanted) {
+  const bool is_its_average = ('/' + key).find('/' + key_of(wanted) + '/') != std::string::npos;
+  return fits(key, {wanted.dtype(), wanted.shape()}, is_its_average);
+}
+
+bool KeyCheck::fits(const std::string& key, const Spec& wanted, bool may_round) {
   if (!reader_.contains(key)) {
     report.missing.push_back(key);
     return false;
@@ -115,7 +136,8 @@ bool KeyCheck::fits(const std::string& key, const Spec& wanted) {
   std::string stored = "of a type that reel does not have";
   try {
     if (reader_.shape(key).compatible_with(wanted.shape) &&
-        converts_exactly(reader_, key, wanted.dtype)) {
+        ((may_round && reader_.dtype(key) == computed_as(wanted.dtype)) ||
+         converts_exactly(reader_, key, wanted.dtype))) {
       report.restored.push_back(key);
       return true;
     }
@@ -172,8 +194,17 @@ void Restoration::add(const std::string& key, const Tensor& handle) {
   changes_.push_back(std::move(change));
 }
 
+void Restoration::add_unsaved(const Variable& variable) {
+  const Unobserved unobserved;
+  changes_.push_back(
+      {"", live_handle(session_, handle_of(variable)), state_of(variable).if_unsaved()});
+}
+
 void Restoration::commit() {
   const Unobserved unobserved;
+  std::vector<Tensor> handles(changes_.size());
+  std::ranges::transform(changes_, handles.begin(), &Change::handle);
+  const ExclusiveAccess between_steps(handles);
   for (const auto& [key, handle, value] : changes_) {
     Slot& slot = *body(handle).slot;
     std::unique_lock lock(slot.mutex);

@@ -12,6 +12,10 @@ Tensor live_handle(const Session* session, const Tensor& handle);
 
 Tensor present_value(const Session* session, const Variable& variable);
 
+// Their values at one moment, though other threads may be training them.
+std::map<std::string, Tensor> present_values(const Session* session,
+                                             const std::map<std::string, Variable>& variables);
+
 // The value under `key`, in the type of the state that it fits.
 Tensor read_as(const CheckpointReader& reader, const std::string& key, DType dtype);
 
@@ -26,7 +30,9 @@ class KeyCheck {
 
   // Whether the key is there with this shape, and with this type or one that converts exactly: 16
   // bits widen to float32, and what was widened for its file narrows again.
-  bool fits(const std::string& key, const Spec& wanted);
+  bool fits(const std::string& key, const Spec& wanted, bool may_round = false);
+  // The same, but a 16-bit variable also takes its own float32 average.
+  bool fits(const std::string& key, const Variable& wanted);
 
   // Throws, listing all that did not: `Missing` if a key was not there.
   template <class Missing>
@@ -55,6 +61,8 @@ class Restoration {
 
   void add(const std::string& key, const Variable& variable);
   void add(const std::string& key, const Tensor& handle);
+  // For a variable that has `if_unsaved`, and no key.
+  void add_unsaved(const Variable& variable);
   void commit();
 
  private:

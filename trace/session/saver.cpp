@@ -51,8 +51,13 @@ KeyedVariables by_key(const KeyedVariables& renamed, const std::vector<Variable>
     if (known->second != key) {
       fail(R"(Saver: "{}" is listed as both "{}" and "{}")", key_of(variable), known->second, key);
     }
-    if (is_new && !variables.emplace(key, variable).second) {
-      fail("Saver: two variables are called \"{}\"; name them, or make them in a Store", key);
+    // Outside a Store, two optimizers give their state the same names.
+    std::string free = key;
+    for (int number = 1; is_new && !variables.emplace(free, variable).second; ++number) {
+      if (!state_of(variable).is_optimizer_state) {
+        fail("Saver: two variables are called \"{}\"; name them, or make them in a Store", key);
+      }
+      free = fmt::format("{}_{}", key, number);
     }
   };
   for (const auto& [key, variable] : renamed) add(key, variable);
@@ -100,7 +105,7 @@ struct detail::SaverScope {
     std::vector<Variable> all = variables_to_save();
     std::unordered_set<std::string> seen;
     std::erase_if(all, [&](const Variable& variable) {
-      return skips_repeats && !seen.insert(key_of(variable)).second;
+      return skips_repeats && !state_of(variable).is_optimizer_state && !seen.insert(key_of(variable)).second;
     });
     KeyedVariables present = by_key({}, all);
     for (const auto& [key, variable] : first) present.insert_or_assign(key, variable);
@@ -125,7 +130,7 @@ struct detail::SaverScope {
 // What the copies of a saver share.
 struct detail::SaverHistory {
   SavingRun run;
-  std::mutex mutex;
+  Mutex mutex;
   // The list of objects in the checkpoint that was last restored. Without it, TensorFlow 2 would
   // quietly match nothing.
   std::optional<std::string> object_graph;
@@ -178,10 +183,7 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
   }
 
   const Unobserved unobserved;
-  std::map<std::string, Tensor> values;
-  for (const auto& [key, variable] : now.variables_) {
-    values.emplace(key, present_value(session, variable));
-  }
+  std::map<std::string, Tensor> values = present_values(session, now.variables_);
   if (scope_) values.merge(unclaimed_values(*scope_->registry, scope_->holder(session), prefix));
   if (values.empty()) fail_for_no_variables();
   for (const auto& [key, handle] : now.generators_) {
@@ -194,8 +196,9 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
     }
   }
   CheckpointOptions options{step, retention_};
-  if (with_graph_ && session != nullptr)
+  if (with_graph_ && session != nullptr) {
     options.meta_graph = meta_graph_bytes(session->graph(), now);
+  }
   return history_->run.save(prefix, values, options);
 }
 
@@ -215,8 +218,13 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
     const bool is_first = variables_.contains(key) || generators_.contains(key);
     return skips || is_first || variables_.empty() ? check : later;
   };
+  std::vector<Variable> unsaved;
   for (const auto& [key, variable] : present) {
-    check_of(key).fits(key, {variable.dtype(), variable.shape()});
+    if (state_of(variable).if_unsaved && !reader.contains(key)) {
+      unsaved.push_back(variable);
+    } else {
+      check_of(key).fits(key, variable);
+    }
   }
   for (const auto& [key, handle] : random) check_of(key).fits(key, body(handle).slot->spec);
   if (!skips) check.require_all<NotFound>();
@@ -229,6 +237,7 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
     present.contains(key) ? restoration.add(key, present.at(key))
                           : restoration.add(key, random.at(key));
   }
+  for (const Variable& variable : unsaved) restoration.add_unsaved(variable);
   std::optional<std::string> objects = object_graph_in(reader);
   restoration.commit();
   history_->run.note_restored(reader.prefix());

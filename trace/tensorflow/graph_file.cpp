@@ -6,6 +6,7 @@
 #include <set>
 
 #include "io/file.hpp"
+#include "io/file_kind.hpp"
 #include "io/tensor_value.hpp"
 #include "io/text_format.hpp"
 #include "trace/tensorflow/graph_parser.hpp"
@@ -87,10 +88,12 @@ GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& 
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     file = path / (path_exists(path / "saved_model.pb") ? "saved_model.pb" : "saved_model.pbtxt");
     if (!path_exists(file)) {
+      refuse_other_kinds(path, Reads::graphs);
       fail<NotFound>("{} is a folder, but not a SavedModel: it has no saved_model.pb",
                      path.string());
     }
   }
+  refuse_other_kinds(file, Reads::graphs);
   GraphFile result;
   reading(file, [&] {
     if (parse_graph(File::open(file), tags, *result.state_)) {
@@ -112,6 +115,7 @@ GraphFile GraphFile::parse(std::string_view contents, const std::vector<std::str
 }
 
 void GraphFile::save(const fs::path& path) const {
+  refuse_other_endings(path);
   if (path.extension() == ".meta") return replace_file(path, serialized_message(state_->meta));
   replace_file(path, path.extension() == ".pbtxt" ? graph_def().text()
                                                   : serialized_message(state_->meta.graph_def()));
