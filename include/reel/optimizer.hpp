@@ -83,7 +83,8 @@ class Optimizer : public Trackable {
   Operation apply_gradients(const std::vector<Gradient>& gradients,
                             const Variable& global_step = {});
 
-  /// Makes the state for these variables now, not on their first step, as a saver with a list needs.
+  /// Makes the state for these variables now, not on their first step, as a saver with a list
+  /// needs.
   virtual void build(const std::vector<Variable>& /*variables*/) {}
 
   /// All of the optimizer's own state, in the order it was made.

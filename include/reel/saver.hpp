@@ -84,9 +84,6 @@ class Saver {
   /// Which checkpoints its saves leave.
   const Retention& retention() const { return retention_; }
 
-  /// Which checkpoints its saves leave.
-  const Retention& retention() const { return retention_; }
-
  private:
   std::filesystem::path save_from(const Session* session, const std::filesystem::path& prefix,
                                   std::optional<std::int64_t> step) const;

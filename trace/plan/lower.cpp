@@ -103,7 +103,8 @@ class Lowering {
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
     }
-    bool passes_on = node.primitive == &identity_n_op || node.primitive == &stop_gradient_op || has_own_gradient(node);
+    bool passes_on = node.primitive == &identity_n_op || node.primitive == &stop_gradient_op ||
+                     has_own_gradient(node);
     if (node.primitive == &with_default_op) {
       // It stays where it tells later nodes more of a shape than the plan has found.
       const Shape& found = program_.values[instruction.inputs[0]].shape();

@@ -97,7 +97,8 @@ class WaitingValues {
   };
 
   // A saver numbers the state of a second optimizer that has the names of the first.
-  std::map<std::string, Value>::iterator waiting_for(const std::string& name, const Tensor& handle) {
+  std::map<std::string, Value>::iterator waiting_for(const std::string& name,
+                                                     const Tensor& handle) {
     const Variable variable = variable_of(handle);
     if (!variable.defined() || !state_of(variable).is_optimizer_state) return values_.find(name);
     std::string key = name;

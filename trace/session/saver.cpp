@@ -105,7 +105,8 @@ struct detail::SaverScope {
     std::vector<Variable> all = variables_to_save();
     std::unordered_set<std::string> seen;
     std::erase_if(all, [&](const Variable& variable) {
-      return skips_repeats && !state_of(variable).is_optimizer_state && !seen.insert(key_of(variable)).second;
+      return skips_repeats && !state_of(variable).is_optimizer_state &&
+             !seen.insert(key_of(variable)).second;
     });
     KeyedVariables present = by_key({}, all);
     for (const auto& [key, variable] : first) present.insert_or_assign(key, variable);

@@ -3,6 +3,7 @@
 
 #include "autodiff/history.hpp"
 #include "ops/all.hpp"
+#include "ops/lists.hpp"
 #include "trace/tensorflow/import/translator.hpp"
 #include "trace/tensorflow/words.hpp"
 
