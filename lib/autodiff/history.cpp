@@ -120,6 +120,13 @@ void History::observe(const Call& call, std::span<const Tensor> outputs) {
     return;
   }
 
+  // Growing from nothing is a good part of a small step's time.
+  if (entries_.capacity() == 0) [[unlikely]] {
+    constexpr std::size_t usual_entries = 128;
+    saved_.reserve(3 * usual_entries);
+    numbers_.reserve(3 * usual_entries);
+    entries_.reserve(usual_entries);
+  }
   Entry entry{&primitive, KeptAttributes(call.attributes), saved_.size(),
               static_cast<std::uint32_t>(numbers.size()),
               static_cast<std::uint32_t>(outputs.size())};

@@ -148,7 +148,7 @@ bool binds_to_one_place() {
 // Always the whole team: GNU OpenMP ends the workers that a smaller region leaves out. Its settings
 // may still give fewer threads.
 template <class Work>
-void on_whole_team(const Work& work) {
+void on_whole_team(Work work) {
   // NOLINTNEXTLINE(bugprone-branch-clone): the pragmas differ
   if (binds_to_one_place()) {
 #pragma omp parallel num_threads(team_size) proc_bind(close)
@@ -234,27 +234,27 @@ void split_among_threads(std::int64_t count, std::int64_t grain,
   const Scratch<ChunkCounter> taken(chunks > 1 ? parts : 0);
   std::uninitialized_default_construct_n(taken.data(), chunks > 1 ? parts : 0);
 
-  std::exception_ptr error;
-  std::int64_t failed_chunk = INT64_MAX;
-  const auto run_chunk = [&](std::int64_t chunk) {
-    try {
-      body(count * chunk / (parts * chunks), count * (chunk + 1) / (parts * chunks));
-    } catch (...) {
+  struct {
+    std::exception_ptr error;
+    std::int64_t chunk = INT64_MAX;
+  } first;
+  // It holds copies, since each line of this thread's stack that a worker reads is a cache miss.
+  const auto run_parts = [body, count, chunks, parts, counters = taken.data(), &first] {
+    const auto run_chunk = [&](std::int64_t chunk) {
+      try {
+        body(count * chunk / (parts * chunks), count * (chunk + 1) / (parts * chunks));
+      } catch (...) {
 #pragma omp critical(reel_first_error)
-      if (chunk < failed_chunk) {
-        failed_chunk = chunk;
-        error = std::current_exception();
+        if (chunk < first.chunk) first = {std::current_exception(), chunk};
       }
-    }
-  };
-  const auto run_parts = [&] {
+    };
+    const KernelFloatMode mode;
+    const InLoop nested;
     for (int own = omp_get_thread_num(); own < parts; own += omp_get_num_threads()) {
-      const KernelFloatMode mode;
-      const InLoop nested;
       if (chunks == 1) run_chunk(own);
       for (int i = 0; chunks > 1 && i < parts; ++i) {
         const int part = (own + i) % parts;
-        for (std::int64_t next = 0; (next = taken[part].take(chunks)) < chunks;) {
+        for (std::int64_t next = 0; (next = counters[part].take(chunks)) < chunks;) {
           run_chunk(part * chunks + next);
         }
       }
@@ -264,8 +264,8 @@ void split_among_threads(std::int64_t count, std::int64_t grain,
     const InLoop nested;
     body(0, count);
   }
-  if (error) {
-    std::rethrow_exception(error);
+  if (first.error) {
+    std::rethrow_exception(first.error);
   }
 }
 

@@ -45,7 +45,7 @@ void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
 // Cuts [0, count) into `shares` ranges, and calls `body(share, begin, end)` on them in parallel.
 template <class Body>
 void for_each_share(std::int64_t count, std::int64_t shares, const Body& body) {
-  parallel_for(shares, 1, [&](std::int64_t first, std::int64_t last) {
+  parallel_for(shares, 1, [count, shares, body](std::int64_t first, std::int64_t last) {
     for (std::int64_t share = first; share < last; ++share) {
       body(share, count * share / shares, count * (share + 1) / shares);
     }

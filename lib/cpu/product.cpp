@@ -158,16 +158,20 @@ void multiply_row(const Product<T>& p) {
   // The first share adds to the result, and each other to cache lines of its own.
   const int64_t stride = round_up(p.columns, 32);
   const Scratch<T> sums(by_depth ? (shares - 1) * stride : 0);
-  for_each_share(side, shares, [&](int64_t share, int64_t begin, int64_t end) {
+  // The job is so short that a worker's misses on this thread's stack count, so it gets copies.
+  const auto add_share = [by_depth, stride, row = x.data(), b = p.b, c = p.c.data, depth = p.depth,
+                          columns = p.columns,
+                          others = sums.data()](int64_t share, int64_t begin, int64_t end) {
     if (!by_depth) {
-      return add_row_product(x.data(), p.b.from(0, begin), p.depth, end - begin, p.c.data + begin);
+      return add_row_product(row, b.from(0, begin), depth, end - begin, c + begin);
     }
-    T* sum = share == 0 ? p.c.data : sums.data() + (share - 1) * stride;
+    T* sum = share == 0 ? c : others + (share - 1) * stride;
     if (share != 0) {
-      std::fill_n(sum, p.columns, T{0});
+      std::fill_n(sum, columns, T{0});
     }
-    add_row_product(x.data() + begin, p.b.from(begin, 0), end - begin, p.columns, sum);
-  });
+    add_row_product(row + begin, b.from(begin, 0), end - begin, columns, sum);
+  };
+  for_each_share(side, shares, add_share);
   const auto add = [&](const T* row) {
     for (int64_t i = 0; i < p.columns; ++i) {
       p.c.data[i] += row[i];

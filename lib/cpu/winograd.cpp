@@ -111,18 +111,32 @@ class Tiles {
   int64_t along_;
 };
 
-class Planes {
+// Some planes, one for each point.
+class PlaneSpan {
  public:
-  // An odd number of cache lines apart, so that a tile's points fall in different sets.
-  explicit Planes(int64_t size) : stride_((ceil_div(size, 16) | 1) * 16), data_(points * stride_) {}
+  PlaneSpan(float* data, int64_t stride) : data_(data), stride_(stride) {}
 
-  float* operator[](int64_t point) const { return data_.data() + point * stride_; }
+  float* operator[](int64_t point) const { return data_ + point * stride_; }
   // The transformed square whose channels start at `position` in each plane.
-  Square square(int64_t position) const { return {data_.data(), position, 6 * stride_, stride_}; }
+  Square square(int64_t position) const { return {data_, position, 6 * stride_, stride_}; }
+  PlaneSpan shifted(int64_t planes) const { return {(*this)[planes], stride_}; }
 
  private:
+  float* data_;
   int64_t stride_;
-  Scratch<float> data_;
+};
+
+// An odd number of cache lines apart, so that a tile's points fall in different sets.
+int64_t plane_stride(int64_t size) { return (ceil_div(size, 16) | 1) * 16; }
+
+// The same with their memory.
+class Planes : private Scratch<float>, public PlaneSpan {
+ public:
+  explicit Planes(int64_t size, int64_t spare = 0)
+      : Scratch<float>((points + spare) * plane_stride(size)),
+        PlaneSpan(data(), plane_stride(size)) {}
+
+  using PlaneSpan::operator[];
 };
 
 int64_t padded(int64_t channels) { return round_up(channels, loops<float>().vector_width); }
@@ -161,7 +175,7 @@ void prefetch(std::span<const Square> squares, int64_t point) {
 
 using Transform = void (*)(const Square&, const Square&, int64_t);
 
-void fill(const Planes& planes, Transform transform, std::span<const Square> squares,
+void fill(const PlaneSpan& planes, Transform transform, std::span<const Square> squares,
           int64_t channels) {
   const int64_t stride = padded(channels);
   for (int64_t i = 0; i < std::ssize(squares); ++i) {
@@ -266,8 +280,9 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
   const Scratch<int64_t> spoiled(tiles.count());
   std::atomic<int64_t> spoiled_count = 0;
   parallel_for(ceil_div(tiles.count(), block), 1, [&](int64_t begin, int64_t end) {
-    const Planes inputs(block * channels);
-    const Planes products(block * outputs);
+    // Each point's products replace the inputs of the point before, which are still in the cache.
+    const Planes products(block * std::max(channels, outputs), 1);
+    const PlaneSpan inputs = products.shifted(1);
     const Scratch<Square> lists(2 * block);
     const Scratch<int64_t> offsets(block);
     const std::span rows = evenly_spaced(offsets.data(), block, channels);

@@ -50,6 +50,7 @@ struct Layer::Building::State {
     if (std::uncaught_exceptions() == exceptions) {
       layer.home_ = home;
       layer.failed_home_.reset();
+      tracked().is_built.store(true, std::memory_order_release);
       return;
     }
     layer.variables_.clear();
@@ -226,7 +227,10 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
                           Builds builds) {
   const std::shared_ptr<TrackedObject>& tracked = Access::state(static_cast<Trackable&>(layer));
   if (!tracked) fail("the layer was moved from");
-  std::unique_lock lock(tracked->mutex);
+  std::unique_lock lock(tracked->mutex, std::defer_lock);
+  if (builds == Builds::on_any_call || !tracked->is_built.load(std::memory_order_acquire)) {
+    lock.lock();
+  }
   is_first_ = !layer.home_;
   for (const Variable& variable : layer.variables_) {
     VariableListener::tell_all(variable);
@@ -241,7 +245,7 @@ Layer::Building::Building(Layer& layer, std::string_view name, std::string_view 
     state_->first_call = std::move(lock);
     state_->open_first(name.empty() ? default_name : name, name.empty());
   } else {
-    lock.unlock();
+    lock = {};
     const std::string& scope = state_->home->scope;
     state_->later_names.emplace(current_context().name_scope + scope.substr(scope.rfind('/') + 1) +
                                 '/');

@@ -81,7 +81,7 @@ void Transaction::claim(Inputs handles) {
   claim_all(handles);
 }
 
-void Transaction::claim_to_write(const Tensor& handle) {
+[[gnu::always_inline]] inline void Transaction::claim_to_write(const Tensor& handle) {
   Slot& slot = *body(handle).slot;
   if (slot.claimant.load(std::memory_order_relaxed) != this) claim({handle});
   settle(slot);
@@ -115,23 +115,31 @@ bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes 
       first.size <= 0 || (!formula.reads_states && body(inputs[1]).buffer)) {
     return false;
   }
-  Deferred update{&formula, inputs_last ? KeptAttributes() : KeptAttributes(attributes), {}, {}};
-  update.attributes = inputs_last ? attributes : update.kept_attributes;
+  Deferred update{&formula, attributes, {}, inputs.size()};
+  if (!inputs_last) {
+    if (kept_attributes_.empty() || kept_attributes_.back() != attributes) {
+      kept_attributes_.emplace_back(attributes);
+    }
+    update.attributes = kept_attributes_.back();
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor* input = &in_memory(inputs[i]);
     if (i < formula.states) {
-      claim_to_write(*input);
-    } else if (!body(*input).contiguous || (!inputs_last && !body(*input).buffer)) {
+      claim_to_write(inputs[i]);
+      update.inputs.at(i) = &body(inputs[i]);
+      continue;
+    }
+    const Tensor* input = &in_memory(inputs[i]);
+    if (!body(*input).contiguous || (!inputs_last && !body(*input).buffer)) {
       input = &kept_.emplace_back(dense_copy(*input));
     } else if (!inputs_last || input != &inputs[i]) {
       kept_.push_back(*input);
     }
-    update.inputs.push_back(&body(*input));
+    update.inputs.at(i) = &body(*input);
   }
   if (!inputs_last) {
     for (std::size_t i = 0; i < formula.states; ++i) kept_.push_back(inputs[i]);
   }
-  const Deferred& added = deferred_.emplace_back(std::move(update));
+  const Deferred& added = deferred_.emplace_back(update);
   for (std::size_t i = 0; i < formula.states; ++i) {
     added.slot(i).deferred_update = static_cast<int>(deferred_.size()) - 1;
   }
@@ -149,7 +157,7 @@ void Transaction::run_early(Deferred& update) {
 void Transaction::run_out_of_place(Deferred& update) {
   const UpdateFormula& formula = *update.formula;
   SmallVector<Tensor, 8> inputs;
-  for (Body* input : update.inputs) inputs.push_back(tensor_of(*input));
+  for (std::size_t i = 0; i < update.input_count; ++i) inputs.push_back(tensor_of(*update.inputs[i]));
   for (std::size_t i = 0; i < formula.states; ++i) {
     Slot& slot = update.slot(i);
     if (slot.value.defined()) undo_.push_back({&slot, slot.value});
@@ -173,12 +181,13 @@ void Transaction::commit() {
 
     std::span<Slot* const> slots;
   };
-  const auto arrays_of = [](const Deferred& update) {
-    SmallVector<const Array*, 8> arrays;
-    for (Body* input : update.inputs) {
-      arrays.push_back(input->slot ? Access::body(input->slot->value) : input);
+  std::array<const Array*, 7> arrays{};
+  const auto arrays_of = [&](const Deferred& update) {
+    std::ranges::copy(update.inputs, arrays.begin());
+    for (std::size_t i = 0; i < update.formula->states; ++i) {
+      arrays[i] = Access::body(update.slot(i).value);
     }
-    return arrays;
+    return std::span(arrays).first(update.input_count);
   };
   if (!deferred_.empty()) {
     const AllLocked locked(claimed_);
@@ -188,9 +197,9 @@ void Transaction::commit() {
       }
     }
     const KernelFloatMode mode;
-    for (Deferred& update : deferred_) {
-      if (const UpdateFormula* formula = std::exchange(update.formula, nullptr)) {
-        run_in_place(*formula, arrays_of(update), update.attributes);
+    for (const Deferred& update : deferred_) {
+      if (update.formula != nullptr) {
+        run_in_place(*update.formula, arrays_of(update), update.attributes);
       }
     }
   }
@@ -219,6 +228,7 @@ void Transaction::close() noexcept {
   while (!deferred_.empty()) deferred_.pop_back();
   while (!undo_.empty()) undo_.pop_back();
   kept_.resize(0);
+  kept_attributes_.resize(0);
   listeners.transaction = nullptr;
   listeners.holds_interrupts = false;
   delay_.reset();

@@ -2,6 +2,7 @@
 // those of another thread.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "core/recorder.hpp"
@@ -55,9 +56,9 @@ class Transaction {
  private:
   struct Deferred {
     const UpdateFormula* formula;  // null once it has run
-    KeptAttributes kept_attributes;
     Attributes attributes;
-    SmallVector<Body*, 7> inputs;
+    std::array<Body*, 7> inputs;
+    std::size_t input_count;
 
     Slot& slot(std::size_t i) const { return *inputs[i]->slot; }
   };
@@ -79,7 +80,9 @@ class Transaction {
   SmallVector<Slot*, 48> claimed_;
   SmallVector<Deferred, 12> deferred_;
   SmallVector<Undo, 8> undo_;
-  SmallVector<Tensor, 64> kept_;  // what `claimed_` and `deferred_` point into
+  // What `claimed_` and `deferred_` point into.
+  SmallVector<Tensor, 64> kept_;
+  SmallVector<KeptAttributes, 1> kept_attributes_;
 };
 
 // Steps out of the thread's transaction while it lives, to make new state that an error leaves.

@@ -26,6 +26,7 @@ struct TrackedObject {
 
   // Held while the object makes its state.
   RecursiveMutex mutex;
+  std::atomic<bool> is_built = false;  // a layer's first call is over
   std::vector<Child> children;
   std::vector<OptimizerSlot> slots;
 

@@ -128,18 +128,32 @@ class Inside {
   std::uint64_t bits_;
 };
 
+// Calls `work(inside)`. Most squares are whole, and their code needs no test for each pixel.
+template <int side, class Work>
+[[gnu::always_inline]] inline void with_inside(const Square& square, const Work& work) {
+  if (square.first_row == 0 && square.first_column == 0 && square.end_row == side &&
+      square.end_column == side) {
+    work([](int /*row*/, int /*column*/) { return true; });
+  } else {
+    work(Inside(square));
+  }
+}
+
 template <int side, Line<6> (*transform)(const Line<side>&)>
 [[gnu::flatten]] void forth(const Square& source, const Square& target, int64_t channels) {
   const Square from = source;  // copies that the stores cannot alias
   const Square to = target;
-  const Inside inside(from);
-  across<float>(channels, [&](int64_t i, auto lanes) {
-    on_both_axes<side, 6>(
-        transform,
-        [&](int row, int column) {
-          return inside(row, column) ? lanes.load(pixel(from, row, column, i)) : V(0);
-        },
-        [&](int row, int column, V values) { values.store_unaligned(pixel(to, row, column, i)); });
+  with_inside<side>(from, [&](const auto inside) {
+    across<float>(channels, [&](int64_t i, auto lanes) {
+      on_both_axes<side, 6>(
+          transform,
+          [&](int row, int column) {
+            return inside(row, column) ? lanes.load(pixel(from, row, column, i)) : V(0);
+          },
+          [&](int row, int column, V values) {
+            values.store_unaligned(pixel(to, row, column, i));
+          });
+    });
   });
 }
 
@@ -162,29 +176,30 @@ template <std::size_t count>
   constexpr float small_share = 0x1p-10F;
   const Square from = source;
   const Square to = target;
-  const Inside inside(to);
   V most_in_a_channel(0);
   V excess(0);  // over three for every four channels that are not zero
-  across<float>(channels, [&](int64_t i, auto lanes) {
-    Line<16> sizes;
-    Line<4> totals;
-    on_both_axes<6, 4>(
-        as_results,
-        [&](int row, int column) { return V::load_unaligned(pixel(from, row, column, i)); },
-        [&](int row, int column, V values) {
-          V& size = sizes[4 * row + column] = xsimd::abs(values);
-          totals[column] = row == 0 ? size : totals[column] + size;
-          if (inside(row, column)) {
-            lanes.store(pixel(to, row, column, i), values);
-          } else {
-            size = V(infinity<float>);
-          }
-        });
-    const V total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
-    // The second term makes the limit NaN for an infinity too.
-    const V small = count_below(sizes, add_times(total * small_share, 0, total));
-    most_in_a_channel = xsimd::max(most_in_a_channel, small);
-    excess += small - xsimd::select(total > V(0), V(0.75F), V(0));
+  with_inside<4>(to, [&](const auto inside) {
+    across<float>(channels, [&](int64_t i, auto lanes) {
+      Line<16> sizes;
+      Line<4> totals;
+      on_both_axes<6, 4>(
+          as_results,
+          [&](int row, int column) { return V::load_unaligned(pixel(from, row, column, i)); },
+          [&](int row, int column, V values) {
+            V& size = sizes[4 * row + column] = xsimd::abs(values);
+            totals[column] = row == 0 ? size : totals[column] + size;
+            if (inside(row, column)) {
+              lanes.store(pixel(to, row, column, i), values);
+            } else {
+              size = V(infinity<float>);
+            }
+          });
+      const V total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
+      // The second term makes the limit NaN for an infinity too.
+      const V small = count_below(sizes, add_times(total * small_share, 0, total));
+      most_in_a_channel = xsimd::max(most_in_a_channel, small);
+      excess += small - xsimd::select(total > V(0), V(0.75F), V(0));
+    });
   });
   return xsimd::all(most_in_a_channel < V(4)) && sum_lanes<float>(excess) <= 0;
 }
