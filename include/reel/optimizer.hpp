@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -172,7 +173,8 @@ class Optimizer : public Trackable {
 
   std::string name_;
   std::vector<std::pair<Variable, Tensor>> state_and_starts_;
-  std::vector<Variable> shared_state_;  // all that is not a slot
+  std::vector<Variable> shared_state_;    // all that is not a slot
+  std::vector<std::uint64_t> built_for_;  // the ids of the latest step's variables
   std::shared_ptr<Optimizer> inner_;
   std::optional<double> clip_norm_;  // left to it by an optimizer around it that accumulates
   // By the weight's id and the slot's name: the weight and the slot.

@@ -115,35 +115,32 @@ bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes 
       first.size <= 0 || (!formula.reads_states && body(inputs[1]).buffer)) {
     return false;
   }
-  Deferred update{&formula, attributes, {}, inputs.size()};
+  for (std::size_t i = 0; i < formula.states; ++i) claim_to_write(inputs[i]);
   if (!inputs_last) {
     if (kept_attributes_.empty() || kept_attributes_.back() != attributes) {
       kept_attributes_.emplace_back(attributes);
     }
-    update.attributes = kept_attributes_.back();
+    attributes = kept_attributes_.back();
   }
+  Deferred& update = deferred_.emplace_back(attributes, inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (i < formula.states) {
-      claim_to_write(inputs[i]);
-      update.inputs.at(i) = &body(inputs[i]);
-      continue;
-    }
-    const Tensor* input = &in_memory(inputs[i]);
-    if (!body(*input).contiguous || (!inputs_last && !body(*input).buffer)) {
-      input = &kept_.emplace_back(dense_copy(*input));
-    } else if (!inputs_last || input != &inputs[i]) {
-      kept_.push_back(*input);
-    }
-    update.inputs.at(i) = &body(*input);
+    Body* input = &body(inputs[i]);
+    const bool is_ready = i < formula.states || (input->contiguous && !input->rows);
+    update.inputs.at(i) = inputs_last && is_ready ? input : keep(inputs[i]);
   }
-  if (!inputs_last) {
-    for (std::size_t i = 0; i < formula.states; ++i) kept_.push_back(inputs[i]);
-  }
-  const Deferred& added = deferred_.emplace_back(update);
+  update.formula = &formula;
   for (std::size_t i = 0; i < formula.states; ++i) {
-    added.slot(i).deferred_update = static_cast<int>(deferred_.size()) - 1;
+    update.slot(i).deferred_update = static_cast<int>(deferred_.size()) - 1;
   }
   return true;
+}
+
+// In a form that a kernel can read as it is, after a plan's memory has gone.
+Body* Transaction::keep(const Tensor& input) {
+  const Tensor& dense = in_memory(input);
+  const Body& held = body(dense);
+  const bool serves = held.slot || (held.contiguous && held.buffer);
+  return &body(kept_.emplace_back(serves ? dense : dense_copy(dense)));
 }
 
 void Transaction::run_early(Deferred& update) {
@@ -157,7 +154,8 @@ void Transaction::run_early(Deferred& update) {
 void Transaction::run_out_of_place(Deferred& update) {
   const UpdateFormula& formula = *update.formula;
   SmallVector<Tensor, 8> inputs;
-  for (std::size_t i = 0; i < update.input_count; ++i) inputs.push_back(tensor_of(*update.inputs[i]));
+  for (std::size_t i = 0; i < update.input_count; ++i)
+    inputs.push_back(tensor_of(*update.inputs[i]));
   for (std::size_t i = 0; i < formula.states; ++i) {
     Slot& slot = update.slot(i);
     if (slot.value.defined()) undo_.push_back({&slot, slot.value});
@@ -183,9 +181,9 @@ void Transaction::commit() {
   };
   std::array<const Array*, 7> arrays{};
   const auto arrays_of = [&](const Deferred& update) {
-    std::ranges::copy(update.inputs, arrays.begin());
-    for (std::size_t i = 0; i < update.formula->states; ++i) {
-      arrays[i] = Access::body(update.slot(i).value);
+    for (std::size_t i = 0; i < update.input_count; ++i) {
+      arrays[i] =
+          i < update.formula->states ? Access::body(update.slot(i).value) : update.inputs[i];
     }
     return std::span(arrays).first(update.input_count);
   };

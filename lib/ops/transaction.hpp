@@ -55,12 +55,14 @@ class Transaction {
 
  private:
   struct Deferred {
-    const UpdateFormula* formula;  // null once it has run
-    Attributes attributes;
-    std::array<Body*, 7> inputs;
-    std::size_t input_count;
+    Deferred(Attributes given, std::size_t count) : attributes(given), input_count(count) {}
 
     Slot& slot(std::size_t i) const { return *inputs[i]->slot; }
+
+    const UpdateFormula* formula = nullptr;  // only while it is still to run
+    Attributes attributes;
+    std::size_t input_count;
+    std::array<Body*, 7> inputs{};
   };
 
   struct Undo {
@@ -71,6 +73,7 @@ class Transaction {
 
   void claim_all(Inputs handles);
   void claim_to_write(const Tensor& handle);
+  Body* keep(const Tensor& input);
   void run_early(Deferred& update);
   void run_out_of_place(Deferred& update);
   void roll_back();

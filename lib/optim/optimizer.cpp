@@ -233,9 +233,14 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
   const ForkDelay delay;  // a child gets these locks free, and whole steps
   {
     const MakingState making(*this, stepped[0]);
-    build(stepped);
     handles.reserve(stepped.size() + shared_state_.size() + 1);
     std::ranges::transform(stepped, std::back_inserter(handles), handle_of);
+    const auto id_of = [](const Tensor& handle) { return body(handle).id; };
+    if (!std::ranges::equal(handles, built_for_, {}, id_of)) {
+      build(stepped);
+      built_for_.resize(handles.size());
+      std::ranges::transform(handles, built_for_.begin(), id_of);
+    }
     list_state(stepped, handles);
     clip_norm = clip_norm_;
   }
