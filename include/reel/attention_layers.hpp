@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -33,8 +34,9 @@ class Attention : public Layer {
 /// undefined. A traced function or a recorded loop takes and returns the two tensors; it refuses a
 /// cache from outside, which a replay could not update.
 struct KeyValueCache {
-  Tensor keys{};    ///< After their projection.
-  Tensor values{};  ///< Likewise.
+  Tensor keys{};                  ///< After their projection.
+  Tensor values{};                ///< Likewise.
+  std::shared_ptr<void> token{};  ///< Set by a layer, so that a recording can tell if it lives on.
 };
 
 /// What one call of attention may see.

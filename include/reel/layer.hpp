@@ -143,7 +143,7 @@ class Sequential : public Layer {
 std::string summarize(const std::vector<Variable>& variables);
 
 /// A getter for 16-bit activations: trainable variables are kept in float32, and cast on each use.
-/// A 16-bit weight would round small steps away.
+/// Their gradients are then float32 too, as loss scaling needs.
 ///
 ///     VariableScope scope("net", {.custom_getter = nn::float32_weights});
 Variable float32_weights(const Getter& next, const VariableRequest& request);

@@ -52,7 +52,8 @@ struct MinimizeOptions {
   std::optional<std::vector<Variable>> variables{};
   /// If defined, each step adds 1 to it.
   Variable global_step{};
-  /// If given, the gradients are scaled down to at most this global norm.
+  /// If given, the gradients are scaled down to at most this global norm. With an `Accumulated`, it
+  /// is their mean that is, at the step that ends a round.
   std::optional<double> clip_norm{};
 };
 
@@ -60,7 +61,8 @@ struct MinimizeOptions {
 /// runs in a graph. State is made on a variable's first step, under TensorFlow's names.
 ///
 /// A step is atomic, so threads can share an optimizer. One that ends in an error, such as a lack
-/// of memory or an interrupt, changes nothing. The state of a 16-bit variable is float32. A
+/// of memory or an interrupt, changes no weight and none of its state. The state of a 16-bit
+/// variable is float32, and its slot "rounding" keeps what steps leave below its last digit. A
 /// variable that is not trainable is never stepped.
 class Optimizer : public Trackable {
  public:
@@ -102,7 +104,7 @@ class Optimizer : public Trackable {
 
  protected:
   /// `name` is that of its slot variables and its operations.
-  explicit Optimizer(std::string name) : name_(std::move(name)) {}
+  explicit Optimizer(std::string name);
   Optimizer(const Optimizer&) = default;
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(const Optimizer&) = default;
@@ -141,6 +143,8 @@ class Optimizer : public Trackable {
  private:
   friend class distributed::DataParallel;
   friend class Accumulated;
+  friend class Adam;
+  friend class LAMB;
   friend class LossScaled;
 
   // Gives the gradient of the loss for each variable.
@@ -159,6 +163,20 @@ class Optimizer : public Trackable {
   // Whether the innermost optimizer gets the mean of several gradients, which is what to clip.
   virtual bool accumulates() const { return inner_ && inner_->accumulates(); }
 
+  // A weight as float32 or wider, and its update from such a value: the whole, or if `rows` is
+  // defined only those. A 16-bit weight counts with what earlier steps could not round into it.
+  Tensor wide_weight(const Variable& variable, const Tensor& rows = {}) const;
+  void set_weight(const Variable& variable, const Tensor& value, std::vector<Operation>& updates,
+                  const Tensor& rows = {}) const;
+  const Variable& rounding_of(const Variable& variable) const;
+
+  // `suffix` ends the name of a slot that a checkpoint need not have.
+  const Variable& add_slot(const Variable& variable, std::string_view name, double initial,
+                           std::string_view suffix);
+
+  // Leaves a limit to the innermost optimizer.
+  void defer_clipping(std::optional<double> limit);
+
   // Makes state that lists some rows of `variable`, at first those that `first` gives.
   Variable make_row_list(const Variable& variable, const std::function<Tensor()>& first);
 
@@ -172,10 +190,13 @@ class Optimizer : public Trackable {
                  std::vector<Operation> also);
 
   std::string name_;
+  int number_;  // among those of its kind
   std::vector<std::pair<Variable, Tensor>> state_and_starts_;
   std::vector<Variable> shared_state_;    // all that is not a slot
   std::vector<std::uint64_t> built_for_;  // the ids of the latest step's variables
   std::shared_ptr<Optimizer> inner_;
+  // If it accumulates and its `compute_gradients` was called: whether no step has followed yet.
+  std::optional<bool> awaits_step_;
   std::optional<double> clip_norm_;  // left to it by an optimizer around it that accumulates
   // By the weight's id and the slot's name: the weight and the slot.
   std::map<std::pair<std::uint64_t, std::string>, std::pair<Variable, Variable>> slots_;

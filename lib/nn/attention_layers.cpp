@@ -58,7 +58,12 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& in
   const auto in_heads = [&](int which, const Tensor& source) {
     return heads_swapped(split_axis(projections_[which](source), source.rank() - 1, heads_));
   };
-  const Tensor& memory = inputs.memory.defined() ? inputs.memory : x;
+  Tensor memory = inputs.memory.defined() ? inputs.memory : x;
+  // Padding that no query sees may hold a NaN, which would reach the projections' gradients.
+  if (inputs.memory.defined() && inputs.mask.defined() && inputs.cache == nullptr) {
+    const Tensor seen = known_rank(inputs.mask) > 1 ? any(inputs.mask, -2) : inputs.mask;
+    memory = where(expand_dims(seen, -1), memory, 0);
+  }
   const Tensor queries = in_heads(0, x);
   KeyValueCache all{in_heads(1, memory), in_heads(2, memory)};
 
@@ -78,8 +83,9 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& in
   const Tensor attended = heads_swapped(attention(queries, all.keys, all.values, options));
   Tensor output = projections_[3](merge_axes(attended, attended.rank() - 2, 2));
   if (KeyValueCache* cache = inputs.cache) {
-    *cache = {StoredResults::in_place_of(cache->keys, all.keys),
-              StoredResults::in_place_of(cache->values, all.values)};
+    const std::shared_ptr<void> token = std::make_shared<char>();
+    *cache = {StoredResults::in_place_of(cache->keys, all.keys, token),
+              StoredResults::in_place_of(cache->values, all.values, token), token};
   }
   return output;
 }

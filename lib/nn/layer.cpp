@@ -76,11 +76,8 @@ struct Layer::Building::State {
     const Context& outer = current_context();
     const std::lock_guard lock(outer.registry->mutex);
     made_before = outer.registry->shared_made;
-    if (unique) {
-      stem = outer.variable_scope + std::string(name);
-      branch = outer.branch;
-    }
     home = std::make_shared<Home>();
+    if (unique) unnamed.emplace(name, home);
     home->registry = outer.registry;
     home->outer_scope = outer.variable_scope;
     home->made_before = made_before;
@@ -157,30 +154,13 @@ struct Layer::Building::State {
     }
     layer.identities_.insert(place, identity);
     layer.variables_.push_back(variable);
+    if (unnamed && key_of(variable).starts_with(home->scope + '/')) unnamed->note(variable);
     for (const Variable& part : variable.parts()) {
       const std::string& key = key_of(part);
-      if (!stem.empty() && key.starts_with(home->scope + '/')) note_unnamed(state_of(part));
       track_by_path(key.starts_with(home->scope + '/')
                         ? key.substr(home->scope.size() + 1)
                         : fmt::format("shared_{}", tracked().children.size()),
                     part);
-    }
-  }
-
-  // The outermost unnamed layer is told last.
-  void note_unnamed(VariableSlot& slot) const {
-    const std::lock_guard lock(registry->mutex);
-    std::shared_ptr<UnnamedMaker>& maker = slot.unnamed_maker;
-    const auto shared =
-        registry->shared_variables.find(slot.part_of ? slot.part_of->name : slot.name);
-    if (shared == registry->shared_variables.end()) return;
-    if (shared->second.number > made_before) {
-      maker = std::make_shared<UnnamedMaker>(stem, home, shared->second.number, branch);
-    } else if (maker && maker->stem == stem && maker->branch != branch) {
-      fail(
-          "\"{}\" would be shared by two layers only because eager code runs just one branch of a "
-          "cond; give the layers in its branches names",
-          slot.name);
     }
   }
 
@@ -210,8 +190,7 @@ struct Layer::Building::State {
 
   std::unique_lock<RecursiveMutex> first_call;  // other threads wait for it
   Layer& layer;
-  std::string stem;  // set in the first call of an unnamed layer, as is `branch`
-  std::size_t branch = 0;
+  std::optional<UnnamedCall> unnamed;
   std::shared_ptr<Home> home;
   std::size_t children_before;
   int exceptions = std::uncaught_exceptions();

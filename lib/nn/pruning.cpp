@@ -17,14 +17,13 @@ Variable masked(const Getter& next, const VariableRequest& request) {
   Variable kernel = next(request);
   if (request.name != scope + "kernel" && request.name != scope + "weights") return kernel;
 
-  const auto beside = [&](const char* name, const Shape& shape, int start) {
-    return next(
-        {scope + name,
-         shape,
-         {.dtype = kernel.dtype(), .initializer = init::constant(start), .trainable = false}});
+  const auto beside = [&](const char* name, const Shape& shape, DType dtype, int start) {
+    return next({scope + name,
+                 shape,
+                 {.dtype = dtype, .initializer = init::constant(start), .trainable = false}});
   };
-  const Variable mask = beside("mask", kernel.shape(), 1);
-  const Variable threshold = beside("threshold", {}, 0);
+  const Variable mask = beside("mask", kernel.shape(), kernel.dtype(), 1);
+  const Variable threshold = beside("threshold", {}, computed_as(kernel.dtype()), 0);
   const InitScope lifted;
   Variable product = Variable::computed([=] { return mask * kernel; }, scope + "masked_weight");
   if (std::ranges::none_of(get_collection<Variable>(keys::masks),
@@ -55,12 +54,12 @@ Operation update_masks(const Tensor& step, const PruningSchedule& schedule) {
   const Tensor sparsity = target_sparsity(step, schedule);
   const auto update = [&] {
     for (std::size_t i = 0; i < masks.size(); ++i) {
-      const Tensor sizes = abs(kernels.at(i));
+      const Tensor sizes = cast(abs(kernels.at(i)), thresholds.at(i).dtype());
       const Tensor ranked = concat({zeros({1}, sizes.dtype()), sort(reshape(sizes, {-1}))});
       const Tensor quantile = gather(ranked, cast(round(sparsity * sizes.size()), int64));
       const Tensor threshold =
           thresholds.at(i).assign(schedule.decay * thresholds[i] + (1 - schedule.decay) * quantile);
-      masks[i].assign(cast(sizes > threshold, sizes.dtype()));
+      masks[i].assign(cast(sizes > threshold, masks[i].dtype()));
     }
   };
   const Tensor since = cast(step, int64) - schedule.begin;

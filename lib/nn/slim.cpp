@@ -8,6 +8,7 @@
 #include "core/settings.hpp"
 #include "nn/channels.hpp"
 #include "state/context.hpp"
+#include "state/variable.hpp"
 
 namespace reel::slim {
 
@@ -40,6 +41,10 @@ template <class Options, class Product>
 Tensor weighted_layer(const Tensor& x, const Shape& shape, const Options& options,
                       std::string_view default_name, const Product& product) {
   positive_count(shape[-1], "a layer's outputs");
+  const UnnamedCall call(default_name, {});
+  const VariableListener listener([&](const Variable& variable) {
+    if (options.name.empty()) call.note(variable);
+  });
   const VariableScope scope(options.name.empty() ? default_name : options.name,
                             {.custom_getter = as_model_variable, .unique = options.name.empty()});
   Tensor y = product(get_variable("weights", shape,

@@ -62,6 +62,7 @@ std::vector<Accumulated::Sum> Accumulated::sums_for(const std::vector<Gradient>&
     Sum& sum = sums_[places_.at(&state_of(variable))];
     if (!sum.is_used && !was_recorded_ && variable.shape().size() > 0 && sparse_rows(gradient)) {
       sum.rows = make_row_list(variable, [&] { return nonzero_rows(sum.total); });
+      state_of(sum.total).row_list = sum.rows;
     }
     sum.is_used = true;
   }

@@ -76,12 +76,11 @@ std::vector<Operation> Adam::decay_and_update(const std::vector<Gradient>& gradi
           decays));
       continue;
     }
-    const std::array<Tensor, 4> in{cast(variable, wide), *state[1], *state[2],
+    const std::array<Tensor, 4> in{wide_weight(variable), *state[1], *state[2],
                                    cast(gradient, wide)};
     const Tensors next = apply_all({adam_step_op, with_scalars({in.begin(), in.end()}), decays});
-    for (std::size_t i = 0; i < state.size(); ++i) {
-      updates.emplace_back(state[i]->assign(cast(next[i], state[i]->dtype())));
-    }
+    set_weight(variable, next[0], updates);
+    for (const std::size_t i : {1, 2}) updates.emplace_back(state[i]->assign(next[i]));
   }
   advance_powers(updates);
   return updates;
@@ -122,15 +121,14 @@ std::vector<Operation> LAMB::update(const std::vector<Gradient>& gradients) {
       return moved / cast(1 - power, wide);
     };
     const Tensor g = cast(gradient, wide);
-    const Tensor w = cast(variable, wide);
+    const Tensor w = wide_weight(variable);
     const Tensor m = averaged("m", g, options_.beta1, beta1_power_);
     const Tensor v = averaged("v", square(g), options_.beta2, beta2_power_);
     const Tensor step = m / (sqrt(v) + options_.epsilon) + w * decay_of(variable, decay_);
     const Tensor size = norm(w);
     const Tensor step_size = norm(step);
     const Tensor trust = where((size > 0) & (step_size > 0), size / step_size, 1);
-    updates.emplace_back(
-        variable.assign(cast(w - options_.learning_rate(wide) * trust * step, variable.dtype())));
+    set_weight(variable, w - options_.learning_rate(wide) * trust * step, updates);
   }
   advance_powers(updates);
   return updates;

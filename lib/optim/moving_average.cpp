@@ -23,12 +23,18 @@ Variable make_average(const std::string& name, const Spec& spec, const Initializ
     fail("MovingAverage: \"{}\" needs a floating-point value of known shape, got {}", name,
          describe(spec.dtype, spec.shape));
   }
-  return make_variable({.name = scoped_name(name),
-                        .spec = {computed_as(spec.dtype), spec.shape},
-                        .initializer = start,
-                        .trainable = false,
-                        .beside = beside,
-                        .is_optimizer_state = true});
+  const Spec wide{computed_as(spec.dtype), spec.shape};
+  const auto restart = [wide](const Tensor& weights) {
+    return weights.defined() ? cast(weights, wide.dtype) : zeros(wide.shape, wide.dtype);
+  };
+  return make_variable(
+      {.name = scoped_name(name),
+       .spec = wide,
+       .initializer = start,
+       .trainable = false,
+       .beside = beside,
+       .of_optimizer = std::make_shared<OptimizerState>(OptimizerState{
+           "MovingAverage", 0, name, beside.defined() ? &state_of(beside) : nullptr, restart})});
 }
 
 std::vector<Variable> parts_of(const std::vector<Variable>& variables) {

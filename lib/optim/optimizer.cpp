@@ -169,11 +169,16 @@ std::vector<Gradient> Optimizer::gradients_by(const BackwardPass& backward, cons
     return pairs;
   }
   if (options.clip_norm) require_above_zero("clip_norm", *options.clip_norm);
-  Optimizer* innermost = this;
-  while (innermost->inner_) innermost = innermost->inner_.get();
-  const std::lock_guard lock(mutex_of(*innermost));
-  innermost->clip_norm_ = options.clip_norm;
+  defer_clipping(options.clip_norm);
+  const std::lock_guard lock(mutex_of(*this));
+  awaits_step_ = true;
   return pairs;
+}
+
+void Optimizer::defer_clipping(std::optional<double> limit) {
+  if (inner_) return inner_->defer_clipping(limit);
+  const std::lock_guard lock(mutex_of(*this));
+  clip_norm_ = limit;
 }
 
 std::vector<Gradient> Optimizer::compute_gradients(Tape& tape, const Tensor& loss,
@@ -212,6 +217,11 @@ Operation Optimizer::apply_gradients(const std::vector<Gradient>& gradients,
                                      const Variable& global_step) {
   std::vector<Tensor> slopes(gradients.size());
   std::ranges::transform(gradients, slopes.begin(), &Gradient::gradient);
+  if (inner_) {
+    // The limit of an earlier call does not hold for gradients from elsewhere.
+    const std::lock_guard lock(mutex_of(*this));
+    if (awaits_step_ == false) defer_clipping(std::nullopt);
+  }
   // An optimizer inside another steps in a branch, and the outer one has run the updates.
   return step(
       take_given(checked(gradients, name_)), global_step,
@@ -243,6 +253,7 @@ Operation Optimizer::step(const std::vector<Gradient>& gradients, const Variable
     }
     list_state(stepped, handles);
     clip_norm = clip_norm_;
+    if (awaits_step_) awaits_step_ = false;
   }
   if (global_step.defined()) {
     handles.push_back(handle_of(global_step));

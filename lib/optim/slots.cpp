@@ -13,8 +13,25 @@ namespace reel::optim {
 
 using namespace detail;
 
+namespace {
+
+int next_number(const std::string& kind) {
+  Registry& registry = *current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  return registry.optimizers[kind]++;
+}
+
+}  // namespace
+
+Optimizer::Optimizer(std::string name) : name_(std::move(name)), number_(next_number(name_)) {}
+
 const Variable& Optimizer::make_slot(const Variable& variable, std::string_view name,
                                      double initial) {
+  return add_slot(variable, name, initial, "");
+}
+
+const Variable& Optimizer::add_slot(const Variable& variable, std::string_view name, double initial,
+                                    std::string_view suffix) {
   const std::pair key(body(handle_of(variable)).id, std::string(name));
   {
     const std::lock_guard lock(mutex_of(*this));
@@ -23,22 +40,29 @@ const Variable& Optimizer::make_slot(const Variable& variable, std::string_view 
   const MakingState making(*this, variable);
   if (const auto found = slots_.find(key); found != slots_.end()) return found->second.second;
   const Context& context = current_context();
-  std::string full_name = fmt::format("{}{}/{}", context.variable_scope, key_of(variable), name_);
+  std::string full_name =
+      fmt::format("{}{}/{}{}", context.variable_scope, key_of(variable), name_, suffix);
   const auto earlier =
       std::distance(slots_.lower_bound({key.first, ""}), slots_.lower_bound({key.first + 1, ""}));
   // Stores and graphs number repeated names themselves.
-  if (earlier > 0 && context.registry->owner == Registry::Owner::thread) {
+  if (earlier > 0 && suffix.empty() && context.registry->owner == Registry::Owner::thread) {
     full_name += fmt::format("_{}", earlier);
   }
   if (!variable.shape().is_known()) {
     fail("{}: variable \"{}\" needs a fixed shape", name_, key_of(variable));
   }
-  const Variable made = make_variable({.name = full_name,
-                                       .spec = {computed_as(variable.dtype()), variable.shape()},
-                                       .initializer = init::constant(initial),
-                                       .trainable = false,
-                                       .beside = variable,
-                                       .is_optimizer_state = true});
+  const Spec spec{computed_as(variable.dtype()), variable.shape()};
+  const std::function<Tensor()> first = [=] { return full(spec.shape, initial, spec.dtype); };
+  const Variable made = make_variable(
+      {.name = full_name,
+       .spec = spec,
+       .initializer = init::constant(initial),
+       .trainable = false,
+       .beside = variable,
+       .of_optimizer = std::make_shared<OptimizerState>(OptimizerState{
+           name_, number_, fmt::format("{}:{}", key_of(variable), name), &state_of(variable),
+           [first](const Tensor& /*weights*/) { return first(); }}),
+       .if_unsaved = suffix.empty() ? nullptr : first});
   finish_making(made, [&] {
     const Tensor start = tensor(initial, made.dtype());
     decltype(slots_) added{{key, {variable, made}}};
@@ -52,11 +76,14 @@ const Variable& Optimizer::make_slot(const Variable& variable, std::string_view 
 
 Variable Optimizer::add_state(std::string_view name, const Tensor& initial_value) {
   const MakingState making(*this, {});
-  Variable made = make_variable({.name = scoped_name(name),
-                                 .spec = {initial_value.dtype(), initial_value.shape()},
-                                 .initializer = init::constant(initial_value),
-                                 .trainable = false,
-                                 .is_optimizer_state = true});
+  Variable made =
+      make_variable({.name = scoped_name(name),
+                     .spec = {initial_value.dtype(), initial_value.shape()},
+                     .initializer = init::constant(initial_value),
+                     .trainable = false,
+                     .of_optimizer = std::make_shared<OptimizerState>(OptimizerState{
+                         name_, number_, std::string(name), nullptr,
+                         [initial_value](const Tensor& /*weights*/) { return initial_value; }})});
   finish_making(made, [&] {
     make_room(state_and_starts_);
     make_room(shared_state_);
@@ -76,7 +103,9 @@ Variable Optimizer::make_row_list(const Variable& variable, const std::function<
        .spec = {int64, {unknown}},
        .initializer = [&](const Shape&, DType) { return first(); },
        .trainable = false,
-       .is_optimizer_state = true,
+       .of_optimizer = std::make_shared<OptimizerState>(
+           OptimizerState{name_, number_, key_of(variable) + ":rows", &state_of(variable),
+                          [](const Tensor& /*weights*/) { return zeros({0}, int64); }}),
        .if_unsaved = [rows] { return arange(rows); }});
   finish_making(made, [&] {
     const Tensor none = zeros({0}, int64);
@@ -87,6 +116,40 @@ Variable Optimizer::make_row_list(const Variable& variable, const std::function<
     shared_state_.push_back(made);
   });
   return made;
+}
+
+// It is made at its first use, since only some optimizers have one.
+const Variable& Optimizer::rounding_of(const Variable& variable) const {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): only `update`, which is not const, leads
+  // here
+  return const_cast<Optimizer&>(*this).add_slot(variable, "rounding", 0, "_rounding");
+}
+
+Tensor Optimizer::wide_weight(const Variable& variable, const Tensor& rows) const {
+  const auto read = [&](const Variable& each) {
+    return rows.defined() ? gather(each, rows) : each.read();
+  };
+  Tensor stored = read(variable);
+  if (!is_half_type(stored.dtype()) || !variable.shape().is_known()) {
+    return cast(stored, computed_as(stored.dtype()));
+  }
+  // What was left of a value that has since been replaced may no longer round to it.
+  const Tensor wide = cast(stored, float32);
+  const Tensor exact = wide + read(rounding_of(variable));
+  return where(cast(exact, stored.dtype()) == stored, exact, wide);
+}
+
+void Optimizer::set_weight(const Variable& variable, const Tensor& value,
+                           std::vector<Operation>& updates, const Tensor& rows) const {
+  const auto write = [&](const Variable& each, const Tensor& part) {
+    updates.emplace_back(rows.defined() ? each.scatter(rows, part) : each.assign(part));
+  };
+  const Tensor rounded = cast(value, variable.dtype());
+  if (is_half_type(rounded.dtype()) && variable.shape().is_known()) {
+    const Tensor left = cast(value, float32) - cast(rounded, float32);
+    write(rounding_of(variable), where(isfinite(left), left, 0));
+  }
+  write(variable, rounded);
 }
 
 // The claim on a weight guards its slots too. A recording lists them, so that no read is moved.
@@ -176,14 +239,16 @@ std::vector<Operation> Optimizer::update_by(const std::vector<Gradient>& gradien
 
     const DType wide = computed_as(variable.dtype());
     std::vector<Tensor> state(changed.size());
-    std::ranges::transform(changed, state.begin(), [&](const Variable& each) {
-      return cast(rows ? gather(each, rows->indices) : each.read(), wide);
-    });
+    const Tensor indices = rows ? rows->indices : Tensor();
+    state[0] = wide_weight(variable, indices);
+    for (std::size_t i = 1; i < changed.size(); ++i) {
+      state[i] = rows ? gather(changed[i], indices) : changed[i].read();
+    }
     formula(state, cast(rows ? rows->values : gradient, wide));
-    for (std::size_t i = 0; i < changed.size(); ++i) {
-      const Tensor value = cast(state.at(i), changed[i].dtype());
-      updates.emplace_back(rows ? changed[i].scatter(rows->indices, value)
-                                : changed[i].assign(value));
+    set_weight(variable, state.at(0), updates, indices);
+    for (std::size_t i = 1; i < changed.size(); ++i) {
+      const Tensor value = cast(state.at(i), wide);
+      updates.emplace_back(rows ? changed[i].scatter(indices, value) : changed[i].assign(value));
     }
   }
   return updates;

@@ -151,9 +151,7 @@ std::pair<Values, Values> record_sweep(const Sweep& step, const Values& rows, co
     }
     const StoredResults stored;
     auto [next, outputs] = step({carried.begin(), carried.end()}, row);
-    Values returned = next.tensors;
-    returned.insert(returned.end(), outputs.tensors.begin(), outputs.tensors.end());
-    stored.require_none(returned, 2);
+    stored.require_none();
     items = outputs.tensors;
     return BlockResults{invariant.kept_by(std::move(next)), items};
   };
@@ -255,7 +253,7 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
       if (is_graph) names.emplace(name);
       const StoredResults stored;
       BlockResults next{pass(given)};
-      stored.require_none(next.results, 1);
+      stored.require_none();
       return next;
     };
     carried = record_loop({tensor(limit), carried, shapes, true}, {fill}, {name}).results;

@@ -139,7 +139,7 @@ Variable make_variable(const VariableRecipe& recipe) {
     slot->trainable = recipe.trainable && is_floating(recipe.spec.dtype);
     slot->constraint = recipe.constraint;
     slot->home = current_context().registry;
-    slot->is_optimizer_state = recipe.is_optimizer_state;
+    slot->of_optimizer = recipe.of_optimizer;
     slot->if_unsaved = recipe.if_unsaved;
     initialize_slot(slot, recipe.initializer, Access::handle(variable));
     if (listed || recipe.shared) {

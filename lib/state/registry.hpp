@@ -72,6 +72,7 @@ class Registry {
   std::map<std::string, std::weak_ptr<void>> layer_scopes;
   std::size_t layer_scopes_kept = 0;  // by the last sweep for expired ones
   ThrowawayWatch throwaways;
+  std::map<std::string, int> optimizers;  // how many of each kind have been constructed
   // In a thread's own store: the variables that it does not list, for a default Saver to find.
   std::vector<std::weak_ptr<Slot>> unlisted;
   std::shared_ptr<PendingRestores> pending_restores;  // null until a saver needs it

@@ -32,7 +32,8 @@ StoredResults::StoredResults() : outer_(std::exchange(innermost_results, this)) 
 
 StoredResults::~StoredResults() { innermost_results = outer_; }
 
-Tensor StoredResults::in_place_of(const Tensor& before, const Tensor& value) {
+Tensor StoredResults::in_place_of(const Tensor& before, const Tensor& value,
+                                  std::weak_ptr<void> cache) {
   const Recorder* recorder = listeners.recorder;
   if (innermost_results == nullptr || recorder == nullptr) return value;
   std::vector<Stored>& stored = innermost_results->stored_;
@@ -44,19 +45,17 @@ Tensor StoredResults::in_place_of(const Tensor& before, const Tensor& value) {
   } else if (before.defined() && recorder->made(before) && !recorder->borrows(before)) {
     return value;
   }
-  // A twin that no node holds, so that its count of owners tells whether the cache lives.
+  // A twin that no node holds, which can become the old value again.
   Tensor twin = symbol({value.dtype(), value.shape()});
   become(body(twin), body(value));
-  if (earlier != stored.end()) stored.erase(earlier);
-  stored.push_back({twin, std::move(first)});
+  stored.push_back({twin, std::move(first), std::move(cache)});
   return twin;
 }
 
-void StoredResults::require_none(std::span<const Tensor> returned, int holds) const {
+void StoredResults::require_none() const {
   bool any = false;
-  for (const auto& [value, before] : stored_) {
-    const auto times = std::ranges::count(returned, Access::body(value), Access::body);
-    if (body(value).references > 1 + holds * times) {
+  for (const auto& [value, before, cache] : stored_) {
+    if (!cache.expired()) {
       become(body(value), body(before.defined() ? before : emptied(value)));
       any = true;
     }

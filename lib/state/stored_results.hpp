@@ -2,7 +2,7 @@
 // such as a captured KeyValueCache, would silently stay as it was.
 #pragma once
 
-#include <span>
+#include <memory>
 #include <vector>
 
 #include "core/body.hpp"
@@ -18,17 +18,18 @@ class StoredResults {
   ~StoredResults();
 
   // What to store in a cache in place of `before`, which may be undefined. It is `value`, followed
-  // if `before` is not from the function that is being recorded.
-  static Tensor in_place_of(const Tensor& before, const Tensor& value);
+  // if `before` is not from the function that is being recorded. `cache` expires with it.
+  static Tensor in_place_of(const Tensor& before, const Tensor& value, std::weak_ptr<void> cache);
 
   // Call it once the function has returned. It throws if such a cache is still alive, and gives
-  // that its old contents back. The caller holds each of `returned` this many times.
-  void require_none(std::span<const Tensor> returned, int holds) const;
+  // that its old contents back.
+  void require_none() const;
 
  private:
   struct Stored {
     Tensor value;
     Tensor before;
+    std::weak_ptr<void> cache;
   };
 
   std::vector<Stored> stored_;

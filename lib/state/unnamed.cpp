@@ -5,6 +5,35 @@
 
 namespace reel::detail {
 
+UnnamedCall::UnnamedCall(std::string_view default_name, std::weak_ptr<void> layer)
+    : stem_(current_context().variable_scope + std::string(default_name)),
+      layer_(std::move(layer)),
+      branch_(current_context().branch) {
+  const Registry& registry = *current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  made_before_ = registry.shared_made;
+}
+
+// The outermost unnamed layer is told last.
+void UnnamedCall::note(const Variable& variable) const {
+  const Registry& registry = *current_context().registry;
+  const std::lock_guard lock(registry.mutex);
+  const auto shared = registry.shared_variables.find(key_of(variable));
+  if (shared == registry.shared_variables.end()) return;
+  for (const Variable& part : variable.parts()) {
+    std::shared_ptr<UnnamedMaker>& maker = state_of(part).unnamed_maker;
+    if (shared->second.number > made_before_) {
+      maker = std::shared_ptr<UnnamedMaker>(
+          new UnnamedMaker{stem_, layer_, shared->second.number, branch_});
+    } else if (maker && maker->stem == stem_ && maker->branch != branch_) {
+      fail(
+          "\"{}\" would be shared by two layers only because eager code runs just one branch of a "
+          "cond; give the layers in its branches names",
+          key_of(variable));
+    }
+  }
+}
+
 void ThrowawayWatch::note_step(std::span<const Variable> stepped) {
   std::map<std::string_view, const Variable*> fresh;
   for (const Variable& variable : stepped) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include <reel/variable.hpp>
 
@@ -20,6 +21,22 @@ struct UnnamedMaker {
   std::int64_t made_at = 0;    // the store's count of variables
   std::size_t branch = 0;      // as in Context
   std::atomic<int> steps = 0;  // of optimizers, counted as far as 2
+};
+
+// The first call of an unnamed layer. Make it just before the layer opens its scope.
+class UnnamedCall {
+ public:
+  // `layer` expires with the layer; a function has none.
+  UnnamedCall(std::string_view default_name, std::weak_ptr<void> layer);
+
+  // For each variable that it makes or finds in that scope.
+  void note(const Variable& variable) const;
+
+ private:
+  std::string stem_;
+  std::weak_ptr<void> layer_;
+  std::size_t branch_;
+  std::int64_t made_before_;
 };
 
 // Finds the eager loop that makes new layers for each step, and so never learns.

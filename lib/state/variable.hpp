@@ -23,6 +23,17 @@ struct PartOf {
   std::int64_t first;  // along the axis
 };
 
+// What savers need to know of the state of an optimizer or a moving average.
+struct OptimizerState {
+  std::string optimizer;         // its kind
+  int number = 0;                // how many of that kind its store had constructed before
+  std::string role;              // such as "beta1_power", or "w:m"
+  const Slot* weight = nullptr;  // whose slot it is, if any; only compared
+  // Its value when training starts from these weights, which are undefined if it is not a slot.
+  std::function<Tensor(const Tensor& weights)> start;
+  std::string restored_key{};  // set if it took a waiting value of another name than its own
+};
+
 struct VariableSlot : Slot {
   using Slot::Slot;
 
@@ -33,8 +44,9 @@ struct VariableSlot : Slot {
   std::weak_ptr<Registry> home;
   std::shared_ptr<UnnamedMaker> unnamed_maker;  // null unless an unnamed layer made it
   // These two are as in VariableRecipe.
-  bool is_optimizer_state = false;
+  std::shared_ptr<OptimizerState> of_optimizer;
   std::function<Tensor()> if_unsaved;
+  Variable row_list;  // of a sum; a restore of only the sum gives it its `if_unsaved`
 
   // Set for a computed or partitioned variable, whose slot never has a value.
   std::function<Tensor()> compute;
@@ -52,8 +64,8 @@ struct VariableRecipe {
   bool shared = false;  // made by get_variable
   Constraint constraint{};
   Variable beside{};  // in a graph, it takes the device of this one
-  // Its name is not the user's choice, so a saver numbers it if another variable has the same.
-  bool is_optimizer_state = false;
+  // If set, its name is not the user's choice, so a saver numbers it if another has the same.
+  std::shared_ptr<OptimizerState> of_optimizer{};
   std::function<Tensor()> if_unsaved{};  // its value after a restore from a file that lacks it
 };
 

@@ -33,6 +33,53 @@ TEST_CASE("a 16-bit weight has float32 state, and steps as a float32 one does") 
   check([] { return Accumulated(Adam({0.1}), 3); });
 }
 
+TEST_CASE("steps that are too small for a 16-bit weight add up") {
+  const bool sparse = GENERATE(false, true);
+  const auto check = [&](optim::Optimizer&& optimizer, double wanted) {
+    const Variable w(full({2, 1}, 4, bfloat16));
+    for (int i = 0; i < 200; ++i) {
+      Tape tape;
+      optimizer.minimize(tape, sparse ? gather(w, tensor({1})) : w.read()(1));
+    }
+    CHECK(near(w, tensor({{4.}, {wanted}}), 5e-3));
+    // What was left of the old value does not move a new one.
+    w.assign(zeros_like(w));
+    optimizer.reset();
+    optimizer.apply_gradients({{zeros_like(w), w}});
+    CHECK(near(w, zeros({2, 1}), 0));
+  };
+  check(optim::SGD({0.002}), 3.6);
+  check(optim::Momentum({0.002, 0}), 3.6);
+  check(optim::Adam({0.003}), 3.4);
+}
+
+TEST_CASE("the threshold of a 16-bit kernel's mask keeps moving") {
+  const InStore opened;
+  const VariableScope scope("net", {.custom_getter = nn::masked});
+  nn::dense(ones({1, 32}, bfloat16), 32);
+  for (int i = 0; i < 700; ++i) {
+    nn::update_masks(tensor(i), {.final = 0.8, .end = 10, .every = 1, .decay = 0.99});
+  }
+  CHECK(near(mean(cast(get_collection<Variable>(keys::masks)[0], float32)), 0.2, 0.01));
+}
+
+TEST_CASE("padding in the memory of an attention layer reaches no gradient") {
+  nn::MultiHeadAttention attend(2);
+  const Tensor memory = concat({noise({1, 2, 4}), full({1, 1, 4}, nan, float64)}, 1);
+  Tape tape;
+  const Tensor y = attend(noise({1, 2, 4}), {.memory = memory, .mask = arange(3) < 2});
+  CHECK(isfinite(global_norm(tape.gradients(y, attend.variables()))).item<bool>());
+}
+
+TEST_CASE("the limit of one accumulated call does not clip gradients from elsewhere") {
+  const Variable w(tensor(0.F));
+  optim::Accumulated sgd(optim::SGD({1}), 1);
+  Tape tape;
+  sgd.apply_gradients(sgd.compute_gradients(tape, w * 9, {.clip_norm = 2}));
+  sgd.apply_gradients({{tensor(5.F), w}});
+  CHECK(near(w, -7));
+}
+
 TEST_CASE("the average of a 16-bit value takes steps that its type could not") {
   const Variable w(full({2}, 8, bfloat16));
   optim::MovingAverage averages({.decay = 0.9995});

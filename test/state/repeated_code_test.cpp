@@ -19,6 +19,9 @@ TEST_CASE("a loop that makes new layers for each step is refused, and its relati
       [&] { train([&](int) { return nn::Sequential(nn::Dense(2), relu, nn::Dense(1))(x); }); },
       "nothing is learned"));
 
+  CHECK(refuses<FailedPrecondition>(
+      [&] { train([&](int) { return slim::fully_connected(x, 2); }); }, "nothing is learned"));
+
   std::vector<nn::Dense> heads;
   CHECK_NOTHROW(train([&](int) { return heads.emplace_back(2)(x); }));
   CHECK_NOTHROW(train([&](int task) {
@@ -68,6 +71,14 @@ TEST_CASE_METHOD(InStore,
   })(tokens(1));
   CHECK(near(y, wanted));
   CHECK(near(keys, cache.keys));
+
+  const auto own_keys = [&](const Tensor& x) {
+    nn::KeyValueCache own;
+    attend(x, {.cache = &own});
+    return cond(sum(x) > 0, [&] { return own.keys; }, [&] { return own.values; });
+  };
+  CHECK(near(trace([&](const Tensor& x) { return map_fn(own_keys, x); })(tokens),
+             map_fn(own_keys, tokens)));
 }
 
 TEST_CASE("traced functions, templates and layers draw from the store that is open") {

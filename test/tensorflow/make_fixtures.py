@@ -114,7 +114,7 @@ def make_saved_model():
 
 
 class WithRules(tf2.Module):
-    """Its gradient rules use a result, a variable and a loop's value. It has an asset, and prints."""
+    """Gradient rules use a result, a variable and a loop's value. It has an asset and prints."""
 
     def __init__(self, words):
         super().__init__()

@@ -189,7 +189,7 @@ TEST_CASE_METHOD(InStore, "a resumed run that saves before its first step keeps 
   named_scalar("w");
   const Saver saver({.max_to_keep = 1});
   saver.restore(folder.path());
-  CHECK(CheckpointReader(saver.save(folder / "export")).keys() == Names{"w"});
+  CHECK(CheckpointReader(saver.save(folder / "export")).keys() == Names{"w", "w/Adam"});
   CHECK(near(CheckpointReader(saver.save(folder / "m", 5)).read("w/Adam"), 9));
 }
 

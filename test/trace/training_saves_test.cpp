@@ -39,6 +39,61 @@ TEST_CASE("two optimizers of one kind resume, outside a store too") {
   CHECK(same(ends[1], ends[0]));
 }
 
+TEST_CASE("optimizers that step in another order after a resume each get their own state") {
+  const auto run = [](const Folder& folder, int from, int to) {
+    const InStore opened;
+    const Variable a(tensor(0.F), {.name = "a"});
+    const Variable b(tensor(0.F), {.name = "b"});
+    optim::Adam rare({0.1});
+    optim::Adam usual({0.1});
+    if (from > 0) Saver().restore(folder.path());
+    for (int i = from; i < to; ++i) {
+      if (i % 4 == 0) rare.apply_gradients({{tensor(1.F + i), a}, {tensor(2.F), b}});
+      usual.apply_gradients({{tensor(3.F - i), b}});
+    }
+    Saver().save(folder / "model", to);
+    return stack({a, b});
+  };
+  const Folder straight;
+  const Folder broken;
+  run(broken, 0, 5);
+  run(broken, 5, 7);
+  CHECK(same(run(broken, 7, 14), run(straight, 0, 14)));
+}
+
+TEST_CASE_METHOD(InStore, "going back to before the first step forgets the optimizer's state") {
+  const Folder folder;
+  const Variable w(tensor(1.F), {.name = "w"});
+  optim::Adam adam({0.25});
+  optim::MovingAverage averages;
+  const Saver saver;
+  saver.save(folder / "model", 0);
+  adam.apply_gradients({{tensor(nan), w}});
+  averages.apply();
+  saver.restore(folder.path());
+  adam.apply_gradients({{tensor(3.F), w}});
+  CHECK(near(w, 0.75));
+  CHECK(near(averages.average(w), 1));
+}
+
+TEST_CASE("waiting weights survive other warm starts, and a save to another folder") {
+  const Folder folder;
+  save_tensors(folder / "old.npz",
+               {{"a/w", tensor(2.F)}, {"a/w/gain", ones({2})}, {"b/w", tensor(3.F)}});
+  {
+    const InStore opened;
+    init_from_checkpoint(folder / "old.npz", {{"a/", "a/"}});
+    init_from_checkpoint(folder / "old.npz", {{"b/", "b/"}});
+    CHECK(near(get_variable("a/w", {}), 2));
+    CHECK(near(get_variable("a/w/gain", {2}), ones({2})));
+    CHECK(refuses([] { get_variable("b/other", {}); }, "has no value for"));
+    CHECK(near(get_variable("b/w", {}), 3));
+  }
+  const InStore opened;
+  Saver().restore(folder / "old.npz");
+  CHECK(near(CheckpointReader(Saver().save(folder / "next/model", 1)).read("b/w"), 3));
+}
+
 TEST_CASE("accumulation of sparse gradients resumes in mid-round, even with no list of rows") {
   const Folder folder;
   const bool lists_rows = GENERATE(false, true);
@@ -77,6 +132,9 @@ TEST_CASE_METHOD(InStore, "a 16-bit weight restores from its float32 average") {
   averages.apply();
   Saver().save(folder / "model");
   Saver({.renamed = averages.variables_to_restore()}).restore(folder.path());
+  CHECK(same(w, full({2}, 2.3, bfloat16)));
+  w.assign(zeros_like(w));
+  init_from_checkpoint(folder.path(), {{"w/ExponentialMovingAverage", "w"}});
   CHECK(same(w, full({2}, 2.3, bfloat16)));
 }
 

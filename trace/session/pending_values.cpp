@@ -6,6 +6,7 @@
 #include "io/file.hpp"
 #include "state/pending_restore.hpp"
 #include "state/variable.hpp"
+#include "trace/session/optimizer_keys.hpp"
 #include "trace/session/restoring.hpp"
 #include "trace/session/session_state.hpp"
 
@@ -20,7 +21,10 @@ class WaitingValues {
  public:
   explicit WaitingValues(const LateRestore& restore)
       : reader_(restore.reader),
+        optimizer_keys_(reader_),
         set_(restore.set),
+        covers_(restore.covers),
+        is_for_other_model_(restore.is_for_other_model),
         is_vouched_for_(restore.has_set_any),
         with_random_state_(restore.with_random_state) {
     if (restore.session != nullptr) session_ = Access::state(*restore.session);
@@ -44,11 +48,16 @@ class WaitingValues {
     if (found == values_.end() || found->second.taker != nullptr) return note_missing(slot);
     Value& value = found->second;
     const bool is_counter = !slot.trainable && slot.spec.shape.rank() == 0;
-    if (KeyCheck check(reader_); !check.fits(value.key, slot.spec)) {
+    const Variable variable = variable_of(handle);
+    KeyCheck check(reader_);
+    if (!(variable.defined() ? check.fits(value.key, variable)
+                             : check.fits(value.key, slot.spec))) {
+      if (covers_ && slot.trainable) check.require_all<InvalidArgument>();
       check.warn_of_mismatches();
     } else if (!is_counter || !counters_are_outdated_) {
       set(session ? &*session : nullptr, value.key, handle);
-      is_vouched_for_ = true;
+      is_vouched_for_ |= slot.trainable;
+      if (found->first != name) state_of(variable).of_optimizer->restored_key = found->first;
     }
     value.taker = &slot;
   }
@@ -62,21 +71,28 @@ class WaitingValues {
   // An optimizer's slots and counters make no sense beside weights from elsewhere.
   void yield_to(const LateRestore& newer) {
     std::erase_if(values_, [&](const auto& each) {
-      if (newer.keys.contains(each.first) || newer.reader.contains(each.first)) return true;
-      const bool is_outdated = is_state_of_a_key(newer.reader, each.first);
-      counters_are_outdated_ |= is_outdated;
-      return is_outdated;
+      const auto is_set = [&](const std::string& name) {
+        return newer.keys.contains(name) || newer.replaced.contains(name);
+      };
+      const std::string& name = each.first;
+      if (is_set(name)) return true;
+      // As "w/Adam" lies under "w".
+      for (auto end = name.find('/'); end != std::string::npos; end = name.find('/', end + 1)) {
+        if (is_set(name.substr(0, end))) return counters_are_outdated_ = true;
+      }
+      return false;
     });
   }
 
   void add_unclaimed(const std::filesystem::path& prefix, std::map<std::string, Tensor>& to) const {
     const std::filesystem::path& source = reader_.prefix();
-    if (std::error_code ignored;
-        set_ || !std::filesystem::equivalent(folder_of(source), folder_of(prefix), ignored) ||
-        (source.filename() != prefix.filename() &&
-         !Series(prefix.filename()).step_of(source.filename()))) {
-      return;
-    }
+    std::error_code ignored;
+    const bool is_same_series =
+        std::filesystem::equivalent(folder_of(source), folder_of(prefix), ignored) &&
+        (source.filename() == prefix.filename() ||
+         Series(prefix.filename()).step_of(source.filename()));
+    // Another model has no use for what is left of a backbone's checkpoint.
+    if (set_ || (is_for_other_model_ && !is_same_series)) return;
     for (const auto& [name, value] : values_) {
       // Random state that this run did not take up would be stale in its checkpoints.
       if (value.taker != nullptr || (!with_random_state_ && is_generator_key(name))) continue;
@@ -100,7 +116,8 @@ class WaitingValues {
   std::map<std::string, Value>::iterator waiting_for(const std::string& name,
                                                      const Tensor& handle) {
     const Variable variable = variable_of(handle);
-    if (!variable.defined() || !state_of(variable).is_optimizer_state) return values_.find(name);
+    if (!variable.defined() || !state_of(variable).of_optimizer) return values_.find(name);
+    if (const auto own = optimizer_keys_.key_for(variable)) return values_.find(*own);
     std::string key = name;
     for (int number = 1; reader_.contains(key); key = fmt::format("{}_{}", name, number++)) {
       const auto found = values_.find(key);
@@ -126,15 +143,24 @@ class WaitingValues {
   // If even the first weight finds nothing, the checkpoint is likely another model's.
   void note_missing(const Slot& slot) {
     const bool is_part = slot.name.find("/part_") != std::string::npos;
-    if (!slot.trainable || is_part || std::exchange(is_vouched_for_, true)) return;
+    if (!slot.trainable || is_part) return;
+    if (covers_ && covers_(slot.name)) {
+      fail("init_from_checkpoint: {} has no value for \"{}\"", reader_.prefix().string(),
+           slot.name);
+    }
+    is_for_other_model_ = true;
+    if (covers_ || std::exchange(is_vouched_for_, true)) return;
     warn(fmt::format("nothing has been restored from {} so far, and it has no value for \"{}\"",
                      reader_.prefix().string(), slot.name));
   }
 
   CheckpointReader reader_;
+  OptimizerKeys optimizer_keys_;
   std::optional<std::weak_ptr<SessionState>> session_;
   std::function<void(const std::string&, const Variable&)> set_;
+  std::function<bool(const std::string&)> covers_;
   std::map<std::string, Value> values_;
+  bool is_for_other_model_;
   bool is_vouched_for_;
   bool with_random_state_;
   bool counters_are_outdated_ = false;
@@ -163,14 +189,6 @@ class WaitingRestores final : public PendingRestores {
 };
 
 }  // namespace
-
-bool is_state_of_a_key(const CheckpointReader& reader, std::string_view key) {
-  for (std::size_t end = key.find('/'); end != std::string_view::npos;
-       end = key.find('/', end + 1)) {
-    if (reader.contains(key.substr(0, end))) return true;
-  }
-  return false;
-}
 
 void wait_for_state(Registry& registry, const LateRestore& restore) {
   std::vector<std::string> keys;

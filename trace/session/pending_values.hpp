@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include <reel/saver.hpp>
@@ -17,10 +18,14 @@ struct LateRestore {
   std::map<std::string, std::string> keys;
   // Null unless the values are a session's, in which case they wait only while it is open.
   const Session* session = nullptr;
-  bool has_set_any = false;
+  bool has_set_any = false;  // weight
   bool with_random_state = false;
   // Sets a variable from a key in another way than by assigning it.
   std::function<void(const std::string&, const Variable&)> set{};
+  // With `set`: whether a weight of this name must have a value that fits.
+  std::function<bool(const std::string&)> covers{};
+  std::set<std::string> replaced{};  // the names of the variables that it has set already
+  bool is_for_other_model = false;   // the checkpoint lacks some weight
 };
 
 // Has `registry` give each value to the first variable or generator that is made under its name.
@@ -29,11 +34,8 @@ struct LateRestore {
 void wait_for_state(Registry& registry, const LateRestore& restore);
 
 // What a resumed run has not claimed yet belongs in its next checkpoint. So these are the values
-// that still wait, from a restore of the same series as `prefix`.
+// that still wait, from a restore of the same model, or of the same series as `prefix`.
 std::map<std::string, Tensor> unclaimed_values(Registry& registry, const Session* session,
                                                const std::filesystem::path& prefix);
-
-// Whether `key` lies under another of the checkpoint's, as "w/Adam" does under "w".
-bool is_state_of_a_key(const CheckpointReader& reader, std::string_view key);
 
 }  // namespace reel::detail

@@ -168,6 +168,8 @@ std::string KeyCheck::problems() const {
 }
 
 void Restoration::add(const std::string& key, const Variable& variable) {
+  for (const Variable& part : variable.parts()) restored_.emplace(&state_of(part), part);
+  if (const Variable& rows = state_of(variable).row_list; rows.defined()) add_unsaved(rows);
   if (state_of(variable).parts.empty()) {
     return add(key, handle_of(variable));
   }
@@ -196,12 +198,33 @@ void Restoration::add(const std::string& key, const Tensor& handle) {
 
 void Restoration::add_unsaved(const Variable& variable) {
   const Unobserved unobserved;
-  changes_.push_back(
+  defaults_.push_back(
       {"", live_handle(session_, handle_of(variable)), state_of(variable).if_unsaved()});
+}
+
+// An optimizer's counters start again if all its slots do.
+void Restoration::add_lacking(const std::vector<Variable>& state) {
+  std::map<std::pair<std::string, int>, bool> all_slots_restart;
+  const auto owner = [](const OptimizerState& own) { return std::pair(own.optimizer, own.number); };
+  for (const auto& [slot, variable] : restored_) {
+    if (const auto& own = state_of(variable).of_optimizer) all_slots_restart[owner(*own)] = false;
+  }
+  for (const Variable& variable : state) {
+    const OptimizerState& own = *state_of(variable).of_optimizer;
+    if (own.weight == nullptr) continue;
+    const bool restarts = restored_.contains(own.weight);
+    all_slots_restart.try_emplace(owner(own), true).first->second &= restarts;
+    if (restarts) restarted_.push_back(variable);
+  }
+  for (const Variable& variable : state) {
+    const OptimizerState& own = *state_of(variable).of_optimizer;
+    if (own.weight == nullptr && all_slots_restart[owner(own)]) restarted_.push_back(variable);
+  }
 }
 
 void Restoration::commit() {
   const Unobserved unobserved;
+  changes_.insert(changes_.begin(), defaults_.begin(), defaults_.end());
   std::vector<Tensor> handles(changes_.size());
   std::ranges::transform(changes_, handles.begin(), &Change::handle);
   const ExclusiveAccess between_steps(handles);
@@ -214,6 +237,12 @@ void Restoration::commit() {
     }
     lock.unlock();
     apply(assign_op, {handle, value.defined() ? value : reader_.read(key)});
+  }
+  for (const Variable& variable : restarted_) {
+    const OptimizerState& own = *state_of(variable).of_optimizer;
+    const Tensor weights =
+        own.weight != nullptr ? present_value(session_, restored_.at(own.weight)) : Tensor();
+    apply(assign_op, {live_handle(session_, handle_of(variable)), own.start(weights)});
   }
 }
 

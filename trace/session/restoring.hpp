@@ -63,6 +63,9 @@ class Restoration {
   void add(const std::string& key, const Tensor& handle);
   // For a variable that has `if_unsaved`, and no key.
   void add_unsaved(const Variable& variable);
+  // Optimizers' state that the checkpoint lacks. What belongs to the weights that are restored
+  // starts again, since it would carry their abandoned training on.
+  void add_lacking(const std::vector<Variable>& state);
   void commit();
 
  private:
@@ -75,6 +78,9 @@ class Restoration {
   const Session* session_;
   const CheckpointReader& reader_;
   std::vector<Change> changes_;
+  std::vector<Change> defaults_;  // these go first, in case their variables are restored too
+  std::map<const Slot*, Variable> restored_;
+  std::vector<Variable> restarted_;
   std::size_t held_bytes_ = 0;
 };
 

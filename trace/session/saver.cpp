@@ -12,6 +12,7 @@
 #include "trace/graph/graph_state.hpp"
 #include "trace/session/meta_graph.hpp"
 #include "trace/session/object_graph.hpp"
+#include "trace/session/optimizer_keys.hpp"
 #include "trace/session/pending_values.hpp"
 #include "trace/session/restoring.hpp"
 #include "trace/session/session_state.hpp"
@@ -54,14 +55,18 @@ KeyedVariables by_key(const KeyedVariables& renamed, const std::vector<Variable>
     // Outside a Store, two optimizers give their state the same names.
     std::string free = key;
     for (int number = 1; is_new && !variables.emplace(free, variable).second; ++number) {
-      if (!state_of(variable).is_optimizer_state) {
+      if (!state_of(variable).of_optimizer) {
         fail("Saver: two variables are called \"{}\"; name them, or make them in a Store", key);
       }
       free = fmt::format("{}_{}", key, number);
     }
   };
   for (const auto& [key, variable] : renamed) add(key, variable);
-  for (const Variable& variable : with_parts_joined(listed)) add(key_of(variable), variable);
+  for (const Variable& variable : with_parts_joined(listed)) {
+    const OptimizerState* state = state_of(variable).of_optimizer.get();
+    const bool keeps_key = state != nullptr && !state->restored_key.empty();
+    add(keeps_key ? state->restored_key : key_of(variable), variable);
+  }
   return variables;
 }
 
@@ -105,7 +110,7 @@ struct detail::SaverScope {
     std::vector<Variable> all = variables_to_save();
     std::unordered_set<std::string> seen;
     std::erase_if(all, [&](const Variable& variable) {
-      return skips_repeats && !state_of(variable).is_optimizer_state &&
+      return skips_repeats && !state_of(variable).of_optimizer &&
              !seen.insert(key_of(variable)).second;
     });
     KeyedVariables present = by_key({}, all);
@@ -185,7 +190,11 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
 
   const Unobserved unobserved;
   std::map<std::string, Tensor> values = present_values(session, now.variables_);
-  if (scope_) values.merge(unclaimed_values(*scope_->registry, scope_->holder(session), prefix));
+  if (scope_) {
+    const Tensor table = OptimizerKeys::table_for(now.variables_);
+    if (table.defined()) values.emplace(OptimizerKeys::key, table);
+    values.merge(unclaimed_values(*scope_->registry, scope_->holder(session), prefix));
+  }
   if (values.empty()) fail_for_no_variables();
   for (const auto& [key, handle] : now.generators_) {
     values.insert_or_assign(key, apply(read_variable_op, {live_handle(session, handle)}));
@@ -207,7 +216,8 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
                                   bool skips) const {
   const CheckpointReader reader(path);
   const KeyedVariables present =
-      scope_ ? scope_->variables(variables_, !variables_.empty()) : variables_;
+      scope_ ? OptimizerKeys(reader).rekeyed(scope_->variables(variables_, !variables_.empty()))
+             : variables_;
   const std::map<std::string, Tensor> random = generators();
   if (present.empty()) scope_->require_in_use(session);
   require_distinct(present, random);
@@ -220,12 +230,16 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
     return skips || is_first || variables_.empty() ? check : later;
   };
   std::vector<Variable> unsaved;
+  std::vector<Variable> lacking;
   for (const auto& [key, variable] : present) {
-    if (state_of(variable).if_unsaved && !reader.contains(key)) {
+    const VariableSlot& slot = state_of(variable);
+    const bool is_there = reader.contains(key);
+    if (!is_there && slot.if_unsaved) {
       unsaved.push_back(variable);
-    } else {
-      check_of(key).fits(key, variable);
+      continue;
     }
+    if (!is_there && slot.of_optimizer && scope_) lacking.push_back(variable);
+    check_of(key).fits(key, variable);
   }
   for (const auto& [key, handle] : random) check_of(key).fits(key, body(handle).slot->spec);
   if (!skips) check.require_all<NotFound>();
@@ -239,6 +253,7 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
                           : restoration.add(key, random.at(key));
   }
   for (const Variable& variable : unsaved) restoration.add_unsaved(variable);
+  restoration.add_lacking(lacking);
   std::optional<std::string> objects = object_graph_in(reader);
   restoration.commit();
   history_->run.note_restored(reader.prefix());
@@ -251,14 +266,27 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
   std::erase_if(report.unused, [&](const std::string& key) {
     return present.contains(key) || random.contains(key);
   });
+  LateRestore rest{reader, {}, session, skips, !random.empty()};
+  std::shared_ptr<Registry> home;
+  for (const std::string& key : report.restored) {
+    if (!present.contains(key)) continue;
+    const VariableSlot& slot = state_of(present.at(key).parts()[0]);
+    rest.has_set_any |= slot.trainable;
+    rest.replaced.insert(key_of(present.at(key)));
+    if (!home) home = slot.home.lock();
+  }
   if (scope_) {
-    LateRestore rest{
-        reader, {}, scope_->holder(session), skips || !report.restored.empty(), !random.empty()};
+    home = scope_->registry;
+    rest.session = scope_->holder(session);
     for (const std::string& key : report.unused) {
       if (key != object_graph_key) rest.keys.emplace(key, key);
     }
-    wait_for_state(*scope_->registry, rest);
+    rest.is_for_other_model = std::ranges::any_of(present, [&](const auto& each) {
+      return each.second.trainable() && !reader.contains(each.first);
+    });
   }
+  if (home) wait_for_state(*home, rest);
+  std::erase(report.unused, OptimizerKeys::key);
   for (auto* keys : {&report.restored, &report.missing, &report.mismatched}) {
     std::ranges::sort(*keys);
   }

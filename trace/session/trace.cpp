@@ -85,7 +85,7 @@ std::shared_ptr<const Recording> make_recording(
   const HiddenFromTapes afresh;
   const StoredResults stored;
   recording->results = record(arguments);
-  stored.require_none(recording->results.tensors, 2);
+  stored.require_none();
   if (graph.find(generator)) recording->generator = generator;
   for (const Tensor& result : recording->results.tensors) {
     if (result.defined()) {

@@ -1,6 +1,8 @@
 // Giving variables their first values from a checkpoint.
 #include <algorithm>
 
+#include <reel/creation.hpp>
+#include <reel/math.hpp>
 #include <reel/strings.hpp>
 
 #include "state/variable.hpp"
@@ -40,8 +42,7 @@ std::vector<std::pair<std::string, Variable>> chosen_variables(
   return chosen;
 }
 
-// The keys for a model that is yet to be built, by the names of its variables. The slots of the old
-// run's optimizer stay out of a scope.
+// The keys for a model that is yet to be built, by the names of its variables.
 NameMap keys_for_later(const CheckpointReader& reader, const NameMap& names) {
   NameMap keys;
   for (const auto& [from, to] : names) {
@@ -50,7 +51,7 @@ NameMap keys_for_later(const CheckpointReader& reader, const NameMap& names) {
     for (const std::string& key : reader.keys()) {
       if (!from.ends_with('/') && key == from) {
         keys.emplace(to.ends_with(":0") ? to.substr(0, to.size() - 2) : to, key);
-      } else if (from.ends_with('/') && key.starts_with(scope) && !is_state_of_a_key(reader, key)) {
+      } else if (from.ends_with('/') && key.starts_with(scope)) {
         keys.emplace(start_of_scope(to) + key.substr(scope.size()), key);
       } else {
         continue;
@@ -62,11 +63,12 @@ NameMap keys_for_later(const CheckpointReader& reader, const NameMap& names) {
   return keys;
 }
 
-void start_from(const std::filesystem::path& prefix, const std::string& key,
-                const Variable& variable) {
+void start_from(const CheckpointReader& reader, const std::string& key, const Variable& variable) {
   const NameScope names(key_of(variable) + "/checkpoint_initializer/");
-  const Tensor whole = restored_tensors(string_tensor(prefix), string_tensor({key}, {1}),
-                                        {{variable.dtype(), variable.shape()}})[0];
+  const Tensor stored =
+      restored_tensors(string_tensor(std::filesystem::absolute(reader.prefix())),
+                       string_tensor({key}, {1}), {{reader.dtype(key), variable.shape()}})[0];
+  const Tensor whole = cast(stored, variable.dtype());
   const auto replace = [](const Variable& part, const Tensor& value) {
     part.initializer().replace_input(1, value);
     return value;
@@ -83,7 +85,7 @@ void start_all_from(const CheckpointReader& reader,
     if (handle_of(variable.parts()[0]).has_value()) {
       restoration.add(key, variable);
     } else {
-      start_from(std::filesystem::absolute(reader.prefix()), key, variable);
+      start_from(reader, key, variable);
     }
   }
   restoration.commit();
@@ -108,19 +110,26 @@ void init_from_checkpoint(const std::filesystem::path& path,
          to.ends_with('/') ? "under" : "called", to);
   }
   KeyCheck check(reader);
-  for (const auto& [key, variable] : chosen) check.fits(key, {variable.dtype(), variable.shape()});
+  for (const auto& [key, variable] : chosen) check.fits(key, variable);
   check.require_all<InvalidArgument>();
   const NameMap later = keys_for_later(reader, unmet);
 
   start_all_from(reader, chosen);
   if (later.empty()) return;
   const auto start = [reader, unmet](const std::string& key, const Variable& variable) {
-    // Under a scope, a count of steps or an optimizer's power starts afresh.
-    if (variable.trainable() || variable.shape().rank() != 0 || unmet.contains(key)) {
+    // Under a scope, a count of steps and an optimizer's state start afresh.
+    const bool is_counter = !variable.trainable() && variable.shape().rank() == 0;
+    if (unmet.contains(key) || !(is_counter || state_of(variable).of_optimizer)) {
       start_all_from(reader, {{key, variable}});
     }
   };
-  wait_for_state(*current_context().registry, {.reader = reader, .keys = later, .set = start});
+  const auto covers = [unmet](const std::string& name) {
+    return std::ranges::any_of(unmet, [&](const auto& entry) {
+      return entry.second.ends_with('/') && name.starts_with(start_of_scope(entry.second));
+    });
+  };
+  wait_for_state(*current_context().registry,
+                 {.reader = reader, .keys = later, .set = start, .covers = covers});
 }
 
 }  // namespace reel
