@@ -144,7 +144,7 @@ test('failing allocations',
   executable('failing-memory', 'programs/failing_memory.cpp', dependencies: reel, kwargs: unoptimized),
   suite: 'programs', timeout: 600)
 
-foreach release : ['0.1']
+foreach release : ['0.1', '0.1-half']
   test('release ' + release,
     executable('release-' + release, 'release' / release / 'program.cpp', dependencies: reel, kwargs: unoptimized),
     args: meson.current_source_dir() / 'release' / release / 'saved', suite: 'programs')
