@@ -53,7 +53,9 @@ class Dataset {
   static Dataset slices(const std::vector<Tensor>& tensors);
   /// The int64 numbers below `count`.
   static Dataset range(Operand count);
-  /// The records, as string scalars, of each file that the string tensor `paths` names.
+  /// The records, as string scalars, of each file that the string tensor `paths` names. The
+  /// error of a file that is missing, or whose rest cannot be read, is never dropped with a
+  /// remainder, and every shard throws it in place of an element.
   static Dataset records(const Tensor& paths);
 
   /// What `function` makes of each element. It runs eagerly, perhaps on another thread, with a
@@ -74,7 +76,8 @@ class Dataset {
   Dataset take(std::int64_t count) const;
   /// One element of each `count`, from the one at `index` on. The shards of a shuffle share its
   /// order in each pass. For that, a pass over `shard(size(), rank())` of one starts with a
-  /// collective.
+  /// collective. Other shards take the order from the seed, or 0 without one, and from the number
+  /// of passes made in their store, so that separate processes agree.
   Dataset shard(std::int64_t count, std::int64_t index, const ShardOptions& options = {}) const;
   /// Makes up to `count` elements ahead, on a thread. An error there is thrown in its turn.
   Dataset prefetch(std::int64_t count) const;

@@ -89,9 +89,10 @@ Dataset Dataset::records(const Tensor& paths) {
 
 Dataset Dataset::map(const std::function<Element(const Element&)>& function,
                      const MapOptions& options) const {
-  DatasetRecipe after = followed_by(
-      *recipe_, [function, stateful = options.stateful](StreamPtr source, std::uint64_t seed) {
-        return mapped(std::move(source), function, stateful, seed);
+  DatasetRecipe after =
+      followed_by(*recipe_, [function, stateful = options.stateful, salt = recipe_->shard_salt](
+                                StreamPtr source, std::uint64_t seed) {
+        return mapped(std::move(source), function, stateful, seed ^ salt);
       });
   after.uses_seed = true;
   after.has_alike_passes = after.has_alike_passes && !options.stateful;
@@ -108,9 +109,10 @@ Dataset Dataset::map(const std::function<Element(const Element&)>& function,
 }
 
 Dataset Dataset::filter(const std::function<bool(const Element&)>& keeps) const {
-  DatasetRecipe after = followed_by(*recipe_, [keeps](StreamPtr source, std::uint64_t seed) {
-    return filtered(std::move(source), keeps, seed);
-  });
+  DatasetRecipe after = followed_by(
+      *recipe_, [keeps, salt = recipe_->shard_salt](StreamPtr source, std::uint64_t seed) {
+        return filtered(std::move(source), keeps, seed ^ salt);
+      });
   after.uses_seed = true;
   after.has_alike_passes = false;
   return Dataset(std::move(after));
@@ -168,6 +170,9 @@ Dataset Dataset::shard(std::int64_t count, std::int64_t index, const ShardOption
   DatasetRecipe after = followed_by(*recipe_, [=](StreamPtr source, std::uint64_t) {
     return sharded(std::move(source), count, index, options);
   });
+  if (count > 1) {
+    after.shard_salt = mixed(after.shard_salt, index);
+  }
   if (after.shuffles && count > 1) {
     after.shuffled_shards.emplace_back(count, index);
   }
@@ -193,9 +198,9 @@ Dataset::Cursor Dataset::begin() const {
         "a loop over a Dataset is for eager code; to record it, use an Iterator");
   }
   Cursor cursor;
-  cursor.next_ =
-      [reader = std::make_shared<PassReader>(recipe_, recipe_->inputs),
-       at = Position{seed_for_pass(*recipe_, {}).value_or(0)}]() mutable -> std::optional<Element> {
+  cursor.next_ = [reader = std::make_shared<PassReader>(recipe_, recipe_->inputs),
+                  at = Position{seed_for_pass(*recipe_, {}, false).value_or(0)}]() mutable
+      -> std::optional<Element> {
     const Unobserved unobserved;
     std::optional<Item> item = reader->item_at(at);
     if (!item) {

@@ -17,6 +17,8 @@ struct DatasetRecipe {
   bool has_alike_passes = true;  // as `repeated` means it
   // The count and index of each shard that follows a shuffle. Its siblings need the same seed.
   std::vector<std::pair<std::int64_t, std::int64_t>> shuffled_shards{};
+  // Differs between sibling shards, so that the functions after them draw other numbers.
+  std::uint64_t shard_salt = 0;
 };
 
 }  // namespace reel::detail

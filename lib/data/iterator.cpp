@@ -96,7 +96,7 @@ Iterator::Iterator(Dataset dataset, const IteratorOptions& options)
         "initializable");
   }
   const std::optional<std::uint64_t> seed =
-      seed_for_pass(*dataset_.recipe_, current_context().name_scope + options.name);
+      seed_for_pass(*dataset_.recipe_, current_context().name_scope + options.name, options.saved);
   const auto first = [seed] {
     const Unobserved unobserved;
     return position_tensor({seed ? *seed : first_state({})(0).item<std::uint64_t>()});

@@ -27,11 +27,27 @@ std::uint64_t drawn_seed(std::string_view name) {
   return numbered_seed(key[0], name, key[1] - 1);
 }
 
+std::uint64_t count_pass(const DatasetRecipe& recipe, std::string_view name, Registry& registry) {
+  const std::lock_guard lock(registry.mutex);
+  return registry.passes[fmt::format("{}{}", name, recipe.shuffled_shards)]++;
+}
+
+// A run that resumes may make its iterators after it has restored the generator, and must then draw
+// what the unbroken run did. So an iterator only looks at the generator, unless it shuffles and is
+// not saved: such a one is made for each epoch, as a loop is.
+std::uint64_t eager_seed(const DatasetRecipe& recipe, std::string_view name, bool is_saved,
+                         Registry& registry) {
+  if (name.empty() || (recipe.shuffles && !is_saved)) {
+    return drawn_seed(name);
+  }
+  const auto state = random::state().to_vector<std::uint64_t>();
+  return numbered_seed(mixed(state[0], state[1]), name, count_pass(recipe, name, registry));
+}
+
 // The nth pass over each of a set of shards has one seed, whatever else has been drawn.
 std::uint64_t counted_seed(const DatasetRecipe& recipe, std::string_view name, Registry& registry) {
   const std::lock_guard lock(registry.mutex);
-  return numbered_seed(registry.seed.value_or(0), name,
-                       registry.passes[fmt::format("{}{}", name, recipe.shuffled_shards)]++);
+  return numbered_seed(registry.seed.value_or(0), name, count_pass(recipe, name, registry));
 }
 
 bool is_dealt_to_ranks(const DatasetRecipe& recipe) {
@@ -43,7 +59,8 @@ bool is_dealt_to_ranks(const DatasetRecipe& recipe) {
 
 }  // namespace
 
-std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::string_view name) {
+std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::string_view name,
+                                           bool is_saved) {
   const Unobserved unobserved;
   Registry& registry = *current_context().registry;
   if (!recipe.uses_seed && !name.empty()) {
@@ -51,7 +68,7 @@ std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::str
   }
   const bool in_graph = registry.is_graph() && !name.empty();
   if (is_dealt_to_ranks(recipe)) {
-    const std::uint64_t own = !in_graph       ? drawn_seed(name)
+    const std::uint64_t own = !in_graph       ? eager_seed(recipe, name, is_saved, registry)
                               : registry.seed ? counted_seed(recipe, name, registry)
                                               : first_state({})(0).item<std::uint64_t>();
     return distributed::broadcast(tensor(own), {.name = "the order of a shuffled Dataset"})
@@ -60,7 +77,7 @@ std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::str
   if (!recipe.shuffled_shards.empty() || (in_graph && registry.seed)) {
     return counted_seed(recipe, name, registry);
   }
-  return in_graph ? std::nullopt : std::optional(drawn_seed(name));
+  return in_graph ? std::nullopt : std::optional(eager_seed(recipe, name, is_saved, registry));
 }
 
 std::optional<Item> PassReader::item_at(Position wanted) {

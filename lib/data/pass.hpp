@@ -12,7 +12,8 @@ struct Position {
 
 // The seed of a new Iterator called `name`, or with no name that of a loop. Nothing if each session
 // is to choose its own.
-std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::string_view name);
+std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::string_view name,
+                                           bool is_saved);
 
 // Keeps a stream open between reads. One thread uses it at a time.
 class PassReader {

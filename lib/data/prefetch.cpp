@@ -44,7 +44,7 @@ class PrefetchStream final : public Stream {
     return item;
   }
 
-  std::int64_t skip(std::int64_t count) override {
+  Skipped skip(std::int64_t count) override {
     return thread_.joinable() ? discard(count, Work::now) : source_->skip(count);
   }
 

@@ -15,9 +15,12 @@
 
 namespace reel::detail {
 
-std::int64_t Stream::discard(std::int64_t count, Work work) {
-  std::int64_t done = 0;
-  for (; done < count && next(work); ++done) check_for_stop();
+Skipped Stream::discard(std::int64_t count, Work work) {
+  Skipped done;
+  for (std::optional<Item> item; done.count < count && (item = next(work)); ++done.count) {
+    if (item->is_lost_file()) done.last_lost_file = done.count;
+    check_for_stop();
+  }
   return done;
 }
 
@@ -34,6 +37,16 @@ std::int64_t saturated_product(std::int64_t a, std::int64_t b) {
   return a > INT64_MAX / b ? INT64_MAX : a * b;
 }
 
+// Skips for a stage that makes one item of each `size`. A shorter last group makes one if it has
+// `least` items, or a lost file.
+Skipped skip_groups(Stream& source, std::int64_t count, std::int64_t size, std::int64_t least) {
+  const Skipped items = source.skip(saturated_product(count, size));
+  Skipped groups{items.count / size};
+  if (items.last_lost_file) groups.last_lost_file = *items.last_lost_file / size;
+  if (items.count % size >= least || groups.last_lost_file == groups.count) ++groups.count;
+  return groups;
+}
+
 class NumberedStream final : public Stream {
  public:
   NumberedStream(std::int64_t count, std::function<Element(std::int64_t)> element_at)
@@ -43,10 +56,10 @@ class NumberedStream final : public Stream {
     return next_ < end_ ? std::optional(Item(element_at_(next_++))) : std::nullopt;
   }
 
-  std::int64_t skip(std::int64_t count) override {
+  Skipped skip(std::int64_t count) override {
     const std::int64_t skipped = std::min(count, end_ - next_);
     next_ += skipped;
-    return skipped;
+    return {skipped};
   }
 
  private:
@@ -60,9 +73,15 @@ class RecordStream final : public Stream {
   explicit RecordStream(std::vector<std::string> files) : files_(std::move(files)) {}
 
   std::optional<Item> next(Work /*work*/) override {
+    if (ahead_) {
+      return std::exchange(ahead_, std::nullopt);
+    }
     while (reader_ || next_file_ < files_.size()) {
-      Item item = Item::made_by([&] { return read(); });
-      if (!std::exchange(file_ended_, false)) {
+      if (std::optional<Item> item = next_in_file()) {
+        // Only the next read tells a bad record from a file that cannot be read further.
+        if (reader_ && failed_last_) ahead_ = next_in_file();
+        if (!reader_) item->mark_as_lost_file();
+        if (!reader_ && ahead_) ahead_->mark_as_lost_file();
         return item;
       }
     }
@@ -70,6 +89,11 @@ class RecordStream final : public Stream {
   }
 
  private:
+  std::optional<Item> next_in_file() {
+    Item item = Item::made_by([&] { return read(); });
+    return std::exchange(file_ended_, false) ? std::nullopt : std::optional(std::move(item));
+  }
+
   Element read() {
     if (!reader_) {
       reader_.emplace(files_[next_file_++]);
@@ -98,6 +122,7 @@ class RecordStream final : public Stream {
   std::vector<std::string> files_;
   std::size_t next_file_ = 0;
   std::optional<RecordReader> reader_;
+  std::optional<Item> ahead_;
   bool failed_last_ = false;
   bool file_ended_ = false;
 };
@@ -142,18 +167,22 @@ class MapStream final : public Stream {
     if (!given) {
       return std::nullopt;
     }
-    auto make = [function = function_, item = std::move(*given), place = place_++]() mutable {
+    const std::int64_t place = place_++;
+    if (given->is_lost_file()) {
+      return given;
+    }
+    auto make = [function = function_, item = std::move(*given), place]() mutable {
       return (*function)(std::move(item).take(), place);
     };
     return work == Work::now ? Item::made_by(make) : Item::deferred(std::move(make));
   }
 
-  std::int64_t skip(std::int64_t count) override {
+  Skipped skip(std::int64_t count) override {
     if (is_stateful_) {
       return discard(count, Work::now);
     }
-    const std::int64_t skipped = source_->skip(count);
-    place_ += skipped;
+    const Skipped skipped = source_->skip(count);
+    place_ += skipped.count;
     return skipped;
   }
 
@@ -173,6 +202,9 @@ class FilterStream final : public Stream {
   std::optional<Item> next(Work /*work*/) override {
     while (std::optional<Item> given = source_->next(Work::now)) {
       const std::int64_t place = place_++;
+      if (given->is_lost_file()) {
+        return given;
+      }
       bool is_kept = true;  // as a bad one is
       Item item = Item::made_by([&] {
         Element element = std::move(*given).take();
@@ -200,6 +232,9 @@ class ShuffleStream final : public Stream {
 
   std::optional<Item> next(Work work) override {
     for (std::optional<Item> item; std::ssize(held_) < buffer_ && (item = source_->next(work));) {
+      if (item->is_lost_file()) {
+        return item;
+      }
       held_.push_back(std::move(*item));
       check_for_stop();
     }
@@ -253,7 +288,10 @@ class BatchStream final : public Stream {
     for (std::optional<Item> item; std::ssize(items) < size_ && (item = source_->next(work));) {
       items.push_back(std::move(*item));
     }
-    if (std::ssize(items) < (options_.drop_remainder ? size_ : 1)) {
+    if (const auto lost = std::ranges::find_if(items, &Item::is_lost_file); lost != items.end()) {
+      return std::move(*lost);
+    }
+    if (std::ssize(items) < least_rows()) {
       return std::nullopt;
     }
     auto make = [items = std::move(items), pads = options_.pad]() mutable {
@@ -270,12 +308,13 @@ class BatchStream final : public Stream {
     return work == Work::now ? Item::made_by(make) : Item::deferred(std::move(make));
   }
 
-  std::int64_t skip(std::int64_t count) override {
-    const std::int64_t rows = source_->skip(saturated_product(count, size_));
-    return rows / size_ + (rows % size_ != 0 && !options_.drop_remainder ? 1 : 0);
+  Skipped skip(std::int64_t count) override {
+    return skip_groups(*source_, count, size_, least_rows());
   }
 
  private:
+  std::int64_t least_rows() const { return options_.drop_remainder ? size_ : 1; }
+
   StreamPtr source_;
   std::int64_t size_;
   data::BatchOptions options_;
@@ -291,18 +330,24 @@ class RepeatStream final : public Stream {
     for (; has_pass(); end_pass()) {
       if (std::optional<Item> item = source_->next(work)) {
         ++length_;
+        alike_ = alike_ && !item->is_lost_file();
         return item;
       }
     }
     return std::nullopt;
   }
 
-  std::int64_t skip(std::int64_t count) override {
+  Skipped skip(std::int64_t count) override {
     std::int64_t left = count;
+    std::optional<std::int64_t> last_lost_file;
     while (left > 0 && has_pass()) {
-      const std::int64_t skipped = source_->skip(left);
-      length_ += skipped;
-      left -= skipped;
+      const Skipped skipped = source_->skip(left);
+      if (skipped.last_lost_file) {
+        last_lost_file = count - left + *skipped.last_lost_file;
+        alike_ = false;  // a leap over passes would miss theirs
+      }
+      length_ += skipped.count;
+      left -= skipped.count;
       if (left == 0) {
         break;
       }
@@ -313,7 +358,7 @@ class RepeatStream final : public Stream {
       }
       end_pass();
     }
-    return count - left;
+    return {count - left, last_lost_file};
   }
 
  private:
@@ -355,9 +400,9 @@ class TakeStream final : public Stream {
     return source_->next(work);
   }
 
-  std::int64_t skip(std::int64_t count) override {
-    const std::int64_t skipped = source_->skip(std::min(count, left_));
-    left_ -= skipped;
+  Skipped skip(std::int64_t count) override {
+    const Skipped skipped = source_->skip(std::min(count, left_));
+    left_ -= skipped.count;
     return skipped;
   }
 
@@ -366,6 +411,7 @@ class TakeStream final : public Stream {
   std::int64_t left_;
 };
 
+// A round of the deal that holds a lost file gives its error to every shard, so they stay in step.
 class ShardStream final : public Stream {
  public:
   ShardStream(StreamPtr source, std::int64_t count, std::int64_t index, data::ShardOptions options)
@@ -373,21 +419,21 @@ class ShardStream final : public Stream {
 
   std::optional<Item> next(Work work) override {
     std::optional<Item> own;
+    const auto has_lost_file = [&] { return own && own->is_lost_file(); };
     for (std::int64_t i = 0; i < shards_; ++i) {
       std::optional<Item> item = source_->next(work);
       if (!item) {
-        return options_.drop_remainder ? std::nullopt : std::move(own);
+        return options_.drop_remainder && !has_lost_file() ? std::nullopt : std::move(own);
       }
-      if (i == index_) {
+      if ((i == index_ || item->is_lost_file()) && !has_lost_file()) {
         own = std::move(item);
       }
     }
     return own;
   }
 
-  std::int64_t skip(std::int64_t count) override {
-    const std::int64_t dealt = source_->skip(saturated_product(count, shards_));
-    return dealt / shards_ + (dealt % shards_ > index_ && !options_.drop_remainder ? 1 : 0);
+  Skipped skip(std::int64_t count) override {
+    return skip_groups(*source_, count, shards_, options_.drop_remainder ? shards_ : index_ + 1);
   }
 
  private:

@@ -36,15 +36,27 @@ class Item {
     }
   }
 
+  // Its error stands for a file or its rest, so no stage may drop or delay it as it would an
+  // element.
+  void mark_as_lost_file() { is_lost_file_ = true; }
+  bool is_lost_file() const { return is_lost_file_; }
+
   // The element, or its error.
   data::Element take() && { return make_ ? make_() : std::move(element_); }
 
   // The same item, with any work that was deferred done.
-  Item settled() && { return make_ ? made_by(make_) : std::move(*this); }
+  Item settled() && { return make_ && !is_lost_file_ ? made_by(make_) : std::move(*this); }
 
  private:
   data::Element element_;
   std::function<data::Element()> make_;
+  bool is_lost_file_ = false;
+};
+
+// The items that a stream has passed over.
+struct Skipped {
+  std::int64_t count = 0;
+  std::optional<std::int64_t> last_lost_file{};  // its place among them
 };
 
 // On the way to a position, work is deferred, so that it is done only for items that are still in
@@ -61,14 +73,14 @@ class Stream {
   // The next item, or nothing from the end on.
   virtual std::optional<Item> next(Work work) = 0;
 
-  // Passes over `count` items, and gives how many there were.
-  virtual std::int64_t skip(std::int64_t count) { return discard(count, Work::deferred); }
+  // Passes over `count` items, or all that are left.
+  virtual Skipped skip(std::int64_t count) { return discard(count, Work::deferred); }
 
   // Whether it is still in its place, after `next` has thrown.
   virtual bool lost_nothing() const { return false; }
 
  protected:
-  std::int64_t discard(std::int64_t count, Work work);
+  Skipped discard(std::int64_t count, Work work);
 };
 
 using StreamPtr = std::unique_ptr<Stream>;

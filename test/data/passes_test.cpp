@@ -285,4 +285,82 @@ TEST_CASE_METHOD(InStore, "a forked child does not wait for its parent to serve 
   }));
 }
 
+TEST_CASE_METHOD(InStore, "no stage drops the error of a lost file", "[threads]") {
+  const Folder folder;
+  {
+    RecordWriter writer(folder / "sound");
+    for (int i = 0; i < 7; ++i) writer.write(std::to_string(i));
+  }
+  std::string bytes = read_file(folder / "sound");
+  write_file(folder / "cut", bytes.substr(0, 30));
+  bytes[17] ^= 0x40;
+  write_file(folder / "no-length", bytes);
+  const auto numbers_in = [&](const std::string& second) {
+    return Dataset::records(string_tensor({folder / "sound", folder / second}, {2}))
+        .map([](const Element& e) {
+          return Element{tensor(std::stoi(strings_of(e[0])[0]), int64)};
+        });
+  };
+  for (const char* name : {"missing", "cut", "no-length"}) {
+    INFO(name);
+    const Dataset numbers =
+        numbers_in(name).filter([](const Element&) { return true; }).prefetch(2);
+    for (const Dataset& dataset :
+         {numbers.batch(6, {.drop_remainder = true}), numbers.shard(6, 5),
+          numbers.shard(6, 0, {.drop_remainder = true}), numbers.shuffle(50).take(2),
+          numbers.batch(2).repeat(2).batch(40, {.drop_remainder = true})}) {
+      CHECK_THROWS_AS(
+          [&] {
+            for ([[maybe_unused]] const Element& element : dataset) {
+            }
+          }(),
+          Error);
+    }
+  }
+
+  std::mt19937 choices(6);
+  for (int round = 0; round < 100; ++round) {
+    INFO("round " << round);
+    Dataset dataset = numbers_in("no-length");
+    for (auto stages = choices() % 4; stages > 0; --stages) {
+      dataset = with_random_stage(dataset, choices);
+    }
+    dataset = dataset.batch(2 + round % 5, {.drop_remainder = true}).repeat(6);
+    const data::Iterator straight(dataset);
+    drawn_from(straight, static_cast<int>(choices() % 12));
+    const data::Iterator resumed(dataset);
+    resumed.position().assign(straight.position());
+    REQUIRE(drawn_from(resumed, 20) == drawn_from(straight, 20));
+  }
+}
+
+TEST_CASE_METHOD(InStore, "a saved iterator, or one that does not shuffle, takes no draw") {
+  const Dataset noisy =
+      Dataset::range(9).map([](const Element&) { return Element{random::integers({}, 0, 1000)}; });
+  const auto epochs = [&] {
+    random::seed(14);
+    const Tensor before = random::state();
+    std::set<Drawn> orders;
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      orders.insert(drawn_from(data::Iterator(Dataset::range(9).shuffle(9), {.saved = true})));
+      orders.insert(drawn_from(data::Iterator(noisy)));
+    }
+    CHECK(same(random::state(), before));
+    return orders;
+  };
+  const std::set<Drawn> orders = epochs();
+  CHECK(orders.size() == 4);
+  CHECK(epochs() == orders);
+}
+
+TEST_CASE_METHOD(InStore, "sibling shards draw other numbers") {
+  const auto noise_of = [](int index) {
+    random::seed(15);
+    return looped_over(Dataset::range(12).shuffle(12).shard(3, index).map(
+        [](const Element&) { return Element{random::integers({}, 0, 1000)}; }));
+  };
+  CHECK(noise_of(0) != noise_of(2));
+  CHECK(noise_of(2) == noise_of(2));
+}
+
 }  // namespace reel::test
