@@ -37,14 +37,16 @@ Tensor column_sizes(const Tensor& x) { return max(size_of_each(x), -2, true); }
 // Divides the gradient of eigenvectors or singular vectors by gaps between their values. Where both
 // are lost in rounding, the quotient is 0 if the function reads only the vectors, for then a smooth
 // one cannot depend on how those of one value are turned. If it reads the values too, the limit
-// is a derivative that the backward walk does not have.
+// is a derivative that the backward walk does not have. Columns of which it reads neither the value
+// nor the vector, such as those that a truncation leaves out, need none.
 class Gaps {
  public:
-  // `sizes` are the `column_sizes` of the vectors' gradient.
-  Gaps(const Tensor& values, Tensor sizes, bool values_count, std::string_view complaint)
+  // `sizes` are the `column_sizes` of the vectors' gradient. `d_values` may be undefined.
+  Gaps(const Tensor& values, Tensor sizes, const Tensor& d_values, std::string_view complaint)
       : row_(expand_dims(values, -2)),
         sizes_(std::move(sizes)),
-        values_count_(values_count),
+        values_count_(d_values.defined() ? (expand_dims(d_values, -2) != 0) | (sizes_ != 0)
+                                         : filled(shape_of(sizes_), false, boolean)),
         complaint_(complaint) {}
 
   // x[i, j] / (values[j] - values[i]), and the same for their sum. The diagonal of x is 0.
@@ -55,25 +57,25 @@ class Gaps {
 
   // x[i, j] / values[j] where `counts`, and else 0.
   Tensor over_values(const Tensor& x, const Tensor& counts) const {
-    return quotient(x, row_, sizes_, counts);
+    return quotient(x, row_, sizes_, values_count_, counts);
   }
 
  private:
   Tensor over_pairs(const Tensor& x, const Tensor& gaps) const {
     const Tensor each = arange(extent_of(row_, -1));
     return quotient(x, gaps, maximum(sizes_, matrix_transpose(sizes_)),
-                    each != expand_dims(each, 1));
+                    values_count_ | matrix_transpose(values_count_), each != expand_dims(each, 1));
   }
 
   // `terms` is the size of what `x` was summed from.
   Tensor quotient(const Tensor& x, const Tensor& gaps, const Tensor& terms,
-                  const Tensor& counts) const {
+                  const Tensor& values_count, const Tensor& counts) const {
     const Tensor is_noise = size_of_each(x) <= terms * std::sqrt(epsilon_of(x.dtype()));
     // Whether rounding errors over the gap would rival the gradient's natural size.
     const Tensor is_narrow = size_of_each(gaps) * max(sizes_, -1, true) <
                              max(size_of_each(row_), -1, true) * terms * rounding_share(x.dtype());
     const Tensor is_lost = (gaps == 0) | (is_narrow & is_noise);
-    const Tensor has_no_limit = values_count_ ? is_lost : is_lost & ~is_noise & isfinite(x);
+    const Tensor has_no_limit = is_lost & (values_count | (~is_noise & isfinite(x)));
     const Tensor is_kept = counts & ~is_lost;
     return checked(where(is_kept, x, 0), ~(counts & has_no_limit), complaint_) /
            where(is_kept, gaps, 1);
@@ -81,7 +83,7 @@ class Gaps {
 
   Tensor row_;
   Tensor sizes_;
-  bool values_count_;
+  Tensor values_count_;  // for each column, as a row
   std::string_view complaint_;
 };
 
@@ -120,7 +122,7 @@ void eigh_gradient(Backward& b) {
   const Tensor& vectors = b.out(1);
   Tensor middle = diag(upstream_or_zeros(b, 0));
   if (b.grad(1).defined()) {
-    const Gaps gaps(b.out(0), column_sizes(b.grad(1)), b.grad(0).defined(),
+    const Gaps gaps(b.out(0), column_sizes(b.grad(1)), b.grad(0),
                     "eigh has no gradient through its vectors where values are equal; use only the "
                     "values, or add a little noise to the matrix");
     const Tensor inner = matmul(vectors, b.grad(1), first_transposed);
@@ -145,7 +147,7 @@ void svd_gradient(Backward& b) {
   if (!b.grad(0).defined() && !b.grad(2).defined()) return;
   const Tensor du = upstream_or_zeros(b, 0);
   const Tensor dv = matrix_transpose(upstream_or_zeros(b, 2));
-  const Gaps gaps(s, maximum(column_sizes(du), column_sizes(dv)), b.grad(1).defined(),
+  const Gaps gaps(s, maximum(column_sizes(du), column_sizes(dv)), b.grad(1),
                   "svd has no gradient through its vectors where values are equal or zero; use "
                   "only the values, or add a little noise to the matrix");
   const auto [u_turn, u_rest] = turning_and_leaving(u, du, gaps);

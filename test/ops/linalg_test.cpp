@@ -144,4 +144,20 @@ TEST_CASE("einsum broadcasts only its ellipsis, and names what is wrong with an 
   CHECK(refuses([&] { einsum("", {}); }, "but 0 were given"));
 }
 
+TEST_CASE("equal or zero values that a truncation leaves out do not stop a gradient") {
+  const Tensor weights = noise({9, 5});
+  const Slice top{0, 2};
+  const auto truncated = [&](const Tensor& m) {
+    const auto [u, s, vh] = svd(m);
+    return matmul(u(ellipsis, top) * s(top), vh(top)) * weights;
+  };
+  const auto whitened = [&](const Tensor& m) {
+    const auto [values, vectors] = eigh(matmul(m, m, {.transpose_a = true}));
+    return square(matmul(weights, vectors(ellipsis, Slice{3, 5}))) / values(Slice{3, 5});
+  };
+  const Tensor with_dead_features = noise({9, 5}) * tensor({1, 0, 1, 0, 1}, float64);
+  CHECK_NOTHROW(check_gradient(truncated, with_dead_features));
+  CHECK_NOTHROW(check_gradient(whitened, with_dead_features));
+}
+
 }  // namespace reel::test
