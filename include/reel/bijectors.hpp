@@ -56,7 +56,7 @@ class Bijector {
   int rank_;
 };
 
-/// y = exp(x), which stays above 0 where that underflows.
+/// y = exp(x), which stays above 0 and finite where that underflows or overflows.
 class Exp : public Bijector {
  public:
   /// It works on single elements.
@@ -67,7 +67,8 @@ class Exp : public Bijector {
   Mapped map_inverse(const Tensor& y) const override;
 };
 
-/// y = x * scale + shift.
+/// y = x * scale + shift, rounded so that the inverse of a point inside (0, 1) or above 0 stays
+/// there.
 class Affine : public Bijector {
  public:
   /// Both broadcast to x.

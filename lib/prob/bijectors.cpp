@@ -17,6 +17,22 @@ Tensor is_out_of_range(const Mapped& back, int event_rank) {
   return with_trailing_axes(back.log_det == -INFINITY, event_rank);
 }
 
+constexpr double largest_finite(DType dtype) {
+  const double binade = dtype == float64 ? 0x1p1023 : dtype == float16 ? 0x1p15 : 0x1p127;
+  return binade * (2 - epsilon_of(dtype));
+}
+
+// What moves y = x * scale + shift back to x's side of 0 or of 1, where rounding would bring its
+// inverse onto that end of a support. Elsewhere it is 0.
+Tensor inward_step(const Tensor& x, const Tensor& y, const Tensor& shift, const Tensor& scale) {
+  const Tensor back = (y - shift) / scale;
+  const double epsilon = epsilon_of(y.dtype());
+  const Tensor up = maximum(abs(y) * epsilon, least_positive(y.dtype()));
+  const Tensor down = up + abs(scale) * epsilon;
+  const Tensor step = where((x > 0) & (back == 0), up, where((x < 1) & (back >= 1), -down, 0));
+  return stop_gradient(where(isfinite(y), step * sign(scale), 0));
+}
+
 }  // namespace
 
 Mapped Bijector::over_events(Mapped found, std::optional<int> event_rank) const {
@@ -40,7 +56,9 @@ Mapped Bijector::inverse_with_log_det(const Tensor& y, std::optional<int> event_
 }
 
 Mapped Exp::map_forward(const Tensor& x) const {
-  return {maximum(exp(x), least_positive(x.dtype())), x};
+  const Tensor overflows = isinf(exp(stop_gradient(x)));
+  const Tensor y = where(overflows, largest_finite(x.dtype()), exp(where(overflows, 0, x)));
+  return {maximum(y, least_positive(x.dtype())), x};
 }
 
 Mapped Exp::map_inverse(const Tensor& y) const {
@@ -55,7 +73,8 @@ Affine::Affine(Parameter shift, Parameter scale)
 
 Mapped Affine::map_forward(const Tensor& x) const {
   const auto [shift, scale] = broadcast_parameters(shift_, scale_);
-  return {x * scale + shift, log(abs(scale))};
+  const Tensor y = x * scale + shift;
+  return {y + inward_step(x, y, shift, scale), log(abs(scale))};
 }
 
 Mapped Affine::map_inverse(const Tensor& y) const {

@@ -49,10 +49,11 @@ Tensor Distribution::kl_divergence(const Distribution& /*other*/) const {
 struct Normal::Values {
   explicit Values(const Normal& of) {
     std::tie(given, scale) = broadcast_parameters(of.mean_, of.scale_);
-    mean = as_computed(given);
+    mean = computed_value(of.mean_, given);
+    scale = computed_value(of.scale_, scale);
     // A scale of 0 still has its draws and moments.
-    scale = as_computed(validated(scale, of.options_.validate ? scale > 0 : scale >= 0, of.options_,
-                                  "Normal: the scale must be positive"));
+    scale = validated(scale, of.options_.validate ? scale > 0 : scale >= 0, of.options_,
+                      "Normal: the scale must be positive");
   }
 
   Tensor standardized(const Tensor& x) const {
@@ -107,8 +108,9 @@ Tensor Normal::stddev() const {
 Tensor Normal::kl_divergence(const Distribution& other) const {
   const Values p(*this);
   const Values q(same_kind(*this, other));
+  require_same_type(q.given, p.given);
   const Tensor log_ratio = log(p.scale) - log(q.scale);
-  return p.rounded(0.5 * (square(q.standardized(p.given)) + expm1(2 * log_ratio)) - log_ratio);
+  return p.rounded(0.5 * (square((p.mean - q.mean) / q.scale) + expm1(2 * log_ratio)) - log_ratio);
 }
 
 DiagonalNormal::DiagonalNormal(Parameter mean, Parameter scale, const DistributionOptions& options)

@@ -29,9 +29,14 @@ Tensor rounded_for(const Tensor& result, const Chances& chances) {
   return cast(result, widened_type(given_of(chances).dtype()));
 }
 
-Tensor divergence_terms(const Tensor& log_p, const Tensor& log_q) {
+// p * x. Where p is 0, even a finite x is left out, since a gradient that it scales could overflow.
+Tensor times_chance(const Tensor& log_p, const Tensor& x) {
   const Tensor p = exp(log_p);
-  return times_unless_zero(p, log_p) - times_unless_zero(p, log_q);
+  return p * where(p == 0, 0, x);
+}
+
+Tensor divergence_terms(const Tensor& log_p, const Tensor& log_q) {
+  return times_chance(log_p, log_p) - times_chance(log_p, log_q);
 }
 
 // The logarithms of the chances of 1 and of 0.
@@ -74,9 +79,8 @@ Tensor Bernoulli::log_prob(const Tensor& x) const {
 
 Tensor Bernoulli::entropy() const {
   const auto [log_one, log_zero] = log_chances(chances_, options_);
-  return rounded_for(
-      -(times_unless_zero(exp(log_one), log_one) + times_unless_zero(exp(log_zero), log_zero)),
-      chances_);
+  return rounded_for(-(times_chance(log_one, log_one) + times_chance(log_zero, log_zero)),
+                     chances_);
 }
 
 Tensor Bernoulli::mean() const {
@@ -136,7 +140,7 @@ Tensor Categorical::probs() const {
 
 Tensor Categorical::entropy() const {
   const Tensor logs = log_softmax(logits_of(chances_, options_));
-  return rounded_for(-sum(times_unless_zero(exp(logs), logs), -1), chances_);
+  return rounded_for(-sum(times_chance(logs, logs), -1), chances_);
 }
 
 Tensor Categorical::kl_divergence(const Distribution& other) const {

@@ -14,8 +14,11 @@ struct PositivePair {
                std::string_view second_message) {
     const auto [p, q] = broadcast_parameters(first, second);
     given = p;
-    a = cast(validated(p, p > 0, options, first_message), float64);
-    b = cast(validated(q, q > 0, options, second_message), float64);
+    const auto positive = [&](const Tensor& x, std::string_view message) {
+      return cast(validated(x, x > 0, options, message), float64);
+    };
+    a = positive(computed_value(first, p), first_message);
+    b = positive(computed_value(second, q), second_message);
   }
 
   Tensor point(const Tensor& x) const {
@@ -67,11 +70,12 @@ Tensor deviance(const Tensor& a, const Tensor& excess, const Tensor& log_m) {
 }
 
 // The log density at an end, near which it goes as distance^(a - 1), and -inf beyond. For a = 1 it
-// starts at log(height), and falls by `slope`.
+// starts at log(height), and falls by `slope`. It is NaN for a parameter that is not valid.
 Tensor at_end(const Tensor& distance, const Tensor& a, const Tensor& height, const Tensor& slope) {
   const Tensor is_there = distance == 0;
   const Tensor level = log(height) - slope * where(is_there, distance, 0);
-  return where(is_there, where(a < 1, INFINITY, where(a > 1, -INFINITY, level)), -INFINITY);
+  const Tensor there = where(a < 1, INFINITY, where(a > 1, -INFINITY, level));
+  return where(isnan(a + height), NAN, where(is_there, there, -INFINITY));
 }
 
 // The terms of a beta's logarithm that do not depend on the point.

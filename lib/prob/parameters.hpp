@@ -24,6 +24,15 @@ inline std::pair<Tensor, Tensor> broadcast_parameters(const prob::Parameter& a,
   return {where(tensor(true), first, second), where(tensor(false), first, second)};
 }
 
+// A result of `broadcast_parameters` in the type that is worked in. A number is not rounded to 16
+// bits on the way.
+inline Tensor computed_value(const prob::Parameter& parameter, const Tensor& value) {
+  const auto& number = Access::number(parameter);
+  const DType dtype = computed_as(value.dtype());
+  return number && dtype != value.dtype() ? filled(shape_of(value), *number, dtype)
+                                          : as_computed(value);
+}
+
 // `x`, with NaN where it is not `valid`; or an error for that, if one was asked for.
 inline Tensor validated(const Tensor& x, const Tensor& valid,
                         const prob::DistributionOptions& options, std::string_view message) {

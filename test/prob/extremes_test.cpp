@@ -138,4 +138,43 @@ TEST_CASE_METHOD(InStore, "distributions and flows follow their variables") {
   CHECK(near(tape.gradient(normal.log_prob(zeros({2})), p), -later));
 }
 
+TEST_CASE("a class that the lowest finite logit rules out has no slope") {
+  const auto slope_at = [](float masked) {
+    return grad([](const Tensor& logits) {
+      const prob::Categorical own({.logits = logits});
+      return 5 * own.entropy() + 3 * own.kl_divergence(prob::Categorical({.logits = zeros({3})}));
+    })(tensor({0.5F, masked, -1.F}));
+  };
+  CHECK(near(slope_at(std::numeric_limits<float>::lowest()), slope_at(-500)));
+}
+
+TEST_CASE("a transformed distribution has a finite density at each of its draws") {
+  const auto is_sound = [](const prob::Transformed& moved) {
+    return number(share_of(isfinite(moved.log_prob(moved.sample({3000}, 2))))) == 1;
+  };
+  for (const DType dtype : {float32, bfloat16, float16}) {
+    INFO(to_string(dtype));
+    const Tensor small = tensor(0.2, dtype);
+    for (const double scale : {3., -0.7}) {
+      const prob::Affine affine(tensor(-2, dtype), scale);
+      CHECK(is_sound({prob::Beta(small, small), affine}));
+      CHECK(is_sound({prob::Gamma(small, 2), affine}));
+      CHECK(is_sound({prob::Normal(small - 5, 3), prob::Chain(prob::Exp(), affine)}));
+    }
+    CHECK(is_sound({prob::Normal(small, 60), prob::Exp()}));
+  }
+}
+
+TEST_CASE("a parameter out of range gives NaN at the ends of the support too") {
+  const Tensor points = tensor({-3.F, 0.F, 1.F, 4.F});
+  CHECK(number(share_of(isnan(prob::Gamma(-2, 3).log_prob(points)))) == 1);
+  CHECK(number(share_of(isnan(prob::Beta(3, -2).log_prob(points)))) == 1);
+}
+
+TEST_CASE("a number beside a 16-bit parameter is not rounded to 16 bits") {
+  const Tensor four = tensor(4, float16);
+  CHECK(near(prob::Normal(four, 2e5).log_prob(four), -13.125, 1e-2));
+  CHECK(near(prob::Gamma(8e4, four).mean(), 2e4));
+}
+
 }  // namespace reel::test
