@@ -11,7 +11,8 @@
 /// `keys::losses`.
 namespace reel::losses {
 
-/// Of any terms.
+/// Of any terms. A term of weight 0 gets a gradient of 0, which the ops that made it may turn into
+/// a NaN if it is one. The losses below mask their inputs, so their gradients are free of that.
 Tensor weighted(const Tensor& terms, const Tensor& weights = {});
 
 /// Of (predictions - labels)^2, which have one shape.

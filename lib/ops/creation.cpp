@@ -8,6 +8,7 @@
 #include "core/element.hpp"
 #include "core/placement.hpp"
 #include "ops/all.hpp"
+#include "ops/extremes.hpp"
 
 namespace reel {
 namespace detail {
@@ -61,6 +62,15 @@ void require_ends_in(DType dtype, T first, T last) {
   }
 }
 
+// How far rounding may have put the last step short of `stop`. Numbers that a float holds exactly
+// may have been rounded to one.
+double rounding_slack(double start, double stop, double step, DType dtype) {
+  const auto is_float = [](double x) { return static_cast<float>(x) == x; };
+  const bool are_floats =
+      is_floating(dtype) && dtype != float64 && is_float(start) && is_float(stop) && is_float(step);
+  return 4 * epsilon_of(are_floats ? float32 : float64) * std::max(std::abs(start), std::abs(stop));
+}
+
 template <class T>
 Tensor range_of(T start, T stop, T step, DType dtype) {
   if (step == 0) {
@@ -76,7 +86,9 @@ Tensor range_of(T start, T stop, T step, DType dtype) {
   const auto last = [&] { return static_cast<T>(start + static_cast<Wide>(count - 1) * step); };
   // Rounding can make a whole number of steps a little more, and so bring in `stop` itself.
   if (std::is_floating_point_v<T> && count > 1 && steps - static_cast<Wide>(count - 1) < 1e-3) {
-    const bool reaches = step > 0 ? last() >= stop : last() <= stop;
+    const double slack = rounding_slack(static_cast<double>(start), static_cast<double>(stop),
+                                        static_cast<double>(step), dtype);
+    const bool reaches = (step > 0 ? stop - last() : last() - stop) <= slack;
     const bool rounds_to =
         dtype != float64 && static_cast<float>(last()) == static_cast<float>(stop);
     count -= reaches || rounds_to ? 1 : 0;

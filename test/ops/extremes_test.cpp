@@ -71,7 +71,10 @@ TEST_CASE("evenly spaced numbers are whole where they should be, and stay in the
   CHECK(arange(0, 256, 1, uint8).size() == 256);
   CHECK(arange(2., 2.6, 0.2, float64).size() == 3);
   CHECK(arange(0.F, 0.6F, 0.2F).size() == 3);
+  CHECK(arange(0.F, 0.05F, 0.01F).size() == 5);
+  CHECK(arange(0., -0.9, -0.3, float64).size() == 3);
   CHECK(arange(0., 0.6001, 0.2).size() == 4);
+  CHECK(arange(0., 0.6 + 1e-10, 0.2, float64).size() == 4);
 }
 
 TEST_CASE("norms of 16-bit tensors are worked out in float32") {
