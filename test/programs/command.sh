@@ -62,10 +62,27 @@ expect 0 "" convert all.safetensors all.npz
 expect 0 "" convert all.npz again
 expect 0 '"float16"' inspect again.index --json
 
+# No output is written over an input, but --save may go on with its checkpoint.
+expect 0 "" convert out w.npz
+cp "${feeds[1]}" fed.npz
+cp -r "$fixtures/saved_model" served
+inputs=$(cat w.npz fed.npz out/* served/variables/* | cksum)
+expect 1 "the checkpoint" freeze out/m.meta --checkpoint w.npz --outputs loss --out ./w.npz
+expect 1 "the checkpoint" run out/m.meta --checkpoint w.npz --fetch global_step --out w.npz
+expect 1 "the checkpoint" run out/m.meta --checkpoint out --fetch global_step --out out/m
+expect 1 "the checkpoint" run out/m.meta --checkpoint out --export out/m.data-00000-of-00001
+expect 1 "the model itself" run out/m.meta --setup init --profile --trace out/m.meta
+expect 1 "own variables" run served --signature serving_default --out served/variables/variables
+expect 1 "file of values" run "${model[@]}" --feeds fed.npz --fetch loss --out fed.npz
+expect 1 "file of values" run "${model[@]}" --feeds fed.npz --save fed.npz
+[[ $(cat w.npz fed.npz out/* served/variables/* | cksum) == "$inputs" ]]
+expect 0 "" run out/m.meta --checkpoint w.npz --feeds fed.npz --target train --save w.npz
+
 # A refusal names its cause, and leaves no file.
 expect 1 "error: " run "${model[@]}" --fetch loss --out refused.npz
 expect 1 absent run "${model[@]}" "${feeds[@]}" --fetch absent --out refused.npz
 expect 1 net/w run "$fixtures/ref/model.meta" --checkpoint again --fetch net/w --save refused
+expect 1 .pt run "${model[@]}" --save refused.pt
 expect 1 .onnx convert all.npz refused.onnx
 expect 1 "TensorFlow graph" convert frozen.pb refused.npz
 expect 1 "one tensor" convert all.npz refused.npy

@@ -107,14 +107,4 @@ Tensor typed_value(const std::string& text, std::string_view flag) {
   return held.begin()->second;
 }
 
-void require_apart(const std::filesystem::path& model, const std::filesystem::path& output) {
-  for (const auto& file : {model, model / "saved_model.pb", model / "saved_model.pbtxt"}) {
-    if (std::error_code ignored; std::filesystem::equivalent(file, output, ignored)) {
-      throw InvalidArgument(fmt::format(
-          "{} is the model itself, and would lose what the result lacks; write to another path",
-          output.string()));
-    }
-  }
-}
-
 }  // namespace cli

@@ -79,8 +79,13 @@ std::pair<std::string, std::string> split_assignment(const std::string& typed,
 // that holds one tensor.
 reel::Tensor typed_value(const std::string& text, std::string_view flag);
 
-// Refuses to write a graph over the model that it comes from, since it may hold less.
-void require_apart(const std::filesystem::path& model, const std::filesystem::path& output);
+// Each of these refuses outputs that would be written over an input. An empty path stands for none.
+// The model's graph and assets.
+void spare_model(const std::string& model, const Names& outputs);
+// Its checkpoint, and a SavedModel's own variables.
+void spare_weights(const ModelArguments& model, const Names& outputs);
+// The files among `assignments`, which are NAME=VALUE, and all of `files`.
+void spare_values(const Names& assignments, const Names& files, const Names& outputs);
 
 // Runs `action`, and puts `path` before its errors.
 template <class Action>

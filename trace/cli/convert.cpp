@@ -12,7 +12,7 @@ void convert(const std::string& from, const std::string& to) {
   if (ending != ".pb" && ending != ".pbtxt" && ending != ".meta") {
     return convert_tensors(from, to);
   }
-  require_apart(from, to);
+  spare_model(from, {to});
   const GraphFile file = GraphFile::load(from);
   file.save(to);
   if (file.is_meta_graph() && ending != ".meta") {
@@ -30,6 +30,7 @@ void convert(const std::string& from, const std::string& to) {
 }
 
 void view(const ViewArguments& arguments) {
+  spare_model(arguments.model.path, {arguments.out});
   const Graph graph;
   const Scope recording = graph.as_default();
   const GraphFile file = GraphFile::load(arguments.model.path, arguments.model.tags);
@@ -39,7 +40,9 @@ void view(const ViewArguments& arguments) {
 }
 
 void freeze(const FreezeArguments& arguments) {
-  require_apart(arguments.model.path, arguments.out);
+  spare_model(arguments.model.path, {arguments.out});
+  spare_weights(arguments.model, {arguments.out});
+  spare_values(arguments.fixed, {}, {arguments.out});
   FreezeOptions options;
   for (const std::string& typed : arguments.fixed) {
     const auto [name, value] = split_assignment(typed, "--fix");

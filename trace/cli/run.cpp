@@ -201,7 +201,11 @@ void run_model(const RunArguments& given, const Model& model) {
 
 void run(const RunArguments& arguments) {
   check_usage(arguments);
-  require_apart(arguments.model.path, arguments.export_to);
+  Names outputs{arguments.out, arguments.export_to, arguments.trace, arguments.picture};
+  spare_weights(arguments.model, outputs);  // training in place, by --save, is fine
+  outputs.push_back(arguments.save);
+  spare_model(arguments.model.path, outputs);
+  spare_values(arguments.feeds, arguments.feed_files, outputs);
   if (arguments.threads > 0) {
     set_thread_count(arguments.threads);
   }
