@@ -4,8 +4,10 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/immortal.hpp"
 #include "io/bundle.hpp"
 #include "io/checkpoint_names.hpp"
+#include "io/file_kind.hpp"
 #include "io/folder_lock.hpp"
 #include "io/limits.hpp"
 #include "io/saving_run.hpp"
@@ -57,6 +59,51 @@ Listing listing_to_extend(const fs::path& folder, const std::string& state_file)
   return listing;
 }
 
+bool has_same_bytes(const fs::path& one, const fs::path& other) {
+  constexpr std::uint64_t block = 1 << 20;
+  if (!is_file(one) || !is_file(other)) return false;
+  const File a = File::open(one);
+  const File b = File::open(other);
+  if (a.size() != b.size()) return false;
+  for (std::uint64_t at = 0; at < a.size(); at += block) {
+    const std::uint64_t count = std::min(block, a.size() - at);
+    if (a.read(at, count) != b.read(at, count)) return false;
+  }
+  return true;
+}
+
+// The checkpoints that each living family of runs has written or restored, by canonical paths.
+class KnownCheckpoints {
+ public:
+  using Family = std::weak_ptr<const void>;
+
+  void add(const Family& family, const fs::path& prefix) {
+    if (family.expired()) return;  // the run stands alone
+    const std::lock_guard lock(mutex_);
+    std::erase_if(known_, [](const auto& each) { return each.first.expired(); });
+    known_[family].insert(prefix);
+  }
+
+  void remove(const fs::path& prefix) {
+    const std::lock_guard lock(mutex_);
+    for (auto& [family, prefixes] : known_) prefixes.erase(prefix);
+  }
+
+  bool has(const Family& family, const fs::path& prefix) {
+    const std::lock_guard lock(mutex_);
+    const auto found = known_.find(family);
+    return found != known_.end() && found->second.contains(prefix);
+  }
+
+  // The family of all calls of `save_checkpoint`.
+  Family of_the_process() const { return process_; }
+
+ private:
+  Mutex mutex_;
+  std::shared_ptr<const void> process_ = std::make_shared<char>();
+  std::map<Family, std::set<fs::path>, std::owner_less<>> known_;
+};
+
 // One save's changes to a locked folder.
 class ListedSave {
  public:
@@ -95,17 +142,20 @@ class ListedSave {
     for (Listing::Entry& entry : listing_.entries) entry.is_kept |= step_of_another(entry) >= 0;
   }
 
-  // Gives the draft its name, and makes it the latest.
-  void place(const Temporary& draft) {
+  // Gives the draft its name, and makes it the latest. `is_own` tells whether this run wrote or
+  // restored what has that name now.
+  void place(const Temporary& draft, bool is_own) {
     const fs::path prefix = folder_ / name_;
     if (!checkpoint_exists(prefix)) {
       File::create(mark_of(name_));
       marked_.insert(name_);
-    } else if (is_kept_for_good() && !has_same_values(draft.path(), prefix)) {
+    } else if (must_stay(is_own) && !has_same_values(draft.path(), prefix)) {
       set_aside(prefix);
     }
     std::erase_if(listing_.entries, [&](const Listing::Entry& old) { return old.name == name_; });
-    listing_.entries.push_back({name_, seconds_since_1970()});
+    // With no step, "model-100" would still look like a step of "model".
+    listing_.entries.push_back(
+        {name_, seconds_since_1970(), !options_.step && checkpoint_step(name_).has_value()});
     if (series_.is_of_files()) {
       draft.commit();
     } else {
@@ -127,7 +177,9 @@ class ListedSave {
       finish_interrupted(folder_);
       for (const std::string& name : retired) remove(name);
       for (const std::string& name : marked_) {
-        if (entry_of(name) == nullptr && !left_list_.contains(name)) remove(name);
+        if (entry_of(name) == nullptr && !left_list_.contains(name) && !is_listed_elsewhere(name)) {
+          remove(name);
+        }
         remove_file(mark_of(name));
       }
       std::erase_if(listing_.entries,
@@ -149,16 +201,24 @@ class ListedSave {
     return found == listing_.entries.end() ? nullptr : &*found;
   }
 
-  // Whether the checkpoint in this save's way is one that no pruning would ever remove.
-  bool is_kept_for_good() const {
+  bool is_listed_elsewhere(const std::string& name) {
+    if (!listed_elsewhere_) {
+      listed_elsewhere_ = listed_by_others(folder_, options_.retention.state_file);
+    }
+    return listed_elsewhere_->contains(name);
+  }
+
+  // Whether the checkpoint in this save's way is another run's, or one that is never pruned.
+  bool must_stay(bool is_own) const {
     const Listing::Entry* entry = entry_of(name_);
-    return options_.step && (entry != nullptr ? entry->is_kept : !marked_.contains(name_));
+    return options_.step &&
+           (entry != nullptr ? entry->is_kept || !is_own : !marked_.contains(name_));
   }
 
   // An index holds the checksums of all the values.
-  static bool has_same_values(const fs::path& one, const fs::path& other) {
-    return path_exists(index_path(one)) && path_exists(index_path(other)) &&
-           File::open(index_path(one)).read_all() == File::open(index_path(other)).read_all();
+  bool has_same_values(const fs::path& one, const fs::path& other) const {
+    return series_.is_of_files() ? has_same_bytes(one, other)
+                                 : has_same_bytes(index_path(one), index_path(other));
   }
 
   void set_aside(const fs::path& prefix) const {
@@ -192,7 +252,8 @@ class ListedSave {
   }
 
   // Finds the steps whose files are to go: the oldest, and the remains of any that were going.
-  // Those that stay for good, and those of others that are gone, leave the list now.
+  // Those that stay for good or for another state file, and those of others that are gone, leave
+  // the list now.
   std::set<std::string> retire() {
     const auto is_prunable = [&](const Listing::Entry& entry) {
       return options_.step && !entry.is_kept && series_.step_of(entry.name);
@@ -210,7 +271,8 @@ class ListedSave {
       if (!exists(entry)) {
         (is_prunable(entry) ? retired : left_list_).insert(entry.name);
       } else if (is_prunable(entry) && excess-- > 0) {
-        (is_due_to_be_kept(entry.name) ? left_list_ : retired).insert(entry.name);
+        const bool stays = is_listed_elsewhere(entry.name) || is_due_to_be_kept(entry.name);
+        (stays ? left_list_ : retired).insert(entry.name);
       }
     }
     std::erase_if(listing_.entries,
@@ -225,6 +287,7 @@ class ListedSave {
   Listing listing_;
   std::set<std::string> marked_;  // by this save, or by killed ones
   std::set<std::string> left_list_;
+  std::optional<std::set<std::string>> listed_elsewhere_;  // found only when something is to go
 };
 
 bool is_plain_name(const std::string& name) {
@@ -266,6 +329,7 @@ void detail::require_storable(const NamedTensors& tensors) {
 fs::path SavingRun::save(const fs::path& prefix, const NamedTensors& tensors,
                          const CheckpointOptions& options) {
   check_prefix(prefix);
+  refuse_other_endings(prefix);
   check_options(options);
   require_storable(tensors);
   const bool is_one_file = Series(prefix.filename()).is_of_files();
@@ -293,10 +357,15 @@ fs::path SavingRun::save(const fs::path& prefix, const NamedTensors& tensors,
   finish_interrupted(real.parent_path());
   ListedSave change(real, options);
   change.spare_earlier_run(written_, restored_);
-  change.place(draft);
+  auto& known = immortal<KnownCheckpoints>();
   const fs::path own = in_canonical_folder(saved);
+  change.place(draft, written_.contains(own) || restored_ == own || known.has(family_, own));
   written_.insert(own);
-  for (const std::string& name : change.list_and_prune()) written_.erase(own.parent_path() / name);
+  known.add(family_, own);
+  for (const std::string& name : change.list_and_prune()) {
+    written_.erase(own.parent_path() / name);
+    known.remove(own.parent_path() / name);
+  }
   return saved;
 }
 
@@ -304,6 +373,7 @@ void SavingRun::note_restored(const fs::path& prefix) {
   const std::string whole = unstaged(prefix.string());
   const std::lock_guard lock(mutex_);
   restored_ = in_canonical_folder(whole.empty() ? prefix : fs::path(whole));
+  immortal<KnownCheckpoints>().add(family_, restored_);
 }
 
 void detail::save_unlisted(const fs::path& prefix, const NamedTensors& tensors) {
@@ -319,7 +389,7 @@ void detail::save_unlisted(const fs::path& prefix, const NamedTensors& tensors) 
 
 fs::path save_checkpoint(const fs::path& prefix, const NamedTensors& tensors,
                          const CheckpointOptions& options) {
-  return SavingRun().save(prefix, tensors, options);
+  return SavingRun(immortal<KnownCheckpoints>().of_the_process()).save(prefix, tensors, options);
 }
 
 }  // namespace reel

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view staging_ending = ".reel.staged";
 
 // TensorFlow refuses fields that it does not know, so this goes in a comment of the state file.
-constexpr std::string_view kept_note = "# kept from an earlier run: ";
+constexpr std::string_view kept_note = "# never pruned: ";
 
 constexpr std::size_t shard_ending_size = std::string_view("-00000-of-00001").size();
 
@@ -66,6 +66,13 @@ std::optional<std::int64_t> Series::step_of(const std::string& name) const {
     return std::nullopt;
   }
   return step_in(std::string_view(name).substr(stem_.size() + 1, name.size() - frame));
+}
+
+bool continues_series(const fs::path& prefix, const fs::path& checkpoint) {
+  std::error_code ignored;
+  return fs::equivalent(folder_of(checkpoint), folder_of(prefix), ignored) &&
+         (checkpoint.filename() == prefix.filename() ||
+          Series(prefix.filename()).step_of(checkpoint.filename()));
 }
 
 fs::path staged_prefix(const fs::path& prefix) {
@@ -173,6 +180,28 @@ void Listing::write() const {
   }
   state.set_last_preserved_timestamp(last_kept_for_good);
   replace_file(path_, text_of(state) + notes);
+}
+
+std::set<std::string> listed_by_others(const fs::path& folder, std::string_view state_file) {
+  // A state file can have any name, so it is known by how it starts.
+  constexpr std::uint64_t start_bytes = 1024;
+  std::set<std::string> listed;
+  for (const std::string& name : names_in(folder)) {
+    if (name == state_file || !prefix_of_file(name).empty() || !array_format(name).empty() ||
+        !is_file(folder / name)) {
+      continue;
+    }
+    try {
+      const File file = File::open(folder / name);
+      const std::string start = as_utf8(file.read(0, std::min(file.size(), start_bytes)));
+      if (start.find("model_checkpoint_path") == std::string::npos) continue;
+      Listing other(folder, name);
+      listed.insert(other.read().latest);
+      for (const Listing::Entry& entry : other.entries) listed.insert(entry.name);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is some other file
+    }
+  }
+  return listed;
 }
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,9 @@ class Series {
   std::string stem_;
   std::string ending_;
 };
+
+// Whether a save to `prefix` goes on with the series that `checkpoint` is of, in its folder.
+bool continues_series(const std::filesystem::path& prefix, const std::filesystem::path& checkpoint);
 
 // The prefix that stands in for a checkpoint while its files are replaced.
 std::filesystem::path staged_prefix(const std::filesystem::path& prefix);
@@ -61,7 +65,7 @@ class Listing {
   struct Entry {
     std::string name;
     double time = 0;       // in seconds since 1970; 0 if the file does not tell
-    bool is_kept = false;  // it is an earlier run's, and is never pruned
+    bool is_kept = false;  // never pruned: it is an earlier run's, or was saved with no step
   };
 
   Listing(const std::filesystem::path& folder, std::string_view state_file)
@@ -78,5 +82,9 @@ class Listing {
  private:
   std::filesystem::path path_;
 };
+
+// The names that the folder's state files list, other than `state_file`.
+std::set<std::string> listed_by_others(const std::filesystem::path& folder,
+                                       std::string_view state_file);
 
 }  // namespace reel::detail

@@ -313,4 +313,64 @@ TEST_CASE("another program's file called \"checkpoint\" is kept") {
   CHECK(warnings.all.size() == 1);
 }
 
+TEST_CASE("a save replaces the same step only if its run wrote or restored that") {
+  const std::string ending = GENERATE("", ".safetensors");
+  const Folder folder;
+  const fs::path prefix = folder / ("m" + ending);
+  const Warnings warnings;
+  CountingRun().save(prefix, 70, 1);
+  CountingRun().save(prefix, 70, 1);
+  CHECK(warnings.all.empty());
+  {
+    const CountingRun afresh;
+    for (const int value : {2, 3}) afresh.save(prefix, 70, value);
+    afresh.x.assign(full({1}, 4, int32));
+    Saver().save(prefix, 70);
+  }
+  const CountingRun resumed;
+  Saver().restore(folder.path());
+  CHECK(near(resumed.x, tensor({4})));
+  resumed.save(prefix, 70, 5);
+  CHECK(only_number(folder.path()) == 5);
+  CHECK(only_number(folder / ("m.earlier1-70" + ending)) == 1);
+  CHECK(warnings.all.size() == 1);
+}
+
+TEST_CASE("a checkpoint stays until no state file lists it") {
+  const std::string ending = GENERATE("", ".safetensors");
+  const Folder folder;
+  const fs::path prefix = folder / ("m" + ending);
+  const auto stems = [&] { return stems_ending_in(folder, ending.empty() ? ".index" : ending); };
+  const CountingRun run;
+  const Saver best({.max_to_keep = 1, .state_file = "lowest loss"});
+  for (int step = 1; step <= 6; ++step) {
+    run.save(prefix, step, step);
+    if (step == 2 || step == 3) best.save(prefix, step);
+    if (step == 3) CHECK(stems() == Names{"m-2", "m-3"});
+  }
+  CHECK(stems() == Names{"m-3", "m-5", "m-6"});
+  best.save(prefix, 6);
+  CHECK(stems() == Names{"m-5", "m-6"});
+}
+
+TEST_CASE("a save with no step is not pruned, though its name ends in a number") {
+  const Folder folder;
+  const CountingRun run(1);
+  run.saver.save(folder / "m-30");
+  for (const int step : {40, 50}) run.save(folder / "m", step, step);
+  CHECK(stems_ending_in(folder, ".index") == Names{"m-30", "m-50"});
+}
+
+TEST_CASE("no saver takes the ending of another format for a prefix") {
+  const Folder folder;
+  const CountingRun run;
+  CHECK(refuses([&] { run.saver.save(folder / "m.keras"); }, ".keras"));
+  CHECK(refuses([&] { ObjectSaver().save(folder / "m.pth"); }, ".pth"));
+  CHECK(refuses([&] { save_checkpoint(folder / "m.H5", {}, {.step = 1}); }, ".h5"));
+  CHECK(folder.files().empty());
+  for (const char* name : {"m.ckpt", "m_lr0.01", "m.h5.ckpt"}) {
+    CHECK(checkpoint_exists(run.saver.save(folder / name, 3)));
+  }
+}
+
 }  // namespace reel::test

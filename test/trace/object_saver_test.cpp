@@ -67,4 +67,44 @@ TEST_CASE_METHOD(InGraph, "an object restore with a wrong shape changes nothing"
   CHECK(near(session.run(w), 0));
 }
 
+TEST_CASE("a save keeps the objects and slots that a resumed run has not made yet") {
+  const Folder folder;
+  const std::string ending = GENERATE("", ".npz");
+  const bool builds_layer = GENERATE(false, true);
+  // Each number is a run of so many steps.
+  const auto train = [&](const std::filesystem::path& to, const std::vector<int>& runs) {
+    Tensor last;
+    for (const int steps : runs) {
+      const InStore opened;
+      nn::Dense dense(2, {.kernel_initializer = init::constant(0.5)});
+      optim::Adam adam({0.1});
+      ObjectSaver saver({.max_to_keep = 1});
+      saver.track("model", dense);
+      if (steps > 0 || builds_layer) saver.track("optimizer", adam);
+      if (latest_checkpoint(to)) saver.restore(to);
+      if (builds_layer) dense(ones({1, 3}));
+      for (int i = 0; i < steps; ++i) {
+        Tape tape;
+        last = sum(square(dense(ones({1, 3}))));
+        adam.minimize(tape, last);
+      }
+      saver.save(to / ("c" + ending));
+    }
+    return last;
+  };
+  CHECK(same(train(folder / "broken", {2, 0, 0, 3}), train(folder / "straight", {5})));
+  CHECK(object_keys(folder / "broken") == object_keys(folder / "straight"));
+}
+
+TEST_CASE_METHOD(InStore, "a new ObjectSaver does not replace the only save of another") {
+  const Folder folder;
+  const Warnings quiet;
+  for (const int value : {6, 7}) {
+    ObjectSaver saver;
+    saver.track("x", Variable(tensor(value)));
+    saver.save(folder / "c");
+  }
+  CHECK(near(CheckpointReader(folder / "c.earlier1-1").read("x/.ATTRIBUTES/VARIABLE_VALUE"), 6));
+}
+
 }  // namespace reel::test

@@ -4,6 +4,7 @@
 #include <map>
 
 #include <reel/checkpoint.hpp>
+#include <reel/session.hpp>
 
 #include "io/schema/reel_checkpoint.pb.h"
 #include "state/tracked_object.hpp"
@@ -24,6 +25,12 @@ struct ObjectListing {
 
   schema::ObjectGraph graph;
   std::map<std::string, Variable> variables;  // by key
+  std::vector<const TrackedObject*> objects;  // by number in `graph`; null for a variable
 };
+
+// What a resumed run has not made yet belongs in its next checkpoint. So this adds the objects and
+// values that still wait, from restores of the same series as `prefix`.
+void add_unclaimed(ObjectListing& listing, std::map<std::string, Tensor>& values,
+                   const Session* session, const std::filesystem::path& prefix);
 
 }  // namespace reel::detail

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "io/checkpoint_names.hpp"
 #include "io/saving_run.hpp"
 #include "state/variable.hpp"
 #include "trace/session/object_graph.hpp"
@@ -77,6 +78,53 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
     return keys;
   }
 
+  bool is_continued_by(const Session* session, const std::filesystem::path& prefix) const {
+    const bool is_same_holder =
+        session_ ? session != nullptr && Access::state(*session) == Access::state(*session_)
+                 : session == nullptr;
+    return is_same_holder && continues_series(prefix, reader_.prefix());
+  }
+
+  // Copies the saved children and slots that the listed objects lack, and so on down.
+  void add_unclaimed(ObjectListing& listing, std::map<std::string, Tensor>& values,
+                     const std::filesystem::path& prefix) const {
+    std::vector<std::pair<int, int>> pairs = listed_matches(listing);
+    std::map<int, int> places(pairs.begin(), pairs.end());
+    const auto place_of = [&](int number) {
+      const auto [entry, is_new] = places.emplace(number, listing.graph.objects_size());
+      if (is_new) {
+        copy_values(number, *listing.graph.add_objects(), values, prefix);
+        pairs.emplace_back(*entry);
+      }
+      return entry->second;
+    };
+    for (std::size_t i = 0; i < pairs.size(); ++i) {
+      const auto [number, place] = pairs[i];
+      schema::ObjectGraph::Object& listed = *listing.graph.mutable_objects(place);
+      std::set<std::string> names;
+      for (const auto& child : listed.children()) names.insert(child.name());
+      for (const auto& child : saved(number).children()) {
+        if (!names.insert(child.name()).second) continue;
+        schema::ObjectGraph::Child& added = *listed.add_children();
+        added.set_name(child.name());
+        added.set_object(place_of(child.object()));
+      }
+    }
+    for (const auto& [number, place] : std::vector(pairs)) {
+      schema::ObjectGraph::Object& listed = *listing.graph.mutable_objects(place);
+      std::set<std::pair<int, std::string>> names;
+      for (const auto& slot : listed.slots()) names.emplace(slot.variable(), slot.name());
+      for (const auto& slot : saved(number).slots()) {
+        const auto owner = places.find(slot.variable());
+        if (owner == places.end() || !names.emplace(owner->second, slot.name()).second) continue;
+        schema::ObjectGraph::OptimizerSlot& added = *listed.add_slots();
+        added.set_name(slot.name());
+        added.set_variable(owner->second);
+        added.set_slot(place_of(slot.slot()));
+      }
+    }
+  }
+
  private:
   struct Matches {
     std::map<std::shared_ptr<TrackedObject>, int> objects;
@@ -109,6 +157,36 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
       if (value.name() == value_attribute) return &value.key();
     }
     return nullptr;
+  }
+
+  // For each listed object or variable that this has matched: its saved number, and its listed one.
+  std::vector<std::pair<int, int>> listed_matches(const ObjectListing& listing) const {
+    std::vector<std::pair<int, int>> pairs;
+    for (int place = 0; place < std::ssize(listing.objects); ++place) {
+      if (const TrackedObject* object = listing.objects[place]) {
+        if (object->restore.lock().get() == this) pairs.emplace_back(object->saved_number, place);
+        continue;
+      }
+      const std::string& key = listing.graph.objects(place).values(0).key();
+      const auto found = numbers_.find(id_of(listing.variables.at(key)));
+      if (found != numbers_.end() && found->second >= 0) pairs.emplace_back(found->second, place);
+    }
+    return pairs;
+  }
+
+  void copy_values(int number, schema::ObjectGraph::Object& to,
+                   std::map<std::string, Tensor>& values,
+                   const std::filesystem::path& prefix) const {
+    for (const auto& value : saved(number).values()) {
+      if (taken_.contains(value.key())) continue;
+      const Tensor carried = read_to_carry(reader_, value.key(), prefix);
+      if (!carried.defined()) continue;
+      std::string key = value.key();
+      while (!values.emplace(key, carried).second) key += '_';
+      schema::ObjectGraph::Value& added = *to.add_values();
+      added = value;
+      added.set_key(key);
+    }
   }
 
   void add_variable(const Variable& variable, int number, Matches& matches) const {
@@ -153,6 +231,8 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
 
   void wait_on(const std::shared_ptr<TrackedObject>& object, int number) {
     if (!saved(number).slots().empty()) optimizers_.emplace_back(object, number);
+    object->restore = weak_from_this();
+    object->saved_number = number;
     object->on_child = [self = shared_from_this(), number](const TrackedObject::Child& child) {
       const auto restore = self->shared_from_this();  // matching may replace this function
       if (const int found = restore->child_number(number, child.name); found >= 0) {
@@ -177,6 +257,17 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
   std::set<std::string> taken_;
   std::vector<std::pair<std::weak_ptr<TrackedObject>, int>> optimizers_;
 };
+
+void add_unclaimed(ObjectListing& listing, std::map<std::string, Tensor>& values,
+                   const Session* session, const std::filesystem::path& prefix) {
+  std::set<const ObjectRestore*> seen;
+  for (const TrackedObject* object : listing.objects) {
+    const auto restore = object != nullptr ? object->restore.lock() : nullptr;
+    if (restore && seen.insert(restore.get()).second && restore->is_continued_by(session, prefix)) {
+      restore->add_unclaimed(listing, values, prefix);
+    }
+  }
+}
 
 namespace {
 

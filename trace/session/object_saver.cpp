@@ -56,6 +56,7 @@ ObjectListing::ObjectListing(const TrackedObject& root) {
     const auto [entry, is_new] = numbers.emplace(identity, found.size());
     if (!is_new) return entry->second;
     found.emplace_back(path, object);
+    objects.push_back(object);
     schema::ObjectGraph::Object& stored = *graph.add_objects();
     if (object == nullptr) {
       schema::ObjectGraph::Value& value = *stored.add_values();
@@ -107,10 +108,11 @@ ObjectSaver::ObjectSaver(Retention retention)
 std::filesystem::path ObjectSaver::save_from(const Session* session,
                                              const std::filesystem::path& prefix) const {
   const Unobserved unobserved;
-  const ObjectListing listing(*Access::state(static_cast<const Trackable&>(*this)));
+  ObjectListing listing(*Access::state(static_cast<const Trackable&>(*this)));
   const Tensor count = tensor(present_value(session, counter_).item<std::int64_t>() + 1);
   std::map<std::string, Tensor> values =
       present_values(session, {listing.variables.begin(), listing.variables.end()});
+  add_unclaimed(listing, values, session, prefix);
   values.emplace(object_graph_key, object_graph_entry(listing.graph.SerializeAsString(), prefix));
   for (const auto& [key, variable] : listing.variables) {
     if (variable.is(counter_)) values.at(key) = count;
