@@ -1,4 +1,6 @@
 // A saved model holds all that it needs, once.
+#include <thread>
+
 #include "tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
@@ -155,6 +157,85 @@ TEST_CASE_METHOD(InGraph, "consumers follow new nodes and edits") {
   second.replace_input(0, b);
   CHECK(consumers(a) == std::vector{first});
   CHECK(consumers(b) == std::vector{first, second});
+}
+
+TEST_CASE_METHOD(InGraph, "a SavedModel holds the local variables that it serves with") {
+  const Folder folder;
+  const Variable scale(tensor(2.F), {.name = "scale", .collections = {{keys::local_variables}}});
+  const Variable count(tensor(0.F), {.name = "count", .collections = {{keys::local_variables}}});
+  identity(placeholder(float32, {}, "x") * scale * Variable(tensor(5.F), {.name = "w"}), "y");
+  const auto save = [&] { save_model(folder / "m", session, {.signatures = from_x_to_y}); };
+  session.initialize(global_variables());
+  CHECK(refuses<FailedPrecondition>(save, "scale"));
+  session.initialize({count});
+  session.assign(scale, tensor(7.F));
+  save();
+  CHECK(CheckpointReader(folder / "m").keys() == Names{"scale", "w"});
+  CHECK(near(load_model(folder / "m").session.run("y:0", {{"x:0", tensor(3.F)}}), 105));
+}
+
+TEST_CASE_METHOD(InStore, "a SavedModel's saver may have variables that the graph lacks") {
+  const Folder folder;
+  const Variable w(tensor(6.F), {.name = "w"});
+  const Saver saver({.renamed = {{"weight", w}, {"spare", Variable(ones({}))}}});
+  const InGraph opened;
+  identity(placeholder(float32, {}, "x") * w, "y");
+  save_model(folder / "m", opened.session, {.saver = saver, .signatures = from_x_to_y});
+  CHECK(CheckpointReader(folder / "m").keys() == Names{"weight"});
+  CHECK(near(load_model(folder / "m").session.run("y:0", {{"x:0", tensor(3.F)}}), 18));
+}
+
+TEST_CASE_METHOD(InStore, "a model that is saved or frozen during training holds whole steps") {
+  const Folder folder;
+  std::vector<optim::Gradient> slopes(24);
+  std::vector<Variable> weights;
+  for (optim::Gradient& each : slopes) {
+    each = {ones({}), weights.emplace_back(zeros({}))};
+  }
+  // It is zero between steps.
+  const auto spread = [&](const Tensor& x) {
+    const Tensor all = stack(Tensors(weights.begin(), weights.end()));
+    return identity(x * (max(all) - min(all)), "y");
+  };
+  const auto traced = trace(spread);
+  const Graph graph;
+  const Session session(graph);
+  {
+    const Scope recording = graph.as_default();
+    spread(placeholder(float32, {}, "x"));
+  }
+  optim::SGD optimizer({1});
+  optimizer.apply_gradients(slopes);
+  const std::jthread trainer([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) optimizer.apply_gradients(slopes);
+  });
+  const Feeds feeds{{"x:0", ones({})}};
+  for (int i = 0; i < 4; ++i) {
+    save_model(folder / std::to_string(i), session);
+    CHECK(near(load_model(folder / std::to_string(i)).session.run("y:0", feeds), 0));
+    CHECK(near(Session(freeze(session, {"y"})).run("y:0", feeds), 0));
+    const Session alone(traced.graph(ones({})));
+    alone.initialize_remaining();
+    CHECK(near(alone.run("y:0", {{"input_0:0", ones({})}}), 0));
+  }
+}
+
+TEST_CASE_METHOD(InGraph, "an import takes the values that a restore left waiting") {
+  const Folder folder;
+  const Variable w(tensor(1.F), {.name = "w"});
+  identity(w + sum(get_variable("table", {4}, {.partitioner = Partitioner{.parts = 2}})), "y");
+  save_tensors(folder / "m", {{"w", tensor(8.F)}, {"table", full({4}, 10.F)}});
+  const GraphFile file = export_graph(graph);
+
+  const InGraph later;
+  Saver().restore(later.session, folder / "m");
+  if (GENERATE(false, true)) {
+    import_graph(file, {.prefix = ""});
+  } else {
+    import_graph(graph, {.prefix = ""});
+  }
+  later.session.initialize_remaining();
+  CHECK(near(later.session.run("y:0"), 48));
 }
 
 }  // namespace reel::test

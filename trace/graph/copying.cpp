@@ -9,6 +9,7 @@
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
+#include "state/pending_restore.hpp"
 #include "trace/graph/fetches.hpp"
 
 namespace reel {
@@ -82,11 +83,36 @@ void initialize_with(const Variable& variable, const Tensor& value) {
       apply(assign_op, {handle_of(variable), constant(value, "initial_value")}, {}, "Assign");
 }
 
+void import_whole(GraphState& graph, FunctionRef<void()> add) {
+  Registry& registry = graph.registry();
+  if (!registry.pending_restores) return graph.whole_or_nothing(add);
+  const std::size_t known = global_variables().size();
+  graph.whole_or_nothing(add);
+  const std::vector<Variable> all = global_variables();
+  std::map<std::string, std::vector<Variable>> parts;
+  for (const Variable& listed : std::span(all).subspan(known)) {
+    for (const Variable& variable : listed.parts()) {
+      offer_to_restores(registry, key_of(variable), handle_of(variable));
+      if (const auto& place = state_of(variable).part_of) parts[place->name].push_back(variable);
+    }
+  }
+  // A checkpoint holds a partitioned variable as one tensor.
+  for (const auto& [name, group] : parts) {
+    const PartOf& place = *state_of(group[0]).part_of;
+    std::int64_t lacking = place.shape[place.axis];
+    for (const Variable& part : group) lacking -= part.shape()[place.axis];
+    if (lacking != 0) continue;
+    const Variable joined = join_parts(group);
+    offer_to_restores(registry, name, Access::handle(joined));
+  }
+}
+
 Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& inputs,
-                       const std::vector<Endpoint>& roots) {
+                       const std::vector<Endpoint>& roots,
+                       FunctionRef<Tensor(const Variable&)> value_of) {
   Graph result;
   const Scope recording = result.as_default();
-  const auto own_state = [](const Node& node) {
+  const auto own_state = [&](const Node& node) {
     if (!body(node.outputs[0]).slot) {
       return Tensor();
     }
@@ -95,10 +121,7 @@ Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& in
       return generator_like(node);
     }
     const Variable twin = listed_twin(original);
-    initialize_with(twin, [&] {
-      const Unobserved unobserved;
-      return original.read();
-    }());
+    initialize_with(twin, value_of(original));
     return handle_of(twin);
   };
   const Transcriber::Rules rules{own_state};
@@ -293,9 +316,8 @@ std::string import_graph(const Graph& source, const ImportOptions& options) {
   }
   const std::scoped_lock guards(graph.registry().mutex, context.registry->mutex);
   std::string prefix;
-  static_cast<GraphState&>(*context.graph).whole_or_nothing([&] {
-    prefix = add_graph(graph, options);
-  });
+  import_whole(static_cast<GraphState&>(*context.graph),
+               [&] { prefix = add_graph(graph, options); });
   return prefix;
 }
 

@@ -23,9 +23,14 @@ Variable listed_twin(const Variable& original);
 ItemCopier items_through(const Transcriber& transcriber, const GraphState& source);
 
 // A traced function's graph as one that needs nothing outside it. `roots` are its results and
-// effects.
+// effects, and its variables start as `value_of` says.
 Graph standalone_graph(const GraphState& source, const std::vector<Endpoint>& inputs,
-                       const std::vector<Endpoint>& roots);
+                       const std::vector<Endpoint>& roots,
+                       FunctionRef<Tensor(const Variable&)> value_of);
+
+// Runs `add` on `graph`, the current one, whole or not at all. Its global variables then take the
+// values that restores left waiting for them.
+void import_whole(GraphState& graph, FunctionRef<void()> add);
 
 // Gives a variable of the current graph an initializer.
 void initialize_with(const Variable& variable, const Tensor& value);

@@ -3,6 +3,7 @@
 #include "trace/graph/copying.hpp"
 #include "trace/graph/fetches.hpp"
 #include "trace/session/session_state.hpp"
+#include "trace/session/snapshot.hpp"
 
 namespace reel {
 
@@ -40,7 +41,7 @@ Graph freeze(const Session& session, const std::vector<Fetch>& outputs,
              const FreezeOptions& options) {
   const Unobserved unobserved;
   const GraphState& source = *Access::state(session)->graph();
-  const auto guard = source.lock();
+  auto guard = source.lock();
   std::vector<Endpoint> roots;
   for (const Fetch& output : outputs) {
     const std::optional<Endpoint> at = locate(source, output);
@@ -52,11 +53,14 @@ Graph freeze(const Session& session, const std::vector<Fetch>& outputs,
     for (const Variable& part : whole.parts()) listed.insert(body(handle_of(part)).slot.get());
   }
 
+  guard.unlock();
+  const Snapshot snapshot(&session, source, roots);
+  guard.lock();
   std::map<std::string, Tensor> kept_values;
   const auto frozen_or_kept = [&](const Node& node) {
     const Variable variable = variable_of(node.outputs[0]);
     if (!variable.defined()) return state_like(node);
-    const Tensor value = Access::state(session)->value_of(variable);
+    const Tensor value = snapshot.value_of(variable);
     if (!options.variables || listed.contains(&state_of(variable))) {
       return constant(value, node.name);
     }

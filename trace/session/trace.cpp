@@ -11,6 +11,7 @@
 #include "state/variable.hpp"
 #include "trace/graph/copying.hpp"
 #include "trace/plan/plan.hpp"
+#include "trace/session/snapshot.hpp"
 #include "trace/view/listing.hpp"
 
 namespace reel::detail {
@@ -208,7 +209,9 @@ Graph Recordings::graph(const Signature& call,
   for (const Request::Fed& feed : recording->request.feeds) {
     inputs.push_back(feed.target);
   }
-  return standalone_graph(*recording->graph, inputs, recording->request.fetches);
+  const Snapshot snapshot(nullptr, *recording->graph, recording->request.fetches);
+  return standalone_graph(*recording->graph, inputs, recording->request.fetches,
+                          [&](const Variable& variable) { return snapshot.value_of(variable); });
 }
 
 }  // namespace reel::detail

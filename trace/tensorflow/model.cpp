@@ -24,13 +24,17 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
+// The items of the default graph's main op, which has two names.
+std::vector<std::any> main_op_items() {
+  const std::vector<std::any> items = get_collection<std::any>(main_op_key);
+  return items.empty() ? get_collection<std::any>("legacy_init_op") : items;
+}
+
 // It sets up local variables and lookup tables. If it needs ops that reel lacks, the other parts of
 // its group still run, and a run that needs a table will name those ops.
 void run_main_op(const Session& session) {
-  std::vector<std::any> items = get_collection<std::any>(main_op_key);
-  if (items.empty()) items = get_collection<std::any>("legacy_init_op");
   std::vector<Operation> parts;
-  for (const std::any& item : items) {
+  for (const std::any& item : main_op_items()) {
     if (const auto* operation = std::any_cast<Operation>(&item)) parts.push_back(*operation);
     if (const auto* result = std::any_cast<Tensor>(&item)) parts.emplace_back(*result);
   }
@@ -54,41 +58,66 @@ void run_main_op(const Session& session) {
   if (!lack.empty()) warn(fmt::format("a part of the model's own set-up did not run: {}", lack));
 }
 
-// The variables of the default graph but for the local ones, and the eager ones that it uses.
-std::vector<Variable> weights_of(const GraphState& graph) {
+// All that the graph has or uses.
+std::vector<Variable> variables_in(const GraphState& graph) {
+  std::vector<Variable> variables;
+  for (int index = 0; index < graph.size(); ++index) {
+    const Node& node = graph.node(index);
+    if (!node.inputs.empty() || node.outputs.empty()) continue;
+    if (const Variable variable = variable_of(node.outputs[0]); variable.defined()) {
+      variables.push_back(variable);
+    }
+  }
+  return variables;
+}
+
+// The nodes that the signatures need.
+std::vector<int> served_nodes(const GraphState& graph, const ModelSignatures& signatures) {
+  std::vector<Endpoint> outputs;
+  for (const auto& [name, signature] : signatures) {
+    for (const auto& [key, tensor] : signature.outputs) outputs.push_back(graph.find(tensor));
+  }
+  return graph.needed_by(outputs).nodes;
+}
+
+bool is_served(const Variable& variable, const std::vector<int>& served) {
+  return std::ranges::count(served, endpoint_of(handle_of(variable)).node) != 0;
+}
+
+// The variables of the default graph, and the eager ones that it uses. A local one counts only if a
+// signature needs it, and the main op is not left to set it.
+std::vector<Variable> weights_of(const Session& session, const std::vector<int>& served) {
+  const GraphState& graph = *Access::state(session)->graph();
   std::unordered_set<const Slot*> seen;
   std::vector<Variable> weights;
   const auto add = [&](const Variable& whole) {
-    for (const Variable& part : whole.defined() ? whole.parts() : std::vector<Variable>()) {
+    for (const Variable& part : whole.parts()) {
       if (seen.insert(&state_of(part)).second) weights.push_back(part);
     }
   };
   std::ranges::for_each(global_variables(), add);
   for (const Variable& whole : local_variables()) {
-    for (const Variable& part : whole.parts()) seen.insert(&state_of(part));
+    for (const Variable& part : whole.parts()) {
+      const bool counts =
+          graph.owns(body(handle_of(part)).node) && is_served(part, served) &&
+          part.dtype() != DType::variant &&
+          (main_op_items().empty() || session.uninitialized_variables({part}).empty());
+      if (!counts) seen.insert(&state_of(part));
+    }
   }
-  for (int index = 0; index < graph.size(); ++index) {
-    const Node& node = graph.node(index);
-    if (node.inputs.empty() && !node.outputs.empty()) add(variable_of(node.outputs[0]));
-  }
+  std::ranges::for_each(variables_in(graph), add);
   return weights;
 }
 
 // Keras writes twins of its weights into a model, which nothing restores or uses. So a variable
 // with no value is left out, unless a signature needs it.
 void drop_uninitialized(std::vector<Variable>& variables, const Session& session,
-                        const ExportOptions& options) {
+                        const ExportOptions& options, const std::vector<int>& served) {
   const std::vector<Variable> lacking = session.uninitialized_variables(variables);
   if (lacking.empty() || (lacking.size() == variables.size() && !options.saver)) return;
-  const GraphState& graph = *Access::state(session)->graph();
-  std::vector<Endpoint> outputs;
-  for (const auto& [name, signature] : options.signatures) {
-    for (const auto& [key, tensor] : signature.outputs) outputs.push_back(graph.find(tensor));
-  }
-  const std::vector<int> served = graph.needed_by(outputs).nodes;
   std::unordered_set<const Slot*> dropped;
   for (const Variable& variable : lacking) {
-    if (std::ranges::count(served, endpoint_of(handle_of(variable)).node) != 0) {
+    if (is_served(variable, served)) {
       fail<FailedPrecondition>(
           "save_model: a signature needs \"{}\", which is not initialized; run its initializer, or "
           "restore it",
@@ -111,16 +140,24 @@ std::optional<Saver> saver_of_model(const Session& session, const ExportOptions&
   SaverOptions all{.variables = std::vector<Variable>()};
   std::unordered_set<const Slot*> covered;
   if (options.saver) {
+    std::unordered_set<const Slot*> present;
+    for (const Variable& variable : variables_in(graph)) present.insert(&state_of(variable));
     all.renamed = options.saver->variables();
+    std::erase_if(all.renamed, [&](const auto& each) {
+      return std::ranges::any_of(each.second.parts(), [&](const Variable& part) {
+        return !present.contains(&state_of(part));
+      });
+    });
     all.max_to_keep = options.saver->retention().max_to_keep;
     all.keep_every = options.saver->retention().keep_every;
   }
   for (const auto& [key, whole] : all.renamed) {
     for (const Variable& part : whole.parts()) covered.insert(&state_of(part));
   }
-  std::vector<Variable> others = weights_of(graph);
+  const std::vector<int> served = served_nodes(graph, options.signatures);
+  std::vector<Variable> others = weights_of(session, served);
   std::erase_if(others, [&](const Variable& each) { return covered.contains(&state_of(each)); });
-  drop_uninitialized(others, session, options);
+  drop_uninitialized(others, session, options, served);
   std::vector<Variable> parts;
   for (const Variable& variable : others) {
     if (state_of(variable).part_of && graph.owns(body(handle_of(variable)).node)) {
@@ -151,10 +188,7 @@ void write_model(const fs::path& folder, const Session& session, ExportOptions o
   replace_file(folder / "saved_model.pb", serialized_message(model));
   make_folders(folder / "variables");
   if (!options.saver) return;
-  NamedTensors values;
-  for (const auto& [key, variable] : options.saver->variables()) {
-    values.emplace(key, present_value(&session, variable));
-  }
+  const NamedTensors values = present_values(&session, options.saver->variables());
   require_storable(values);
   write_bundle(folder / "variables/variables", values);
   sync_folder_of(folder / "variables/variables");

@@ -9,6 +9,7 @@
 #include "trace/graph/copying.hpp"
 #include "trace/graph/fetches.hpp"
 #include "trace/session/session_state.hpp"
+#include "trace/session/snapshot.hpp"
 
 namespace reel {
 
@@ -17,11 +18,14 @@ using namespace detail;
 void Tracer::save(const std::filesystem::path& folder, const std::vector<Fetch>& outputs) const {
   const Unobserved unobserved;
   const GraphState& source = *Access::state(graph_);
-  const auto guard = source.lock();
+  auto guard = source.lock();
   const std::vector<Endpoint> roots = recorded_places(source, outputs, "Tracer::save");
   if (roots.empty()) {
     fail("Tracer::save: needs at least one output");
   }
+  guard.unlock();
+  const Snapshot snapshot(&session_, source, roots);
+  guard.lock();
   const Graph saved;
   const Scope recording = saved.as_default();
   std::vector<std::pair<Variable, Variable>> twins;
@@ -55,7 +59,7 @@ void Tracer::save(const std::filesystem::path& folder, const std::vector<Fetch>&
   }
   const Session session(saved);
   for (const auto& [original, twin] : twins) {
-    session.assign(twin, Access::state(session_)->value_of(original));
+    session.assign(twin, snapshot.value_of(original));
   }
   save_model(folder, session, {.signatures = {{"serving_default", signature}}});
 }

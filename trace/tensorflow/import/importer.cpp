@@ -7,6 +7,7 @@
 #include <reel/collection.hpp>
 
 #include "state/variable.hpp"
+#include "trace/graph/copying.hpp"
 #include "trace/graph/foreign.hpp"
 #include "trace/tensorflow/assets.hpp"
 #include "trace/tensorflow/import/file_saver.hpp"
@@ -302,7 +303,7 @@ ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options) 
   const HiddenFromTapes hidden;
   Dataflow flow(Access::state(file)->meta.graph_def());
   ImportedGraph imported;
-  recording_graph().whole_or_nothing([&] {
+  import_whole(recording_graph(), [&] {
     std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
     const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
     imported =
