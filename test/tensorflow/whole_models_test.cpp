@@ -174,14 +174,19 @@ TEST_CASE_METHOD(InGraph, "a SavedModel holds the local variables that it serves
   CHECK(near(load_model(folder / "m").session.run("y:0", {{"x:0", tensor(3.F)}}), 105));
 }
 
-TEST_CASE_METHOD(InStore, "a SavedModel's saver may have variables that the graph lacks") {
+TEST_CASE("a SavedModel's saver may have variables that the graph lacks") {
   const Folder folder;
-  const Variable w(tensor(6.F), {.name = "w"});
-  const Saver saver({.renamed = {{"weight", w}, {"spare", Variable(ones({}))}}});
-  const InGraph opened;
-  identity(placeholder(float32, {}, "x") * w, "y");
-  save_model(folder / "m", opened.session, {.saver = saver, .signatures = from_x_to_y});
-  CHECK(CheckpointReader(folder / "m").keys() == Names{"weight"});
+  const bool renames = GENERATE(false, true);
+  // A new thread has variables of its own, outside any Store.
+  std::jthread([&] {
+    const Variable w(tensor(6.F), {.name = "w"});
+    const Variable spare(ones({}), {.name = "spare"});
+    const Saver saver = renames ? Saver({.renamed = {{"weight", w}, {"spare", spare}}}) : Saver();
+    const InGraph opened;
+    identity(placeholder(float32, {}, "x") * w, "y");
+    save_model(folder / "m", opened.session, {.saver = saver, .signatures = from_x_to_y});
+  }).join();
+  CHECK(CheckpointReader(folder / "m").keys() == Names{renames ? "weight" : "w"});
   CHECK(near(load_model(folder / "m").session.run("y:0", {{"x:0", tensor(3.F)}}), 18));
 }
 

@@ -189,12 +189,21 @@ class MetaExport {
     if (entry.has_value()) *state_.meta.add_collection_def() = std::move(entry);
   }
 
+  // An eager variable can have several handles, and the graph knows it by one of them.
+  Variable as_written(const Variable& variable) const {
+    for (const auto& [handle, initializer] : nodes_.eager_variables) {
+      if (body(handle).slot.get() == &state_of(variable)) return variable_of(handle);
+    }
+    return variable;
+  }
+
   void add_saver(const Saver& saver) {
     std::vector<Variable> variables;
     std::vector<std::string> names;
     std::vector<std::string> parts;
     for (const auto& [key, whole] : saver.variables()) {
-      for (const Variable& part : whole.parts()) {
+      for (const Variable& listed : whole.parts()) {
+        const Variable part = nodes_.has(handle_of(listed)) ? listed : as_written(listed);
         if (!nodes_.has(handle_of(part))) {
           fail("export_graph: the saver's variable \"{}\" is not in the graph", key_of(part));
         }
