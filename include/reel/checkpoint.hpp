@@ -30,6 +30,7 @@ struct Retention {
   /// Of those that would go, one stays for good for each such stretch of time.
   std::optional<std::chrono::seconds> keep_every{};
   /// The name of the state file. Give each series in a folder its own, to find the latest of each.
+  /// What another state file lists is not pruned.
   std::string state_file = "checkpoint";
 };
 
@@ -45,7 +46,8 @@ struct CheckpointOptions {
 /// restores a whole checkpoint, the old or the new. Saves to one folder take turns.
 ///
 /// A prefix that ends in ".safetensors", ".npz" or ".npy" gives one file of that format, such as
-/// "model-100.npz". With no step, such a file is not listed and does not become the latest.
+/// "model-100.npz". With no step, such a file is not listed and does not become the latest. The
+/// ending of another format, such as ".h5", is refused.
 std::filesystem::path save_checkpoint(const std::filesystem::path& prefix,
                                       const std::map<std::string, Tensor>& tensors,
                                       const CheckpointOptions& options = {});

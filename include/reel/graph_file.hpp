@@ -150,10 +150,10 @@ struct LoadOptions {
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Writes the graph and the variables of `session` as a SavedModel for "serve". `folder` must be
-/// new or empty, and appears whole or not at all. It holds each weight once: the graph's variables
-/// but for the local ones, and the eager ones that the graph uses. `options.saver` only chooses
-/// keys. A variable with no value is an error if a signature needs it, and else is left out with a
-/// warning. The assets of a model that was loaded are copied.
+/// new or empty, and appears whole or not at all. It holds each weight once: the global variables,
+/// the local ones that a signature needs, and the eager ones that the graph uses. `options.saver`
+/// only chooses keys. A variable with no value is an error if a signature needs it, and else is
+/// left out with a warning. The assets of a model that was loaded are copied.
 void save_model(const std::filesystem::path& folder, const Session& session,
                 const ExportOptions& options = {});
 

@@ -47,7 +47,8 @@ class ObjectSaver : public Trackable {
   explicit ObjectSaver(Retention retention = {});
 
   /// Counts a save, writes the values that the variables have in `session` under `prefix` and that
-  /// count, and returns the checkpoint's prefix.
+  /// count, and returns the checkpoint's prefix. Values that still wait from a restore of the same
+  /// prefix's checkpoints go in too.
   std::filesystem::path save(const Session& session, const std::filesystem::path& prefix) const;
   /// The same for eager variables.
   std::filesystem::path save(const std::filesystem::path& prefix) const;
