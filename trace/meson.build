@@ -19,6 +19,7 @@ trace_parts = {
     'session/pending_values.cpp',
     'session/restore_op.cpp', 'session/restoring.cpp', 'session/saver.cpp', 'session/session.cpp',
     'session/session_state.cpp', 'session/trace.cpp', 'session/tracer.cpp',
+    'session/snapshot.cpp',
     'session/warm_start.cpp',
   ),
   'view': files(
@@ -55,5 +56,6 @@ trace_parts = {
   ),
 }
 
-cli_sources = files('cli/main.cpp', 'cli/commands.cpp', 'cli/inspect.cpp', 'cli/run.cpp', 'cli/convert.cpp')
+cli_sources = files('cli/main.cpp', 'cli/commands.cpp', 'cli/inputs.cpp', 'cli/inspect.cpp',
+  'cli/run.cpp', 'cli/convert.cpp')
 prompt_sources = files('cli/prompt/console.cpp', 'cli/prompt/interpreter.cpp', 'cli/prompt/main.cpp', 'cli/prompt/statements.cpp')

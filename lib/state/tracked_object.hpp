@@ -10,6 +10,8 @@
 
 namespace reel::detail {
 
+class ObjectRestore;
+
 struct TrackedObject {
   // It has one of the two.
   struct Child {
@@ -33,6 +35,9 @@ struct TrackedObject {
   // Set by a restore that reached this object. They are told of what is about to be added.
   std::function<void(const Child&)> on_child;
   std::function<void(const OptimizerSlot&)> on_slot;
+  // That restore, and which of its checkpoint's objects this is.
+  std::weak_ptr<const ObjectRestore> restore;
+  int saved_number = 0;
 };
 
 }  // namespace reel::detail

@@ -108,11 +108,10 @@ TEST_CASE_METHOD(InStore, "a loop that never waits hears of a fault", "[.gpu]") 
   for (int i = 0; i < 200; ++i) total.assign_add(one);
   if (before) CHECK(simulated_counts().value_or(*before).waits == before->waits);
   cause_late_fault();
-  CHECK(refuses(
-      [&] {
-        for (int i = 0; i < 100'000; ++i) total.assign_add(one);
-      },
-      "gather: index 8"));
+  const auto keep_adding = [&] {
+    for (int i = 0; i < 100'000; ++i) total.assign_add(one);
+  };
+  CHECK(refuses(keep_adding, "gather: index 8"));
   CHECK(near(total.read(), full({2}, 200)));
 }
 

@@ -97,7 +97,8 @@ TEST_CASE("a GPU's tensors and views pass through DLPack, with a copy only if th
   }
   Tensor unshared = ones({40}).to(last) + 1;
   const void* data = detail::body(unshared).data;
-  CHECK(detail::body(from_dlpack(to_dlpack(std::move(unshared)))).data == data);
+  const Tensor returned = from_dlpack(to_dlpack(std::move(unshared)));
+  CHECK(detail::body(returned).data == data);
 }
 
 TEST_CASE("another stream waits for an exported tensor, and reel waits before it reuses the memory",

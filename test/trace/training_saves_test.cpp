@@ -76,6 +76,20 @@ TEST_CASE_METHOD(InStore, "going back to before the first step forgets the optim
   CHECK(near(averages.average(w), 1));
 }
 
+TEST_CASE_METHOD(InStore, "so does going back by objects") {
+  const Folder folder;
+  const Variable w(tensor(1.F));
+  optim::Adam adam({0.25});
+  ObjectSaver saver;
+  saver.track("w", w);
+  saver.track("adam", adam);
+  saver.save(folder / "objects");
+  adam.apply_gradients({{tensor(nan), w}});
+  saver.restore(folder.path());
+  adam.apply_gradients({{tensor(3.F), w}});
+  CHECK(near(w, 0.75));
+}
+
 TEST_CASE("waiting weights survive other warm starts, and a save to another folder") {
   const Folder folder;
   save_tensors(folder / "old.npz",

@@ -44,6 +44,8 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
         for (const TrackedObject::Child& inner : next.object->children) {
           if (const int found = child_number(its_number, inner.name); found >= 0) {
             pending.emplace_back(inner, found);
+          } else if (!inner.object && state_of(inner.variable).of_optimizer) {
+            matches.lacking.push_back(inner.variable);
           }
         }
       }
@@ -130,7 +132,7 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
     std::map<std::shared_ptr<TrackedObject>, int> objects;
     std::map<std::uint64_t, int> numbers;
     std::vector<std::pair<std::string, Variable>> values;
-    std::vector<Variable> unsaved;
+    std::vector<Variable> lacking;  // optimizers' state that was not saved
   };
 
   static std::uint64_t id_of(const Variable& variable) { return body(Access::handle(variable)).id; }
@@ -206,9 +208,10 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
       const auto found = slot_numbers_.find({optimizer, owner->second, name});
       if (found != slot_numbers_.end()) {
         add_variable(slot, found->second, matches);
-      } else if (state_of(slot).if_unsaved && !numbers_.contains(id_of(slot))) {
-        matches.unsaved.push_back(slot);
+      } else if (state_of(slot).if_unsaved) {
         matches.numbers.emplace(id_of(slot), -1);
+      } else if (state_of(slot).of_optimizer) {
+        matches.lacking.push_back(slot);
       }
     }
   }
@@ -221,7 +224,7 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
     check.require_all<NotFound>();
     Restoration restoration(session_ ? &*session_ : nullptr, reader_);
     for (const auto& [key, variable] : matches.values) restoration.add(key, variable);
-    for (const Variable& variable : matches.unsaved) restoration.add_unsaved(variable);
+    restoration.add_lacking(matches.lacking);
     restoration.commit();
 
     numbers_.merge(matches.numbers);
@@ -243,7 +246,6 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
                        number](const TrackedObject::OptimizerSlot& slot) {
       Matches matches;
       self->add_slots({&slot, 1}, number, matches);
-      matches.unsaved.clear();  // it has only just been made, from what was restored
       self->commit(matches);
     };
   }

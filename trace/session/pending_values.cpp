@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "io/checkpoint_names.hpp"
-#include "io/file.hpp"
 #include "state/pending_restore.hpp"
 #include "state/variable.hpp"
 #include "trace/session/optimizer_keys.hpp"
@@ -85,23 +84,13 @@ class WaitingValues {
   }
 
   void add_unclaimed(const std::filesystem::path& prefix, std::map<std::string, Tensor>& to) const {
-    const std::filesystem::path& source = reader_.prefix();
-    std::error_code ignored;
-    const bool is_same_series =
-        std::filesystem::equivalent(folder_of(source), folder_of(prefix), ignored) &&
-        (source.filename() == prefix.filename() ||
-         Series(prefix.filename()).step_of(source.filename()));
     // Another model has no use for what is left of a backbone's checkpoint.
-    if (set_ || (is_for_other_model_ && !is_same_series)) return;
+    if (set_ || (is_for_other_model_ && !continues_series(prefix, reader_.prefix()))) return;
     for (const auto& [name, value] : values_) {
       // Random state that this run did not take up would be stale in its checkpoints.
       if (value.taker != nullptr || (!with_random_state_ && is_generator_key(name))) continue;
-      try {
-        to.emplace(name, reader_.read(value.key));
-      } catch (const ResourceExhausted&) {
-        throw;
-      } catch (const Error& error) {
-        warn(fmt::format("{}, and is left out of {}", error.what(), prefix.string()));
+      if (const Tensor carried = read_to_carry(reader_, value.key, prefix); carried.defined()) {
+        to.emplace(name, carried);
       }
     }
   }

@@ -99,6 +99,16 @@ std::map<std::string, Tensor> present_values(const Session* session,
   return values;
 }
 
+Tensor read_to_carry(const CheckpointReader& reader, const std::string& key,
+                     const std::filesystem::path& prefix) try {
+  return reader.read(key);
+} catch (const ResourceExhausted&) {
+  throw;
+} catch (const Error& error) {
+  warn(fmt::format("{}, and is left out of {}", error.what(), prefix.string()));
+  return {};
+}
+
 Tensor read_as(const CheckpointReader& reader, const std::string& key, DType dtype) {
   const Unobserved unobserved;
   const Tensor value = reader.read(key);

@@ -16,6 +16,11 @@ Tensor present_value(const Session* session, const Variable& variable);
 std::map<std::string, Tensor> present_values(const Session* session,
                                              const std::map<std::string, Variable>& variables);
 
+// A value that nothing has claimed, for the save to `prefix`. If it cannot be read, there is a
+// warning, and the result is undefined.
+Tensor read_to_carry(const CheckpointReader& reader, const std::string& key,
+                     const std::filesystem::path& prefix);
+
 // The value under `key`, in the type of the state that it fits.
 Tensor read_as(const CheckpointReader& reader, const std::string& key, DType dtype);
 

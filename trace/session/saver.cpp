@@ -135,6 +135,8 @@ struct detail::SaverScope {
 
 // What the copies of a saver share.
 struct detail::SaverHistory {
+  explicit SaverHistory(const std::shared_ptr<Registry>& home) : run(home) {}
+
   SavingRun run;
   Mutex mutex;
   // The list of objects in the checkpoint that was last restored. Without it, TensorFlow 2 would
@@ -142,10 +144,39 @@ struct detail::SaverHistory {
   std::optional<std::string> object_graph;
 };
 
+namespace {
+
+// With a `scope`, the keys that nothing took wait for later state. Either way, what earlier
+// restores left waiting for these weights is dropped.
+void leave_the_rest(LateRestore rest, const SaverScope* scope, const KeyedVariables& present,
+                    const RestoreReport& report) {
+  std::shared_ptr<Registry> home;
+  for (const std::string& key : report.restored) {
+    if (!present.contains(key)) continue;
+    const VariableSlot& slot = state_of(present.at(key).parts()[0]);
+    rest.has_set_any |= slot.trainable;
+    rest.replaced.insert(key_of(present.at(key)));
+    if (!home) home = slot.home.lock();
+  }
+  if (scope != nullptr) {
+    home = scope->registry;
+    rest.session = scope->holder(rest.session);
+    for (const std::string& key : report.unused) {
+      if (key != object_graph_key) rest.keys.emplace(key, key);
+    }
+    rest.is_for_other_model = std::ranges::any_of(present, [&](const auto& each) {
+      return each.second.trainable() && !rest.reader.contains(each.first);
+    });
+  }
+  if (home) wait_for_state(*home, rest);
+}
+
+}  // namespace
+
 Saver::Saver(const SaverOptions& options)
     : retention_{options.max_to_keep, options.keep_every, options.state_file},
       with_graph_(options.with_graph),
-      history_(std::make_shared<SaverHistory>()) {
+      history_(std::make_shared<SaverHistory>(current_context().registry)) {
   if (retention_.max_to_keep < 0) fail("Saver: max_to_keep cannot be {}", retention_.max_to_keep);
   const Context& context = current_context();
   const std::shared_ptr<Recorder> graph = context.registry->is_graph() ? context.graph : nullptr;
@@ -266,26 +297,7 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
   std::erase_if(report.unused, [&](const std::string& key) {
     return present.contains(key) || random.contains(key);
   });
-  LateRestore rest{reader, {}, session, skips, !random.empty()};
-  std::shared_ptr<Registry> home;
-  for (const std::string& key : report.restored) {
-    if (!present.contains(key)) continue;
-    const VariableSlot& slot = state_of(present.at(key).parts()[0]);
-    rest.has_set_any |= slot.trainable;
-    rest.replaced.insert(key_of(present.at(key)));
-    if (!home) home = slot.home.lock();
-  }
-  if (scope_) {
-    home = scope_->registry;
-    rest.session = scope_->holder(session);
-    for (const std::string& key : report.unused) {
-      if (key != object_graph_key) rest.keys.emplace(key, key);
-    }
-    rest.is_for_other_model = std::ranges::any_of(present, [&](const auto& each) {
-      return each.second.trainable() && !reader.contains(each.first);
-    });
-  }
-  if (home) wait_for_state(*home, rest);
+  leave_the_rest({reader, {}, session, skips, !random.empty()}, scope_.get(), present, report);
   std::erase(report.unused, OptimizerKeys::key);
   for (auto* keys : {&report.restored, &report.missing, &report.mismatched}) {
     std::ranges::sort(*keys);
