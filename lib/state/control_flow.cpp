@@ -188,21 +188,21 @@ Tensor exclusive_among(const Tensor& condition, const std::vector<Tensor>& all) 
   });
 }
 
-Chosen choose(const Tensor& condition, const std::function<Flat()>& true_branch,
-              const std::function<Flat()>& false_branch) {
-  const auto if_true = [&] { return run_branch(true_branch, 1); };
-  const auto if_false = [&] { return run_branch(false_branch, 2); };
+Chosen choose(const Tensor& condition, const std::function<Flat()>& if_true,
+              const std::function<Flat()>& if_false) {
+  const auto run_true = [&] { return run_branch(if_true, 1); };
+  const auto run_false = [&] { return run_branch(if_false, 2); };
   const JoinedGraph joined(first_unknown({checked_condition("cond", condition)}));
-  if (listeners.recorder == nullptr) return {condition.item<bool>() ? if_true() : if_false(), {}};
+  if (listeners.recorder == nullptr) return {condition.item<bool>() ? run_true() : run_false(), {}};
   // A branch that host data rules out is not recorded, as it is not run in eager code.
   const bool is_known = !listeners.recorder->made(condition);
   Flat values;
   const auto first_branch = [&](Subgraph&, std::span<const Tensor>) {
-    values = is_known && !condition.item<bool>() ? if_false() : if_true();
+    values = is_known && !condition.item<bool>() ? run_false() : run_true();
     return BlockResults{values.tensors};
   };
   const auto second_branch = [&](Subgraph&, std::span<const Tensor>) {
-    Flat second = is_known ? values : if_false();
+    Flat second = is_known ? values : run_false();
     if (is_known) std::ranges::transform(values.tensors, second.tensors.begin(), stand_in_for);
     require_same_structure("cond: the results of the branches", values, second);
     for (std::size_t i = 0; i < second.tensors.size(); ++i) {

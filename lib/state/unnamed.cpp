@@ -23,8 +23,11 @@ void UnnamedCall::note(const Variable& variable) const {
   for (const Variable& part : variable.parts()) {
     std::shared_ptr<UnnamedMaker>& maker = state_of(part).unnamed_maker;
     if (shared->second.number > made_before_) {
-      maker = std::shared_ptr<UnnamedMaker>(
-          new UnnamedMaker{stem_, layer_, shared->second.number, branch_});
+      maker = std::make_shared<UnnamedMaker>();
+      maker->stem = stem_;
+      maker->layer = layer_;
+      maker->made_at = shared->second.number;
+      maker->branch = branch_;
     } else if (maker && maker->stem == stem_ && maker->branch != branch_) {
       fail(
           "\"{}\" would be shared by two layers only because eager code runs just one branch of a "
@@ -38,9 +41,8 @@ void ThrowawayWatch::note_step(std::span<const Variable> stepped) {
   std::map<std::string_view, const Variable*> fresh;
   for (const Variable& variable : stepped) {
     UnnamedMaker* maker = state_of(variable).unnamed_maker.get();
-    if (maker != nullptr && maker->steps < 2 && ++maker->steps == 1) {
-      fresh.try_emplace(maker->stem, &variable);
-    }
+    if (maker == nullptr || maker->steps >= 2) continue;
+    if (++maker->steps == 1) fresh.try_emplace(maker->stem, &variable);
   }
   for (const auto& [stem, variable] : fresh) {
     const VariableSlot& slot = state_of(*variable);
