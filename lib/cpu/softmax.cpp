@@ -49,6 +49,7 @@ template <class T>
 void sparse_cross_entropy(const KernelCall& call) {
   const Dense logits(call.in(0));
   const Temporary labels(int64, call.in(1));
+  T* gradients = call.out(1).as<T>();
   const int64_t classes = call.in(0).shape[-1];
   parallel_for(
       labels.size, grain_for(classes * work_per_exponential), [&](int64_t begin, int64_t end) {
@@ -58,10 +59,12 @@ void sparse_cross_entropy(const KernelCall& call) {
             fail("label {} (at position {}) is not one of the {} classes", label, row, classes);
           }
           const T* x = logits.as<T>() + row * classes;
-          T* gradient = call.out(1).as<T>() + row * classes;
-          const auto [largest, sum] = loops<T>().softmax(x, classes, gradient);
-          gradient[label] -= 1;
+          const auto [largest, sum] = loops<T>().softmax(x, classes, gradients + row * classes);
           call.out(0).as<T>()[row] = std::log(sum) - (x[label] - largest);
+        }
+        // Apart, so that it does not wait for each row's stores.
+        for (int64_t row = begin; row < end; ++row) {
+          gradients[row * classes + labels.as<int64_t>()[row]] -= 1;
         }
       });
 }

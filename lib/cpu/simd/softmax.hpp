@@ -28,7 +28,18 @@ template <class T>
 }
 
 template <class T>
-typename TypedLoops<T>::Exponentials softmax(const T* x, int64_t count, T* y) {
+[[gnu::flatten]] typename TypedLoops<T>::Exponentials softmax(const T* x, int64_t count, T* y) {
+  // A short row stays in a register, since reading back a partial store stalls.
+  if (count < width<T>) {
+    const T largest = reduce_row<T, Max<T>>(x, count);
+    T sum = 0;
+    across<T>(count, [&](int64_t i, auto lanes) {
+      const Vector<T> power = exponential<T>(lanes.load(x + i) - largest);
+      sum = sum_lanes(lanes.fill_unused(power, 0));
+      lanes.store(y + i, power * (1 / sum));
+    });
+    return {largest, sum};
+  }
   const auto powers = exponentiate(x, count, y);
   const T share = 1 / powers.sum;
   across<T>(count, [&](int64_t i, auto lanes) { lanes.store(y + i, lanes.load(y + i) * share); });
