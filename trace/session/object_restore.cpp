@@ -100,6 +100,7 @@ class ObjectRestore : public std::enable_shared_from_this<ObjectRestore> {
       }
       return entry->second;
     };
+    // NOLINTNEXTLINE(modernize-loop-convert): `place_of` adds to it
     for (std::size_t i = 0; i < pairs.size(); ++i) {
       const auto [number, place] = pairs[i];
       schema::ObjectGraph::Object& listed = *listing.graph.mutable_objects(place);
