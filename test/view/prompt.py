@@ -8,6 +8,8 @@ import select
 import subprocess
 import sys
 import tempfile
+import termios
+import time
 import unittest
 from pathlib import Path
 
@@ -88,6 +90,11 @@ class PromptTest(unittest.TestCase):
             while not re.search(wanted, seen, re.DOTALL):
                 self.assertTrue(select.select([terminal], [], [], 120)[0], seen)
                 seen += os.read(terminal, 4096).decode()
+            # The prompt shows just before the editor takes the terminal, and a Ctrl-D is lost then.
+            deadline = time.monotonic() + 120
+            while wanted.endswith(" ") and termios.tcgetattr(terminal)[3] & termios.ICANON:
+                self.assertLess(time.monotonic(), deadline)
+                time.sleep(0.01)
 
         answer("", "reel> ")
         answer("int kept = 6;\r", "\nreel> ")
