@@ -217,7 +217,8 @@ std::int64_t fail_each_update(optim::Optimizer&& optimizer, bool is_traced) {
     optimizer.minimize(tape, mean(square(y)) + sum(cast(narrow, float32)), {.global_step = steps});
   };
   const std::function<void()> step = is_traced ? trace(eager) : eager;
-  step();
+  // A whole round of accumulation makes all the state, and the fourth step ends another.
+  for (int i = 0; i < 3; ++i) step();
   const std::vector<Variable> all = store.variables();
   const auto values = [&] {
     std::vector<std::vector<double>> lists;
