@@ -61,9 +61,10 @@ class StageWriter {
         continue;
       }
       const int stream = inputs_ + static_cast<int>(output - chain.outputs.begin());
-      stages.push_back({code_.store[arrays[stream].holds_bools], {stream}});
-      if (!arrays[stream].holds_bools) {
-        homes_[value] = stream;
+      if (arrays[stream].holds_bools) {
+        add({code_.store_bools, {stream}});
+      } else {
+        store(homes_[value] = stream);
       }
     }
     stages.push_back({code_.finish});
@@ -74,7 +75,19 @@ class StageWriter {
   std::vector<Stage> stages;
 
  private:
-  static constexpr int nowhere = -1;
+  static constexpr int nowhere = Stage::none;
+
+  void add(Stage stage) {
+    stage.source = std::exchange(source_, Stage::none);
+    stages.push_back(stage);
+  }
+
+  void store(int stream) {
+    if (stages.back().target != Stage::none) {
+      add({code_.pass});
+    }
+    stages.back().target = stream;
+  }
 
   // Stores the running values, if more than `spent` uses of them are to come.
   void keep_running(int spent) {
@@ -86,18 +99,19 @@ class StageWriter {
     }
     homes_[running_] = free_.back();
     free_.pop_back();
-    stages.push_back({code_.store[0], {homes_[running_]}});
+    store(homes_[running_]);
   }
 
   void load(int value) {
     keep_running(0);
     running_ = value;
-    if (homes_[value] != nowhere) {
-      return stages.push_back({code_.load[0], {homes_[value]}});
+    source_ = homes_[value];
+    if (source_ == nowhere) {
+      const ChainArray& array = arrays_[value];
+      add({array.reach == Reach::repeated ? code_.load_repeated[array.holds_bools]
+                                          : code_.load_bools,
+           {value}});
     }
-    const auto& by_type =
-        arrays_[value].reach == Reach::repeated ? code_.load_repeated : code_.load;
-    stages.push_back({by_type[arrays_[value].holds_bools], {value}});
   }
 
   void compute(const ChainAttributes::Link& link, int value) {
@@ -127,7 +141,7 @@ class StageWriter {
         free_.push_back(home);
       }
     }
-    stages.push_back(stage);
+    add(stage);
     running_ = value;
   }
 
@@ -139,6 +153,7 @@ class StageWriter {
   std::vector<int> uses_left_;
   std::vector<int> free_;  // temporaries
   int running_ = nowhere;
+  int source_ = nowhere;  // of the next stage
 };
 
 class Chain {
@@ -160,6 +175,9 @@ class Chain {
     }
     StageWriter writer(call.attributes.as<ChainAttributes>(), arrays_);
     stages_ = std::move(writer.stages);
+    for (const Stage& stage : stages_) {
+      steps_ += 1 + int{stage.source != Stage::none} + int{stage.target != Stage::none};
+    }
     streams_.resize(writer.streams(), {nullptr, 0, 0, width_});
   }
 
@@ -177,7 +195,7 @@ class Chain {
       starts.push_back(output->as<char>());
     }
     const int64_t size = call.out().size;
-    parallel_for(ceil_div(size, batch_), grain_for(batch_ * std::ssize(stages_)),
+    parallel_for(ceil_div(size, batch_), grain_for(batch_ * steps_),
                  [&](int64_t begin, int64_t end) {
                    run_part(starts.data(), begin * batch_, std::min(end * batch_, size));
                  });
@@ -247,6 +265,7 @@ class Chain {
   bool downwards_;
   std::vector<Stream> streams_;  // without their data
   std::vector<Stage> stages_;
+  int64_t steps_ = 0;  // with the loads and stores
 };
 
 void run_chain(const KernelCall& call) {

@@ -64,7 +64,12 @@ struct Place {
   // In the stage's first or second stream.
   template <class T = float>
   Cursor<T> cursor(int which = 0) const {
-    return {streams[stage.streams[which]], row, column, count};
+    return cursor_in<T>(stage.streams[which]);
+  }
+
+  template <class T = float>
+  Cursor<T> cursor_in(int stream) const {
+    return {streams[stream], row, column, count};
   }
 };
 
@@ -91,7 +96,16 @@ template <class Work, std::size_t... i>
   {
     // In a block, since nothing whose address was taken may live on in a tail call.
     Values<sizeof...(i)> values{running...};
-    Work{}(Place{*stage, streams, row, column, batch ? width<float> : count}, values);
+    const Place place{*stage, streams, row, column, batch ? width<float> : count};
+    if (stage->source != Stage::none) {
+      Cursor from = place.cursor_in(stage->source);
+      for_each(values, [&](Vector<float>& value) { value = from.load(); });
+    }
+    Work{}(place, values);
+    if (stage->target != Stage::none) {
+      Cursor to = place.cursor_in(stage->target);
+      for_each(values, [&](Vector<float>& value) { to.store(value); });
+    }
     ((running = values[i]), ...);
   }
   const StageCode& next = stage[1].code;
