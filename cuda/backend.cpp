@@ -104,7 +104,7 @@ class CudaBackend final : public Accelerator {
   }
 
   void run_stretch(Device device, std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
-                   FunctionRef<void()> work) override {
+                   FunctionRef<void(bool is_recorded)> work) override {
     const Using in_use(device);
     Gpu::current().fault.throw_if_known();
     gpu::run_stretch(arrays, kept, work);

@@ -181,13 +181,13 @@ void Capture::rest_at_most(std::size_t blocks, std::size_t bytes) {
 void Capture::launch() const { check(cudaGraphLaunch(graph_, gpu_.stream), "launching a graph"); }
 
 void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
-                 FunctionRef<void()> work) {
+                 FunctionRef<void(bool is_recorded)> work) {
   if (!kept) {
     kept = std::make_shared<Stretch>();
   }
   auto& [variants, refused] = *static_cast<Stretch*>(kept.get());
   if (refused) {
-    return work();
+    return work(false);
   }
   const auto found = std::ranges::find_if(variants, [&](const Stretch::Variant& variant) {
     return variant.allowed == allowances() &&
@@ -195,7 +195,7 @@ void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& ke
   });
   if (found == variants.end()) {
     // A first run also compiles kernels and chooses algorithms, which a capture must not.
-    work();
+    work(false);
     variants.push_front({{}, allowances(), nullptr});
     for (const Array* array : arrays) {
       variants.front().addresses.push_back(array->data);
@@ -209,23 +209,23 @@ void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& ke
   const std::lock_guard lock(Gpu::current().libraries);
   try {
     if (!found->graph || !found->graph->is_usable()) {
-      (found->graph = std::make_unique<Capture>())->record(work);
+      (found->graph = std::make_unique<Capture>())->record([&] { work(true); });
     }
   } catch (const ResourceExhausted&) {
     variants.erase(found);
-    return work();  // which can empty the cache
+    return work(false);  // which can empty the cache
   } catch (const Error& error) {
     warn(fmt::format("part of a plan runs launch by launch, since it could not be captured: {}",
                      error.what()));
     refused = true;
     variants.clear();
-    return work();
+    return work(false);
   }
   // One kernel is launched sooner by itself.
   if (found->graph->nodes() <= 1) {
     refused = true;
     variants.clear();
-    return work();
+    return work(false);
   }
   found->graph->launch();
 }

@@ -82,6 +82,6 @@ class Capture {
 
 // Accelerator::run_stretch.
 void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
-                 FunctionRef<void()> work);
+                 FunctionRef<void(bool is_recorded)> work);
 
 }  // namespace reel::detail::gpu

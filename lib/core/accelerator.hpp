@@ -29,9 +29,11 @@ class Accelerator : public Backend {
   virtual void end_update() = 0;
   virtual void put_back_after_fault(const Array& old, const Array& fresh) = 0;
   // Does `work`, which only runs kernels on `device`. What it does must depend on nothing but the
-  // addresses of `arrays`, so that the backend may record it in `kept` and repeat that.
+  // addresses of `arrays`, so that the backend may record it in `kept` and repeat that. `work` is
+  // told whether it is being recorded, in which case nothing runs if it throws.
   virtual void run_stretch(Device device, std::span<const Array* const> arrays,
-                           std::shared_ptr<void>& kept, FunctionRef<void()> work) = 0;
+                           std::shared_ptr<void>& kept,
+                           FunctionRef<void(bool is_recorded)> work) = 0;
   // For memory that `owner` keeps, and that passes between reel and a library which works on
   // `stream`. The taker's stream waits for the giver's. When the result is destroyed, the giver's
   // waits for the taker's, and then `owner` is let go.

@@ -357,7 +357,7 @@ template <std::size_t count>
 }  // namespace
 
 void heed_interrupt() {
-  if (!listeners.holds_interrupts && std::exchange(listeners.is_interrupted, false)) {
+  if (!listeners.is_irrevocable && std::exchange(listeners.is_interrupted, false)) {
     listeners.rewatch();
     fail<Cancelled>("interrupted");
   }

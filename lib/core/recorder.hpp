@@ -116,8 +116,8 @@ struct Listeners {
   bool stops_gradients = false;   // in a NoGradient, which graphs must be told of
   bool checks_nan = false;
   bool is_interrupted = false;
-  bool is_watched = false;        // by either of those or a meter; the one flag that hot paths test
-  bool holds_interrupts = false;  // until the transaction is over
+  bool is_watched = false;      // by either of those or a meter; the one flag that hot paths test
+  bool is_irrevocable = false;  // the transaction can only go forward, so an interrupt waits
   Meter* meter = nullptr;
   Transaction* transaction = nullptr;
   std::optional<Device> device;  // that of the innermost device scope

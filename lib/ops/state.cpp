@@ -72,7 +72,7 @@ SmallVector<Slot*, 3> slots_of(const UpdateFormula& formula, Inputs in) {
 
 void tell_transaction(Transaction& transaction, const UpdateFormula& formula, Inputs in) {
   for (std::size_t i = 0; i < formula.states; ++i) {
-    if (listeners.holds_interrupts) {
+    if (listeners.is_irrevocable) {
       transaction.settle(slot_of(in[i]));
     } else if (formula.takes_rows && !is_opaque(in[i].dtype())) {
       transaction.keep_rows(in[i], in[1]);
@@ -206,11 +206,9 @@ bool fits_in_place(const UpdateFormula& formula, std::span<const Array* const> a
 void run_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays,
                   Attributes attributes) {
   const UpdateGuard guard(arrays[0]->device);
-  if (!formula.reads_states) {
-    return backend_for(arrays[0]->device).copy(*arrays[1], *arrays[0]);
-  }
   const Kernel& kernel = *kernel_for(formula.step, arrays[0]->device);
-  kernel.run({arrays, arrays.first(formula.states), attributes, kernel.context, nullptr});
+  kernel.run({arrays.subspan(formula.reads_states ? 0 : formula.states),
+              arrays.first(formula.states), attributes, kernel.context, nullptr});
 }
 
 void update_locked(const UpdateFormula& formula, Inputs inputs, Attributes attributes) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/float_mode.hpp"
-#include "core/list.hpp"
+#include "core/meter.hpp"
 #include "core/placement.hpp"
 #include "core/rows.hpp"
 #include "ops/all.hpp"
@@ -49,7 +49,7 @@ REEL_PRIMITIVE(commit_transaction_op) = transaction_mark("CommitTransaction");
 void Transaction::abandon() noexcept {
   if (!is_open()) return;
   try {
-    if (!listeners.holds_interrupts) roll_back();
+    if (!listeners.is_irrevocable) roll_back();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is already on its way
   }
   close();
@@ -102,13 +102,10 @@ void Transaction::keep_rows(const Tensor& handle, const Tensor& indices) {
   if (rows.size() > 0) undo_.push_back({body(handle).slot.get(), std::move(rows), listed});
 }
 
+void Transaction::keep_copy(Slot& slot) { undo_.push_back({&slot, dense_copy(slot.value)}); }
+
 bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes attributes,
-                        bool inputs_last) {
-  // A profile should show each kernel where it is called.
-  if (listeners.meter != nullptr && formula.cannot_fail && formula.reads_states) {
-    make_irrevocable();
-    return false;
-  }
+                        bool inputs_last, std::string_view node) {
   const Body& first = body(inputs[0]);
   // The kernels for 16-bit types take memory. An assignment takes over a buffer if there is one.
   if (!formula.cannot_fail || is_half_type(first.dtype) || is_opaque(first.dtype) ||
@@ -122,7 +119,7 @@ bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes 
     }
     attributes = kept_attributes_.back();
   }
-  Deferred& update = deferred_.emplace_back(attributes, inputs.size());
+  Deferred& update = deferred_.emplace_back(attributes, inputs.size(), node);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Body* input = &body(inputs[i]);
     const bool is_ready = i < formula.states || (input->contiguous && !input->rows);
@@ -165,39 +162,40 @@ void Transaction::run_out_of_place(Deferred& update) {
   update.formula = nullptr;
 }
 
-void Transaction::commit() {
-  // Whoever else holds one of these locks waits for no other, so any order serves.
-  struct AllLocked {
-    explicit AllLocked(std::span<Slot* const> all) : slots(all) {
-      for (Slot* slot : slots) slot->mutex.lock();
-    }
-    AllLocked(const AllLocked&) = delete;
-    AllLocked& operator=(const AllLocked&) = delete;
-    ~AllLocked() {
-      for (Slot* slot : slots) slot->mutex.unlock();
-    }
+SmallVector<const Array*, 7> Transaction::Deferred::arrays() const {
+  SmallVector<const Array*, 7> all;
+  for (std::size_t i = 0; i < input_count; ++i) {
+    all.push_back(i < formula->states ? Access::body(slot(i).value) : inputs[i]);
+  }
+  return all;
+}
 
-    std::span<Slot* const> slots;
-  };
-  std::array<const Array*, 7> arrays{};
-  const auto arrays_of = [&](const Deferred& update) {
-    for (std::size_t i = 0; i < update.input_count; ++i) {
-      arrays[i] =
-          i < update.formula->states ? Access::body(update.slot(i).value) : update.inputs[i];
-    }
-    return std::span(arrays).first(update.input_count);
-  };
+// The profile needs memory and the kernels do not, so it is the profile that may end early.
+void Transaction::run_metered() try {
+  for (Deferred& update : deferred_) {
+    if (update.formula == nullptr) continue;
+    const auto arrays = update.arrays();
+    Metered metered(update.formula->update, update.node);
+    run_in_place(*update.formula, arrays, update.attributes);
+    update.formula = nullptr;
+    metered.finish({arrays, std::span(arrays).first(1), update.attributes});
+  }
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): `commit` runs the rest
+}
+
+void Transaction::commit() {
   if (!deferred_.empty()) {
-    const AllLocked locked(claimed_);
+    const WriteLocks locks(claimed_);
     for (Deferred& update : deferred_) {
-      if (update.formula != nullptr && !fits_in_place(*update.formula, arrays_of(update))) {
+      if (update.formula != nullptr && !fits_in_place(*update.formula, update.arrays())) {
         run_out_of_place(update);
       }
     }
     const KernelFloatMode mode;
+    if (listeners.meter != nullptr) run_metered();
     for (const Deferred& update : deferred_) {
       if (update.formula != nullptr) {
-        run_in_place(*update.formula, arrays_of(update), update.attributes);
+        run_in_place(*update.formula, update.arrays(), update.attributes);
       }
     }
   }
@@ -227,8 +225,9 @@ void Transaction::close() noexcept {
   while (!undo_.empty()) undo_.pop_back();
   kept_.resize(0);
   kept_attributes_.resize(0);
+  is_in_last_branch = false;
   listeners.transaction = nullptr;
-  listeners.holds_interrupts = false;
+  listeners.is_irrevocable = false;
   delay_.reset();
 }
 
@@ -272,7 +271,7 @@ Operation apply_update(const Primitive& update, Inputs inputs, Attributes attrib
   heed_interrupt();
   Specs specs;
   with_errors_named(update.function, [&] { update.infer(inputs, attributes, specs); });
-  if (!transaction->defer(*formula_of(update), inputs, attributes, false)) {
+  if (!transaction->defer(*formula_of(update), inputs, attributes)) {
     apply(update, inputs, attributes);
   }
   return {};

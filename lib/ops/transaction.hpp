@@ -34,34 +34,47 @@ class Transaction {
   // More slots, for a step inside this one.
   void claim(Inputs handles);
 
-  // Runs the update of this slot that was deferred, if there is one, so that it can be read.
+  // Whether an update of this slot is still to run.
+  bool defers(const Slot& slot) const {
+    return slot.claimant.load(std::memory_order_relaxed) == this && slot.deferred_update >= 0;
+  }
+  // Runs it, if there is one, so that the slot can be read.
   void settle(Slot& slot) {
-    if (slot.claimant.load(std::memory_order_relaxed) == this && slot.deferred_update >= 0) {
-      run_early(deferred_[slot.deferred_update]);
-    }
+    if (defers(slot)) run_early(deferred_[slot.deferred_update]);
   }
 
   // Each of these is called before a write, and keeps what it will replace.
   void keep_value(const Tensor& handle);
   void keep_rows(const Tensor& handle, const Tensor& indices);
+  // For a slot that is claimed and locked, and whose value must stay at its address.
+  void keep_copy(Slot& slot);
 
   // Takes an update whose result is not wanted and whose inputs fit. False if it has to run now.
   // With `inputs_last`, the caller keeps the inputs and attributes as they are until the commit.
-  bool defer(const UpdateFormula& formula, Inputs inputs, Attributes attributes, bool inputs_last);
+  // `node` names it in a profile.
+  bool defer(const UpdateFormula& formula, Inputs inputs, Attributes attributes,
+             bool inputs_last = false, std::string_view node = {});
 
-  // For a write in place that is neither of the two kinds. From now on nothing is undone, and an
-  // interrupt waits.
-  static void make_irrevocable() { listeners.holds_interrupts = true; }
+  // After a write in place that is neither of the two kinds, and that nothing which can fail
+  // follows. From now on nothing is undone, and an interrupt waits.
+  static void make_irrevocable() { listeners.is_irrevocable = true; }
+
+  // Set by a plan for the branch that it is about to run, if nothing that can fail follows that.
+  bool is_in_last_branch = false;
 
  private:
   struct Deferred {
-    Deferred(Attributes given, std::size_t count) : attributes(given), input_count(count) {}
+    Deferred(Attributes given, std::size_t count, std::string_view name)
+        : attributes(given), input_count(count), node(name) {}
 
     Slot& slot(std::size_t i) const { return *inputs[i]->slot; }
+    // With the slots' values in place of their handles. The slots must be locked.
+    SmallVector<const Array*, 7> arrays() const;
 
     const UpdateFormula* formula = nullptr;  // only while it is still to run
     Attributes attributes;
     std::size_t input_count;
+    std::string_view node;
     std::array<Body*, 7> inputs{};
   };
 
@@ -76,6 +89,7 @@ class Transaction {
   Body* keep(const Tensor& input);
   void run_early(Deferred& update);
   void run_out_of_place(Deferred& update);
+  void run_metered();
   void roll_back();
   void close() noexcept;
 
@@ -96,12 +110,12 @@ class OutsideTransaction {
   OutsideTransaction& operator=(const OutsideTransaction&) = delete;
   ~OutsideTransaction() {
     listeners.transaction = before_;
-    listeners.holds_interrupts = held_interrupts_;
+    listeners.is_irrevocable = was_irrevocable_;
   }
 
  private:
   Transaction* before_ = std::exchange(listeners.transaction, nullptr);
-  bool held_interrupts_ = std::exchange(listeners.holds_interrupts, false);
+  bool was_irrevocable_ = std::exchange(listeners.is_irrevocable, false);
 };
 
 // While it lives, only this thread changes these slots, and an interrupt waits. So a save or a

@@ -18,14 +18,19 @@ inline Tensors on_gpu(Tensors tensors) {
   return tensors;
 }
 
-// Nothing on a real GPU.
-inline std::optional<simulator::Counts> simulated_counts() {
+// What the simulator exports under `name`; null on a real GPU.
+template <class T>
+T* of_simulator(const char* name) {
   const char* plugin = std::getenv("REEL_CUDA_PLUGIN");  // NOLINT(concurrency-mt-unsafe)
   void* library =
       plugin == nullptr || gpu_count() == 0 ? nullptr : dlopen(plugin, RTLD_NOW | RTLD_NOLOAD);
-  const void* counts = library == nullptr ? nullptr : dlsym(library, "reel_counts");
-  return counts == nullptr ? std::nullopt
-                           : std::optional(*static_cast<const simulator::Counts*>(counts));
+  return library == nullptr ? nullptr : static_cast<T*>(dlsym(library, name));
+}
+
+// Nothing on a real GPU.
+inline std::optional<simulator::Counts> simulated_counts() {
+  const auto* counts = of_simulator<simulator::Counts>("reel_counts");
+  return counts == nullptr ? std::nullopt : std::optional(*counts);
 }
 
 // Within a share of the largest finite value that is wanted.

@@ -1,5 +1,6 @@
 // Whole training steps on a GPU.
 #include "cuda/on_gpu.hpp"
+#include "optim/optimizers.hpp"
 
 namespace reel::test {
 namespace {
@@ -91,6 +92,64 @@ TEST_CASE("training on a GPU follows the host's, with no wait inside a step", "[
   }
   CHECK(after->graphs - before_last->graphs == 1);
   CHECK(after->kernels - before_last->kernels <= 2);  // which bring the rates from the host
+}
+
+TEST_CASE("a replayed step on a GPU that fails after its updates changes nothing",
+          "[.gpu][replays]") {
+  for (const MakeOptimizer& make : all_optimizers()) {
+    const InStore in_store;
+    const DeviceScope gpu(cuda(0));
+    bool fails = false;
+    const CustomOp trap{.name = "trap", .kernel = [&](const Tensors& in) {
+                          if (fails) throw Cancelled("trapped");
+                          return in[0];
+                        }};
+    const Variable table(ones({6, 2}));
+    const Variable plain(ones({4}));
+    const Variable last(ones({2}), {.constraint = [&](const Tensor& x) { return trap({x}); }});
+    const auto optimizer = make();
+    const auto step = trace([&] {
+      Tape tape;
+      optimizer->minimize(tape, sum(plain) + sum(gather(table, tensor({5, 2, 5}))) + sum(last));
+    });
+    for (int i = 0; i < 3; ++i) step();
+    const Tensors before = values_in(in_store.store);
+    fails = true;
+    CHECK(refuses<Cancelled>(step, "trapped"));
+    CHECK(all_same(values_in(in_store.store), before));
+  }
+}
+
+TEST_CASE("a replayed step is whole or nothing wherever a GPU's memory runs out",
+          "[.gpu][replays]") {
+  long* const left = of_simulator<long>("reel_allocations_left");
+  if (left == nullptr) return;
+  for (const MakeOptimizer& make : all_optimizers()) {
+    const InStore in_store;
+    const DeviceScope gpu(cuda(0));
+    const Variable kernel(ones({300, 40}));
+    const Variable bias(ones({3000}));
+    const auto optimizer = make();
+    const auto step = trace([&] {
+      Tape tape;
+      optimizer->minimize(tape, mean(square(kernel)) + mean(square(bias)));
+    });
+    for (int i = 0; i < 3; ++i) step();
+    const std::vector<Variable> all = in_store.store.variables();
+    const Tensors before = values_in(in_store.store);
+    step();
+    const Tensors after = values_in(in_store.store);
+    long allowed = 0;
+    for (bool has_failed = true; has_failed; ++allowed) {
+      for (std::size_t i = 0; i < all.size(); ++i) all[i].assign(before[i]);
+      release_cached_memory();
+      *left = allowed;
+      has_failed = static_cast<bool>(refuses<ResourceExhausted>(step, ""));
+      *left = -1;
+      CHECK(all_same(values_in(in_store.store), has_failed ? before : after));
+    }
+    CHECK(allowed > 1);
+  }
 }
 
 }  // namespace reel::test

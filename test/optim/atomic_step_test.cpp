@@ -3,31 +3,11 @@
 #include <latch>
 #include <thread>
 
-#include "support/support.hpp"
+#include "optim/optimizers.hpp"
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
 namespace {
-
-using MakeOptimizer = std::function<std::shared_ptr<optim::Optimizer>()>;
-
-template <class Kind>
-MakeOptimizer maker_of(Kind (*make)()) {
-  return [make] { return std::make_shared<Kind>(make()); };
-}
-
-std::vector<MakeOptimizer> all_optimizers() {
-  using namespace optim;
-  return {maker_of(+[] { return SGD(); }),
-          maker_of(+[] { return Momentum(); }),
-          maker_of(+[] { return RMSProp({.centered = true}); }),
-          maker_of(+[] { return Adagrad(); }),
-          maker_of(+[] { return Adadelta(); }),
-          maker_of(+[] { return AdamW(); }),
-          maker_of(+[] { return LAMB(); }),
-          maker_of(+[] { return Accumulated(Momentum(), 2); }),
-          maker_of(+[] { return LossScaled(Adam(), {.initial = 4, .growth_steps = 50}); })};
-}
 
 void on_three_threads(int each, const std::function<void()>& action) {
   std::latch start(3);
@@ -39,20 +19,6 @@ void on_three_threads(int each, const std::function<void()>& action) {
       for (int i = 0; i < each; ++i) action();
     });
   }
-}
-
-Tensors values_in(const Store& store) {
-  Tensors values;
-  for (const Variable& variable : store.variables()) values.push_back(variable.read() * 1);
-  return values;
-}
-
-Verdict all_same(const Tensors& got, const Tensors& wanted) {
-  if (got.size() != wanted.size()) return {"the numbers of variables differ"};
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    if (Verdict verdict = same(got[i], wanted[i]); !verdict) return verdict;
-  }
-  return {};
 }
 
 }  // namespace
@@ -92,6 +58,7 @@ TEST_CASE_METHOD(InGraph, "runs of one session lose no step, nor an update that 
 TEST_CASE("a step that fails or is interrupted near its end changes nothing") {
   const bool traced = GENERATE(false, true);
   const bool interrupts = GENERATE(false, true);
+  const bool profiled = GENERATE(false, true);
   for (const MakeOptimizer& make : all_optimizers()) {
     const Store store;
     const Scope scope = store.as_default();
@@ -115,7 +82,7 @@ TEST_CASE("a step that fails or is interrupted near its end changes nothing") {
     step();
     const Tensors before = values_in(store);
     fails = true;
-    CHECK(refuses<Cancelled>(step, ""));
+    CHECK(refuses<Cancelled>([&] { profiled ? void(profile(step)) : step(); }, ""));
     CHECK(all_same(values_in(store), before));
     fails = false;
     step();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <unordered_set>
 
 #include "core/placement.hpp"
 #include "ops/state.hpp"
@@ -12,7 +13,10 @@ namespace {
 class StretchFinder {
  public:
   explicit StretchFinder(Schedule& schedule)
-      : schedule_(schedule), released_at_(schedule.values.size(), SIZE_MAX) {
+      : schedule_(schedule),
+        released_at_(schedule.values.size(), SIZE_MAX),
+        is_claimed_(schedule.steps.size()),
+        runs_alone_(schedule.steps.size()) {
     for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
       const Schedule::Step& step = schedule.steps[i];
       for (const int value : step.released) {
@@ -29,15 +33,26 @@ class StretchFinder {
   }
 
   void run() {
+    mark_transactions();
     for (std::size_t first = 0; first < schedule_.steps.size();) {
-      const std::optional<Device> device = gpu_of(schedule_.steps[first]);
+      const std::optional<Device> device = gpu_of(first);
       if (!device || schedule_.steps[first].way == Way::read) {
         ++first;
         continue;
       }
       const std::size_t end = end_of_stretch(first, *device);
+      std::size_t update = first;
+      while (update < end && !is_claimed_[update]) ++update;
+      if (update < end && !schedule_.steps[end - 1].ends_transaction) {
+        for (; update < end; ++update) runs_alone_[update] = is_claimed_[update];
+        continue;
+      }
+      const bool can_fail_midway = std::any_of(
+          &schedule_.steps[0] + update, &schedule_.steps[0] + end,
+          [&](const auto& step) { return step.way == Way::kernel && !is_trivial(step); });
       schedule_.steps[first].stretch = static_cast<int>(schedule_.stretches.size());
-      schedule_.stretches.push_back({*device, end - first, variables_of(first, end)});
+      schedule_.stretches.push_back(
+          {*device, end - first, variables_of(first, end), can_fail_midway});
       first = end;
     }
   }
@@ -55,10 +70,50 @@ class StretchFinder {
     return slots;
   }
 
+  // Work on scalars, such as a step count, neither checks values nor takes memory to speak of.
+  bool is_trivial(const Schedule::Step& step) const {
+    const auto is_scalar = [&](int value) { return schedule_.values[value].layout.size() <= 1; };
+    return step.way == Way::begin || step.way == Way::commit ||
+           (step.way != Way::eager && std::ranges::all_of(step.instruction.inputs, is_scalar) &&
+            std::ranges::all_of(step.instruction.outputs, is_scalar));
+  }
+
+  void mark_transactions() {
+    std::vector<bool> commits(schedule_.steps.size());
+    std::unordered_set<const Slot*> claimed;
+    int depth = 0;
+    for (std::size_t i = 0; i < schedule_.steps.size(); ++i) {
+      const Schedule::Step& step = schedule_.steps[i];
+      if (step.way == Way::begin) {
+        ++depth;
+        for (const Slot* slot : slots_of(step)) claimed.insert(slot);
+      } else if (step.way == Way::commit && depth > 0 && --depth == 0) {
+        commits[i] = true;
+        claimed.clear();
+      } else if (step.way == Way::update && claimed.contains(slots_of(step)[0])) {
+        is_claimed_[i] = true;
+        // It may take memory, and only the transaction can keep just the rows that it replaces.
+        const UpdateFormula* formula = formula_of(*step.instruction.primitive);
+        runs_alone_[i] = formula != nullptr && formula->takes_rows;
+      }
+    }
+    bool ends_transaction = true;
+    bool ends_plan = true;
+    for (std::size_t i = schedule_.steps.size(); i-- > 0;) {
+      Schedule::Step& step = schedule_.steps[i];
+      step.ends_transaction = ends_transaction;
+      step.ends_plan = ends_plan;
+      ends_transaction = commits[i] || (ends_transaction && is_trivial(step));
+      ends_plan = ends_plan && is_trivial(step);
+    }
+  }
+
   // Nothing unless the step does the same on a GPU whenever its addresses are the same.
-  std::optional<Device> gpu_of(const Schedule::Step& step) const {
+  std::optional<Device> gpu_of(std::size_t index) const {
+    const Schedule::Step& step = schedule_.steps[index];
     const Instruction& instruction = step.instruction;
-    if (step.way == Way::eager || (step.way == Way::kernel && !step.kernel->capturable) ||
+    if (runs_alone_[index] || step.way == Way::eager ||
+        (step.way == Way::kernel && !step.kernel->capturable) ||
         (step.way == Way::update && formula_of(*instruction.primitive) == nullptr)) {
       return std::nullopt;
     }
@@ -84,7 +139,7 @@ class StretchFinder {
       return released_at_[schedule_.steps[read].instruction.outputs[0]];
     };
     std::size_t end = first;
-    for (; end < schedule_.steps.size() && gpu_of(schedule_.steps[end]) == device; ++end) {
+    for (; end < schedule_.steps.size() && gpu_of(end) == device; ++end) {
       if (schedule_.steps[end].way != Way::read) {
         continue;
       }
@@ -123,6 +178,9 @@ class StretchFinder {
 
   Schedule& schedule_;
   std::vector<std::size_t> released_at_;  // by value
+  // By step: an update of what a transaction has claimed, and one that the transaction must run.
+  std::vector<bool> is_claimed_;
+  std::vector<bool> runs_alone_;
   // The steps, by variable.
   std::map<Slot*, std::vector<std::size_t>> reads_;
   std::map<Slot*, std::vector<std::size_t>> updates_;

@@ -39,6 +39,8 @@ const Primitive& flow_step(const Primitive& node_kind) {
   return is_loop ? stateful_loop_step : stateful_branch_step;
 }
 
+bool is_branch(const Primitive& step) { return &step == &stateful_branch_step; }
+
 // The passes through one block in one run.
 class FlowRunner::Passes {
  public:

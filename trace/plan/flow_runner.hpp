@@ -49,4 +49,7 @@ struct RunnerAttributes {
 // The primitive that stands for a node of this kind in a plan. It has RunnerAttributes.
 const Primitive& flow_step(const Primitive& node_kind);
 
+// Whether that is a branch with effects.
+bool is_branch(const Primitive& step);
+
 }  // namespace reel::detail

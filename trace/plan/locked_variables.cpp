@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/apply.hpp"
-#include "core/update_guard.hpp"
 #include "ops/transaction.hpp"
 
 namespace reel::detail {
@@ -20,13 +19,23 @@ std::vector<Slot*> settled_slots(const Schedule::Stretch& stretch) {
   return slots;
 }
 
+bool is_claimed(const Slot* slot) {
+  return listeners.transaction != nullptr && slot->claimant == listeners.transaction;
+}
+
 }  // namespace
 
 LockedVariables::LockedVariables(const Schedule::Stretch& stretch)
     : variables_(stretch.variables), locks_(settled_slots(stretch)) {}
 
-void LockedVariables::commit_to_writing() const {
-  if (listeners.transaction != nullptr && !variables_.empty()) Transaction::make_irrevocable();
+bool LockedVariables::are_in_transaction() const {
+  return std::ranges::any_of(variables_, is_claimed, &Schedule::Stretch::Variable::slot);
+}
+
+void LockedVariables::keep_copies() const {
+  for (const auto& variable : variables_) {
+    if (is_claimed(variable.slot)) listeners.transaction->keep_copy(*variable.slot);
+  }
 }
 
 bool LockedVariables::are_on(Device device) const {
@@ -58,18 +67,14 @@ void LockedVariables::list_values(std::vector<const Array*>& arrays) const {
 
 const Array& value_behind(const Tensor& handle) { return body(body(handle).slot->value); }
 
-void update_locked(const Instruction& update, std::span<const Tensor> values) try {
+void launch_update(const Instruction& update, std::span<const Tensor> values) try {
   const UpdateFormula& formula = *formula_of(*update.primitive);
   SmallVector<const Array*, 8> arrays;
   for (const int input : update.inputs) {
     arrays.push_back(arrays.size() < formula.states ? &value_behind(values[input])
                                                     : &body(values[input]));
   }
-  const std::span<const Array* const> all = arrays;
-  const Kernel& kernel = *kernel_for(formula.step, all[0]->device);
-  const UpdateGuard guard(all[0]->device);
-  kernel.run({all.subspan(formula.reads_states ? 0 : formula.states), all.first(formula.states),
-              update.attributes, kernel.context, nullptr});
+  run_in_place(formula, arrays, update.attributes);
 } catch (Error& error) {
   blame(error, *update.node);
   throw;

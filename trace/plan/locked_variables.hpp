@@ -23,8 +23,10 @@ class LockedVariables {
 
   void list_values(std::vector<const Array*>& arrays) const;
 
-  // Tells an open transaction that it cannot undo what comes next.
-  void commit_to_writing() const;
+  // Whether the thread's transaction has a claim on any.
+  bool are_in_transaction() const;
+  // Gives it their values, to put back after an error.
+  void keep_copies() const;
 
  private:
   std::span<const Schedule::Stretch::Variable> variables_;
@@ -36,6 +38,6 @@ class LockedVariables {
 const Array& value_behind(const Tensor& handle);
 
 // Runs an update as a kernel. `values` are the plan's, with their addresses.
-void update_locked(const Instruction& update, std::span<const Tensor> values);
+void launch_update(const Instruction& update, std::span<const Tensor> values);
 
 }  // namespace reel::detail

@@ -13,6 +13,7 @@
 #include "core/placement.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/transaction.hpp"
+#include "trace/plan/flow_runner.hpp"
 #include "trace/plan/guesser.hpp"
 #include "trace/plan/locked_variables.hpp"
 
@@ -83,7 +84,7 @@ class Execution {
       run_steps(seen);
     } catch (...) {
       // Rows are put back in place if nothing holds a snapshot.
-      if (!listeners.holds_interrupts) std::ranges::fill(held_, Tensor());
+      if (!listeners.is_irrevocable) std::ranges::fill(held_, Tensor());
       transaction_.abandon();
       throw;
     }
@@ -115,6 +116,8 @@ class Execution {
     const RunningOn by_step(std::nullopt);
     const FullPrecision as_recorded;
     const bool timed = Interruption::has_deadline();
+    is_last_branch_ = listeners.transaction != nullptr &&
+                      std::exchange(listeners.transaction->is_in_last_branch, false);
     Arrays arrays = arrays_.data();
     for (std::size_t i = 0; i < schedule_.steps.size();) {
       const Schedule::Step& step = schedule_.steps[i];
@@ -144,7 +147,7 @@ class Execution {
     const std::span inputs(arrays, instruction.inputs.size());
     const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
     try {
-      if (timed && !listeners.holds_interrupts) {
+      if (timed && !listeners.is_irrevocable) {
         Interruption::check();
       }
       if (step.way == Way::kernel) {
@@ -183,14 +186,21 @@ class Execution {
     listeners.transaction->claim(handles);
   }
 
+  // Whether nothing that can fail lies between this step and the open transaction's commit.
+  bool ends_transaction(const Schedule::Step& step) const {
+    return transaction_.is_open() ? step.ends_transaction : is_last_branch_ && step.ends_plan;
+  }
+
   // Moves `first` and `arrays` past it. False, with nothing done, if a variable is not where it was
-  // planned for.
+  // planned for, or if its updates might have to be undone.
   [[gnu::noinline]] bool run_stretch(std::size_t& first, Arrays& arrays) {
     const int number = schedule_.steps[first].stretch;
     const Schedule::Stretch& stretch = schedule_.stretches[number];
     const std::span steps(&schedule_.steps[first], stretch.steps);
     LockedVariables variables(stretch);
-    if (!variables.are_on(stretch.device)) {
+    const bool is_in_transaction = variables.are_in_transaction() && !listeners.is_irrevocable;
+    if (!variables.are_on(stretch.device) ||
+        (is_in_transaction && !ends_transaction(steps.back()))) {
       return false;
     }
     variables.make_writable(held_);
@@ -206,20 +216,22 @@ class Execution {
     }
     all_arrays_.assign(arrays, end);
     variables.list_values(all_arrays_);
-    variables.commit_to_writing();
     accelerator_for(stretch.device)
-        .run_stretch(stretch.device, all_arrays_, captured_[number], [&] {
+        .run_stretch(stretch.device, all_arrays_, captured_[number], [&](bool is_recorded) {
+          // A recording runs whole or not at all.
+          if (is_in_transaction && stretch.can_fail_midway && !is_recorded) variables.keep_copies();
           Arrays next = arrays;
           for (std::size_t i = 0; i < steps.size(); ++i) {
             const Instruction& instruction = steps[i].instruction;
             if (steps[i].way == Way::kernel) {
               run_step(first + i, next, false);
             } else if (steps[i].way == Way::update) {
-              update_locked(instruction, placed_);
+              launch_update(instruction, placed_);
             }
             next += instruction.inputs.size() + instruction.outputs.size();
           }
         });
+    if (is_in_transaction) Transaction::make_irrevocable();
     for (const Schedule::Step& step : steps) {
       for (const int value : step.released) {
         held_[value] = {};
@@ -258,7 +270,11 @@ class Execution {
       }
     }
     const std::span<const Array* const> all = actual;
-    metered.finish({all.first(inputs.size()), all.subspan(inputs.size()), instruction.attributes});
+    // An update that was deferred is metered when it runs.
+    if (step.way != Way::update || !is_deferred(instruction)) {
+      metered.finish(
+          {all.first(inputs.size()), all.subspan(inputs.size()), instruction.attributes});
+    }
     try {
       for (Arrays output = arrays + inputs.size(); watch && output != next; ++output) {
         watch->check(**output);
@@ -268,6 +284,11 @@ class Execution {
       throw;
     }
     return next;
+  }
+
+  bool is_deferred(const Instruction& update) const {
+    return listeners.transaction != nullptr &&
+           listeners.transaction->defers(*body(placed_[update.inputs[0]]).slot);
   }
 
   void allocate_results(const Instruction& instruction) {
@@ -291,7 +312,8 @@ class Execution {
     Transaction* transaction = listeners.transaction;
     return (transaction != nullptr &&
             transaction->defer(*formula_of(*instruction.primitive), inputs, instruction.attributes,
-                               step.inputs_last && transaction == &transaction_)) ||
+                               step.inputs_last && transaction == &transaction_,
+                               instruction.node->name)) ||
            instruction.primitive->update_in_place(inputs, instruction.attributes);
   }
 
@@ -310,6 +332,10 @@ class Execution {
     }
     if (step.way == Way::update && !listeners.checks_nan && update(step, inputs)) {
       return;
+    }
+    if (listeners.transaction != nullptr) [[unlikely]] {
+      listeners.transaction->is_in_last_branch =
+          is_branch(*instruction.primitive) && ends_transaction(step);
     }
     Tensors outputs = evaluate(*instruction.primitive, inputs, instruction.attributes);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -365,7 +391,8 @@ class Execution {
   const Schedule& schedule_;
   Transaction transaction_;
   int transaction_depth_ = 0;
-  std::vector<Tensor> placed_;  // each value's layout, with its address in this run
+  bool is_last_branch_ = false;  // of the transaction around this run
+  std::vector<Tensor> placed_;   // each value's layout, with its address in this run
   std::vector<Tensor> held_;
   std::vector<const Array*> arrays_;  // the inputs and outputs of all steps, in order
   std::vector<std::shared_ptr<void>> prepared_;

@@ -41,6 +41,9 @@ struct Schedule {
     ValueList released{};      // held values that are not needed afterwards
     int stretch = -1;          // the one that starts here
     bool inputs_last = false;  // of an update, until its transaction is committed
+    // In a plan for a GPU: only work on scalars lies between it and the commit, or the plan's end.
+    bool ends_transaction = false;
+    bool ends_plan = false;
   };
 
   // Steps that one GPU runs as a whole, in place on its variables, with no host code between them.
@@ -55,6 +58,7 @@ struct Schedule {
     Device device;
     std::size_t steps = 0;
     std::vector<Variable> variables{};
+    bool can_fail_midway = false;  // kernels follow the first update of a transaction
   };
 
   struct Arena {
@@ -73,6 +77,8 @@ struct Schedule {
 Schedule make_schedule(Program program);
 
 // Marks the runs of kernels and updates on one GPU that read nothing on the host but constants.
+// They write in place, so a transaction's updates are in one only if it is the transaction's last
+// work.
 void find_stretches(Schedule& schedule);
 
 }  // namespace reel::detail

@@ -151,6 +151,7 @@ bool is_usable(cudaStream_t stream) {
 namespace reel::simulator {
 
 Counts reel_counts;
+long reel_allocations_left = -1;
 
 std::unique_lock<std::recursive_mutex> lock() {
   static auto& mutex = *new std::recursive_mutex;
@@ -233,7 +234,8 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
   if (spoils_capture(false)) {
     return cudaErrorStreamCaptureUnsupported;
   }
-  *address = allocate(bytes);
+  *address = reel_allocations_left == 0 ? nullptr : allocate(bytes);
+  if (reel_allocations_left > 0) --reel_allocations_left;
   return *address == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
 }
 

@@ -15,6 +15,8 @@ namespace reel::simulator {
 inline constexpr int devices = 2;
 
 extern "C" [[gnu::visibility("default")]] Counts reel_counts;
+// A test may set this. While it is 0, memory has run out.
+extern "C" [[gnu::visibility("default")]] long reel_allocations_left;
 
 // Every call holds it.
 std::unique_lock<std::recursive_mutex> lock();
