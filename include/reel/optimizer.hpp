@@ -14,6 +14,11 @@
 #include <reel/trackable.hpp>
 #include <reel/variable.hpp>
 
+namespace reel::detail {
+struct OptimizerState;
+struct VariableRecipe;
+}  // namespace reel::detail
+
 #pragma GCC visibility push(default)
 namespace reel::distributed {
 class DataParallel;
@@ -170,6 +175,10 @@ class Optimizer : public Trackable {
                   const Tensor& rows = {}) const;
   const Variable& rounding_of(const Variable& variable) const;
 
+  // Makes state and lists it, or does neither. `track_it` is the last that can fail.
+  Variable make_state(detail::VariableRecipe recipe, detail::OptimizerState about,
+                      const std::function<void(const Variable&)>& track_it);
+
   // `suffix` ends the name of a slot that a checkpoint need not have.
   const Variable& add_slot(const Variable& variable, std::string_view name, double initial,
                            std::string_view suffix);
@@ -191,7 +200,7 @@ class Optimizer : public Trackable {
 
   std::string name_;
   int number_;  // among those of its kind
-  std::vector<std::pair<Variable, Tensor>> state_and_starts_;
+  std::vector<Variable> state_;
   std::vector<Variable> shared_state_;    // all that is not a slot
   std::vector<std::uint64_t> built_for_;  // the ids of the latest step's variables
   std::shared_ptr<Optimizer> inner_;

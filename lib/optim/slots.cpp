@@ -25,6 +25,18 @@ int next_number(const std::string& kind) {
 
 Optimizer::Optimizer(std::string name) : name_(std::move(name)), number_(next_number(name_)) {}
 
+Variable Optimizer::make_state(VariableRecipe recipe, OptimizerState about,
+                               const std::function<void(const Variable&)>& track_it) {
+  about.optimizer = name_;
+  about.number = number_;
+  recipe.trainable = false;
+  recipe.of_optimizer = std::make_shared<OptimizerState>(std::move(about));
+  make_room(state_);
+  const Variable made = make_variable(recipe);
+  finish_making(made, [&] { track_it(made); });
+  return state_.emplace_back(made);
+}
+
 const Variable& Optimizer::make_slot(const Variable& variable, std::string_view name,
                                      double initial) {
   return add_slot(variable, name, initial, "");
@@ -52,76 +64,56 @@ const Variable& Optimizer::add_slot(const Variable& variable, std::string_view n
     fail("{}: variable \"{}\" needs a fixed shape", name_, key_of(variable));
   }
   const Spec spec{computed_as(variable.dtype()), variable.shape()};
-  const std::function<Tensor()> first = [=] { return full(spec.shape, initial, spec.dtype); };
-  const Variable made = make_variable(
+  const auto start = [=](const Tensor& /*weights*/) {
+    return full(spec.shape, initial, spec.dtype);
+  };
+  decltype(slots_) added{{key, {variable, {}}}};
+  added.begin()->second.second = make_state(
       {.name = full_name,
        .spec = spec,
        .initializer = init::constant(initial),
-       .trainable = false,
        .beside = variable,
-       .of_optimizer = std::make_shared<OptimizerState>(OptimizerState{
-           name_, number_, fmt::format("{}:{}", key_of(variable), name), &state_of(variable),
-           [first](const Tensor& /*weights*/) { return first(); }}),
-       .if_unsaved = suffix.empty() ? nullptr : first});
-  finish_making(made, [&] {
-    const Tensor start = tensor(initial, made.dtype());
-    decltype(slots_) added{{key, {variable, made}}};
-    make_room(state_and_starts_);
-    track_slot(variable, name, made);  // the last that can fail
-    state_and_starts_.emplace_back(made, start);
-    slots_.merge(added);
-  });
+       .if_unsaved = suffix.empty() ? nullptr : std::function<Tensor()>([=] { return start({}); })},
+      {.role = fmt::format("{}:{}", key_of(variable), name),
+       .weight = &state_of(variable),
+       .start = start},
+      [&](const Variable& made) { track_slot(variable, name, made); });
+  slots_.merge(added);
   return slots_.at(key).second;
 }
 
 Variable Optimizer::add_state(std::string_view name, const Tensor& initial_value) {
   const MakingState making(*this, {});
-  Variable made =
-      make_variable({.name = scoped_name(name),
-                     .spec = {initial_value.dtype(), initial_value.shape()},
-                     .initializer = init::constant(initial_value),
-                     .trainable = false,
-                     .of_optimizer = std::make_shared<OptimizerState>(OptimizerState{
-                         name_, number_, std::string(name), nullptr,
-                         [initial_value](const Tensor& /*weights*/) { return initial_value; }})});
-  finish_making(made, [&] {
-    make_room(state_and_starts_);
-    make_room(shared_state_);
-    track(name, made);
-  });
-  state_and_starts_.emplace_back(made, initial_value);
-  shared_state_.push_back(made);
-  return made;
+  make_room(shared_state_);
+  return shared_state_.emplace_back(
+      make_state({.name = scoped_name(name),
+                  .spec = {initial_value.dtype(), initial_value.shape()},
+                  .initializer = init::constant(initial_value)},
+                 {.role = std::string(name),
+                  .start = [initial_value](const Tensor& /*weights*/) { return initial_value; }},
+                 [&](const Variable& made) { track(name, made); }));
 }
 
 Variable Optimizer::make_row_list(const Variable& variable, const std::function<Tensor()>& first) {
   const Context& context = current_context();
   const std::int64_t rows = variable.shape()[0];
-  // A checkpoint that has the sum but no list may have added to any row.
-  Variable made = make_variable(
+  make_room(shared_state_);
+  return shared_state_.emplace_back(make_state(
       {.name = fmt::format("{}{}/{}_rows", context.variable_scope, key_of(variable), name_),
        .spec = {int64, {unknown}},
        .initializer = [&](const Shape&, DType) { return first(); },
-       .trainable = false,
-       .of_optimizer = std::make_shared<OptimizerState>(
-           OptimizerState{name_, number_, key_of(variable) + ":rows", &state_of(variable),
-                          [](const Tensor& /*weights*/) { return zeros({0}, int64); }}),
-       .if_unsaved = [rows] { return arange(rows); }});
-  finish_making(made, [&] {
-    const Tensor none = zeros({0}, int64);
-    make_room(state_and_starts_);
-    make_room(shared_state_);
-    track_slot(variable, "rows", made);
-    state_and_starts_.emplace_back(made, none);
-    shared_state_.push_back(made);
-  });
-  return made;
+       // A checkpoint that has the sum but no list may have added to any row.
+       .if_unsaved = [rows] { return arange(rows); }},
+      {.role = key_of(variable) + ":rows",
+       .weight = &state_of(variable),
+       .start = [](const Tensor& /*weights*/) { return zeros({0}, int64); }},
+      [&](const Variable& made) { track_slot(variable, "rows", made); }));
 }
 
 // It is made at its first use, since only some optimizers have one.
 const Variable& Optimizer::rounding_of(const Variable& variable) const {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): only `update`, which is not const, leads
-  // here
+  // Only `update`, which is not const, leads here.
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
   return const_cast<Optimizer&>(*this).add_slot(variable, "rounding", 0, "_rounding");
 }
 
@@ -182,9 +174,7 @@ void Optimizer::wrap(std::shared_ptr<Optimizer> inner) {
 std::vector<Variable> Optimizer::variables() const {
   std::vector<Variable> all = inner_ ? inner_->variables() : std::vector<Variable>();
   const std::lock_guard lock(mutex_of(*this));
-  for (const auto& [variable, start] : state_and_starts_) {
-    all.push_back(variable);
-  }
+  all.insert(all.end(), state_.begin(), state_.end());
   return all;
 }
 
@@ -209,16 +199,9 @@ std::vector<std::string> Optimizer::slot_names() const {
 }
 
 Operation Optimizer::reset() const {
-  std::vector<std::pair<Variable, Tensor>> all;
-  for (const Optimizer* each = this; each != nullptr; each = each->inner_.get()) {
-    const std::lock_guard lock(mutex_of(*each));
-    all.insert(all.begin(), each->state_and_starts_.begin(), each->state_and_starts_.end());
-  }
   std::vector<Operation> resets;
-  resets.reserve(all.size());
-  for (const auto& [variable, start] : all) {
-    const Shape shape = variable.shape();
-    resets.emplace_back(variable.assign(shape.is_known() ? broadcast_to(start, shape) : start));
+  for (const Variable& variable : variables()) {
+    resets.emplace_back(variable.assign(state_of(variable).of_optimizer->start({})));
   }
   return group(resets, name_ + "_reset");
 }

@@ -25,7 +25,7 @@ struct PartOf {
 
 // What savers need to know of the state of an optimizer or a moving average.
 struct OptimizerState {
-  std::string optimizer;         // its kind
+  std::string optimizer{};       // its kind
   int number = 0;                // how many of that kind its store had constructed before
   std::string role;              // such as "beta1_power", or "w:m"
   const Slot* weight = nullptr;  // whose slot it is, if any; only compared
