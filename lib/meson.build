@@ -59,8 +59,8 @@ lib_parts = {
   ),
   'distributed': files(
     'distributed/collectives.cpp', 'distributed/data_parallel.cpp',
-    'distributed/exchange_queue.cpp', 'distributed/towers.cpp', 'distributed/transport.cpp',
-    'distributed/world.cpp',
+    'distributed/exchange_queue.cpp', 'distributed/first_rank.cpp', 'distributed/towers.cpp',
+    'distributed/transport.cpp', 'distributed/world.cpp',
   ),
   'io': files(
     'data/idx.cpp', 'data/progress_bar.cpp', 'io/boxes.cpp', 'io/bundle.cpp', 'io/checkpoint.cpp',

@@ -224,6 +224,7 @@ class Accumulated final : public Optimizer {
   std::vector<Operation> update(const std::vector<Gradient>& gradients) override;
   std::vector<Sum> sums_for(const std::vector<Gradient>& gradients);
   void add_to(const Sum& sum, std::vector<Operation>& updates) const;
+  Operation offer_to_first_rank(const std::vector<Sum>& sums) const;
   void end_round(const std::vector<Sum>& sums);
 
   std::int64_t count_;

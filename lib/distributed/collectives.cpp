@@ -229,38 +229,5 @@ Operation barrier(std::string_view name) {
   return apply(rank_barrier_op, {tensor(true)}, CollectiveAttributes{std::string(name)});
 }
 
-void on_first_rank(const std::function<void()>& action) {
-  if (size() == 1) {
-    return action();
-  }
-  World::joined()->meet("on_first_rank");
-  std::exception_ptr failure;
-  std::vector<std::uint8_t> news;
-  const auto note_failure = [&](std::string_view why) {
-    failure = std::current_exception();
-    const std::string text = fmt::format("on_first_rank: rank 0 failed: {}", why);
-    news.assign(text.begin(), text.end());
-  };
-  try {
-    if (rank() == 0) {
-      action();
-    }
-  } catch (const std::exception& error) {
-    note_failure(error.what());
-  } catch (...) {
-    note_failure("it threw something that is no std::exception");
-  }
-  const Unobserved unobserved;
-  const RunningOn host(cpu());
-  news =
-      all_gather(tensor(news), {.ragged = true, .name = "on_first_rank"}).to_vector<std::uint8_t>();
-  if (failure) {
-    std::rethrow_exception(failure);
-  }
-  if (!news.empty()) {
-    throw FailedPrecondition(std::string(news.begin(), news.end()));
-  }
-}
-
 }  // namespace distributed
 }  // namespace reel

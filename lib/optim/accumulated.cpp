@@ -3,12 +3,15 @@
 
 #include <reel/control_flow.hpp>
 #include <reel/counting.hpp>
+#include <reel/distributed.hpp>
 #include <reel/optim.hpp>
 #include <reel/sparse.hpp>
 #include <reel/store.hpp>
 
 #include "core/room.hpp"
 #include "core/settings.hpp"
+#include "data/host_op.hpp"
+#include "distributed/first_rank.hpp"
 #include "ops/all.hpp"
 #include "ops/sparse.hpp"
 #include "optim/state_home.hpp"
@@ -117,9 +120,29 @@ void Accumulated::end_round(const std::vector<Sum>& sums) {
   held_.assign(0);
 }
 
+// It is an op, since only a run knows which session's variables it has.
+Operation Accumulated::offer_to_first_rank(const std::vector<Sum>& sums) const {
+  data::Element handles{handle_of(held_)};
+  std::vector<bool> has_rows;
+  for (const Sum& sum : sums) {
+    handles.push_back(handle_of(sum.total));
+    has_rows.push_back(sum.rows.defined());
+    if (has_rows.back()) handles.push_back(handle_of(sum.rows));
+  }
+  const auto note = [has_rows](Slot& /*held*/, const data::Element& live) {
+    std::vector<OwnSum> own;
+    auto next = live.begin() + 1;
+    for (const bool is_sparse : has_rows) own.push_back({*next++, is_sparse ? *next++ : Tensor()});
+    note_own_sums(body(live[0]).slot, std::move(own));
+    return data::Element{tensor(true)};
+  };
+  return apply_on_host("Accumulated", held_, handles, {{boolean, {}}}, note)[0];
+}
+
 std::vector<Operation> Accumulated::update(const std::vector<Gradient>& gradients) {
   const std::vector<Sum> sums = sums_for(gradients);
   std::vector<Operation> updates;
+  if (joins_ranks() && distributed::size() > 1) updates.push_back(offer_to_first_rank(sums));
   for (const Sum& sum : sums) {
     if (sum.gradient.defined()) add_to(sum, updates);
   }

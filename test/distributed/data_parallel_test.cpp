@@ -146,6 +146,50 @@ TEST_CASE_METHOD(OnRanks, "accumulated steps can share one exchange", "[ranks]")
   CHECK(near(w, -ranks));
 }
 
+TEST_CASE_METHOD(OnRanks, "a checkpoint from inside a round holds all the ranks' gradients",
+                 "[ranks]") {
+  const int mode = GENERATE(0, 1, 2);
+  INFO("eager, traced or in a session: " << mode);
+  const Folder folder;
+  const auto letters =
+      distributed::broadcast(tensor(std::vector<std::uint8_t>(folder.path().native().begin(),
+                                                              folder.path().native().end())))
+          .to_vector<std::uint8_t>();
+  const std::filesystem::path shared = std::string(letters.begin(), letters.end());
+
+  const Graph graph;
+  const Scope recording = mode == 2 ? graph.as_default() : store.as_default();
+  const Session session(graph);
+  const Variable w(tensor(0.F), {.name = "w"});
+  const Variable table(zeros({8}), {.name = "table"});
+  optim::Accumulated sgd(DataParallel(optim::SGD({.learning_rate = 1})), 3);
+  const auto minimize = [&] {
+    Tape tape;
+    return sgd.minimize(tape, w * 6 * me + sum(gather(table, tensor({me}))) * 3 * ranks);
+  };
+  std::function<void()> step = minimize;
+  if (mode == 1) step = trace(step);
+  if (mode == 2) {
+    step = [&, train = minimize()] { session.run(train); };
+    session.initialize_remaining();
+  }
+  const auto ends_round = [&] {
+    step();
+    const auto value = [&](const Variable& x) { return mode == 2 ? session.run(x) : x.read(); };
+    CHECK(near(value(w), -3 * (ranks - 1)));
+    CHECK(near(value(table), cast(arange(8) < ranks, float32) * -3));
+  };
+  step();
+  step();
+  const Saver saver;
+  distributed::on_first_rank(
+      [&] { mode == 2 ? saver.save(session, shared / "model") : saver.save(shared / "model"); });
+  ends_round();
+  mode == 2 ? saver.restore(session, shared) : saver.restore(shared);
+  ends_round();
+  distributed::barrier();
+}
+
 TEST_CASE_METHOD(OnRanks, "the mean of sparse gradients is sparse", "[ranks]") {
   const Variable table(zeros({1000, 2}).to(device));
   Tape tape;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "distributed/first_rank.hpp"
 #include "io/tensor_source.hpp"
 #include "ops/all.hpp"
 #include "ops/transaction.hpp"
@@ -91,6 +92,7 @@ std::map<std::string, Tensor> present_values(const Session* session,
       handles.push_back(live_handle(session, handle_of(part)));
     }
   }
+  pool_own_sums(handles);
   const ExclusiveAccess between_steps(handles);
   std::map<std::string, Tensor> values;
   for (const auto& [key, variable] : variables) {
