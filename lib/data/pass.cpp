@@ -1,6 +1,7 @@
 #include "data/pass.hpp"
 
 #include <algorithm>
+#include <sstream>
 
 #include <fmt/ranges.h>
 #include <reel/distributed.hpp>
@@ -27,9 +28,14 @@ std::uint64_t drawn_seed(std::string_view name) {
   return numbered_seed(key[0], name, key[1] - 1);
 }
 
-std::uint64_t count_pass(const DatasetRecipe& recipe, std::string_view name, Registry& registry) {
+// A saved iterator has its seed in its position, and a graph's is counted as the graph is built.
+std::uint64_t count_pass(const DatasetRecipe& recipe, std::string_view name, bool is_saved,
+                         Registry& registry) {
   const std::lock_guard lock(registry.mutex);
-  return registry.passes[fmt::format("{}{}", name, recipe.shuffled_shards)]++;
+  const bool is_state =
+      !recipe.shuffled_shards.empty() && !is_saved && (name.empty() || !registry.is_graph());
+  return (is_state ? registry.shard_passes
+                   : registry.passes)[fmt::format("{}{}", name, recipe.shuffled_shards)]++;
 }
 
 // A run that resumes may make its iterators after it has restored the generator, and must then draw
@@ -41,13 +47,16 @@ std::uint64_t eager_seed(const DatasetRecipe& recipe, std::string_view name, boo
     return drawn_seed(name);
   }
   const auto state = random::state().to_vector<std::uint64_t>();
-  return numbered_seed(mixed(state[0], state[1]), name, count_pass(recipe, name, registry));
+  return numbered_seed(mixed(state[0], state[1]), name,
+                       count_pass(recipe, name, is_saved, registry));
 }
 
 // The nth pass over each of a set of shards has one seed, whatever else has been drawn.
-std::uint64_t counted_seed(const DatasetRecipe& recipe, std::string_view name, Registry& registry) {
+std::uint64_t counted_seed(const DatasetRecipe& recipe, std::string_view name, bool is_saved,
+                           Registry& registry) {
   const std::lock_guard lock(registry.mutex);
-  return numbered_seed(registry.seed.value_or(0), name, count_pass(recipe, name, registry));
+  return numbered_seed(registry.seed.value_or(0), name,
+                       count_pass(recipe, name, is_saved, registry));
 }
 
 bool is_dealt_to_ranks(const DatasetRecipe& recipe) {
@@ -69,15 +78,36 @@ std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::str
   const bool in_graph = registry.is_graph() && !name.empty();
   if (is_dealt_to_ranks(recipe)) {
     const std::uint64_t own = !in_graph       ? eager_seed(recipe, name, is_saved, registry)
-                              : registry.seed ? counted_seed(recipe, name, registry)
+                              : registry.seed ? counted_seed(recipe, name, is_saved, registry)
                                               : first_state({})(0).item<std::uint64_t>();
     return distributed::broadcast(tensor(own), {.name = "the order of a shuffled Dataset"})
         .item<std::uint64_t>();
   }
   if (!recipe.shuffled_shards.empty() || (in_graph && registry.seed)) {
-    return counted_seed(recipe, name, registry);
+    return counted_seed(recipe, name, is_saved, registry);
   }
   return in_graph ? std::nullopt : std::optional(eager_seed(recipe, name, is_saved, registry));
+}
+
+// A count and a kind on each line.
+Tensor shard_passes_in(Registry& registry) {
+  const std::lock_guard lock(registry.mutex);
+  std::string text;
+  for (const auto& [kind, count] : registry.shard_passes)
+    text += fmt::format("{} {}\n", count, kind);
+  return text.empty() ? Tensor() : tensor(std::vector<std::uint8_t>(text.begin(), text.end()));
+}
+
+void set_shard_passes(Registry& registry, const Tensor& saved) {
+  const auto bytes =
+      saved.defined() ? saved.to_vector<std::uint8_t>() : std::vector<std::uint8_t>();
+  std::istringstream lines(std::string(bytes.begin(), bytes.end()));
+  const std::lock_guard lock(registry.mutex);
+  registry.shard_passes.clear();
+  std::string kind;
+  for (std::uint64_t count = 0; std::getline((lines >> count).ignore(), kind);) {
+    registry.shard_passes[kind] = count;
+  }
 }
 
 std::optional<Item> PassReader::item_at(Position wanted) {

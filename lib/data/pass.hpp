@@ -5,6 +5,8 @@
 
 namespace reel::detail {
 
+class Registry;
+
 struct Position {
   std::uint64_t seed = 0;
   std::int64_t taken = 0;
@@ -14,6 +16,12 @@ struct Position {
 // is to choose its own.
 std::optional<std::uint64_t> seed_for_pass(const DatasetRecipe& recipe, std::string_view name,
                                            bool is_saved);
+
+// How many passes a store has made over the shards of shuffles, as the bytes that a checkpoint has
+// under this key. They are undefined for none.
+inline constexpr char shard_passes_key[] = "random_state_passes";
+Tensor shard_passes_in(Registry& registry);
+void set_shard_passes(Registry& registry, const Tensor& saved);
 
 // Keeps a stream open between reads. One thread uses it at a time.
 class PassReader {

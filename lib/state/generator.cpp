@@ -95,6 +95,7 @@ void random::seed(std::uint64_t seed) {
   std::unique_lock lock(registry.mutex);
   registry.seed = seed;
   registry.passes.clear();
+  registry.shard_passes.clear();
   const Tensor generator = registry.generator;
   lock.unlock();
   if (!generator.defined()) return;

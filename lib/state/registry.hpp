@@ -83,7 +83,9 @@ class Registry {
   bool finalized = false;
   std::optional<std::uint64_t> seed;
   std::map<std::string, std::uint64_t> passes;  // over datasets since then, by their kind
-  Tensor generator;                             // a handle, made on first use
+  // Those of loops and unsaved iterators over the shards of a shuffle, which are random state.
+  std::map<std::string, std::uint64_t> shard_passes;
+  Tensor generator;  // a handle, made on first use
 };
 
 }  // namespace reel::detail

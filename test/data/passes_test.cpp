@@ -127,6 +127,29 @@ TEST_CASE_METHOD(InStore, "the shards of a shuffle hold each element once in eve
   CHECK(orders.size() == 3);
 }
 
+TEST_CASE("the shards of a shuffle go on to their next order after a resume") {
+  const bool by_loop = GENERATE(false, true);
+  const Folder folder;
+  const auto later_epochs = [&](bool resumes) {
+    const InStore in_store;
+    const Variable w(ones({1}), {.name = "w"});
+    const Saver saver({.with_random_state = true});
+    const Dataset shard = Dataset::range(40).shuffle(40).shard(4, 1);
+    const auto epoch = [&] {
+      return by_loop ? looped_over(shard) : drawn_from(data::Iterator(shard));
+    };
+    if (resumes) {
+      CHECK(saver.restore_matching(folder.path()).unused.empty());
+    } else {
+      for (int i = 0; i < 3; ++i) epoch();
+      saver.save(folder / "model");
+    }
+    return std::vector{epoch(), epoch()};
+  };
+  const auto straight = later_epochs(false);
+  CHECK(later_epochs(true) == straight);
+}
+
 TEST_CASE_METHOD(InStore, "any pipeline resumes at any position", "[threads]") {
   std::mt19937 choices(5);
   for (int round = 0; round < 150; ++round) {
@@ -249,7 +272,7 @@ TEST_CASE_METHOD(InStore, "an interrupt ends a resume, a filter or a wait, and l
 }
 
 TEST_CASE_METHOD(InStore, "a forked child goes on with an iterator that another thread is reading",
-                 "[threads]") {
+                 "[threads][forks]") {
   std::atomic<int> stage = 0;
   const auto held_up = [&](const Element& element) {
     if (element[0].item<int>() == 1 && stage == 0) {
@@ -271,7 +294,7 @@ TEST_CASE_METHOD(InStore, "a forked child goes on with an iterator that another 
 }
 
 TEST_CASE_METHOD(InStore, "a forked child does not wait for its parent to serve a queue",
-                 "[threads]") {
+                 "[threads][forks]") {
   const data::Queue queue(1, {{int32, {}}});
   queue.enqueue({tensor(5)});
   CHECK(holds_in_child([&] {

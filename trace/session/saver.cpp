@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "core/apply.hpp"
+#include "data/pass.hpp"
 #include "io/saving_run.hpp"
 #include "ops/state.hpp"
 #include "state/generator.hpp"
@@ -135,9 +136,10 @@ struct detail::SaverScope {
 
 // What the copies of a saver share.
 struct detail::SaverHistory {
-  explicit SaverHistory(const std::shared_ptr<Registry>& home) : run(home) {}
+  explicit SaverHistory(const std::shared_ptr<Registry>& home) : run(home), registry(home) {}
 
   SavingRun run;
+  std::weak_ptr<Registry> registry;
   Mutex mutex;
   // The list of objects in the checkpoint that was last restored. Without it, TensorFlow 2 would
   // quietly match nothing.
@@ -230,6 +232,10 @@ std::filesystem::path Saver::save_from(const Session* session, const std::filesy
   for (const auto& [key, handle] : now.generators_) {
     values.insert_or_assign(key, apply(read_variable_op, {live_handle(session, handle)}));
   }
+  if (const auto home = generators_.empty() ? nullptr : history_->registry.lock()) {
+    const Tensor passes = shard_passes_in(*home);
+    if (passes.defined()) values.insert_or_assign(shard_passes_key, passes);
+  }
   {
     const std::lock_guard lock(history_->mutex);
     if (const std::optional<std::string>& objects = history_->object_graph) {
@@ -286,7 +292,11 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
   for (const Variable& variable : unsaved) restoration.add_unsaved(variable);
   restoration.add_lacking(lacking);
   std::optional<std::string> objects = object_graph_in(reader);
+  const auto home = random.empty() ? nullptr : history_->registry.lock();
+  const Tensor passes =
+      home && reader.contains(shard_passes_key) ? reader.read(shard_passes_key) : Tensor();
   restoration.commit();
+  if (home) set_shard_passes(*home, passes);
   history_->run.note_restored(reader.prefix());
   {
     const std::lock_guard lock(history_->mutex);
@@ -295,7 +305,7 @@ RestoreReport Saver::restore_into(const Session* session, const std::filesystem:
 
   report.unused = reader.keys();
   std::erase_if(report.unused, [&](const std::string& key) {
-    return present.contains(key) || random.contains(key);
+    return present.contains(key) || random.contains(key) || (home && key == shard_passes_key);
   });
   leave_the_rest({reader, {}, session, skips, !random.empty()}, scope_.get(), present, report);
   std::erase(report.unused, OptimizerKeys::key);
