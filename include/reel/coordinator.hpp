@@ -31,6 +31,8 @@ class Coordinator {
 
  private:
   struct State;
+  State& own_state();
+
   std::unique_ptr<State> state_;
 };
 

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "core/allocator.hpp"
+#include "core/fork.hpp"
 #include "core/strings.hpp"
 #include "cpu/parallel.hpp"
 #include "io/boxes.hpp"
@@ -188,7 +189,7 @@ class Bundle final : public TensorSource {
 
   // Only a few stay open, since there may be more shards than a process can hold.
   std::shared_ptr<const File> shard(int number) const {
-    const std::lock_guard lock(mutex_);
+    const auto lock = mutex_.lock_caches(shards_);
     if (const auto found = shards_.find(number); found != shards_.end()) return found->second;
     if (std::ssize(shards_) == most_open_shards) shards_.clear();
     const auto opened = std::make_shared<File>(File::open(data_path(path(), number, shard_count_)));
@@ -268,7 +269,7 @@ class Bundle final : public TensorSource {
 
   int shard_count_ = 0;
   std::map<std::string, schema::BundleEntry, std::less<>> entries_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::map<int, std::shared_ptr<const File>> shards_;
 };
 

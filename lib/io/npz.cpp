@@ -1,10 +1,12 @@
 // NumPy's archives: a zip file with a .npy member for each tensor.
 #include <zip.h>
 
+#include <cerrno>
 #include <deque>
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "io/file.hpp"
 #include "io/npy.hpp"
 #include "io/tensor_source.hpp"
@@ -17,13 +19,64 @@ constexpr std::string_view member_ending = ".npy";
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
-Archive open_archive(const std::filesystem::path& path, int flags) {
-  int code = 0;
-  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
-  if (archive) return archive;
-  if (code == ZIP_ER_OPEN || code == ZIP_ER_NOENT) fail_with_errno("open", path);
-  fail<DataLoss>("it is cut short, damaged, or not a zip archive");
-}
+// Gives libzip a file by positions. Its own way has one offset, which a forked child would share.
+class ZipSource {
+ public:
+  explicit ZipSource(const std::filesystem::path& path) : file_(File::open(path)) {}
+
+  std::uint64_t size() const { return size_; }
+
+  // The result must not outlive this.
+  Archive open() {
+    zip_source_t* source = zip_source_function_create(serve, this, nullptr);
+    if (source == nullptr) throw std::bad_alloc();
+    Archive archive(zip_open_from_source(source, ZIP_RDONLY, nullptr), zip_discard);
+    if (archive) return archive;
+    zip_source_free(source);
+    fail<DataLoss>("it is cut short, damaged, or not a zip archive");
+  }
+
+ private:
+  static zip_int64_t serve(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    auto& source = *static_cast<ZipSource*>(self);
+    try {
+      return source.answer(command, data, length);
+    } catch (...) {
+      zip_error_set(&source.error_, ZIP_ER_READ, errno);
+      return -1;
+    }
+  }
+
+  zip_int64_t answer(zip_source_cmd_t command, void* data, zip_uint64_t length) {
+    switch (command) {
+      case ZIP_SOURCE_READ:
+        length = std::min(length, size_ - offset_);
+        file_.read(offset_, data, length);
+        offset_ += length;
+        return static_cast<zip_int64_t>(length);
+      case ZIP_SOURCE_SEEK: {
+        const zip_int64_t to =
+            zip_source_seek_compute_offset(offset_, size_, data, length, &error_);
+        if (to >= 0) offset_ = to;
+        return std::min<zip_int64_t>(to, 0);
+      }
+      case ZIP_SOURCE_TELL: return static_cast<zip_int64_t>(offset_);
+      case ZIP_SOURCE_STAT:
+        static_cast<zip_stat_t*>(data)->size = size_;
+        static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      case ZIP_SOURCE_ERROR: return zip_error_to_data(&error_, data, length);
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      default:  // to open, close or free it
+        return 0;
+    }
+  }
+
+  File file_;
+  std::uint64_t size_ = file_.size();
+  std::uint64_t offset_ = 0;
+  zip_error_t error_{};
+};
 
 // A member, read from its start. Errors name it.
 class Member {
@@ -62,10 +115,10 @@ class Member {
 class NpzFile final : public TensorSource {
  public:
   explicit NpzFile(const std::filesystem::path& path)
-      : TensorSource(path), archive_(nullptr, zip_discard) {
-    const std::uint64_t file_bytes = File::open(path).size();
+      : TensorSource(path), source_(path), archive_(nullptr, zip_discard) {
+    const std::uint64_t file_bytes = source_.size();
     if (file_bytes == 0) fail<DataLoss>("it is empty");
-    archive_ = open_archive(path, ZIP_RDONLY);
+    archive_ = source_.open();
     for (zip_int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index) {
       add_member(index, file_bytes);
     }
@@ -117,9 +170,10 @@ class NpzFile final : public TensorSource {
     members_.insert_or_assign(key, listed);
   }
 
+  ZipSource source_;
   Archive archive_;
   std::map<std::string, zip_stat_t> members_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
 };
 
 [[noreturn]] void fail_to_write(zip_t* archive, const std::filesystem::path& path) {
@@ -143,7 +197,8 @@ void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
   }
   // The archive reads these when it is closed.
   std::deque<std::pair<std::string, Tensor>> members;
-  Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE);
+  Archive archive(zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr), zip_discard);
+  if (!archive) fail_with_errno("open", path);
   for (const auto& [key, tensor] : tensors) {
     const auto& [header, dense] = members.emplace_back(npy_header_for(tensor), in_order(tensor));
     const std::array parts{fragment_of(header), fragment_of(bytes_of(dense))};

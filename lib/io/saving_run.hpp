@@ -7,6 +7,7 @@
 
 #include <reel/checkpoint.hpp>
 
+#include "core/fork.hpp"
 #include "io/tensor_source.hpp"
 
 namespace reel::detail {
@@ -25,7 +26,7 @@ class SavingRun {
 
  private:
   std::weak_ptr<const void> family_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // These paths are canonical.
   std::set<std::filesystem::path> written_;
   std::filesystem::path restored_;

@@ -7,6 +7,7 @@
 #include <reel/strings.hpp>
 
 #include "core/apply.hpp"
+#include "core/fork.hpp"
 #include "io/file.hpp"
 #include "io/record_frame.hpp"
 #include "io/schema/reel_events.pb.h"
@@ -95,7 +96,7 @@ struct Writer::State {
     size += frame.size();
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   File file;
   std::uint64_t size = 0;
 };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/body.hpp"
+#include "core/fork.hpp"
 #include "io/float8.hpp"
 
 namespace reel::detail {
@@ -61,12 +62,12 @@ class TensorSource {
 
   // Keeps a value that was read ahead, until `take_held` gives it out.
   void hold(const std::string& key, Tensor value) const {
-    const std::lock_guard lock(held_mutex_);
+    const auto lock = held_mutex_.lock_caches(held_);
     held_[key] = std::move(value);
   }
   // Undefined if none is held.
   Tensor take_held(const std::string& key) const {
-    const std::lock_guard lock(held_mutex_);
+    const auto lock = held_mutex_.lock_caches(held_);
     auto entry = held_.extract(key);
     return entry ? std::move(entry.mapped()) : Tensor();
   }
@@ -79,7 +80,7 @@ class TensorSource {
 
  private:
   std::filesystem::path path_;
-  mutable std::mutex held_mutex_;
+  mutable Mutex held_mutex_;
   mutable NamedTensors held_;
 };
 

@@ -1,5 +1,8 @@
 #include "core/fork.hpp"
 
+#include <unistd.h>
+
+#include <future>
 #include <latch>
 #include <thread>
 
@@ -80,6 +83,46 @@ TEST_CASE("a child that is forked during a recording gets an error from that fun
       return is_refused_after_fork([&] { paused(ones({2})); }) && near(other(tensor(2.F)), 6);
     }));
   });
+}
+
+TEST_CASE("a child and its parent read one open file of tensors at once") {
+  const std::string ending = GENERATE("", ".npz", ".safetensors");
+  const Folder folder;
+  const Tensor first = noise({9000});
+  const Tensor second = noise({7000});
+  save_tensors(folder / ("file" + ending), {{"first", first}, {"second", second}});
+  const CheckpointReader reader(folder / ("file" + ending));
+  const auto reads = [&](const char* key, const Tensor& wanted) {
+    for (int i = 0; i < 200; ++i) {
+      if (reader.read(key).to_vector<double>() != wanted.to_vector<double>()) return false;
+    }
+    return true;
+  };
+  // The parent starts once the fork is over, so the child does not find the reader in use.
+  std::array<int, 2> ends{};
+  REQUIRE(pipe(ends.data()) == 0);
+  char signal = 0;
+  auto in_parent = std::async(
+      std::launch::async, [&] { return read(ends[0], &signal, 1) == 1 && reads("first", first); });
+  CHECK(holds_in_child([&] { return write(ends[1], &signal, 1) == 1 && reads("second", second); }));
+  close(ends[1]);
+  CHECK(in_parent.get());
+  close(ends[0]);
+}
+
+TEST_CASE("a child does not wait for its parent's queue runners") {
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  const Tensor next = data::slice_input_producer({arange(5)})[0];
+  const Session session(graph);
+  data::Coordinator coordinator;
+  coordinator.start_queue_runners(session);
+  session.run(next);
+  CHECK(holds_in_child([&] {
+    coordinator.join();
+    return coordinator.should_stop();
+  }));
+  CHECK(number(session.run(next)) < 5);
 }
 
 TEST_CASE("a child computes, whatever other threads were doing at the fork") {

@@ -63,18 +63,29 @@ struct Coordinator::State {
   std::exception_ptr error;
   std::deque<Filled> queues;
   std::vector<std::jthread> threads;
+  int made_in = fork_generation.load();
 };
+
+// A forked child has none of the threads, so it can neither join them nor trust their lock.
+Coordinator::State& Coordinator::own_state() {
+  if (state_->made_in != fork_generation.load()) {
+    auto fresh = std::make_unique<State>();
+    fresh->stopped = state_->stopped.load();
+    [[maybe_unused]] const State* abandoned = std::exchange(state_, std::move(fresh)).release();
+  }
+  return *state_;
+}
 
 Coordinator::Coordinator() : state_(std::make_unique<State>()) {}
 
 Coordinator::~Coordinator() {
-  state_->stop(nullptr);
+  own_state().stop(nullptr);
   state_->threads.clear();
 }
 
 int Coordinator::start_queue_runners(const Session& session) {
   const Scope its_collections = session.graph().as_default();
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(own_state().mutex);
   if (state_->stopped) {
     fail<FailedPrecondition>("start_queue_runners: this coordinator has stopped");
   }
@@ -102,18 +113,18 @@ void Coordinator::request_stop(const std::exception_ptr& error) {
     if (error) {
       std::rethrow_exception(error);
     }
-    state_->stop(nullptr);
+    own_state().stop(nullptr);
   } catch (const OutOfRange&) {
-    state_->stop(nullptr);
+    own_state().stop(nullptr);
   } catch (...) {
-    state_->stop(error);
+    own_state().stop(error);
   }
 }
 
 bool Coordinator::should_stop() const { return state_->stopped; }
 
 void Coordinator::join() {
-  state_->stop(nullptr);
+  own_state().stop(nullptr);
   state_->threads.clear();
   const std::lock_guard lock(state_->mutex);
   if (state_->error) {

@@ -56,7 +56,7 @@ NodeIndex& NodeIndex::operator=(const NodeIndex& other) {
 }
 
 const schema::NodeDef* NodeIndex::find(const schema::GraphDef& graph, std::string_view name) const {
-  const std::lock_guard lock(mutex_);
+  const auto lock = mutex_.lock_caches(nodes_);
   if (nodes_.empty()) {
     for (const schema::NodeDef& node : graph.node()) nodes_.emplace(node.name(), &node);
   }

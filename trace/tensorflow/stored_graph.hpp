@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/fork.hpp"
 #include "io/schema/reel_graph.pb.h"
 
 namespace reel::detail {
@@ -25,7 +26,7 @@ class NodeIndex {
   void remove(schema::GraphDef& graph, const schema::NodeDef& node);
 
  private:
-  mutable std::mutex mutex_;  // copies of a GraphFile share it
+  mutable Mutex mutex_;  // copies of a GraphFile share it
   mutable std::unordered_map<std::string, const schema::NodeDef*> nodes_;
 };
 
