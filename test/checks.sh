@@ -20,7 +20,8 @@ check_threads() {
   configure build-threads -Db_sanitize=thread -Db_lundef=false -Doptimization=1
   ninja -C build-threads test/reel-tests
   # ThreadSanitizer cannot place its shadow memory under the widest address randomization.
-  setarch -R build-threads/test/reel-tests '[threads]'
+  # Nor can it follow the threads of a forked child.
+  TSAN_OPTIONS=suppressions=$root/test/thread-sanitizer.supp setarch -R build-threads/test/reel-tests '[threads]~[forks]'
 }
 
 check_clang() {
