@@ -61,10 +61,9 @@ class StageWriter {
         continue;
       }
       const int stream = inputs_ + static_cast<int>(output - chain.outputs.begin());
-      if (arrays[stream].holds_bools) {
-        add({code_.store_bools, {stream}});
-      } else {
-        store(homes_[value] = stream);
+      stages.push_back({code_.store[arrays[stream].holds_bools], {stream}});
+      if (!arrays[stream].holds_bools) {
+        homes_[value] = stream;
       }
     }
     stages.push_back({code_.finish});
@@ -75,19 +74,7 @@ class StageWriter {
   std::vector<Stage> stages;
 
  private:
-  static constexpr int nowhere = Stage::none;
-
-  void add(Stage stage) {
-    stage.source = std::exchange(source_, Stage::none);
-    stages.push_back(stage);
-  }
-
-  void store(int stream) {
-    if (stages.back().target != Stage::none) {
-      add({code_.pass});
-    }
-    stages.back().target = stream;
-  }
+  static constexpr int nowhere = -1;
 
   // Stores the running values, if more than `spent` uses of them are to come.
   void keep_running(int spent) {
@@ -99,19 +86,18 @@ class StageWriter {
     }
     homes_[running_] = free_.back();
     free_.pop_back();
-    store(homes_[running_]);
+    stages.push_back({code_.store[0], {homes_[running_]}});
   }
 
   void load(int value) {
     keep_running(0);
     running_ = value;
-    source_ = homes_[value];
-    if (source_ == nowhere) {
-      const ChainArray& array = arrays_[value];
-      add({array.reach == Reach::repeated ? code_.load_repeated[array.holds_bools]
-                                          : code_.load_bools,
-           {value}});
+    if (homes_[value] != nowhere) {
+      return stages.push_back({code_.load[0], {homes_[value]}});
     }
+    const auto& by_type =
+        arrays_[value].reach == Reach::repeated ? code_.load_repeated : code_.load;
+    stages.push_back({by_type[arrays_[value].holds_bools], {value}});
   }
 
   void compute(const ChainAttributes::Link& link, int value) {
@@ -141,7 +127,7 @@ class StageWriter {
         free_.push_back(home);
       }
     }
-    add(stage);
+    stages.push_back(stage);
     running_ = value;
   }
 
@@ -153,8 +139,26 @@ class StageWriter {
   std::vector<int> uses_left_;
   std::vector<int> free_;  // temporaries
   int running_ = nowhere;
-  int source_ = nowhere;  // of the next stage
 };
+
+// Makes plain loads and stores parts of the stages beside them, for an array that is shorter than
+// a batch. There the jumps cost more than the work, while in a batch the tests would.
+std::vector<Stage> without_moves(std::span<const Stage> stages) {
+  const ChainLoops code = instructions().chain();
+  std::vector<Stage> fewer;
+  int source = Stage::none;
+  for (const Stage& stage : stages) {
+    if (stage.code.for_vector == code.load[0].for_vector) {
+      source = stage.streams[0];
+    } else if (stage.code.for_vector == code.store[0].for_vector && source == Stage::none &&
+               fewer.back().target == Stage::none) {
+      fewer.back().target = stage.streams[0];
+    } else {
+      fewer.emplace_back(stage).source = std::exchange(source, Stage::none);
+    }
+  }
+  return fewer;
+}
 
 class Chain {
  public:
@@ -174,10 +178,8 @@ class Chain {
       streams_.push_back({nullptr, down, stride, downwards_ ? down : stride * width_});
     }
     StageWriter writer(call.attributes.as<ChainAttributes>(), arrays_);
-    stages_ = std::move(writer.stages);
-    for (const Stage& stage : stages_) {
-      steps_ += 1 + int{stage.source != Stage::none} + int{stage.target != Stage::none};
-    }
+    const bool has_batch = downwards_ || columns >= batch_;
+    stages_ = has_batch ? std::move(writer.stages) : without_moves(writer.stages);
     streams_.resize(writer.streams(), {nullptr, 0, 0, width_});
   }
 
@@ -195,7 +197,7 @@ class Chain {
       starts.push_back(output->as<char>());
     }
     const int64_t size = call.out().size;
-    parallel_for(ceil_div(size, batch_), grain_for(batch_ * steps_),
+    parallel_for(ceil_div(size, batch_), grain_for(batch_ * std::ssize(stages_)),
                  [&](int64_t begin, int64_t end) {
                    run_part(starts.data(), begin * batch_, std::min(end * batch_, size));
                  });
@@ -265,7 +267,6 @@ class Chain {
   bool downwards_;
   std::vector<Stream> streams_;  // without their data
   std::vector<Stage> stages_;
-  int64_t steps_ = 0;  // with the loads and stores
 };
 
 void run_chain(const KernelCall& call) {

@@ -33,23 +33,24 @@ struct StageCode {
 };
 
 // A step of a chain of float32 ops, in which a bool is 0 or 1. It replaces the running values by a
-// function of them and of some streams, and jumps to the next step. Plain loads and stores are
-// parts of a stage, since on short arrays the jumps cost more than the work.
+// function of them and of some streams, and jumps to the next step.
 struct Stage {
   static constexpr int none = -1;
 
   StageCode code;
   int streams[2] = {};
   ElementwiseLoop loop = nullptr;  // for a function without code of its own
-  int source = none;               // the stream that the running values are loaded from first
-  int target = none;               // the one that they are stored in afterwards
+  // Only the code for one vector heeds these: a stream to load the running values from first, and
+  // one to store them in afterwards.
+  int source = none;
+  int target = none;
 };
 
 struct ChainLoops {
-  StageCode pass;  // leaves the running values as they are
-  StageCode load_bools;
-  StageCode store_bools;
-  StageCode load_repeated[2];  // by whether its stream holds bools
+  // Each by whether its stream holds bools.
+  StageCode load[2];
+  StageCode load_repeated[2];
+  StageCode store[2];
   StageCode finish;
   // They call `Stage::loop`; the binary ones by the operand that the running values are.
   StageCode unary_loop;

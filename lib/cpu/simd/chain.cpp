@@ -20,6 +20,9 @@ StageCode moving(Move /*move*/) {
 
 using Flags = Cursor<std::uint8_t>;
 
+constexpr auto load_floats = [](Cursor<float>& from, V& value) { value = from.load(); };
+constexpr auto store_floats = [](Cursor<float>& to, V& value) { to.store(value); };
+
 constexpr auto load_bools = [](Flags& from, V& value) {
   const std::uint8_t* bytes = from.advance();
   const int64_t count = from.count();
@@ -102,10 +105,9 @@ void run_chain(const Stage* stages, const Stream* streams, int64_t rows, int64_t
 }  // namespace
 
 ChainLoops chain_loops() {
-  return {.pass = stage_code([](const Place&, auto&) {}),
-          .load_bools = moving<std::uint8_t>(load_bools),
-          .store_bools = moving<std::uint8_t>(store_bools),
+  return {.load = {moving<float>(load_floats), moving<std::uint8_t>(load_bools)},
           .load_repeated = {moving<float>(load_repeated), moving<std::uint8_t>(load_repeated)},
+          .store = {moving<float>(store_floats), moving<std::uint8_t>(store_bools)},
           .finish = {reinterpret_cast<void (*)()>(&finish_chain<0, 1, 2, 3, 4, 5, 6, 7>),
                      reinterpret_cast<void (*)()>(&finish_chain<0>)},
           .unary_loop = stage_code(CallLoop<1, 0>()),

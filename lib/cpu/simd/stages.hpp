@@ -97,15 +97,9 @@ template <class Work, std::size_t... i>
     // In a block, since nothing whose address was taken may live on in a tail call.
     Values<sizeof...(i)> values{running...};
     const Place place{*stage, streams, row, column, batch ? width<float> : count};
-    if (stage->source != Stage::none) {
-      Cursor from = place.cursor_in(stage->source);
-      for_each(values, [&](Vector<float>& value) { value = from.load(); });
-    }
+    if (!batch && stage->source != Stage::none) values[0] = place.cursor_in(stage->source).load();
     Work{}(place, values);
-    if (stage->target != Stage::none) {
-      Cursor to = place.cursor_in(stage->target);
-      for_each(values, [&](Vector<float>& value) { to.store(value); });
-    }
+    if (!batch && stage->target != Stage::none) place.cursor_in(stage->target).store(values[0]);
     ((running = values[i]), ...);
   }
   const StageCode& next = stage[1].code;
