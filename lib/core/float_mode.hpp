@@ -1,6 +1,7 @@
 // The floating-point mode in which kernels run.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #if defined(__x86_64__)
@@ -14,7 +15,7 @@ namespace reel::detail {
 class KernelFloatMode {
  public:
   KernelFloatMode() : saved_(read()) {
-    if (differs()) write(wanted | (saved_ & status_bits));
+    if (differs()) write(wanted_by_status[saved_ & status_bits]);
   }
   KernelFloatMode(const KernelFloatMode&) = delete;
   KernelFloatMode& operator=(const KernelFloatMode&) = delete;
@@ -28,7 +29,7 @@ class KernelFloatMode {
   static constexpr Word wanted = 0x9FC0;  // flush to zero, denormals are zero, all traps masked
   static constexpr Word status_bits = 0x3F;
   static Word read() { return _mm_getcsr(); }
-  static void write(Word mode) { _mm_setcsr(mode); }
+  static void write(const Word& mode) { asm volatile("ldmxcsr %0" : : "m"(mode)); }
 #elif defined(__aarch64__)
   using Word = std::uint64_t;
   static constexpr Word wanted = Word{1} << 24;  // flush to zero
@@ -42,6 +43,13 @@ class KernelFloatMode {
 #else
 #error "reel runs on x86-64 and 64-bit Arm"
 #endif
+
+  // x86 loads the mode from memory, and Zen 5 is slower if the word was stored just before.
+  static constexpr auto wanted_by_status = [] {
+    std::array<Word, status_bits + 1> all{};
+    for (Word status = 0; status <= status_bits; ++status) all[status] = wanted | status;
+    return all;
+  }();
 
   bool differs() const { return (saved_ & ~status_bits) != wanted; }
 
