@@ -71,7 +71,7 @@ class WriteLocks {
 
  private:
   ForkDelay delay_;
-  SmallVector<Slot*, 3> slots_;
+  SmallVector<Slot*, 48> slots_;
 };
 
 }  // namespace reel::detail

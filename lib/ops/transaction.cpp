@@ -81,10 +81,11 @@ void Transaction::claim(Inputs handles) {
   claim_all(handles);
 }
 
-[[gnu::always_inline]] inline void Transaction::claim_to_write(const Tensor& handle) {
+[[gnu::always_inline]] inline bool Transaction::claim_to_write(const Tensor& handle) {
   Slot& slot = *body(handle).slot;
-  if (slot.claimant.load(std::memory_order_relaxed) != this) claim({handle});
-  settle(slot);
+  const bool is_new = slot.claimant.load(std::memory_order_relaxed) != this;
+  is_new ? claim({handle}) : settle(slot);
+  return is_new;
 }
 
 void Transaction::keep_value(const Tensor& handle) {
@@ -112,7 +113,9 @@ bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes 
       first.size <= 0 || (!formula.reads_states && body(inputs[1]).buffer)) {
     return false;
   }
-  for (std::size_t i = 0; i < formula.states; ++i) claim_to_write(inputs[i]);
+  for (std::size_t i = 0; i < formula.states; ++i) {
+    if (!claim_to_write(inputs[i]) && !inputs_last) kept_.push_back(inputs[i]);
+  }
   if (!inputs_last) {
     if (kept_attributes_.empty() || kept_attributes_.back() != attributes) {
       kept_attributes_.emplace_back(attributes);
@@ -122,8 +125,8 @@ bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes 
   Deferred& update = deferred_.emplace_back(attributes, inputs.size(), node);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Body* input = &body(inputs[i]);
-    const bool is_ready = i < formula.states || (input->contiguous && !input->rows);
-    update.inputs.at(i) = inputs_last && is_ready ? input : keep(inputs[i]);
+    const bool lasts = i < formula.states || (inputs_last && input->contiguous && !input->rows);
+    update.inputs.at(i) = lasts ? input : keep(inputs[i]);
   }
   update.formula = &formula;
   for (std::size_t i = 0; i < formula.states; ++i) {
@@ -136,7 +139,7 @@ bool Transaction::defer(const UpdateFormula& formula, Inputs inputs, Attributes 
 Body* Transaction::keep(const Tensor& input) {
   const Tensor& dense = in_memory(input);
   const Body& held = body(dense);
-  const bool serves = held.slot || (held.contiguous && held.buffer);
+  const bool serves = held.contiguous && held.buffer;
   return &body(kept_.emplace_back(serves ? dense : dense_copy(dense)));
 }
 

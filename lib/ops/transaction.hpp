@@ -85,7 +85,7 @@ class Transaction {
   };
 
   void claim_all(Inputs handles);
-  void claim_to_write(const Tensor& handle);
+  bool claim_to_write(const Tensor& handle);  // true if that is new, and so keeps the handle
   Body* keep(const Tensor& input);
   void run_early(Deferred& update);
   void run_out_of_place(Deferred& update);
