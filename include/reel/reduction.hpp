@@ -44,7 +44,7 @@ Tensor argmin(const Tensor& x, int axis = -1);
 Tensor sum_to(const Tensor& x, const Sizes& shape);
 
 /// `sum_to` the shape of `like`: the gradient of broadcasting `like`.
-Tensor sum_like(const Tensor& x, const Tensor& like);
+Tensor sum_like(Tensor x, const Tensor& like);
 
 }  // namespace reel
 #pragma GCC visibility pop

@@ -84,11 +84,9 @@ void History::watch(const Tensor& source) {
 }
 
 void History::save(const Tensor& tensor, int number, bool value_needed) {
-  // Below this size a stand-in would take more memory than it frees.
-  constexpr std::int64_t least_worth_freeing = 256;
   const Body& saved = *Access::body(tensor);
-  const bool shape_is_enough = !value_needed && saved.size >= least_worth_freeing && saved.buffer &&
-                               is_floating(saved.dtype);
+  // Even for a small tensor a stand-in is quicker, since a shared count needs locked instructions.
+  const bool shape_is_enough = !value_needed && saved.buffer && is_floating(saved.dtype);
   saved_.push_back(shape_is_enough ? symbol({saved.dtype, saved.shape}) : tensor);
   try {
     numbers_.push_back(number);

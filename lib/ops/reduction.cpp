@@ -180,7 +180,7 @@ Tensor argmin(const Tensor& x, int axis) { return apply(argmin_op, {x}, AxisAttr
 
 Tensor sum_to(const Tensor& x, const Sizes& shape) { return apply(sum_to_op, {x, shape.tensor()}); }
 
-Tensor sum_like(const Tensor& x, const Tensor& like) {
+Tensor sum_like(Tensor x, const Tensor& like) {
   if (has_fixed_shape(x) && body(x).shape == body(like).shape) return x;
   return sum_to(x, shape_of(like));
 }
