@@ -46,7 +46,8 @@ class FlowBuilder {
 
   void carry(const Tensor& initial, const Shape& shape) {
     inputs_.push_back(initial);
-    flow_->results.push_back({initial.dtype(), shape});
+    carried_shapes_.push_back(shape);
+    flow_->results.push_back({initial.dtype(), lasting_shape(shape, initial)});
   }
 
   const Flow::Block& add_block(const BlockRecipe& recipe) {
@@ -54,7 +55,9 @@ class FlowBuilder {
     block.arguments.emplace_back();
     block.graph = listeners.recorder->record_subgraph(recipe.forward, [&](Subgraph& graph) {
       for (std::size_t i = 0; i < flow_->carried(); ++i) {
-        block.arguments.push_back(graph.add_argument(flow_->results[i]));
+        block.arguments.push_back(
+            graph.add_argument({flow_->results[i].dtype, carried_shapes_[i]}));
+        body(block.arguments.back()).may_resize = body(inputs_[i + 1]).may_resize;
       }
       const BlockResults given = recipe.fill(graph, std::span(block.arguments).subspan(1));
       for (const Tensor& result : given.results) block.results.push_back(graph.capture(result));
@@ -112,6 +115,7 @@ class FlowBuilder {
 
   std::shared_ptr<Flow> flow_ = std::make_shared<Flow>();
   std::vector<Tensor> inputs_;
+  std::vector<Shape> carried_shapes_;                               // as the body is shown them
   std::map<std::pair<std::uint64_t, bool>, std::size_t> captured_;  // by id, and whether by element
   std::vector<std::size_t> asked_lists_;
 };

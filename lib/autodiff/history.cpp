@@ -86,7 +86,8 @@ void History::watch(const Tensor& source) {
 void History::save(const Tensor& tensor, int number, bool value_needed) {
   const Body& saved = *Access::body(tensor);
   // Even for a small tensor a stand-in is quicker, since a shared count needs locked instructions.
-  const bool shape_is_enough = !value_needed && saved.buffer && is_floating(saved.dtype);
+  const bool shape_is_enough =
+      !value_needed && saved.buffer && is_floating(saved.dtype) && !saved.may_resize;
   saved_.push_back(shape_is_enough ? symbol({saved.dtype, saved.shape}) : tensor);
   try {
     numbers_.push_back(number);

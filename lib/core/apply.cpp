@@ -193,6 +193,19 @@ bool is_too_large_to_fold(const Call& call, const Specs& specs) {
                               [&](const Input& input) { return is_large(input.tensor->shape()); }));
 }
 
+// Whether the outputs' shapes are open to a graph that lacks the values of the recorded inputs.
+bool is_sized_by_data(const Call& call, const Recorder& recorder) {
+  SmallVector<Tensor, 8> inputs;
+  for (const Input& input : call.inputs) {
+    const Body& x = body(*input.tensor);
+    const bool may_change = !x.slot && recorder.made(*input.tensor);
+    inputs.push_back(may_change ? symbol({x.dtype, x.shape}) : *input.tensor);
+  }
+  Specs specs;
+  call.primitive.infer(InputList(inputs.begin(), inputs.end()), call.attributes, specs);
+  return !std::ranges::all_of(specs, &Shape::is_known, &Spec::shape);
+}
+
 // The call has an input without a value, or a recorder is open.
 [[gnu::noinline]] void record(const Call& call, const Specs& specs, Tensors& outputs) {
   const auto* lacking = std::ranges::find_if(
@@ -211,7 +224,9 @@ bool is_too_large_to_fold(const Call& call, const Specs& specs) {
                      (effect == Effect::checks ? recorder->is_nested() : effect != Effect::none);
   bool computes = all_values && (!waits || recorder->is_live());
   bool needs_node = waits || !call.name.empty() || recorder->has_control_inputs();
+  bool may_resize = false;
   for (const Input& input : call.inputs) {
+    may_resize |= body(*input.tensor).may_resize;
     needs_node |= recorder->made(*input.tensor);
     computes &= !recorder->borrows(*input.tensor);
   }
@@ -228,6 +243,8 @@ bool is_too_large_to_fold(const Call& call, const Specs& specs) {
     }
   }
   if (needs_node) {
+    may_resize = may_resize || (recorder->is_live() && is_sized_by_data(call, *recorder));
+    for (const Tensor& output : outputs) body(output).may_resize = may_resize;
     recorder->record(call, {outputs.data(), outputs.size()});
   }
 }

@@ -54,6 +54,10 @@ void fail_undefined() {
       "source that the target does not depend on, or that the tape did not watch");
 }
 
+Shape lasting_shape(const Shape& shape, const Tensor& source) {
+  return body(source).may_resize && shape.has_rank() ? Shape(Dims(shape.rank(), unknown)) : shape;
+}
+
 Tensor symbol(const Spec& spec) {
   Tensor tensor = blank();
   Body& made = *Access::body(tensor);

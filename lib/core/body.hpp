@@ -30,6 +30,7 @@ struct Body : Counted, Array {
 
   bool has_value = false;
   bool is_stopped = false;     // it was recorded in a NoGradient
+  bool may_resize = false;     // it comes from a size that a Tracer's replay may find changed
   int output = 0;              // which output of `node`
   std::uint64_t id = 0;        // never reused; how tapes and graphs know a tensor
   Buffer buffer;               // empty if the elements are a running plan's
@@ -71,6 +72,10 @@ inline Body& body(const Tensor& tensor) {
   }
   return *found;
 }
+
+// What every replay keeps of a shape that was taken from `source`.
+Shape lasting_shape(const Shape& shape, const Tensor& source);
+inline Shape lasting_shape(const Tensor& x) { return lasting_shape(body(x).shape, x); }
 
 // A tensor with no value.
 Tensor symbol(const Spec& spec);

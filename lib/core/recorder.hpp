@@ -32,7 +32,8 @@ class Subgraph;
 
 using CallVisitor = std::function<void(const Call&, std::span<const Tensor> outputs)>;
 
-// How the gradient of a branch or loop body gets at the tensors of the forward one.
+// The branch or loop body that a gradient or a copy is made from, and how a gradient gets at its
+// tensors.
 struct ForwardBlock {
   const Subgraph* graph = nullptr;
   std::function<Tensor(Subgraph& gradient, const Tensor& forward)> fetch{};

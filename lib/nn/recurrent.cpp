@@ -37,10 +37,11 @@ CellResult dynamic_rnn(Cell& cell, const Tensor& inputs, const RNNOptions& optio
   const Tensor time = extent_of(inputs, 1);
 
   using Carried = std::pair<TensorArray, CellState>;
-  const Carried first{
-      TensorArray(inputs.dtype(), time, {.item_shape = {inputs.shape()[0], cell.output_size()}}),
-      options.initial_state.empty() ? cell.zero_state(extent_of(inputs, 0), inputs.dtype())
-                                    : options.initial_state};
+  const Carried first{TensorArray(inputs.dtype(), time,
+                                  {.item_shape = {lasting_shape(inputs)[0], cell.output_size()}}),
+                      options.initial_state.empty()
+                          ? cell.zero_state(extent_of(inputs, 0), inputs.dtype())
+                          : options.initial_state};
   const auto step = [&](const Carried& carried, const std::vector<Tensor>& row) {
     CellResult next = cell(row[1], carried.second);
     for (std::size_t i = 0; i < next.state.size(); ++i) {

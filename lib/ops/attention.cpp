@@ -2,6 +2,7 @@
 
 #include <reel/attention.hpp>
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/extremes.hpp"
@@ -344,7 +345,8 @@ Tensor attend_widely(const Tensor& query, const Tensor& key, const Tensor& value
                      const AttentionOptions& options) {
   const Tensor wide = as_computed(query);
   const bool sees_all = !options.mask.defined() && !options.bias.defined();
-  if (sees_all && suit_kernel(query, key, value)) {
+  if (sees_all && std::ranges::all_of(std::array{query, key, value}, has_lasting_shape) &&
+      suit_kernel(query, key, value)) {
     return apply(attention_op, {wide, as_computed(key), as_computed(value)},
                  attributes_for(query, options));
   }
@@ -396,6 +398,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
     // Or the scope would narrow the scores too.
     const FullPrecision decided;
     if (item_size(in[0].dtype()) == 2 && !options.bias.defined() &&
+        std::ranges::all_of(in, has_lasting_shape) &&
         suit_flash(in[0], in[1], in[2], options.mask)) {
       return attend_by_flash(in[0], in[1], in[2], options);
     }

@@ -76,7 +76,8 @@ Tensor checked(const Tensor& x, const Tensor& condition, std::string_view messag
 }
 
 Tensor with_shape(const Tensor& x, const Sizes& shape, std::string_view what) {
-  if (has_fixed_shape(x) && shape.tensor().has_value() && x.shape() == shape_from(shape.tensor())) {
+  if (has_lasting_shape(x) && shape.tensor().has_value() &&
+      x.shape() == shape_from(shape.tensor())) {
     return x;
   }
   return apply(ensure_shape_op, {x, shape.tensor()}, MessageAttributes{std::string(what)});

@@ -87,8 +87,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
     return squeeze(matmul(expand_dims(a, 0), b, {.transpose_b = options.transpose_b}), -2);
   }
   // One tall product, so that the gradient of `b` is not made once per batch item and then summed.
-  if (a.rank() > 2 && b.rank() == 2 && !options.transpose_a && has_fixed_shape(a) &&
-      has_fixed_shape(b) && a.shape()[-1] == b.shape()[options.transpose_b ? 1 : 0]) {
+  if (a.rank() > 2 && b.rank() == 2 && !options.transpose_a && has_lasting_shape(a) &&
+      has_lasting_shape(b) && a.shape()[-1] == b.shape()[options.transpose_b ? 1 : 0]) {
     Shape shape = leading(a.shape(), -1);
     // Cast before it is reshaped, so that a plan can fuse that with what made `a`.
     const Tensor product = matmul(reshape(narrowed(a), {shape.size(), a.shape()[-1]}), b, options);

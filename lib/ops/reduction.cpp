@@ -109,7 +109,7 @@ Tensor reduce(const Primitive& primitive, const Tensor& x, const Axes& axes, boo
 
 Tensor per_element(const Tensor& x, const Tensor& part, const Tensor& whole) {
   const DType wide = computed_as(x.dtype());
-  const Tensor ratio = has_fixed_shape(part) && has_fixed_shape(whole)
+  const Tensor ratio = has_lasting_shape(part) && has_lasting_shape(whole)
                            ? tensor(static_cast<double>(part.size()) /
                                         std::max(static_cast<double>(whole.size()), 1.0),
                                     wide)
@@ -181,7 +181,8 @@ Tensor argmin(const Tensor& x, int axis) { return apply(argmin_op, {x}, AxisAttr
 Tensor sum_to(const Tensor& x, const Sizes& shape) { return apply(sum_to_op, {x, shape.tensor()}); }
 
 Tensor sum_like(Tensor x, const Tensor& like) {
-  if (has_fixed_shape(x) && body(x).shape == body(like).shape) return x;
+  if (has_lasting_shape(x) && has_lasting_shape(like) && body(x).shape == body(like).shape)
+    return x;
   return sum_to(x, shape_of(like));
 }
 

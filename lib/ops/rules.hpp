@@ -34,8 +34,13 @@ Shape leading(const Shape& shape, int count);
 Shape without_first(const Shape& shape);
 Shape with_first(std::int64_t count, const Shape& row);
 
-// Whether the shape can be read as numbers, because every run will have it.
+// Whether the shape can be read as numbers.
 inline bool has_fixed_shape(const Tensor& x) { return body(x).size != unknown; }
+
+// Whether those numbers may be recorded, because every run will have them.
+inline bool has_lasting_shape(const Tensor& x) {
+  return has_fixed_shape(x) && (!body(x).may_resize || body(x).rank() == 0);
+}
 
 // The values of an argument that lists sizes or axes, if they are known yet.
 std::optional<Dims> known_integers(const Tensor& list);

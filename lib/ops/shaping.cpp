@@ -258,11 +258,11 @@ REEL_PRIMITIVE(stop_gradient_op){
 using namespace detail;
 
 Tensor shape_of(const Tensor& x) {
-  return has_fixed_shape(x) ? sizes_now(x) : apply(shape_op, {x});
+  return has_lasting_shape(x) ? sizes_now(x) : apply(shape_op, {x});
 }
 
 Tensor size_of(const Tensor& x) {
-  return has_fixed_shape(x) ? tensor(x.size()) : apply(size_op, {x});
+  return has_lasting_shape(x) ? tensor(x.size()) : apply(size_op, {x});
 }
 
 Tensor reshape(const Tensor& x, const Sizes& shape) {
@@ -270,7 +270,7 @@ Tensor reshape(const Tensor& x, const Sizes& shape) {
 }
 
 Tensor flatten(const Tensor& x, int first) {
-  const Shape& shape = x.shape();
+  const Shape shape = lasting_shape(x);
   if (first < 0 && shape.has_rank()) first += shape.rank();
   if (!shape.has_rank() || first < 0 || first > shape.rank()) {
     fail("flatten: {} has no axis {} to start from", describe(x), first);

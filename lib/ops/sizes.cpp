@@ -13,7 +13,7 @@ int known_rank(const Tensor& x, int least) {
 }
 
 Tensor extent_of(const Tensor& x, int axis) {
-  const std::int64_t extent = x.shape()[axis];
+  const std::int64_t extent = lasting_shape(x)[axis];
   return extent == unknown ? shape_of(x)(axis) : tensor(extent);
 }
 

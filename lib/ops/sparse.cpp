@@ -26,7 +26,7 @@ Tensor sparse_like(const Tensor& like, SparseRows rows) {
     // A run that uses only the rows never reaches this node. One that feeds it feeds them too.
     sparse = apply(scatter_add_op, inputs, first_axis);
     for (Tensor* part : {&held->indices, &held->values}) {
-      Shape any_count = part->shape();
+      Shape any_count = lasting_shape(*part);
       any_count.set(0, unknown);
       const std::shared_ptr<Recorder> graph =
           body(sparse).recorded() ? recorder_of(body(sparse).node) : nullptr;

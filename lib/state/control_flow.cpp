@@ -160,7 +160,8 @@ std::pair<Values, Values> record_sweep(const Sweep& step, const Values& rows, co
   Values stacked;
   for (std::size_t i = 0; i < items.size(); ++i) {
     stacked.push_back(stack_list(
-        node.lists[0][i], {items[i].dtype(), with_first(rows[0].shape()[0], items[i].shape())}));
+        node.lists[0][i],
+        {items[i].dtype(), with_first(lasting_shape(rows[0])[0], lasting_shape(items[i]))}));
   }
   return {node.results, stacked};
 }

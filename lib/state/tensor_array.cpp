@@ -11,6 +11,18 @@ namespace reel {
 
 using namespace detail;
 
+namespace {
+
+// What `take` gives from `list` when it expects `shape`, or as much of that as a replay keeps.
+Tensor taken_from(const Tensor& list, const Shape& shape, FunctionRef<Tensor(const Shape&)> take) {
+  Tensor taken = take(lasting_shape(shape, list));
+  // A layer in a loop body needs the recorded extents.
+  if (body(list).may_resize && !taken.has_value()) body(taken).lay_out(shape);
+  return taken;
+}
+
+}  // namespace
+
 const Tensor& detail::list_of(const TensorArray& array) { return Access::tensor(array); }
 
 TensorArray detail::with_list(TensorArray like, const Tensor& list) {
@@ -56,7 +68,9 @@ TensorArray TensorArray::unstack(const Tensor& x) {
 Tensor TensorArray::size() const { return list_length(tensor_); }
 
 Tensor TensorArray::read(Operand index) const {
-  return list_item(tensor_, count_of(index), {dtype_, options_.item_shape});
+  return taken_from(tensor_, options_.item_shape, [&](const Shape& shape) {
+    return list_item(tensor_, count_of(index), {dtype_, shape});
+  });
 }
 
 TensorArray TensorArray::write(Operand index, const Tensor& item) const {
@@ -74,11 +88,12 @@ TensorArray TensorArray::write(Operand index, const Tensor& item) const {
 }
 
 Tensor TensorArray::stack() const {
-  return stack_list(tensor_, {dtype_, with_first(known_size_, options_.item_shape)});
+  return taken_from(tensor_, with_first(known_size_, options_.item_shape),
+                    [&](const Shape& shape) { return stack_list(tensor_, {dtype_, shape}); });
 }
 
 Tensor TensorArray::concat() const {
-  return concat_items(tensor_, {dtype_, options_.item_shape}).first;
+  return concat_items(tensor_, {dtype_, lasting_shape(options_.item_shape, tensor_)}).first;
 }
 
 Tensor TensorArray::gather(const Tensor& indices) const {

@@ -160,7 +160,7 @@ Rows state_rows() {
       {.name = "a queue",
        .call =
            [](const Tensors& in) {
-             const data::Queue queue(3, {{in[0].dtype(), {}}});
+             const data::Queue queue(8, {{in[0].dtype(), {}}});
              const ControlDependencies after({queue.enqueue_many({in[0]})});
              return queue.dequeue_many(3)[0];
            },

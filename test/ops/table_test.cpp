@@ -161,6 +161,35 @@ Tensor run_in_graph(const Function& function, const Tensors& inputs,
   return result;
 }
 
+// Repeats the inputs along each axis of this extent.
+Tensors with_doubled(Tensors inputs, std::int64_t extent) {
+  for (Tensor& x : inputs) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      x = x.shape()[axis] == extent ? concat({x, x}, axis) : x;
+    }
+  }
+  return inputs;
+}
+
+// Records `function` in a Tracer, on inputs whose shapes are data, and replays it on `others`.
+Tensor replay_resized(const Function& function, const Tensors& inputs, const Tensors& others) {
+  Tensors rooms;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    rooms.push_back(concat({flatten(inputs[i], 0), flatten(others[i], 0)}));
+  }
+  const Tracer tracer;
+  Tensors resizable;
+  Feeds feeds;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor shape = tracer.input("shape", shape_of(inputs[i]));
+    const Tensor first = tracer.input("first", tensor(0, int64));
+    resizable.push_back(reshape(gather(rooms[i], first + arange(prod(shape))), shape));
+    feeds.push_back({shape, shape_of(others[i])});
+    feeds.push_back({first, size_of(inputs[i])});
+  }
+  return eval(function(resizable), feeds);
+}
+
 }  // namespace
 
 TEST_CASE("every op matches its reference in each floating-point type", "[kernels][table]") {
@@ -267,6 +296,27 @@ TEST_CASE("a graph with unknown extents gives the eager results, with and withou
       }
     }
   });
+}
+
+TEST_CASE("a Tracer's replay follows sizes that depend on data", "[table]") {
+  int replays = 0;
+  for_each_case(Cases::samples, [&](const Row& row, const Tensors& inputs) {
+    std::vector<Function> functions{row.call};
+    const Function scalar = [&](const Tensors& in) { return mean(square(row.call(in) + 1)); };
+    for (const std::size_t position : floating_positions(row.differentiable ? inputs : Tensors())) {
+      functions.push_back(derivative_of(scalar, position));
+    }
+    for (const std::int64_t extent : row.follows_shapes ? inputs[0].shape() : Shape()) {
+      const Tensors others = with_doubled(inputs, extent);
+      INFO("doubling " << extent);
+      for (const Function& function : functions) {
+        if (refuses([&] { function(others); }, "")) continue;
+        ++replays;
+        CHECK(near(replay_resized(function, inputs, others), function(others), 1e-10));
+      }
+    }
+  });
+  CHECK(replays > 500);
 }
 
 TEST_CASE("an exported graph, imported again, gives what the original does", "[export][table]") {

@@ -120,4 +120,45 @@ TEST_CASE_METHOD(InStore, "a tracer saves what its outputs need, with the presen
   CHECK(near(model.session.run("y:0", {{"x:0", tensor({5.F, 6.F})}}), tensor({25.F, 28.F})));
 }
 
+TEST_CASE("a replay may select more or fewer elements than were recorded") {
+  using Use = std::function<Tensor(const Tensor&)>;
+  const auto halve = [](const Tensor& i, const Tensor& x) { return std::pair(i + 1, x / mean(x)); };
+  const std::vector<Use> uses{
+      [](const Tensor& x) { return mean(x * x); },
+      [](const Tensor& x) { return sum(x) / cast(size_of(x), x.dtype()); },
+      [](const Tensor& x) { return sum(sin(x * ones_like(x) + x(Slice{0, 1}))); },
+      [](const Tensor& x) { return sum(recompute([&] { return mean(tanh(x)) * x; })); },
+      [](const Tensor& x) {
+        return mean(cond(sum(x) > 5, [&] { return x * mean(x); }, [&] { return x(Slice{0, 1}); }));
+      },
+      [&](const Tensor& x) {
+        const auto thrice = [](const Tensor& i, const Tensor&) { return i < 3; };
+        return sum(square(while_loop(thrice, halve, std::pair(tensor(0), x)).second));
+      },
+      [](const Tensor& x) {
+        return mean(scan([](const Tensor& a, const Tensor& b) { return sin(a) * b; }, x, mean(x)));
+      }};
+  const Tensor one = tensor({1., -2., -3., -4.});
+  const Tensor two = tensor({-1., 2., -3., 0.5});
+  const Tensor four = tensor({1., 2., 3., 4.});
+  for (const Use& use : uses) {
+    INFO("use " << &use - uses.data());
+    const auto with_gradient = [&](const Tensor& x) {
+      Tape tape;
+      tape.watch(x);
+      const Tensor y = use(gather(x, flatnonzero(x > 0)));
+      return concat({y(newaxis), tape.gradient(y, x)});
+    };
+    for (const auto& [recorded, other] : {std::pair(one, four), {one, two}, {four, two}}) {
+      const Tensor expected = with_gradient(other);
+      const Tracer tracer;
+      const Tensor x = tracer.input("x", recorded);
+      const Tensor both = with_gradient(x);
+      CHECK(near(eval(both, {{x, other}}), expected));
+      CHECK(near(eval(gradients(both(0), {x})[0], {{x, other}}), expected(Slice{1})));
+      CHECK(near(tracer.function({x}, both)(other), expected));
+    }
+  }
+}
+
 }  // namespace reel::test

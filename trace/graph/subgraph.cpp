@@ -43,10 +43,13 @@ class SubgraphState final : public GraphState, public Subgraph {
     if (is_forward(tensor)) return forward_.fetch(*this, tensor);
     Tensor& argument = whole_[body(tensor).id];
     if (argument.defined()) return argument;
-    argument = add_argument({tensor.dtype(), tensor.shape()});
+    // Layers need the recorded extents, but in a gradient or a copy they may be another branch's.
+    argument = add_argument(
+        {tensor.dtype(), forward_.graph == nullptr ? tensor.shape() : lasting_shape(tensor)});
     // With one identity, a gradient in here with respect to the outer tensor finds its uses.
     body(argument).id = body(tensor).id;
     body(argument).slot = body(tensor).slot;
+    body(argument).may_resize = body(tensor).may_resize;
     captures.push_back({tensor, argument, false, is_update(tensor)});
     return argument;
   }
@@ -54,6 +57,7 @@ class SubgraphState final : public GraphState, public Subgraph {
   Tensor element_of(const Tensor& list, const Spec& spec) override {
     Tensor& argument = elements_[body(list).id];
     if (!argument.defined()) captures.push_back({list, argument = add_argument(spec), true, false});
+    body(argument).may_resize = body(list).may_resize;
     return argument;
   }
 

@@ -134,7 +134,7 @@ Transcriber Transcriber::through_block(const Node& node, const Flow::Block& bloc
     if (!needs.inputs[i] || !argument.defined()) continue;
     Tensor given = flow.is_carried(i) ? carried[i - 1] : tensor(endpoint_of(node.inputs[i]));
     if (given.defined() && flow.by_element[i]) {
-      const Spec spec{argument.dtype(), argument.shape()};
+      const Spec spec{argument.dtype(), lasting_shape(argument)};
       given = graph != nullptr ? graph->element_of(given, spec)
                                : list_item(given, reel::tensor(0), spec);
     } else if (rules_.takes_known_branches && given.defined() && given.has_value() &&
@@ -190,16 +190,18 @@ Transcriber::Copy Transcriber::copy_flow(const Node& node, const Needs::OfFlow& 
   }
 
   const auto recipe = [&](const Flow::Block& block) {
-    return BlockRecipe{[&](Subgraph& graph, std::span<const Tensor> carried) {
-      if (graph_of(block).runs_effects_on_demand()) recording_graph().run_effects_on_demand();
-      const Transcriber inside = through_block(node, block, needs, &graph, carried);
-      BlockResults made;
-      made.results = inside.results_of(block, needs);
-      for_each_needed(block.collected, block.first_list, needs, [&](std::size_t, Endpoint at) {
-        made.collected.push_back(inside.required(at));
-      });
-      return made;
-    }};
+    return BlockRecipe{
+        [&](Subgraph& graph, std::span<const Tensor> carried) {
+          if (graph_of(block).runs_effects_on_demand()) recording_graph().run_effects_on_demand();
+          const Transcriber inside = through_block(node, block, needs, &graph, carried);
+          BlockResults made;
+          made.results = inside.results_of(block, needs);
+          for_each_needed(block.collected, block.first_list, needs, [&](std::size_t, Endpoint at) {
+            made.collected.push_back(inside.required(at));
+          });
+          return made;
+        },
+        {.graph = block.graph.get()}};
   };
   LoopRecipe loop{selector, {}, {}, flow.stops_early, flow.reverse};
   for (std::size_t i = 0; i < flow.carried(); ++i) {

@@ -154,7 +154,7 @@ FlowRunner::FlowRunner(const Flow& flow, std::vector<bool> outputs, std::vector<
       if (position < 0 || (bound && !body(argument).slot)) {
         continue;
       }
-      plans.request.feeds.push_back({endpoint_of(argument), argument.shape()});
+      plans.request.feeds.push_back({endpoint_of(argument), lasting_shape(argument)});
       plans.fed.push_back(i);
     }
   }

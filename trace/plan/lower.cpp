@@ -108,7 +108,7 @@ class Lowering {
     if (node.primitive == &with_default_op) {
       // It stays where it tells later nodes more of a shape than the plan has found.
       const Shape& found = program_.values[instruction.inputs[0]].shape();
-      const Shape& recorded = node.outputs[0].shape();
+      const Shape recorded = lasting_shape(node.outputs[0]);
       passes_on = !found.compatible_with(recorded) || merged(found, recorded) == found;
       if (!passes_on) {
         instruction.attributes = KeptAttributes(ShapeAttributes{merged(found, recorded)});
@@ -122,7 +122,7 @@ class Lowering {
     // Later nodes, gradients above all, were built for the recorded shape.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Shape& shape = program_.values[outputs[i]].shape();
-      if (!shape.compatible_with(node.outputs[i].shape())) {
+      if (!shape.compatible_with(lasting_shape(node.outputs[i]))) {
         fail("with these feeds \"{}\" would have shape {}, but it was recorded as {}", node.name,
              shape, node.outputs[i].shape());
       }
@@ -160,7 +160,8 @@ class Lowering {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (needs.outputs[i]) {
         instruction.outputs.push_back(
-            outputs[i] = add_value(symbol({node.outputs[i].dtype(), node.outputs[i].shape()})));
+            outputs[i] =
+                add_value(symbol({node.outputs[i].dtype(), lasting_shape(node.outputs[i])})));
       }
     }
     instruction.attributes = KeptAttributes(RunnerAttributes{

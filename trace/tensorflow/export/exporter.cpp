@@ -267,7 +267,8 @@ class MetaExport {
         added.set_key(key);
         added.mutable_value()->set_name(tensor_name(graph_.tensor(at)));
         added.mutable_value()->set_dtype(type_code(graph_.tensor(at).dtype()));
-        store_shape(graph_.tensor(at).shape(), *added.mutable_value()->mutable_tensor_shape());
+        store_shape(lasting_shape(graph_.tensor(at)),
+                    *added.mutable_value()->mutable_tensor_shape());
       }
     };
     describe_all(signature.inputs, *stored.mutable_inputs());

@@ -142,7 +142,7 @@ void ExportState::keep_needs_of(const StoredNode& stored) {
 }
 
 Shape exported_shape(const Tensor& x) {
-  return body(x).slot || x.dtype() == DType::variant ? Shape() : x.shape();
+  return body(x).slot || x.dtype() == DType::variant ? Shape() : lasting_shape(x);
 }
 
 Refs Exported::in_ops(const Refs& arguments,
@@ -204,7 +204,7 @@ Refs GraphExport::write_source(const Node& node) {
   }
   const bool is_eager = node.primitive == &constant_op;
   const std::string name = is_eager ? b_.reserve(slot->name) : node.name;
-  const Shape shape = output.dtype() == DType::variant ? Shape() : output.shape();
+  const Shape shape = output.dtype() == DType::variant ? Shape() : lasting_shape(output);
   Ref handle = b_.op("VarHandleOp", {},
                      {{"dtype", output.dtype()}, {"shape", shape}, {"shared_name", name.c_str()}});
   if (!is_eager) return handle;

@@ -59,7 +59,7 @@ Refs stacked_items(const Exported& x) {
   Refs inputs{x.in[0], Ref()};
   if (x.in.size() == 1) {
     inputs[1] = shape_for_rows(x, length_of(x.b, x.in[0]),
-                               sizes_for(x.b, without_first(x.output().shape())));
+                               sizes_for(x.b, without_first(lasting_shape(x.output()))));
   } else {
     inputs = x.in_ops(x.in[1], [](const Tensors& in) {
       return Tensors{cast(in[0](0), int32), cast(in[0](Slice{1}), int32)};
@@ -125,7 +125,7 @@ constexpr ExportRule list_export_table[] = {
      [](const Exported& x) {
        return x.b.add(
            "TensorListConcatV2 _ shape_type",
-           {x.in[0], sizes_for(x.b, x.output().shape()), x.b.constant(zeros({0}, int64))},
+           {x.in[0], sizes_for(x.b, lasting_shape(x.output())), x.b.constant(zeros({0}, int64))},
            {{"element_dtype", x.output().dtype()}});
      }},
     {"TensorListSplit",

@@ -131,7 +131,7 @@ Refs solution_of(const Exported& x) {
 
 // TensorFlow leaves the signs of factors open, and reel does not.
 Refs with_output_shapes(const Exported& x, Refs refs) {
-  for (std::size_t i = 0; i < refs.size(); ++i) refs[i].shape = x.output(i).shape();
+  for (std::size_t i = 0; i < refs.size(); ++i) refs[i].shape = lasting_shape(x.output(i));
   return refs;
 }
 
