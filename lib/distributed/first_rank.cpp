@@ -45,7 +45,7 @@ void pool(const OwnSum& sum) {
 
 void pool(std::int64_t number) {
   const std::shared_ptr<Slot> count = [&] {
-    Counts& counts = immortal<Counts>();
+    auto& counts = immortal<Counts>();
     const std::lock_guard lock(counts.mutex);
     return number < std::ssize(counts.slots) ? counts.slots[number].lock() : nullptr;
   }();
@@ -56,7 +56,7 @@ void pool(std::int64_t number) {
 }  // namespace
 
 void note_own_sums(const std::shared_ptr<Slot>& count, std::vector<OwnSum> sums) {
-  Counts& counts = immortal<Counts>();
+  auto& counts = immortal<Counts>();
   const std::lock_guard lock(counts.mutex);
   if (!count->object) counts.slots.push_back(count);
   count->object = std::make_shared<std::vector<OwnSum>>(std::move(sums));
@@ -65,7 +65,7 @@ void note_own_sums(const std::shared_ptr<Slot>& count, std::vector<OwnSum> sums)
 void pool_own_sums(std::span<const Tensor> handles) {
   if (!others_are_waiting) return;
   const Unobserved unobserved;
-  Counts& counts = immortal<Counts>();
+  auto& counts = immortal<Counts>();
   std::unique_lock lock(counts.mutex);
   const std::vector<std::weak_ptr<Slot>> slots = counts.slots;
   lock.unlock();

@@ -131,6 +131,7 @@ Operation Accumulated::offer_to_first_rank(const std::vector<Sum>& sums) const {
   }
   const auto note = [has_rows](Slot& /*held*/, const data::Element& live) {
     std::vector<OwnSum> own;
+    own.reserve(has_rows.size());
     auto next = live.begin() + 1;
     for (const bool is_sparse : has_rows) own.push_back({*next++, is_sparse ? *next++ : Tensor()});
     note_own_sums(body(live[0]).slot, std::move(own));

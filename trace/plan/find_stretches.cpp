@@ -48,7 +48,7 @@ class StretchFinder {
         continue;
       }
       const bool can_fail_midway = std::any_of(
-          &schedule_.steps[0] + update, &schedule_.steps[0] + end,
+          schedule_.steps.data() + update, schedule_.steps.data() + end,
           [&](const auto& step) { return step.way == Way::kernel && !is_trivial(step); });
       schedule_.steps[first].stretch = static_cast<int>(schedule_.stretches.size());
       schedule_.stretches.push_back(
@@ -87,9 +87,9 @@ class StretchFinder {
       if (step.way == Way::begin) {
         ++depth;
         for (const Slot* slot : slots_of(step)) claimed.insert(slot);
-      } else if (step.way == Way::commit && depth > 0 && --depth == 0) {
-        commits[i] = true;
-        claimed.clear();
+      } else if (step.way == Way::commit && depth > 0) {
+        commits[i] = --depth == 0;
+        if (commits[i]) claimed.clear();
       } else if (step.way == Way::update && claimed.contains(slots_of(step)[0])) {
         is_claimed_[i] = true;
         // It may take memory, and only the transaction can keep just the rows that it replaces.
