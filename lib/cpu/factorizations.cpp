@@ -10,6 +10,17 @@
 #include "core/fail.hpp"
 #include "cpu/kernels.hpp"
 
+#if EIGEN_MAJOR_VERSION < 5
+// Where its divide and conquer SVD has gone wrong, Eigen 3.4 reads item -1 of a permutation and
+// indexes by it. This keeps it within bounds, and `checked_svd` then discards the result.
+template <>
+const Eigen::Index& Eigen::DenseCoeffsBase<Eigen::BDCSVD<Eigen::MatrixXd>::IndicesRef,
+                                           Eigen::ReadOnlyAccessors>::operator()(Index index)
+    const {
+  return coeff(std::max<Index>(index, 0));
+}
+#endif
+
 namespace reel::detail::host {
 namespace {
 
