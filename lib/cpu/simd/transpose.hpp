@@ -31,6 +31,8 @@ template <class T, int side = width<T> / 2>
 template <class T, class Down, class Along>
 [[gnu::always_inline]] inline void transpose_tile(const T* from, int64_t from_stride, T* to,
                                                   int64_t to_stride, Down rows, Along columns) {
+  // Or the compiler keeps a pointer for each row across the tiles, and spills them all.
+  asm("" : "+r"(from), "+r"(from_stride), "+r"(to), "+r"(to_stride));
   Vector<T> square[width<T>];
 #pragma GCC unroll 16
   for (int i = 0; i < width<T>; ++i) {
