@@ -94,7 +94,7 @@ meson.override_dependency('reel', reel)
 
 install_subdir('include/reel', install_dir: get_option('includedir'))
 
-install_data('trace/view/reel_gdb.py', install_dir: get_option('datadir') / 'reel')
+install_data('trace/tools/view/reel_gdb.py', install_dir: get_option('datadir') / 'reel')
 
 # The run path lets programs find a library that was installed outside the system's folders.
 import('pkgconfig').generate(libreel,

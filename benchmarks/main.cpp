@@ -20,6 +20,9 @@ struct Options {
   bool list = false;
   bool ops = false;
   bool models = false;
+  bool cpu_models = false;
+  bool explain = false;
+  bool lengths = false;
   bool shrink = false;
   bool deterministic = false;
   bool graphs = false;
@@ -44,8 +47,8 @@ struct Options {
 
   // A real model takes minutes on a CPU, so no part of a name brings it in unasked.
   bool offers(const Workload& workload) const {
-    return !ops &&
-           (workload.is_real_model == models || std::ranges::count(filters, workload.name) != 0);
+    const Suite suite = models ? Suite::gpu_models : cpu_models ? Suite::cpu_models : Suite::small;
+    return !ops && (workload.suite == suite || std::ranges::count(filters, workload.name) != 0);
   }
 };
 
@@ -73,6 +76,13 @@ void describe(CLI::App& app, Options& options) {
   app.add_flag("--models", options.models,
                "Time the real models, not the small workloads; a whole name also chooses one")
       ->excludes(ops);
+  app.add_flag("--cpu-models", options.cpu_models,
+               "Likewise the real models in float32, at sizes for a CPU")
+      ->excludes(ops);
+  app.add_flag("--explain", options.explain, "Print each workload's plan, and time nothing")
+      ->excludes(ops);
+  app.add_flag("--lengths", options.lengths,
+               "Only time planning BERT-base for new sentence lengths");
   app.add_flag("--shrink", options.shrink, "Make the real models small enough to test on a CPU");
   add_list("--sizes", options.sizes, "Elements of an op's input, as 4096,1048576")
       ->needs(ops)
@@ -107,6 +117,11 @@ void describe(CLI::App& app, Options& options) {
 }
 
 void time_workload(const Workload& workload, const Options& options, Report& report) {
+  if (options.explain) {
+    DataSource data(1);
+    return fmt::print("{}: {}\n", workload.name,
+                      workload.prepare(Mode::replay).explain(workload.inputs(data)));
+  }
   const std::string batch = workload.group == "training" && options.batch_scale != 1
                                 ? fmt::format(", batch x{}", options.batch_scale)
                                 : "";
@@ -117,7 +132,7 @@ void time_workload(const Workload& workload, const Options& options, Report& rep
       const reel::Timing timing = started.measure(options.seconds);
       report.add({workload.name, (mode == Mode::eager ? "eager" : "replay") + batch, threads,
                   timing, least_seconds(workload.work, reel::float32) / timing.median});
-      if (workload.is_real_model) {
+      if (workload.suite != Suite::small) {
         fmt::print("  check {:.6g}, first step {:.2f} s\n", started.check, started.first_call);
         std::fflush(stdout);
       }
@@ -211,6 +226,7 @@ void run(const Options& options) {
   Workloads workloads = kernel_workloads();
   std::ranges::move(network_workloads(options.batch_scale), std::back_inserter(workloads));
   std::ranges::move(model_workloads(options.shrink), std::back_inserter(workloads));
+  std::ranges::move(cpu_model_workloads(options.shrink), std::back_inserter(workloads));
   reel::set_thread_count(options.threads.back());
   if (options.serving) {
     return serve(workloads);
@@ -220,6 +236,9 @@ void run(const Options& options) {
   }
   if (options.ranks) {
     return time_ranks(options);
+  }
+  if (options.lengths) {
+    return print_cost_of_new_lengths(options.shrink);
   }
   if (options.graphs) {
     return print_graph_costs(options.seconds);

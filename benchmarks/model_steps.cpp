@@ -114,7 +114,7 @@ Workloads workloads_of(const Dimensions& sizes) {
       {"gpt2_decode", "inference", {}, token, [=](Mode mode) { return decoded(sizes, mode); }},
   };
   for (Workload& workload : workloads) {
-    workload.is_real_model = true;
+    workload.suite = Suite::gpu_models;
   }
   return workloads;
 }

@@ -16,16 +16,16 @@ void print_scaling(const Workload& apart, const Workload& together, double secon
   for (const Mode mode : {Mode::eager, Mode::replay}) {
     const std::array steps{apart.prepare(mode), together.prepare(mode)};
     // The steps that all ranks take in a second. Those that are apart wait for nobody.
-    const auto throughput = [&](const Steps& run, std::int64_t count) {
+    const auto throughput = [&](const Steps& each, std::int64_t count) {
       barrier();
       const double taken = seconds_for([&] {
-        run(inputs, count);
+        each.run(inputs, count);
         synchronize();
       });
       return all_reduce(tensor(count / taken, float64)).item<double>();
     };
-    for (const Steps& run : steps) {
-      run(inputs, 3);
+    for (const Steps& each : steps) {
+      each.run(inputs, 3);
     }
     const auto count = 1 + static_cast<std::int64_t>(seconds * throughput(steps[0], 3) / size());
     std::array<std::vector<double>, 2> rates;

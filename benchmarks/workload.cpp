@@ -36,17 +36,17 @@ double weighted_sum(const Tensors& outputs) {
 }  // namespace
 
 Started::Started(const Workload& workload, Mode mode)
-    : steps_(workload.prepare(mode)), burst_(workload.is_real_model ? 5 : 1) {
+    : steps_(workload.prepare(mode)), burst_(workload.suite == Suite::gpu_models ? 5 : 1) {
   DataSource first(51);
   DataSource later(1);
   const Tensors first_inputs = workload.inputs(first);
   inputs_ = workload.inputs(later);
   first_call = seconds_for([&] {
-    steps_(first_inputs, 1);
+    steps_.run(first_inputs, 1);
     reel::synchronize();
   });
-  Tensors outputs = steps_(inputs_, workload.is_real_model ? 4 : 2);
-  if (workload.is_real_model) {
+  Tensors outputs = steps_.run(inputs_, workload.suite == Suite::gpu_models ? 4 : 2);
+  if (workload.suite == Suite::gpu_models) {
     outputs.resize(1);  // rounding may choose another token
   }
   check = workload.group == "training" ? outputs[0].item<double>() : weighted_sum(outputs);
@@ -54,7 +54,7 @@ Started::Started(const Workload& workload, Mode mode)
 
 reel::Timing Started::measure(double seconds) const {
   reel::Timing timing = reel::detail::time_calls(
-      [&](std::int64_t count) { steps_(inputs_, count * burst_); }, {seconds});
+      [&](std::int64_t count) { steps_.run(inputs_, count * burst_); }, {seconds});
   timing.median /= burst_;
   timing.fastest /= burst_;
   return timing;

@@ -29,8 +29,13 @@ class DataSource {
   std::uint32_t next_;
 };
 
-// Runs `count` steps on the same inputs, and returns the outputs of the last.
-using Steps = std::function<Tensors(const Tensors& inputs, std::int64_t count)>;
+struct Steps {
+  // Runs `count` steps on the same inputs, and returns the outputs of the last.
+  std::function<Tensors(const Tensors& inputs, std::int64_t count)> run;
+  std::function<std::string(const Tensors& inputs)> explain{};  // if they are replayed
+};
+
+enum class Suite : std::uint8_t { small, gpu_models, cpu_models };
 
 enum class Mode : std::uint8_t { eager, replay };
 
@@ -47,24 +52,26 @@ struct Workload {
   std::function<Tensors(DataSource&)> inputs;
   // Makes the parameters and the step.
   std::function<Steps(Mode)> prepare;
-  bool is_real_model = false;
+  Suite suite = Suite::small;
 };
 
 // The loop is compiled with the step, so that timing adds no indirect call to it.
 template <class Step>
 Steps repeated(Step step) {
-  return [step = std::move(step)](const Tensors& inputs, std::int64_t count) mutable {
+  return {[step = std::move(step)](const Tensors& inputs, std::int64_t count) mutable {
     for (; count > 1; --count) {
       step(inputs);
     }
     return Tensors{step(inputs)};
-  };
+  }};
 }
 
 // `step` takes the inputs and returns a tensor or a vector of them.
 template <class Step>
 Steps in_mode(Mode mode, Step step) {
-  return mode == Mode::eager ? repeated(std::move(step)) : repeated(reel::trace(std::move(step)));
+  if (mode == Mode::eager) return repeated(std::move(step));
+  const auto traced = reel::trace(std::move(step));
+  return {repeated(traced).run, [traced](const Tensors& inputs) { return traced.explain(inputs); }};
 }
 
 template <class Action>
@@ -81,6 +88,10 @@ using Workloads = std::vector<Workload>;
 Workloads kernel_workloads();
 Workloads network_workloads(double batch_scale, bool data_parallel = false);
 Workloads model_workloads(bool shrink);
+Workloads cpu_model_workloads(bool shrink);
+
+// What recording and planning a traced BERT-base for another sentence length takes.
+void print_cost_of_new_lengths(bool shrink);
 
 // A workload that has run the steps that give its check number.
 class Started {

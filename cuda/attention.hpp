@@ -5,17 +5,23 @@
 #include <span>
 #include <vector>
 
-#include "core/function_ref.hpp"
-#include "core/op_attributes.hpp"
+#include "base/function_ref.hpp"
+#include "core/attention.hpp"
 
 namespace reel::detail::gpu {
 
-// One call of FlashAttention or its gradient. All are seen as [batch, heads, positions, depth].
+struct Scoring {
+  double scale;
+  bool causal;
+};
+
+// One call of a flash kernel, which holds no scores. All are seen as [batch, heads, positions,
+// depth].
 struct AttentionCall {
   std::int64_t scores() const { return log_sums.size * key.shape[2]; }
   bool hides_keys() const { return how.causal || mask; }
 
-  AttentionAttributes how;
+  Scoring how{};
   Array query;
   Array key;
   Array value;
@@ -40,8 +46,25 @@ void attention_gradients_by_rows(const AttentionCall& call);
 void mend_attention(const AttentionCall& call);
 void mend_attention_gradients(const AttentionCall& call);
 
-// Zeroes the rows of row-major `weights` whose row of `dy` is zero, and with them any NaN.
-void clear_unused_weights(const Array& weights, const Array& dy);
+// By products, in float32 or float64.
+void attend_in_pieces(const AttentionArrays& all);
+void attention_gradients_in_pieces(const AttentionArrays& all);
+
+// Some whole matrices of queries, or some queries of one, with their part of every array.
+struct QueryBand {
+  AttentionArrays arrays;
+  std::int64_t first_query = 0;  // in each matrix
+  std::int64_t first_row = 0;    // among all the queries of the batch
+};
+
+// In place: from the row-major products of a band's queries and keys to their weights.
+void weigh_scores(const QueryBand& band, const Array& scores);
+// The same, and from the gradients of those weights to those of the products. It adds to the
+// bias's.
+void unweigh_scores(const QueryBand& band, const Array& scores, const Array& slopes);
+
+// Fills a row-major mask, which has one row unless attention is causal.
+void mask_from_length(const AttentionArrays& all, const Array& mask);
 
 // Fills row-major `bias` with 0 where `mask` is true, and else with a number so low that it hides a
 // key. Its rows may be longer than the mask's. `first_seen` gets the first true column of each row,
@@ -50,9 +73,6 @@ void bias_from_mask(const Array& mask, const Array& bias, const Array& first_see
 
 // Zeroes the results of the queries that see no key. `first_seen` broadcasts against the log sums.
 void clear_blind_queries(const AttentionCall& call, const Array& first_seen);
-
-// In place, on the scores of the queries from `first` on: scales them, and hides later keys.
-void scale_and_hide_later(const Array& scores, double scale, std::int64_t first);
 
 // Cuts arrays of matrices along their leading axes into pieces that have at most `most` scores, or
 // else one matrix. The first array is a query, and each of its matrices has `each` scores. Axes of

@@ -1,12 +1,13 @@
 // The plugin's one entry, and what the parts of core that it links need in turn.
 #include <map>
 
+#include "base/fail.hpp"
+#include "base/immortal.hpp"
 #include "capture.hpp"
 #include "chain.hpp"
 #include "compiler.hpp"
 #include "core/accelerator.hpp"
-#include "core/fail.hpp"
-#include "core/immortal.hpp"
+#include "core/weight_cache.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 #include "loan.hpp"
@@ -29,6 +30,11 @@ void run_on_its_gpu(const KernelCall& call) {
   capture != nullptr ? capture->add_step(call, run) : run();
 }
 
+std::shared_ptr<const void> prepare_on_its_gpu(const KernelCall& site) {
+  const Using in_use(site.out().device);
+  return static_cast<const Kernel*>(site.context)->prepare(site);
+}
+
 class CudaBackend final : public Accelerator {
  public:
   CudaBackend() {
@@ -42,6 +48,7 @@ class CudaBackend final : public Accelerator {
       for (const Kernel& own : family()) {
         Kernel& wrapped = kernels_[own.primitive] = own;
         wrapped.run = run_on_its_gpu;
+        wrapped.prepare = own.prepare != nullptr ? prepare_on_its_gpu : nullptr;
         wrapped.context = &own;
       }
     }
@@ -61,6 +68,12 @@ class CudaBackend final : public Accelerator {
   bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
                 std::span<const Array* const> outputs) override {
     return can_chain(primitive, inputs, outputs);
+  }
+
+  bool takes_epilogue(bool is_convolution, const ChainAttributes& chain,
+                      std::span<const Array* const> inputs,
+                      std::span<const Array* const> outputs) override {
+    return gpu::takes_epilogue(is_convolution, chain, inputs, outputs);
   }
 
   void copy(const Array& from, const Array& to) override { copy_anywhere(from, to); }
@@ -103,11 +116,11 @@ class CudaBackend final : public Accelerator {
     gpu::put_back_after_fault(old, fresh);
   }
 
-  void run_stretch(Device device, std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
+  void run_segment(Device device, std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
                    FunctionRef<void(bool is_recorded)> work) override {
     const Using in_use(device);
     Gpu::current().fault.throw_if_known();
-    gpu::run_stretch(arrays, kept, work);
+    gpu::run_segment(arrays, kept, work);
   }
 
   std::shared_ptr<const void> start_loan(Device device, void* stream, bool reel_gives,
@@ -136,6 +149,8 @@ Backend& cpu_backend() { return gpu::plugin_host->cpu; }
 Backend& backend_for(Device device) {
   return device == cpu() ? cpu_backend() : immortal<gpu::CudaBackend>();
 }
+
+void clear_weight_cache() noexcept { gpu::plugin_host->clear_weight_cache(); }
 
 void warn(std::string_view message) { gpu::plugin_host->warn(message); }
 

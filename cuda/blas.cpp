@@ -12,8 +12,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/lru_cache.hpp"
 #include "capture.hpp"
-#include "core/recent.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 #include "status.hpp"
@@ -254,15 +254,14 @@ struct Blas {
   Blas() { check_cublas(cublasLtCreate(&handle), "starting"); }
 
   cublasLtHandle_t handle = nullptr;
-  Recent<Product, Multiplier, 1024> multipliers;
+  LruCache<Product, Multiplier, 1024> multipliers;
 };
 
 cublasLtEpilogue_t epilogue_for(const Finish& finish) {
   const bool has_bias = finish.bias != nullptr;
   switch (finish.activation) {
-    case Epilogue::Activation::relu:
-      return has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
-    case Epilogue::Activation::gelu_tanh:
+    case Activation::relu: return has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    case Activation::gelu_tanh:
       return has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
     default: return has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
   }

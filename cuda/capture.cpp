@@ -18,9 +18,9 @@ namespace {
 
 constinit thread_local Capture* current_capture = nullptr;
 
-// A graph holds addresses. The allocator hands out the same few from step to step, so a stretch
+// A graph holds addresses. The allocator hands out the same few from step to step, so a segment
 // keeps a graph for each set that comes again, and never has to copy its inputs and outputs.
-struct Stretch {
+struct Segment {
   struct Variant {
     std::vector<const void*> addresses;
     Allowances allowed;
@@ -180,16 +180,16 @@ void Capture::rest_at_most(std::size_t blocks, std::size_t bytes) {
 
 void Capture::launch() const { check(cudaGraphLaunch(graph_, gpu_.stream), "launching a graph"); }
 
-void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
+void run_segment(std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
                  FunctionRef<void(bool is_recorded)> work) {
   if (!kept) {
-    kept = std::make_shared<Stretch>();
+    kept = std::make_shared<Segment>();
   }
-  auto& [variants, refused] = *static_cast<Stretch*>(kept.get());
+  auto& [variants, refused] = *static_cast<Segment*>(kept.get());
   if (refused) {
     return work(false);
   }
-  const auto found = std::ranges::find_if(variants, [&](const Stretch::Variant& variant) {
+  const auto found = std::ranges::find_if(variants, [&](const Segment::Variant& variant) {
     return variant.allowed == allowances() &&
            std::ranges::equal(variant.addresses, arrays, {}, {}, &Array::data);
   });
@@ -200,7 +200,7 @@ void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& ke
     for (const Array* array : arrays) {
       variants.front().addresses.push_back(array->data);
     }
-    if (variants.size() > Stretch::most_variants) {
+    if (variants.size() > Segment::most_variants) {
       variants.pop_back();
     }
     return;

@@ -1,4 +1,4 @@
-// Stretches of a plan as CUDA graphs, which cost one launch. A step waits only for those whose
+// Segments of a plan as CUDA graphs, which cost one launch. A step waits only for those whose
 // memory it shares, so small kernels run beside large ones.
 #pragma once
 
@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "base/function_ref.hpp"
 #include "core/backend.hpp"
-#include "core/function_ref.hpp"
 #include "gpu.hpp"
 #include "hazards.hpp"
 #include "memory.hpp"
@@ -80,8 +80,8 @@ class Capture {
   std::int64_t releases_ = gpu_.pool->releases;
 };
 
-// Accelerator::run_stretch.
-void run_stretch(std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
+// Accelerator::run_segment.
+void run_segment(std::span<const Array* const> arrays, std::shared_ptr<void>& kept,
                  FunctionRef<void(bool is_recorded)> work);
 
 }  // namespace reel::detail::gpu

@@ -166,24 +166,75 @@ class Pass {
   SmallVector<Axis, 4> axes_;  // the columns, and then the rows from the innermost on
 };
 
-void fused_elementwise(const KernelCall& call) {
-  const auto& chain = call.attributes.as<ChainAttributes>();
-  if (chain.joined == 0) {
-    *call.prepared = run_chain(chain, call.inputs, call.outputs);
+// A chain's kernel, and what it was written for.
+struct PreparedChain {
+  PreparedChain(const ChainAttributes& chain, const ChainForm& form)
+      : key(chain_key(chain, form)),
+        kernel(compiled(key, [&] { return chain_source(chain, form); })) {}
+
+  std::string key;
+  std::shared_ptr<CompiledKernel> kernel;
+};
+
+void launch_chain(Pass& pass, const std::shared_ptr<CompiledKernel>& kernel, Arrays outputs) {
+  if (Capture* capture = Capture::current()) {
+    capture->keep(kernel);
+  }
+  SmallVector<const Array*, 4> sums;
+  for (std::size_t k = 0; k < outputs.size(); ++k) {
+    if (pass.form.outputs[k].is_sum) {
+      sums.push_back(outputs[k]);
+    }
+  }
+  if (sums.empty()) {
+    share_rows(pass.tiling);
+    launch_tiles(kernel->entry(), pass.tiling, pass.arguments(nullptr).data());
     return;
+  }
+  share_rows_for_sums(pass.tiling, kernel->entry());
+  const Temporary partials(float32, {std::ssize(sums), pass.tiling.parts, pass.tiling.columns});
+  launch_tiles(kernel->entry(), pass.tiling, pass.arguments(partials.as<float>()).data());
+  finish_sums(partials, sums);
+}
+
+// Calls `visit` with the outputs of a FusedElementwise, of which the last may be several.
+template <class Visit>
+auto with_outputs(const KernelCall& call, const Visit& visit) {
+  const int joined = call.attributes.as<ChainAttributes>().joined;
+  if (joined == 0) {
+    return visit(call.outputs);
   }
   const Array& whole = *call.outputs.back();
   Shape shape = whole.shape;
-  shape.set(-1, shape[-1] / chain.joined);
-  std::vector<Array> parts(chain.joined);
+  shape.set(-1, shape[-1] / joined);
+  std::vector<Array> parts(joined);
   std::vector<const Array*> outputs(call.outputs.begin(), call.outputs.end() - 1);
-  for (int i = 0; i < chain.joined; ++i) {
+  for (int i = 0; i < joined; ++i) {
     outputs.push_back(&(parts[i] = view_of(whole, shape, {whole.strides, i * shape[-1]})));
   }
-  *call.prepared = run_chain(chain, call.inputs, outputs);
+  return visit(outputs);
 }
 
-constexpr Kernel fused_table[] = {{"FusedElementwise", fused_elementwise}};
+std::shared_ptr<const void> prepare_chain(const KernelCall& site) {
+  const auto& chain = site.attributes.as<ChainAttributes>();
+  return with_outputs(site, [&](Arrays outputs) {
+    return std::make_shared<const PreparedChain>(chain, Pass(chain, site.inputs, outputs).form);
+  });
+}
+
+void fused_elementwise(const KernelCall& call) {
+  const auto& chain = call.attributes.as<ChainAttributes>();
+  const auto& prepared = *static_cast<const PreparedChain*>(call.prepared);
+  with_outputs(call, [&](Arrays outputs) {
+    Pass pass(chain, call.inputs, outputs);
+    // A feed may be less aligned than the plan expects.
+    const bool fits = chain_key(chain, pass.form) == prepared.key;
+    launch_chain(pass, fits ? prepared.kernel : PreparedChain(chain, pass.form).kernel, outputs);
+  });
+}
+
+constexpr Kernel fused_table[] = {
+    {.primitive = "FusedElementwise", .run = fused_elementwise, .prepare = prepare_chain}};
 
 }  // namespace
 
@@ -205,29 +256,9 @@ bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs) {
   return !wide->joins_columns || x.shape[-1] / widest_pack(x.shape[-1]) <= most_block_threads;
 }
 
-std::shared_ptr<void> run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs) {
+void run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs) {
   Pass pass(chain, inputs, outputs);
-  const std::shared_ptr<CompiledKernel> kernel = compiled(
-      chain_key(chain, pass.form), [&] { return chain_source(chain, pass.form); }, "fused");
-  if (Capture* capture = Capture::current()) {
-    capture->keep(kernel);
-  }
-  SmallVector<const Array*, 4> sums;
-  for (std::size_t k = 0; k < outputs.size(); ++k) {
-    if (pass.form.outputs[k].is_sum) {
-      sums.push_back(outputs[k]);
-    }
-  }
-  if (sums.empty()) {
-    share_rows(pass.tiling);
-    launch_tiles(kernel->entry(), pass.tiling, pass.arguments(nullptr).data());
-    return kernel;
-  }
-  share_rows_for_sums(pass.tiling, kernel->entry());
-  const Temporary partials(float32, {std::ssize(sums), pass.tiling.parts, pass.tiling.columns});
-  launch_tiles(kernel->entry(), pass.tiling, pass.arguments(partials.as<float>()).data());
-  finish_sums(partials, sums);
-  return kernel;
+  launch_chain(pass, PreparedChain(chain, pass.form).kernel, outputs);
 }
 
 bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, double epsilon) {

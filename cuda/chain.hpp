@@ -17,8 +17,8 @@ using Arrays = std::span<const Array* const>;
 bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs);
 
 // The outputs are row-major, or the parts of a joined one. An input may be a single number on the
-// host. Gives the kernel, which stays loaded while it is held.
-std::shared_ptr<void> run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs);
+// host.
+void run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs);
 
 // Runs one op as a chain. False, with nothing done, if it is too small to gain, cannot be a link,
 // or updates a variable.

@@ -1,12 +1,13 @@
 #include "chain_source.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "device/real_ops.hpp"
 
 namespace reel::detail::gpu {
@@ -83,12 +84,12 @@ class SourceWriter {
     after_ += fmt::format("chain.store_sums({0}, tile, sums{0});\n", k);
   }
 
-  std::string source() const {
+  std::string source(std::string_view name) const {
     return fmt::format(R"(#include "device/links.hpp"
 using namespace reel::detail::gpu;
 [[maybe_unused]] constexpr bool cooperates = {};
 constexpr int width = {};
-extern "C" {} void fused(const ChainArguments<{}, {}, {}> chain) {{
+extern "C" {} void {}(const ChainArguments<{}, {}, {}> chain) {{
 let_next_kernel_start();
 Tile<width> tile(chain.tiling);
 await_earlier_kernels();
@@ -98,7 +99,7 @@ for (Whole row = tile.first_row(); tile.{}(row); row += tile.row_step()) {{
 {}}}
 )",
                        cooperates_, form_.width,
-                       form_.has_large_block ? "REEL_LARGE_KERNEL" : "REEL_KERNEL",
+                       form_.has_large_block ? "REEL_LARGE_KERNEL" : "REEL_KERNEL", name,
                        form_.inputs.size(), form_.outputs.size(), form_.axes, before_,
                        cooperates_ ? "block_has" : "has", inside_, after_);
   }
@@ -112,6 +113,18 @@ for (Whole row = tile.first_row(); tile.{}(row); row += tile.row_step()) {{
   std::string inside_;
   std::string after_;
 };
+
+// What a profiler shows, as fused_AddV2_LayerNorm.
+std::string name_of(const ChainAttributes& chain) {
+  constexpr std::size_t most_named = 8;
+  std::vector<std::string_view> words;
+  for (const ChainAttributes::Link& link : chain.links) {
+    if (words.size() < most_named && std::ranges::count(words, link.primitive) == 0) {
+      words.push_back(link.primitive);
+    }
+  }
+  return fmt::format("fused_{}", fmt::join(words, "_"));
+}
 
 }  // namespace
 
@@ -149,7 +162,7 @@ std::string chain_key(const ChainAttributes& chain, const ChainForm& form) {
   return key;
 }
 
-std::string chain_source(const ChainAttributes& chain, const ChainForm& form) {
+KernelSource chain_source(const ChainAttributes& chain, const ChainForm& form) {
   SourceWriter writer(form);
   for (const ChainForm::Input& input : form.inputs) {
     writer.add_input(input);
@@ -160,7 +173,8 @@ std::string chain_source(const ChainAttributes& chain, const ChainForm& form) {
   for (std::size_t k = 0; k < chain.outputs.size(); ++k) {
     writer.add_output(k, chain.outputs[k]);
   }
-  return writer.source();
+  const std::string name = name_of(chain);
+  return {name, writer.source(name)};
 }
 
 }  // namespace reel::detail::gpu

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "compiler.hpp"
 #include "core/op_attributes.hpp"
 #include "device/sizes.hpp"
 
@@ -44,7 +45,7 @@ struct ChainForm {
 // Equal for equal sources, and far quicker to make.
 std::string chain_key(const ChainAttributes& chain, const ChainForm& form);
 
-// Of a kernel called "fused", which takes ChainArguments.
-std::string chain_source(const ChainAttributes& chain, const ChainForm& form);
+// The kernel takes ChainArguments.
+KernelSource chain_source(const ChainAttributes& chain, const ChainForm& form);
 
 }  // namespace reel::detail::gpu

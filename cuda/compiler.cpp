@@ -9,8 +9,8 @@
 #include <mutex>
 #include <vector>
 
-#include "core/immortal.hpp"
-#include "core/recent.hpp"
+#include "base/immortal.hpp"
+#include "base/lru_cache.hpp"
 #include "disk_cache.hpp"
 #include "embedded_headers.hpp"
 #include "status.hpp"
@@ -92,16 +92,16 @@ std::string cached_machine_code(const std::string& source, const Gpu& gpu) {
 
 struct CompiledKernels {
   void* builtins = load_builtins();
-  Recent<std::pair<int, std::string>, CompiledKernel, 256> by_gpu_and_key;
+  LruCache<std::pair<int, std::string>, CompiledKernel, 256> by_gpu_and_key;
 };
 
 }  // namespace
 
-CompiledKernel::CompiledKernel(const std::string& source, const char* name) {
-  const std::string code = cached_machine_code(source, gpu_);
+CompiledKernel::CompiledKernel(const KernelSource& source) {
+  const std::string code = cached_machine_code(source.text, gpu_);
   check(cudaLibraryLoadData(&library_, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "loading a fused kernel");
-  const cudaError_t status = cudaLibraryGetKernel(&entry_, library_, name);
+  const cudaError_t status = cudaLibraryGetKernel(&entry_, library_, source.name.c_str());
   if (status != cudaSuccess) check_quietly(cudaLibraryUnload(library_), "unloading a fused kernel");
   check(status, "loading a fused kernel");
 }
@@ -118,11 +118,10 @@ CompiledKernel::~CompiledKernel() {
   }
 }
 
-std::shared_ptr<CompiledKernel> compiled(std::string key, FunctionRef<std::string()> source,
-                                         const char* name) {
+std::shared_ptr<CompiledKernel> compiled(std::string key, FunctionRef<KernelSource()> source) {
   return immortal<CompiledKernels>().by_gpu_and_key.find_or_make(
       {Gpu::current().device.index, std::move(key)},
-      [&] { return std::make_shared<CompiledKernel>(source(), name); });
+      [&] { return std::make_shared<CompiledKernel>(source()); });
 }
 
 void release_compiled_kernels() { immortal<CompiledKernels>().by_gpu_and_key.clear(); }

@@ -5,15 +5,21 @@
 #include <memory>
 #include <string>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 #include "gpu.hpp"
 
 namespace reel::detail::gpu {
 
+// CUDA C++ that defines one kernel.
+struct KernelSource {
+  std::string name;
+  std::string text;
+};
+
 // A kernel that is loaded on the current GPU while this lives.
 class CompiledKernel {
  public:
-  CompiledKernel(const std::string& source, const char* name);
+  explicit CompiledKernel(const KernelSource& source);
   CompiledKernel(const CompiledKernel&) = delete;
   CompiledKernel& operator=(const CompiledKernel&) = delete;
   ~CompiledKernel();
@@ -26,10 +32,9 @@ class CompiledKernel {
   cudaKernel_t entry_ = nullptr;
 };
 
-// The kernel called `name` in a source, for the current GPU. The latest stay loaded, by a `key`
-// that stands for the source, and the code of all is kept on disk.
-std::shared_ptr<CompiledKernel> compiled(std::string key, FunctionRef<std::string()> source,
-                                         const char* name);
+// A kernel for the current GPU. The latest stay loaded, by a `key` that stands for the source, and
+// the code of all is kept on disk.
+std::shared_ptr<CompiledKernel> compiled(std::string key, FunctionRef<KernelSource()> source);
 
 // Unloads those that no plan holds.
 void release_compiled_kernels();

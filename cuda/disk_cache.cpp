@@ -7,7 +7,7 @@
 #include <random>
 #include <sstream>
 
-#include "core/plugin.hpp"
+#include "base/plugin.hpp"
 
 namespace reel::detail::gpu {
 namespace {

@@ -1,4 +1,5 @@
-// A convolution can be put to cuDNN in several ways, each with other engines. The fastest is used.
+// A convolution can be put to cuDNN in several methods, each with other engines. The fastest is
+// used.
 #include "dnn.hpp"
 
 #include <algorithm>
@@ -80,8 +81,7 @@ class ConvolutionJob {
                                                                   : dnn::Operation::filter_gradient;
     problem_.repeats_bits = !allowances().nondeterminism;
     problem_.allows_tf32 = x.dtype == float32 && allowances().tf32;
-    problem_.relu =
-        finish.activation == Epilogue::Activation::relu ? dnn::Relu::built_in : dnn::Relu::none;
+    problem_.relu = finish.activation == Activation::relu ? dnn::Relu::built_in : dnn::Relu::none;
     if (x.rank() == 3) {
       add_axis({});
     }
@@ -103,26 +103,27 @@ class ConvolutionJob {
   }
 
   bool run() const {
-    const SmallVector<Way, 8> ways = possible_ways();
+    const SmallVector<Method, 8> methods = possible_methods();
     bool has_engine = false;
     const auto attempt = [&](int i) {
       // Not worth compiling, if the built-in one serves.
-      const bool ran = (!has_engine || ways[i] != Way::relu_by_comparison) && run_by(ways[i]);
-      has_engine = has_engine || (ran && ways[i] < Way::relu_by_comparison);
+      const bool ran =
+          (!has_engine || methods[i] != Method::relu_by_comparison) && run_by(methods[i]);
+      has_engine = has_engine || (ran && methods[i] < Method::relu_by_comparison);
       return ran;
     };
     const std::optional<int> taken =
-        dnn::run_one_way(problem_, static_cast<int>(ways.size()), choose(), attempt);
+        dnn::run_one_method(problem_, static_cast<int>(methods.size()), choose(), attempt);
     if (!taken) {
       dnn::warn_of_refusal(fmt::format("a convolution of {} {} by {}{}", x_.dtype, x_.shape,
                                        filter_.shape,
                                        direction_ == Direction::forward ? "" : " in a gradient"));
     }
-    return taken && ways[*taken] != Way::unfused;
+    return taken && methods[*taken] != Method::unfused;
   }
 
  private:
-  enum class Way : std::uint8_t {
+  enum class Method : std::uint8_t {
     product,
     as_it_lies,
     padded_beforehand,  // few engines pad the two ends differently
@@ -173,42 +174,42 @@ class ConvolutionJob {
                                                                       : dnn::Choose::first;
   }
 
-  SmallVector<Way, 8> possible_ways() const {
-    SmallVector<Way, 8> ways;
+  SmallVector<Method, 8> possible_methods() const {
+    SmallVector<Method, 8> methods;
     if (is_product(attributes_, x_, filter_, y_)) {
-      ways.push_back(Way::product);
+      methods.push_back(Method::product);
     }
-    ways.push_back(Way::as_it_lies);
+    methods.push_back(Method::as_it_lies);
     if (problem_.pads_before != problem_.pads_after) {
-      ways.push_back(Way::padded_beforehand);
+      methods.push_back(Method::padded_beforehand);
     }
     if (problem_.relu != dnn::Relu::none && x_.dtype != float32 &&
         choose() == dnn::Choose::fastest) {
-      ways.push_back(Way::relu_by_comparison);
+      methods.push_back(Method::relu_by_comparison);
     }
     if (!finish_.is_empty()) {
-      ways.push_back(Way::unfused);
+      methods.push_back(Method::unfused);
     } else if (x_.dtype == float32) {
-      ways.push_back(Way::channels_first);
+      methods.push_back(Method::channels_first);
       if (x_.rank() <= 4 && x_.shape[-1] == filter_.shape[-2]) {
-        ways.push_back(Way::tiles);
+        methods.push_back(Method::tiles);
       }
     }
-    return ways;
+    return methods;
   }
 
-  bool run_by(Way way) const {
-    switch (way) {
-      case Way::product: convolve_as_product(direction_, x_, filter_, y_, finish_); return true;
-      case Way::as_it_lies: return run_as(problem_, {});
-      case Way::tiles: convolve_by_tiles(direction_, attributes_, x_, filter_, y_); return true;
-      case Way::relu_by_comparison: {
+  bool run_by(Method method) const {
+    switch (method) {
+      case Method::product: convolve_as_product(direction_, x_, filter_, y_, finish_); return true;
+      case Method::as_it_lies: return run_as(problem_, {});
+      case Method::tiles: convolve_by_tiles(direction_, attributes_, x_, filter_, y_); return true;
+      case Method::relu_by_comparison: {
         dnn::Problem problem = problem_;
         problem.relu = dnn::Relu::by_comparison;
         return run_as(problem, {});
       }
-      case Way::unfused: return !dnn::is_timing() || run_unfused();
-      default: return run_rearranged(way == Way::channels_first);
+      case Method::unfused: return !dnn::is_timing() || run_unfused();
+      default: return run_rearranged(method == Method::channels_first);
     }
   }
 

@@ -40,8 +40,8 @@ dnn::Placed placed_for_attention(const Part& part) {
 }
 
 // The first part is the query.
-dnn::Problem attention_problem(std::span<const Part> parts, AttentionAttributes how,
-                               dnn::Operation operation, bool repeats_bits) {
+dnn::Problem attention_problem(std::span<const Part> parts, Scoring how, dnn::Operation operation,
+                               bool repeats_bits) {
   dnn::Problem problem{.operation = operation,
                        .repeats_bits = repeats_bits,
                        .scale = static_cast<float>(how.scale),
@@ -156,13 +156,13 @@ bool attention_gradients_by_cudnn(const AttentionCall& call) {
     if (!allowances().nondeterminism) {
       return in_order();
     }
-    // Atomics are not always the faster way.
+    // Atomics are not always the faster method.
     const dnn::Problem problem =
         attention_problem(parts, call.how, dnn::Operation::attention_gradients, false);
-    const auto run = [&](int way) {
-      return way == 0 ? solve_attention(problem, parts) : in_order();
+    const auto run = [&](int method) {
+      return method == 0 ? solve_attention(problem, parts) : in_order();
     };
-    return dnn::run_one_way(problem, 2, dnn::Choose::fastest, run).has_value();
+    return dnn::run_one_method(problem, 2, dnn::Choose::fastest, run).has_value();
   };
   const std::vector<Part> parts{{dnn::query, call.query},           {dnn::key, call.key},
                                 {dnn::value, call.value},           {dnn::y, call.y},

@@ -105,7 +105,7 @@ struct Chooser {
 
   std::unique_ptr<Library> library = open_library();
   Choices engines;
-  Choices ways;
+  Choices methods;
   std::string refusal;
   std::set<std::string> warnings;
 };
@@ -232,14 +232,15 @@ bool solve(const Problem& problem, const Addresses& addresses, Choose choose) {
   return false;
 }
 
-std::optional<int> run_one_way(const Problem& problem, int ways, Choose choose,
-                               FunctionRef<bool(int)> run) {
-  if (ways == 1) {
+std::optional<int> run_one_method(const Problem& problem, int methods, Choose choose,
+                                  FunctionRef<bool(int)> run) {
+  if (methods == 1) {
     return run(0) ? std::optional(0) : std::nullopt;
   }
   const std::lock_guard lock(Gpu::current().libraries);
-  const std::shared_ptr<Choice> choice = Chooser::current().ways.of(problem);
-  return run_choice(*choice, problem, {ways, choose == Choose::fastest ? ways : 1, "ways", run});
+  const std::shared_ptr<Choice> choice = Chooser::current().methods.of(problem);
+  return run_choice(*choice, problem,
+                    {methods, choose == Choose::fastest ? methods : 1, "methods", run});
 }
 
 bool is_timing() { return timings_open > 0; }

@@ -1,11 +1,11 @@
-// Choosing among cuDNN's engines, and among the ways to put a job to it. Choices are kept in
+// Choosing among cuDNN's engines, and among the methods to put a job to it. Choices are kept in
 // memory, and those made by timing also on disk.
 #pragma once
 
 #include <optional>
 #include <string_view>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 #include "dnn_graph.hpp"
 
 namespace reel::detail::gpu::dnn {
@@ -16,11 +16,11 @@ enum class Choose : bool { first, fastest };
 // Queues `problem`. False if no engine takes it. A ReLU lets NaN through.
 bool solve(const Problem& problem, const Addresses& addresses, Choose choose);
 
-// Does the job that `problem` stands for by one of the ways numbered below `ways`, and tells which.
-// `run` is false for a way that is refused. It may be called many times, so it must not write what
-// it reads.
-std::optional<int> run_one_way(const Problem& problem, int ways, Choose choose,
-                               FunctionRef<bool(int)> run);
+// Does the job that `problem` stands for by one of the methods numbered below `methods`, and tells
+// which. `run` is false for a method that is refused. It may be called many times, so it must not
+// write what it reads.
+std::optional<int> run_one_method(const Problem& problem, int methods, Choose choose,
+                                  FunctionRef<bool(int)> run);
 
 // Whether `run` is being called only to be timed.
 bool is_timing();

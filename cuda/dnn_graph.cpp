@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail::gpu::dnn {
 namespace {

@@ -1,8 +1,55 @@
 #include "epilogue.hpp"
 
+#include <algorithm>
+
 #include "chain.hpp"
+#include "core/element.hpp"
 
 namespace reel::detail::gpu {
+
+std::optional<Epilogue> Epilogue::of(const ChainAttributes& chain, Arrays terms,
+                                     const Array& result) {
+  Epilogue found;
+  int running = 0;
+  int value = static_cast<int>(terms.size());
+  std::size_t added = 0;
+  for (const ChainAttributes::Link& link : chain.links) {
+    const bool adds = link.primitive == "AddV2";
+    if (found.activation != Activation::none || std::ranges::count(link.operands, running) != 1 ||
+        (adds && (found.has_addend || added == terms.size() ||
+                  std::ranges::count(link.operands, static_cast<int>(added) + 1) != 1))) {
+      return std::nullopt;
+    }
+    if (adds && terms[added]->size == result.size) {
+      found.has_addend = true;
+    } else if (adds && !found.has_bias && terms[added]->rank() > 0 &&
+               terms[added]->size == result.shape[-1] &&
+               terms[added]->shape[-1] == result.shape[-1]) {
+      found.has_bias = true;
+    } else if (link.primitive == "Relu" || link.primitive == "GeluTanh") {
+      found.activation = link.primitive == "Relu" ? Activation::relu : Activation::gelu_tanh;
+    } else {
+      return std::nullopt;
+    }
+    added += adds ? 1 : 0;
+    running = ++value;
+  }
+  return chain.outputs == std::vector{running} && chain.joined == 0 ? std::optional(found)
+                                                                    : std::nullopt;
+}
+
+bool takes_epilogue(bool is_convolution, const ChainAttributes& chain, Arrays inputs,
+                    Arrays outputs) {
+  const std::optional<Epilogue> found = Epilogue::of(chain, inputs.subspan(1), *outputs[0]);
+  const DType dtype = inputs[0]->dtype;
+  if (!found || !is_floating(dtype)) {
+    return false;
+  }
+  // The libraries have few fused kernels for wider types, and their GELU is good only for 16 bits.
+  return is_half_type(dtype)
+             ? !is_convolution || found->activation != Activation::gelu_tanh
+             : !is_convolution && chain.links.size() == 1 && found->activation == Activation::none;
+}
 
 void Finish::apply_to(const Array& out) const {
   if (is_empty()) {
@@ -32,8 +79,8 @@ void Finish::apply_to(const Array& out) const {
   for (int term = 1; term < count; ++term) {
     add_link("AddV2", {chain.outputs[0], term});
   }
-  if (activation != Epilogue::Activation::none) {
-    add_link(activation == Epilogue::Activation::relu ? "Relu" : "GeluTanh", {chain.outputs[0]});
+  if (activation != Activation::none) {
+    add_link(activation == Activation::relu ? "Relu" : "GeluTanh", {chain.outputs[0]});
   }
   run_chain(chain, inputs, {inputs.data(), 1});
 }

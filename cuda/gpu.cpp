@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/immortal.hpp"
 #include "capture.hpp"
-#include "core/immortal.hpp"
 #include "device/sizes.hpp"
 #include "memory.hpp"
 #include "status.hpp"

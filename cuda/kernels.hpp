@@ -4,9 +4,9 @@
 
 #include <span>
 
+#include "base/function_ref.hpp"
 #include "core/backend.hpp"
 #include "core/element.hpp"
-#include "core/function_ref.hpp"
 #include "core/op_attributes.hpp"
 #include "device/sizes.hpp"
 #include "epilogue.hpp"
@@ -86,11 +86,11 @@ void rank_rows(const Array& x, bool descending, const Array& positions);
 void count_along(const Array& flags, const Array& counts);
 
 // The matrices of `a` and `b` broadcast over those of `out`, which is row-major.
-void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Array& out,
+void multiply(const Array& a, const Array& b, MatmulAttributes transposed, const Array& out,
               const Finish& finish = {});
 
 // The same for floats, but a zero of `a` leaves its term out even against a NaN or an infinity.
-void multiply_no_nan(const Array& a, const Array& b, MatmulAttributes turned, const Array& out);
+void multiply_no_nan(const Array& a, const Array& b, MatmulAttributes transposed, const Array& out);
 
 // The same for one row times one matrix, with vector loads. False, with nothing done, for other
 // products and for layouts that do not allow those.
@@ -106,12 +106,6 @@ void multiply_small(const Array& a, const Array& b, const Array& out, const Fini
 void multiply_plainly(const Array& a, const Array& b, const Array& out, bool mends = false);
 
 // Calls `run` with the epilogue of a call, whose last inputs are its terms.
-void with_finish(const KernelCall& call, const Epilogue& epilogue,
-                 FunctionRef<void(const Finish&)> run);
-
-// In place: the softmax of `scale` times each row, over the columns that it may see.
-void weigh_scores(const Array& scores, AttentionAttributes how);
-// In place: from the gradient of those weights to that of the scores. It is 0 where a weight is.
-void unweigh_scores(const Array& weights, const Array& gradient, double scale);
+void with_finish(const KernelCall& call, FunctionRef<void(const Finish&)> run);
 
 }  // namespace reel::detail::gpu

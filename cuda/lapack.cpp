@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/immortal.hpp"
-#include "core/plugin.hpp"
+#include "base/fail.hpp"
+#include "base/immortal.hpp"
+#include "base/plugin.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 

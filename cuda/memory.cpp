@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "capture.hpp"
+#include "core/weight_cache.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 #include "status.hpp"
@@ -26,8 +27,8 @@ std::size_t block_size(std::size_t bytes) {
   return std::max(step, (bytes + step - 1) / step * step);
 }
 
-struct DeviceStorage : Storage {
-  static void free(Storage* self) noexcept {
+struct DeviceStorage : BufferHeader {
+  static void free(BufferHeader* self) noexcept {
     const std::unique_ptr<DeviceStorage> storage(static_cast<DeviceStorage*>(self));
     try {
       if (storage->is_captured) {
@@ -96,6 +97,7 @@ void* Pool::take(std::size_t size) {
   cudaError_t status = cudaMalloc(&block, size);
   if (status == cudaErrorMemoryAllocation && Capture::current() == nullptr) {
     static_cast<void>(cudaGetLastError());
+    clear_weight_cache();
     release();
     status = cudaMalloc(&block, size);
   }

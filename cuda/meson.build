@@ -54,7 +54,8 @@ cuda_kernels = files(
   'kernels/optimizer.cpp',
   'kernels/pooling.cpp', 'kernels/random.cpp', 'kernels/reduction.cpp', 'kernels/scan.cpp',
   'kernels/softmax.cpp', 'kernels/sorting.cpp',
-  'kernels/attention_masks.cpp', 'kernels/flash_attention.cpp', 'kernels/tiled_convolution.cpp',
+  'kernels/attention_masks.cpp', 'kernels/attention_scores.cpp',
+  'kernels/flash_attention.cpp', 'kernels/tiled_convolution.cpp',
   'kernels/boxes.cpp', 'kernels/faults.cpp', 'kernels/factorizations.cpp', 'kernels/gamma.cpp', 'kernels/solvers.cpp',
 )
 
@@ -67,7 +68,8 @@ embedded_headers = custom_target(
 
 # The host's side, which the simulator links too. It has its own copy of the stateless parts of core.
 cuda_host = static_library('cuda-host', embedded_headers,
-  'attention.cpp', 'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'disk_cache.cpp', 'dnn.cpp',
+  'attention.cpp', 'attention_pieces.cpp',
+  'backend.cpp', 'blas.cpp', 'capture.cpp', 'compiler.cpp', 'disk_cache.cpp', 'dnn.cpp',
   'chain.cpp', 'chain_source.cpp', 'dnn_attention.cpp', 'dnn_choice.cpp', 'dnn_staging.cpp', 'epilogue.cpp',
   'hazards.cpp', 'products.cpp', 'tiling.cpp', 'tuning.cpp',
   'fault.cpp', 'gpu.cpp', 'loan.cpp', 'memory.cpp', has_nccl ? 'team.cpp' : 'no_team.cpp', 'transfer.cpp', stateless_core,

@@ -1,5 +1,5 @@
 // In place of team.cpp, where NCCL is not found.
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "team.hpp"
 
 namespace reel::detail::gpu {

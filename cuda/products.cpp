@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/immortal.hpp"
+#include "base/lru_cache.hpp"
 #include "blas.hpp"
-#include "core/immortal.hpp"
-#include "core/recent.hpp"
 #include "gpu.hpp"
 #include "kernels.hpp"
 #include "tuning.hpp"
@@ -14,13 +14,13 @@
 namespace reel::detail::gpu {
 namespace {
 
-// With a matrix for each of the result's, and turned if asked.
-Array as_factor(const Array& x, bool turned, const Array& out) {
+// With a matrix for each of the result's, and transposed if asked.
+Array as_factor(const Array& x, bool transposed, const Array& out) {
   Shape shape = out.shape;
   shape.set(-2, x.shape[-2]);
   shape.set(-1, x.shape[-1]);
   Dims strides = broadcast_strides(x, shape);
-  if (turned) {
+  if (transposed) {
     shape.set(-2, x.shape[-1]);
     shape.set(-1, x.shape[-2]);
     std::swap(strides[strides.size() - 2], strides.back());
@@ -37,10 +37,10 @@ bool multiply_padded(const Array& a, const Array& b, const Array& out) {
   const std::int64_t rows = a.shape[-2];
   const std::int64_t depth = a.shape[-1];
   const std::int64_t columns = b.shape[-1];
-  const auto is_turned = [](const Array& x) { return x.strides[1] != 1; };
+  const auto is_transposed = [](const Array& x) { return x.strides[1] != 1; };
   if (!is_half_type(out.dtype) || out.rank() != 2 ||
       std::min({rows, depth, columns}) < least_extent ||
-      (columns | (is_turned(a) ? rows : depth) | (is_turned(b) ? depth : 0)) % unit == 0) {
+      (columns | (is_transposed(a) ? rows : depth) | (is_transposed(b) ? depth : 0)) % unit == 0) {
     return false;
   }
   const auto rounded = [](const Shape& shape) {
@@ -54,7 +54,7 @@ bool multiply_padded(const Array& a, const Array& b, const Array& out) {
     }
     copy.emplace(x.dtype, shape);
     clear(*copy);
-    const Dims strides = is_turned(x) ? Dims{1, shape[0]} : copy->strides;
+    const Dims strides = is_transposed(x) ? Dims{1, shape[0]} : copy->strides;
     copy_within(x, view_of(*copy, x.shape, {strides}));
     return view_of(*copy, shape, {strides});
   };
@@ -92,14 +92,14 @@ bool multiply_if_small(const Array& a, const Array& b, const Array& out, const F
   constexpr std::int64_t deepest_untimed = 1024;
   const std::int64_t depth = a.shape[-1];
   if (out.dtype != float32 || out.rank() > 4 || out.size > most / depth || !out.contiguous ||
-      finish.activation != Epilogue::Activation::none) {
+      finish.activation != Activation::none) {
     return false;
   }
-  const auto run = [&](int way) {
-    if (way == 0) {
+  const auto run = [&](int method) {
+    if (method == 0) {
       return multiply_by_cublas(a, b, out, finish);
     }
-    multiply_small(a, b, out, finish, way == 2);
+    multiply_small(a, b, out, finish, method == 2);
     return true;
   };
   const SmallProduct product{
@@ -115,15 +115,15 @@ bool multiply_if_small(const Array& a, const Array& b, const Array& out, const F
                     product.has_bias, product.has_addend);
     return std::make_shared<int>(fastest_of(name, 3, run).value_or(0));
   };
-  return run(*immortal<Recent<SmallProduct, int, 1024>>().find_or_make(product, choose));
+  return run(*immortal<LruCache<SmallProduct, int, 1024>>().find_or_make(product, choose));
 }
 
 }  // namespace
 
-void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Array& out,
+void multiply(const Array& a, const Array& b, MatmulAttributes transposed, const Array& out,
               const Finish& finish) {
-  const Array left = as_factor(a, turned.transpose_a, out);
-  const Array right = as_factor(b, turned.transpose_b, out);
+  const Array left = as_factor(a, transposed.transpose_a, out);
+  const Array right = as_factor(b, transposed.transpose_b, out);
   if (left.size == 0) {
     clear(out);
   } else if (!multiply_padded(left, right, out)) {
@@ -138,10 +138,11 @@ void multiply(const Array& a, const Array& b, MatmulAttributes turned, const Arr
   finish.apply_to(out);
 }
 
-void multiply_no_nan(const Array& a, const Array& b, MatmulAttributes turned, const Array& out) {
-  multiply(a, b, turned, out);
-  multiply_plainly(as_factor(a, turned.transpose_a, out), as_factor(b, turned.transpose_b, out),
-                   out, true);
+void multiply_no_nan(const Array& a, const Array& b, MatmulAttributes transposed,
+                     const Array& out) {
+  multiply(a, b, transposed, out);
+  multiply_plainly(as_factor(a, transposed.transpose_a, out),
+                   as_factor(b, transposed.transpose_b, out), out, true);
 }
 
 }  // namespace reel::detail::gpu

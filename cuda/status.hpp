@@ -3,7 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/fail.hpp"
+#include <reel/fmt.hpp>
+
+#include "base/fail.hpp"
 
 namespace reel::detail::gpu {
 

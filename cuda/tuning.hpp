@@ -6,7 +6,7 @@
 
 #include <reel/dtype.hpp>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace reel::detail::gpu {
 

@@ -5,10 +5,11 @@ lib_parts = {
   'core': files(
     'core/accelerator.cpp', 'core/allocator.cpp', 'core/apply.cpp', 'core/array.cpp',
     'core/backend.cpp', 'core/benchmark.cpp', 'core/body.cpp', 'core/debugger.cpp',
-    'core/dtype.cpp', 'core/fork.cpp', 'core/launcher.cpp', 'core/list.cpp', 'core/nan_check.cpp',
-    'core/op_attributes.cpp', 'core/placement.cpp', 'core/plugin.cpp', 'core/print.cpp',
+    'core/dtype.cpp', 'base/control_groups.cpp', 'base/fork.cpp',
+    'base/launcher.cpp', 'core/list.cpp', 'core/nan_check.cpp',
+    'core/op_attributes.cpp', 'core/placement.cpp', 'base/plugin.cpp', 'core/print.cpp',
     'core/shape.cpp', 'core/slot.cpp', 'core/strings.cpp', 'core/tensor.cpp',
-    'core/update_guard.cpp', 'core/version.cpp', 'core/warning.cpp',
+    'core/update_guard.cpp', 'core/weight_cache.cpp', 'core/version.cpp', 'core/warning.cpp',
   ),
   'ops': files(
     'ops/activation.cpp', 'ops/assertions.cpp', 'ops/attention.cpp', 'ops/bitwise.cpp',
@@ -16,7 +17,8 @@ lib_parts = {
     'ops/creation.cpp', 'ops/cross_entropy.cpp', 'ops/custom.cpp', 'ops/draws.cpp',
     'ops/einsum.cpp', 'ops/factorizations.cpp', 'ops/gathering.cpp', 'ops/images.cpp',
     'ops/joining.cpp', 'ops/linalg.cpp', 'ops/list_batches.cpp', 'ops/lists.cpp', 'ops/logic.cpp',
-    'ops/math.cpp', 'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/operands.cpp',
+    'ops/math.cpp', 'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/rotary.cpp',
+    'ops/operands.cpp',
     'ops/pooling.cpp', 'ops/powers.cpp', 'ops/precision.cpp', 'ops/reduction.cpp',
     'ops/resampling.cpp', 'ops/rules.cpp', 'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp',
     'ops/shaping.cpp', 'ops/sizes.cpp', 'ops/slicing.cpp', 'ops/solvers.cpp', 'ops/sorting.cpp',
@@ -24,13 +26,14 @@ lib_parts = {
     'ops/transaction.cpp', 'ops/transfer.cpp', 'ops/window.cpp',
   ),
   'cpu': files(
-    'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/chain.cpp', 'cpu/copy.cpp', 'cpu/elementwise.cpp',
+    'cpu/backend.cpp', 'cpu/boxes.cpp', 'cpu/chain.cpp', 'cpu/epilogue.cpp', 'cpu/copy.cpp', 'cpu/elementwise.cpp',
     'cpu/gathering.cpp', 'cpu/instruction_set.cpp', 'cpu/integer_loops.cpp', 'cpu/kernels.cpp',
     'cpu/random.cpp', 'cpu/reduction.cpp', 'cpu/scan.cpp', 'cpu/sorting.cpp',
     'cpu/thread_count.cpp',
   ),
   'cpu-networks': files(
     'cpu/attention.cpp', 'cpu/convolution.cpp', 'cpu/direct_convolution.cpp', 'cpu/layer_norm.cpp',
+    'cpu/algorithms.cpp', 'cpu/group_norm.cpp', 'cpu/rotary.cpp',
     'cpu/matmul.cpp', 'cpu/normalization.cpp', 'cpu/onednn.cpp', 'cpu/optimizers.cpp',
     'cpu/parallel.cpp', 'cpu/pooling.cpp', 'cpu/product.cpp', 'cpu/softmax.cpp',
     'cpu/window_grid.cpp', 'cpu/winograd.cpp',
@@ -39,7 +42,7 @@ lib_parts = {
   'state': files(
     'autodiff/differentiation.cpp', 'autodiff/flow_gradient.cpp', 'autodiff/flow_nodes.cpp',
     'autodiff/history.cpp', 'autodiff/recompute.cpp', 'autodiff/tape.cpp', 'state/collection.cpp',
-    'state/control_flow.cpp', 'state/device_name.cpp', 'state/device_scope.cpp',
+    'state/attention.cpp', 'state/control_flow.cpp', 'state/device_name.cpp', 'state/device_scope.cpp',
     'state/generator.cpp', 'state/get_variable.cpp', 'state/init.cpp', 'state/make_variable.cpp',
     'state/names.cpp', 'state/partitioned.cpp', 'state/random.cpp', 'state/repeats.cpp',
     'state/scope.cpp', 'state/store.cpp', 'state/stored_results.cpp', 'state/tensor_array.cpp',
@@ -50,6 +53,7 @@ lib_parts = {
     'data/dataset.cpp', 'data/host_op.cpp', 'data/iterator.cpp', 'data/monitor.cpp',
     'data/pass.cpp', 'data/prefetch.cpp', 'data/queue.cpp', 'data/stream.cpp',
     'metrics/metrics.cpp', 'nn/attention_layers.cpp', 'nn/batch_norm.cpp', 'nn/cells.cpp',
+    'nn/key_value_cache.cpp',
     'nn/item_norms.cpp', 'nn/layer.cpp', 'nn/layers.cpp', 'nn/losses.cpp', 'nn/option_scope.cpp',
     'nn/pruning.cpp', 'nn/recurrent.cpp', 'nn/slim.cpp', 'optim/accumulated.cpp', 'optim/adam.cpp',
     'optim/formulas.cpp', 'optim/loss_scaled.cpp', 'optim/moving_average.cpp',
@@ -74,7 +78,7 @@ lib_parts = {
   'schemas': schemas,
 }
 
-stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'core/plugin.cpp', 'core/shape.cpp')
+stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'base/plugin.cpp', 'core/shape.cpp')
 
 users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export']
 

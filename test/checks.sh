@@ -52,20 +52,20 @@ check_tensorflow() {
   rm -rf "$build/exports"
   REEL_EXPORTS=$build/exports "$build/test/reel-tests" '[export]'
   TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 \
-    "${TENSORFLOW_PYTHON:-build-tensorflow/bin/python}" test/tensorflow/run_exports.py "$build/exports"
+    "${TENSORFLOW_PYTHON:-build-tensorflow/bin/python}" test/trace/formats/tensorflow/run_exports.py "$build/exports"
 }
 
 check_prompt() {
   build_prompt
   compile reel
-  /usr/bin/python3 test/view/prompt.py "$build"
+  /usr/bin/python3 test/trace/tools/view/prompt.py "$build"
 }
 
 check_views() {
   need chromium gdb
-  compile reel test/view/debugged
-  test/view/browser.sh "$build/reel"
-  test/view/debugger.sh "$build/test/view/debugged"
+  compile reel test/trace/tools/view/debugged
+  test/trace/tools/view/browser.sh "$build/reel"
+  test/trace/tools/view/debugger.sh "$build/test/trace/tools/view/debugged"
 }
 
 check_network() {
@@ -115,7 +115,7 @@ check_coverage() {
   rm -rf "$counts"
   export LLVM_PROFILE_FILE=$counts/%m.profraw
   run_tests build-coverage --no-suite slow
-  /usr/bin/python3 test/view/prompt.py build-coverage
+  /usr/bin/python3 test/trace/tools/view/prompt.py build-coverage
   unset LLVM_PROFILE_FILE
   llvm-profdata-19 merge "$counts"/*.profraw -o "$counts/all"
   llvm-cov-19 report --instr-profile "$counts/all" --show-region-summary=false --show-branch-summary=false \

@@ -19,8 +19,8 @@ suites = {
   ),
   'trace': files(
     'autodiff/differentiation_test.cpp', 'ops/edges_test.cpp',
-    'ops/table_test.cpp', 'trace/plan_test.cpp', 'trace/saver_test.cpp', 'trace/session_test.cpp',
-    'trace/trace_test.cpp',
+    'ops/table_test.cpp', 'trace/plan/plan_test.cpp', 'trace/session/saver_test.cpp', 'trace/session/session_test.cpp',
+    'trace/session/trace_test.cpp',
   ),
   'ops': files(
     'autodiff/graph_gradients_test.cpp', 'autodiff/sparse_test.cpp', 'ops/image_test.cpp',
@@ -28,19 +28,19 @@ suites = {
   ),
   'graphs': files(
     'autodiff/control_flow_test.cpp', 'state/initialization_test.cpp', 'state/scope_test.cpp',
-    'trace/modes_test.cpp', 'trace/rewriting_test.cpp', 'trace/running_test.cpp',
+    'trace/session/modes_test.cpp', 'trace/graph/rewriting_test.cpp', 'trace/session/running_test.cpp',
   ),
   'files': files(
-    'io/gzip_test.cpp', 'io/summary_test.cpp', 'io/tensor_files_test.cpp', 'tensorflow/fixtures.cpp',
-    'tensorflow/models_test.cpp', 'tensorflow/ops_test.cpp', 'trace/object_saver_test.cpp',
+    'io/gzip_test.cpp', 'io/summary_test.cpp', 'io/tensor_files_test.cpp', 'trace/formats/tensorflow/fixtures.cpp',
+    'trace/formats/tensorflow/models_test.cpp', 'trace/formats/tensorflow/ops_test.cpp', 'trace/session/object_saver_test.cpp',
   ),
   'training': files(
-    'data/input_test.cpp', 'metrics/metrics_test.cpp', 'nn/composition_test.cpp',
+    'data/input_test.cpp', 'metrics/metrics_test.cpp', 'nn/composition_test.cpp', 'nn/key_value_cache_test.cpp',
     'nn/norm_layers_test.cpp', 'nn/recurrent_test.cpp', 'nn/slim_test.cpp',
     'optim/moving_average_test.cpp', 'prob/prob_test.cpp',
   ),
   'faults': files(
-    'io/limits_test.cpp', 'state/retry_test.cpp', 'tensorflow/damaged_test.cpp', 'trace/growth_test.cpp',
+    'io/limits_test.cpp', 'state/retry_test.cpp', 'trace/formats/tensorflow/damaged_test.cpp', 'trace/graph/growth_test.cpp',
   ),
   'defaults': files(
     'autodiff/no_gradient_test.cpp', 'optim/atomic_step_test.cpp', 'optim/training_state_test.cpp',
@@ -48,21 +48,24 @@ suites = {
   ),
   'machine': files(
     'core/fork_test.cpp', 'core/shortage_test.cpp', 'cpu/openmp_test.cpp', 'cpu/winograd_test.cpp',
-    'trace/results_test.cpp',
+    'trace/plan/results_test.cpp',
   ),
   'safe-files': files(
-    'io/foreign_files_test.cpp', 'io/safe_writing_test.cpp', 'trace/late_state_test.cpp',
-    'trace/training_saves_test.cpp',
+    'io/foreign_files_test.cpp', 'io/safe_writing_test.cpp', 'trace/session/late_state_test.cpp',
+    'trace/session/training_saves_test.cpp',
   ),
   'meanings': files(
-    'tensorflow/gradient_rules_test.cpp', 'tensorflow/meaning_test.cpp',
-    'tensorflow/whole_models_test.cpp',
+    'trace/formats/tensorflow/gradient_rules_test.cpp', 'trace/formats/tensorflow/meaning_test.cpp',
+    'trace/formats/tensorflow/whole_models_test.cpp',
   ),
   'extremes': files(
     'ops/extremes_test.cpp', 'ops/masked_attention_test.cpp', 'prob/extremes_test.cpp',
   ),
   'passes': files('core/launcher_test.cpp', 'cuda/faults_test.cpp', 'data/passes_test.cpp'),
-  'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/fusion_test.cpp'),
+  'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/rewrite/fusion_test.cpp'),
+  'rewrites': files(
+    'ops/graph_rows.cpp', 'trace/plan/weights_test.cpp', 'trace/rewrite/rules_test.cpp',
+  ),
   'gpu-plans': files('cuda/chains_test.cpp', 'cuda/plans_test.cpp', 'ops/precision_test.cpp'),
   'gpu': files('cuda/devices_test.cpp', 'cuda/kernels_test.cpp', 'cuda/training_test.cpp'),
   'dnn': files('cuda/attention_test.cpp', 'cuda/convolution_test.cpp'),
@@ -71,7 +74,7 @@ suites = {
     'distributed/collectives_test.cpp', 'distributed/data_parallel_test.cpp',
     'distributed/towers_test.cpp', 'ops/collective_rows.cpp',
   ),
-  'view': files('view/pictures_test.cpp', 'view/profile_test.cpp', 'view/tracer_test.cpp'),
+  'view': files('trace/tools/view/pictures_test.cpp', 'trace/tools/view/profile_test.cpp', 'trace/tools/view/tracer_test.cpp'),
   'array-rows': files(
     'ops/array_rows.cpp', 'ops/elementwise_rows.cpp', 'ops/selection_rows.cpp',
     'ops/sequence_rows.cpp', 'ops/state_rows.cpp', 'core/interop_test.cpp',
@@ -82,7 +85,7 @@ suites = {
   ),
 }
 
-fixtures = meson.current_source_dir() / 'tensorflow/fixtures'
+fixtures = meson.current_source_dir() / 'trace/formats/tensorflow/fixtures'
 unoptimized = {'override_options': ['optimization=0'], 'build_by_default': false}
 
 test_parts = []
@@ -125,7 +128,7 @@ if has_cuda
 endif
 
 subdir('distributed')
-subdir('view')
+subdir('trace/tools/view')
 
 test('large sizes', tests, args: '[slow]', suite: 'slow', timeout: 1800)
 
@@ -152,7 +155,7 @@ endforeach
 
 if cpp.get_id() == 'clang'
   executable('reel-fuzz', 'fuzz/main.cpp', 'fuzz/files.cpp', 'fuzz/graphs.cpp', 'fuzz/texts.cpp',
-    '../trace/cli/prompt/statements.cpp',
+    '../trace/tools/cli/prompt/statements.cpp',
     include_directories: internal_headers,
     link_with: internals,
     dependencies: dependencies,

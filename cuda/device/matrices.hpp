@@ -26,7 +26,7 @@ struct MatrixView {
   }
 
   MatrixView transposed() const { return {data, step, along, down}; }
-  MatrixView transposed_if(bool turns) const { return turns ? transposed() : *this; }
+  MatrixView transposed_if(bool condition) const { return condition ? transposed() : *this; }
   // The first column or row, in place of all of them.
   MatrixView for_all_columns() const { return {data, step, down, 0}; }
   MatrixView for_all_rows() const { return {data, step, 0, along}; }
@@ -54,10 +54,10 @@ class ColumnMajor {
   // Those of `source`, repeated to fill `batch`.
   ColumnMajor(const Array& source, Shape batch)
       : ColumnMajor(batch.size(), source.shape[-2], source.shape[-1]) {
-    const Array turned = transposed(source);
+    const Array by_columns = transposed(source);
     batch.push_back(columns);
     batch.push_back(rows);
-    copy_within(view_of(turned, batch, {broadcast_strides(turned, batch)}),
+    copy_within(view_of(by_columns, batch, {broadcast_strides(by_columns, batch)}),
                 view_of(memory_, batch, {dense_strides(batch)}));
   }
 

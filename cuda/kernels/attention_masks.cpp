@@ -1,7 +1,6 @@
 // Masks for those who work on attention's scores without knowing of any.
 #include "attention.hpp"
 #include "device/heads.hpp"
-#include "device/layout.hpp"
 #include "device/rows.hpp"
 
 namespace reel::detail::gpu {
@@ -51,53 +50,7 @@ struct ClearIfBlind {
   bool causal;
 };
 
-struct ScaleAndHide {
-  REEL_DEVICE void operator()(Whole i) const {
-    const bool is_later = i % keys > first + i / keys;
-    scores.set_real(i, is_later ? -INFINITY : scores.get<double>(i) * scale);
-  }
-
-  Elements scores;
-  Whole keys;
-  Whole first;
-  double scale;
-};
-
-struct ClearIfUnused {
-  REEL_DEVICE void operator()(Whole number, const Team& team) const {
-    Whole at[2];
-    rows.locate(number, at);
-    int used = 0;
-    for (Whole k = team.member; k < width; k += team.size) {
-      used += dy.get<double>(at[1] + k * step) != 0 ? 1 : 0;
-    }
-    if (team.sum(used) != 0) {
-      return;
-    }
-    for (Whole k = team.member; k < keys; k += team.size) {
-      weights.set_real(at[0] + k, 0.F);
-    }
-  }
-
-  Layout<2> rows;
-  Elements weights;
-  Elements dy;
-  Whole keys;
-  Whole width;
-  Whole step;  // between the columns of dy
-};
-
 }  // namespace
-
-void clear_unused_weights(const Array& weights, const Array& dy) {
-  Shape shape = weights.shape;
-  shape.set(-1, 1);
-  for_each_layout<2>(shape, {weights.strides, dy.strides}, [&](const Layout<2>& rows) {
-    launch_rows(rows.size, dy.shape[-1],
-                ClearIfUnused{rows, elements_in(weights), elements_in(dy), weights.shape[-1],
-                              dy.shape[-1], dy.strides.back()});
-  });
-}
 
 void bias_from_mask(const Array& mask, const Array& bias, const Array& first_seen) {
   launch_rows(
@@ -110,10 +63,6 @@ void clear_blind_queries(const AttentionCall& call, const Array& first_seen) {
   const Array repeated = view_of(first_seen, rows, {broadcast_strides(first_seen, rows)});
   launch_items(rows.size(), ClearIfBlind{Heads(call.y), Heads(repeated),
                                          typed<float>(call.log_sums), call.how.causal});
-}
-
-void scale_and_hide_later(const Array& scores, double scale, std::int64_t first) {
-  launch_items(scores.size, ScaleAndHide{elements_in(scores), scores.shape[-1], first, scale});
 }
 
 }  // namespace reel::detail::gpu

@@ -106,7 +106,7 @@ void plain_convolution(const KernelCall& call) {
 // A plan makes none in float64.
 void fused_convolution(const KernelCall& call) {
   const auto& fused = call.attributes.as<WithEpilogue<WindowAttributes>>();
-  with_finish(call, fused.epilogue, [&](const Finish& finish) {
+  with_finish(call, [&](const Finish& finish) {
     convolve<float>(call, Direction::forward, fused.plain, finish);
   });
 }
@@ -120,7 +120,9 @@ constexpr Kernel convolution_table[] = {
     convolution_kernel<Direction::forward>("Conv"),
     convolution_kernel<Direction::input_gradient>("ConvBackpropInput"),
     convolution_kernel<Direction::filter_gradient>("ConvBackpropFilter"),
-    {"FusedConv", fused_convolution},
+    {.primitive = "FusedConv",
+     .run = fused_convolution,
+     .prepare = prepare_epilogue<WindowAttributes>},
 };
 
 }  // namespace

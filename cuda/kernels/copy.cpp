@@ -22,7 +22,7 @@ struct MoveWords {
 // Through tiles in shared memory, so that both the loads and the stores are of adjacent words.
 // The target's are adjacent along `columns`, and the source's along `rows`.
 template <class Word>
-struct TurnWords {
+struct TransposeWords {
   static constexpr bool cooperates = true;
   static constexpr int side = 32;
 
@@ -34,9 +34,9 @@ struct TurnWords {
     const int lane = thread_index() % side;
     const Whole down = (rows.extent + side - 1) / side;
     const Whole along = (columns.extent + side - 1) / side;
-    for (Whole i = block_index(); i < sheets.size * down * along; i += block_count()) {
+    for (Whole i = block_index(); i < matrices.size * down * along; i += block_count()) {
       Whole at[2];
-      sheets.locate(i / (down * along), at);
+      matrices.locate(i / (down * along), at);
       const Whole row = i / along % down * side;
       const Whole column = i % along * side;
       for (int k = thread_index() / side; k < side; k += block_threads / side) {
@@ -56,7 +56,7 @@ struct TurnWords {
     }
   }
 
-  Layout<2> sheets;
+  Layout<2> matrices;
   Layout<2>::Axis rows;
   Layout<2>::Axis columns;
   const Word* from;
@@ -86,16 +86,18 @@ void move_words(const Layout<2>& layout, const Array& from, const Array& to) {
       axes->strides[0] == 0 || std::min(rows->extent, axes->extent) < 8) {
     return launch_items(layout.size, MoveWords<Word>{layout, typed<Word>(from), typed<Word>(to)});
   }
-  TurnWords<Word> turn{layout, *rows, *axes, typed<Word>(from), typed<Word>(to), fault_to_heed()};
-  turn.sheets.size /= rows->extent * axes->extent;
-  turn.sheets.rank = 0;
+  TransposeWords<Word> transpose{layout,          *rows,          *axes, typed<Word>(from),
+                                 typed<Word>(to), fault_to_heed()};
+  transpose.matrices.size /= rows->extent * axes->extent;
+  transpose.matrices.rank = 0;
   for (const auto* axis = axes + 1; axis < axes + layout.rank; ++axis) {
     if (axis != rows) {
-      turn.sheets.axes[turn.sheets.rank++] = *axis;
+      transpose.matrices.axes[transpose.matrices.rank++] = *axis;
     }
   }
-  launch(turn.sheets.size * ceil_div(rows->extent, turn.side) * ceil_div(axes->extent, turn.side),
-         turn);
+  launch(transpose.matrices.size * ceil_div(rows->extent, transpose.side) *
+             ceil_div(axes->extent, transpose.side),
+         transpose);
 }
 
 // The layout in the widest words, if its rows are dense and aligned on both sides.
@@ -135,7 +137,7 @@ void update_slice(const KernelCall& call) {
 }
 
 // Several row-major parts of a concatenation, seen as [rows, columns]. Each has a block of its own
-// for every stretch of its words.
+// for every run of its words.
 template <class Word>
 struct JoinParts {
   static constexpr std::size_t most = 32;

@@ -550,12 +550,11 @@ void attend_by_rows(const AttentionCall& call) {
     return (dtype == bfloat16 ? attend_with<PackedReader<true>>
                               : attend_with<PackedReader<false>>)(call);
   }
-  (dtype == float64 ? attend_with<AnyReader<double>> : attend_with<AnyReader<float>>)(call);
+  attend_with<AnyReader<float>>(call);
 }
 
 void attention_gradients_by_rows(const AttentionCall& call) {
-  (call.query.dtype == float64 ? flash::differentiate_as<double>
-                               : flash::differentiate_as<float>)(call);
+  flash::differentiate_as<float>(call);
 }
 
 void mend_attention(const AttentionCall& call) {

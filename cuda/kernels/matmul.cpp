@@ -35,12 +35,6 @@ struct PlainProduct {
   bool mends;
 };
 
-void multiply_call(const KernelCall& call, MatmulAttributes turned, const Epilogue& epilogue) {
-  with_finish(call, epilogue, [&](const Finish& finish) {
-    multiply(call.in(0), call.in(1), turned, call.out(), finish);
-  });
-}
-
 void matmul(const KernelCall& call) {
   multiply(call.in(0), call.in(1), call.attributes.as<MatmulAttributes>(), call.out());
 }
@@ -49,19 +43,21 @@ void matmul_no_nan(const KernelCall& call) {
   multiply_no_nan(call.in(0), call.in(1), call.attributes.as<MatmulAttributes>(), call.out());
 }
 
-void matmul_add(const KernelCall& call) {
-  const bool is_bias = call.in(2).size != call.out().size;
-  multiply_call(call, call.attributes.as<MatmulAttributes>(), {is_bias, !is_bias});
-}
-
 void fused_matmul(const KernelCall& call) {
-  const auto& [turned, epilogue] = call.attributes.as<WithEpilogue<MatmulAttributes>>();
-  multiply_call(call, turned, epilogue);
+  Array matrix = call.out();
+  matrix.lay_out({matrix.size / matrix.shape[-1], matrix.shape[-1]});
+  with_finish(call, [&](const Finish& finish) {
+    multiply(call.in(0), call.in(1), call.attributes.as<WithEpilogue<MatmulAttributes>>().plain,
+             matrix, finish);
+  });
 }
 
 constexpr Kernel matmul_table[] = {
-    {"MatMul", matmul},        {"MatMulNoNan", matmul_no_nan}, {"WeightedValues", matmul_no_nan},
-    {"MatMulAdd", matmul_add}, {"FusedMatMul", fused_matmul},
+    {"MatMul", matmul},
+    {"MatMulNoNan", matmul_no_nan},
+    {.primitive = "FusedMatMul",
+     .run = fused_matmul,
+     .prepare = prepare_epilogue<MatmulAttributes>},
 };
 
 }  // namespace
@@ -80,8 +76,8 @@ void multiply_plainly(const Array& a, const Array& b, const Array& out, bool men
   });
 }
 
-void with_finish(const KernelCall& call, const Epilogue& epilogue,
-                 FunctionRef<void(const Finish&)> run) {
+void with_finish(const KernelCall& call, FunctionRef<void(const Finish&)> run) {
+  const auto& epilogue = *static_cast<const Epilogue*>(call.prepared);
   std::optional<Dense> bias;
   std::optional<Dense> addend;
   run({epilogue.has_bias ? &bias.emplace(call.in(2)) : nullptr,

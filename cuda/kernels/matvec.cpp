@@ -6,15 +6,15 @@
 namespace reel::detail::gpu {
 namespace {
 
-// The matrix's packs run along its rows, or if it is turned along its columns.
-template <Type type, bool is_turned>
+// The matrix's packs run along its rows, or if it is transposed along its columns.
+template <Type type, bool is_transposed>
 struct RowProduct {
   static constexpr bool cooperates = true;
   static constexpr int width = widest_load / sizeof(Stored<type>);
   static constexpr int warps = block_threads / warp_threads;
   static constexpr int across = 2;  // packs, which fill a sector
-  static constexpr int block_columns = is_turned ? warps : across * width;
-  static constexpr int at_once = is_turned ? 4 : 6;
+  static constexpr int block_columns = is_transposed ? warps : across * width;
+  static constexpr int at_once = is_transposed ? 4 : 6;
   using Packed = Pack<type, width>;
 
   REEL_DEVICE void warm_up() const {
@@ -29,7 +29,7 @@ struct RowProduct {
   REEL_DEVICE void operator()() const {
     for (Whole first = block_index() * block_columns; first < columns;
          first += block_count() * block_columns) {
-      if constexpr (is_turned) {
+      if constexpr (is_transposed) {
         sum_by_warp(first + thread_index() / warp_threads);
       } else {
         sum_by_block(first);
@@ -121,7 +121,7 @@ struct RowProduct {
   }
 
   REEL_DEVICE void store(Whole column, float sum) const {
-    using enum Epilogue::Activation;
+    using enum Activation;
     if (column < columns) {
       const float result = activation == relu        ? op::Relu::of<float>(sum)
                            : activation == gelu_tanh ? op::GeluTanh::of<float>(sum)
@@ -139,7 +139,7 @@ struct RowProduct {
   Whole columns;
   Whole stride;
   Whole prefetched;  // bytes
-  Epilogue::Activation activation;
+  Activation activation;
 };
 
 }  // namespace
@@ -148,10 +148,10 @@ bool multiply_row(const Array& row, const Array& matrix, const Array& out, const
   const Whole columns = out.shape[-1];
   const Whole depth = row.shape[-1];
   const auto width = static_cast<Whole>(widest_load / item_size(out.dtype));
-  const bool is_turned = matrix.strides.back() != 1;
-  const Whole step = matrix.strides[matrix.rank() - (is_turned ? 2 : 1)];
-  const Whole stride = matrix.strides[matrix.rank() - (is_turned ? 1 : 2)];
-  const Whole length = is_turned ? depth : columns;
+  const bool is_transposed = matrix.strides.back() != 1;
+  const Whole step = matrix.strides[matrix.rank() - (is_transposed ? 2 : 1)];
+  const Whole stride = matrix.strides[matrix.rank() - (is_transposed ? 1 : 2)];
+  const Whole length = is_transposed ? depth : columns;
   // cuBLAS shares a long sum with few results among the processors.
   constexpr Whole most_depth_per_column = 16;
   if (out.size != columns || !is_floating(out.dtype) || out.dtype == float64 || step != 1 ||
@@ -173,8 +173,8 @@ bool multiply_row(const Array& row, const Array& matrix, const Array& out, const
              Body{data_of(&row), data_of(&matrix), data_of(finish.bias), data_of(finish.addend),
                   data_of(&out), depth, columns, stride, prefetched, finish.activation});
     };
-    is_turned ? run.template operator()<RowProduct<type, true>>()
-              : run.template operator()<RowProduct<type, false>>();
+    is_transposed ? run.template operator()<RowProduct<type, true>>()
+                  : run.template operator()<RowProduct<type, false>>();
   });
   return true;
 }

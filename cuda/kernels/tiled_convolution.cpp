@@ -46,7 +46,7 @@ struct Plain {
 };
 
 // A row for each input channel, and a column for each cell and output channel.
-struct TurnedFilter {
+struct TransposedFilter {
   REEL_DEVICE int offset(int row, int column) const {
     if (row >= rows || column >= columns) {
       return -1;
@@ -341,9 +341,10 @@ void convolve_by_tiles(Direction direction, const WindowAttributes& attributes, 
   const auto outputs = static_cast<int>(y.shape[-1]);
   if (direction == Direction::input_gradient) {
     const auto patches = patches_of<true>(attributes, x, filter, y);
-    const TurnedFilter turned{static_cast<int>(x.shape[-1]), patches.columns, patches.channels};
-    return multiply_sides(side_of<true>(patches, Dense(y)), side_of<true>(turned, Dense(filter)),
-                          patches.columns, x);
+    const TransposedFilter transposed{static_cast<int>(x.shape[-1]), patches.columns,
+                                      patches.channels};
+    return multiply_sides(side_of<true>(patches, Dense(y)),
+                          side_of<true>(transposed, Dense(filter)), patches.columns, x);
   }
   const auto patches = patches_of<false>(attributes, x, filter, y);
   if (direction == Direction::forward) {

@@ -64,8 +64,10 @@ class Operand {
   /// Takes over what `other` holds.
   Operand(Operand&& other) noexcept
       : tensor_(other.tensor_ == &other.owned_ ? &owned_ : other.tensor_),
-        owned_(std::move(other.owned_)),
-        number_(other.number_) {}
+        owned_(std::move(other.owned_)) {
+    // Copying an empty one whole would stall on the byte that was just written.
+    if (other.number_) number_ = *other.number_;
+  }
   Operand& operator=(const Operand&) = delete;
   ~Operand() = default;
 

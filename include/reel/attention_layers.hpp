@@ -9,6 +9,7 @@
 
 #include <reel/activation.hpp>
 #include <reel/attention.hpp>
+#include <reel/key_value_cache.hpp>
 #include <reel/layers.hpp>
 #include <reel/norm_layers.hpp>
 
@@ -28,15 +29,6 @@ class Attention : public Layer {
  private:
   std::string name_;
   Variable scale_;
-};
-
-/// The keys and values of the positions so far, each [..., heads, positions, depth]; at first
-/// undefined. A traced function or a recorded loop takes and returns the two tensors; it refuses a
-/// cache from outside, which a replay could not update.
-struct KeyValueCache {
-  Tensor keys{};                  ///< After their projection.
-  Tensor values{};                ///< Likewise.
-  std::shared_ptr<void> token{};  ///< Set by a layer, so that a recording can tell if it lives on.
 };
 
 /// What one call of attention may see.

@@ -18,7 +18,7 @@ namespace detail {
 
 inline DLDataType dlpack_type(DType dtype) {
   constexpr int bool_code = 6;  // kDLBool, which DLPack 0.6 lacks
-  int code = dtype < uint8 ? kDLInt : kDLUInt;
+  int code = is_unsigned(dtype) ? kDLUInt : kDLInt;
   if (is_floating(dtype)) code = dtype == bfloat16 ? kDLBfloat : kDLFloat;
   if (dtype == boolean) code = bool_code;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};

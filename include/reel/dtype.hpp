@@ -39,17 +39,69 @@ inline constexpr DType boolean = DType::boolean, int8 = DType::int8, int16 = DTy
                        float16 = DType::float16, bfloat16 = DType::bfloat16,
                        float32 = DType::float32, float64 = DType::float64;
 
+namespace detail {
+
+enum class TypeKind : std::uint8_t {
+  truth,
+  signed_integer,
+  unsigned_integer,
+  floating,
+  complex,
+  opaque
+};
+
+// All that is true of a type. No other code depends on the order of the enum.
+struct TypeTraits {
+  DType dtype;
+  TypeKind kind;
+  std::uint8_t item_size;
+  DType computed_as;
+  std::string_view name;
+};
+
+inline constexpr auto type_table = std::to_array<TypeTraits>({
+    {boolean, TypeKind::truth, 1, boolean, "bool"},
+    {int8, TypeKind::signed_integer, 1, int8, "int8"},
+    {int16, TypeKind::signed_integer, 2, int16, "int16"},
+    {int32, TypeKind::signed_integer, 4, int32, "int32"},
+    {int64, TypeKind::signed_integer, 8, int64, "int64"},
+    {uint8, TypeKind::unsigned_integer, 1, uint8, "uint8"},
+    {uint16, TypeKind::unsigned_integer, 2, uint16, "uint16"},
+    {uint32, TypeKind::unsigned_integer, 4, uint32, "uint32"},
+    {uint64, TypeKind::unsigned_integer, 8, uint64, "uint64"},
+    {float16, TypeKind::floating, 2, float32, "float16"},
+    {bfloat16, TypeKind::floating, 2, float32, "bfloat16"},
+    {float32, TypeKind::floating, 4, float32, "float32"},
+    {float64, TypeKind::floating, 8, float64, "float64"},
+    {DType::variant, TypeKind::opaque, 0, DType::variant, "variant"},
+    {DType::string, TypeKind::opaque, 8, DType::string, "string"},
+    {DType::complex64, TypeKind::complex, 8, DType::complex64, "complex64"},
+    {DType::complex128, TypeKind::complex, 16, DType::complex128, "complex128"},
+});
+
+constexpr const TypeTraits& traits_of(DType dtype) {
+  return type_table[static_cast<std::size_t>(dtype)];
+}
+
+constexpr bool is_unsigned(DType dtype) {
+  return traits_of(dtype).kind == TypeKind::unsigned_integer;
+}
+
+}  // namespace detail
+
 /// Whether `dtype` is one of the four floating-point types.
-constexpr bool is_floating(DType dtype) { return dtype >= float16 && dtype <= float64; }
+constexpr bool is_floating(DType dtype) {
+  return detail::traits_of(dtype).kind == detail::TypeKind::floating;
+}
 
 /// Whether `dtype` is a signed or unsigned integer type.
-constexpr bool is_integer(DType dtype) { return dtype >= int8 && dtype <= uint64; }
+constexpr bool is_integer(DType dtype) {
+  return detail::traits_of(dtype).kind == detail::TypeKind::signed_integer ||
+         detail::is_unsigned(dtype);
+}
 
 /// The bytes that one element takes.
-constexpr std::size_t item_size(DType dtype) {
-  return static_cast<std::size_t>(
-      "\1\1\2\4\10\1\2\4\10\2\2\4\10\0\10\10\20"[static_cast<int>(dtype)]);
-}
+constexpr std::size_t item_size(DType dtype) { return detail::traits_of(dtype).item_size; }
 
 /// NumPy's name for the type, such as "float32" or "bool".
 std::string_view to_string(DType dtype);
@@ -99,11 +151,13 @@ inline constexpr DType dtype_of = [] {
   if (std::is_same_v<T, BFloat16>) {
     return bfloat16;
   }
-  if (std::is_floating_point_v<T>) {
-    return sizeof(T) == 4 ? float32 : float64;
-  }
-  const DType narrowest = std::is_signed_v<T> ? int8 : uint8;
-  return static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero(sizeof(T)));
+  using enum detail::TypeKind;
+  const auto kind = std::is_floating_point_v<T> ? floating
+                    : std::is_signed_v<T>       ? signed_integer
+                                                : unsigned_integer;
+  const auto* row = detail::type_table.data();
+  while (row->kind != kind || row->item_size != sizeof(T)) ++row;
+  return row->dtype;
 }();
 
 }  // namespace reel

@@ -75,24 +75,40 @@ Tensor tanh(Operand x);
 Tensor cast(const Tensor& x, DType dtype);
 
 /// `add(a, b)`.
-inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
+[[gnu::always_inline]] inline Tensor operator+(Operand a, Operand b) {
+  return add(std::move(a), std::move(b));
+}
 /// `subtract(a, b)`.
-inline Tensor operator-(Operand a, Operand b) { return subtract(std::move(a), std::move(b)); }
+[[gnu::always_inline]] inline Tensor operator-(Operand a, Operand b) {
+  return subtract(std::move(a), std::move(b));
+}
 /// `multiply(a, b)`.
-inline Tensor operator*(Operand a, Operand b) { return multiply(std::move(a), std::move(b)); }
+[[gnu::always_inline]] inline Tensor operator*(Operand a, Operand b) {
+  return multiply(std::move(a), std::move(b));
+}
 /// `divide(a, b)`.
-inline Tensor operator/(Operand a, Operand b) { return divide(std::move(a), std::move(b)); }
+[[gnu::always_inline]] inline Tensor operator/(Operand a, Operand b) {
+  return divide(std::move(a), std::move(b));
+}
 /// `negative(x)`.
-inline Tensor operator-(Operand x) { return negative(std::move(x)); }
+[[gnu::always_inline]] inline Tensor operator-(Operand x) { return negative(std::move(x)); }
 
 /// `a = a + b`: other handles on the old `a` keep its value.
-inline Tensor& operator+=(Tensor& a, Operand b) { return a = a + std::move(b); }
+[[gnu::always_inline]] inline Tensor& operator+=(Tensor& a, Operand b) {
+  return a = a + std::move(b);
+}
 /// `a = a - b`.
-inline Tensor& operator-=(Tensor& a, Operand b) { return a = a - std::move(b); }
+[[gnu::always_inline]] inline Tensor& operator-=(Tensor& a, Operand b) {
+  return a = a - std::move(b);
+}
 /// `a = a * b`.
-inline Tensor& operator*=(Tensor& a, Operand b) { return a = a * std::move(b); }
+[[gnu::always_inline]] inline Tensor& operator*=(Tensor& a, Operand b) {
+  return a = a * std::move(b);
+}
 /// `a = a / b`.
-inline Tensor& operator/=(Tensor& a, Operand b) { return a = a / std::move(b); }
+[[gnu::always_inline]] inline Tensor& operator/=(Tensor& a, Operand b) {
+  return a = a / std::move(b);
+}
 
 }  // namespace reel
 #pragma GCC visibility pop

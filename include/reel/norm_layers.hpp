@@ -121,6 +121,30 @@ class LayerNorm : public Layer {
   Variable beta_;
 };
 
+/// Options of an RMS norm.
+struct RMSNormOptions {
+  /// Added to the mean of the squares.
+  double epsilon = scoped_or(&RMSNormOptions::epsilon, 1e-6);
+  /// Whether optimizers step its variable.
+  bool trainable = scoped_or(&RMSNormOptions::trainable, true);
+  /// Its scope; by default "RMSNorm", numbered.
+  std::string name{};
+};
+
+/// Divides by the root mean square over the last axis, and multiplies by its variable "gamma".
+class RMSNorm : public Layer {
+ public:
+  /// A layer for any number of channels.
+  explicit RMSNorm(RMSNormOptions options = {});
+
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x);
+
+ private:
+  RMSNormOptions options_;
+  Variable gamma_;
+};
+
 /// Makes a LayerNorm layer and applies it.
 inline Tensor layer_norm(const Tensor& x, LayerNormOptions options = {}) {
   return LayerNorm(std::move(options))(x);

@@ -31,8 +31,12 @@ Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, co
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                   double epsilon = 1e-3);
 
-/// The same within each item of a batch, over its spatial axes and each of `groups` equal runs of
-/// channels. `scale` and `offset` are [channels]. A group for each channel is instance norm.
+/// x / sqrt(the mean of its squares + epsilon) * scale, over the last axis. `scale` is [channels].
+Tensor rms_norm(const Tensor& x, const Tensor& scale, double epsilon = 1e-6);
+
+/// A layer norm's formula within each item of a batch, over its spatial axes and each of `groups`
+/// equal runs of channels. `scale` and `offset` are [channels]. A group for each channel is
+/// instance norm.
 Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& scale, const Tensor& offset,
                   double epsilon = 1e-3);
 

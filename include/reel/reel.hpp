@@ -39,6 +39,7 @@
 #include <reel/index.hpp>
 #include <reel/init.hpp>
 #include <reel/joining.hpp>
+#include <reel/key_value_cache.hpp>
 #include <reel/layer.hpp>
 #include <reel/layers.hpp>
 #include <reel/linalg.hpp>

@@ -20,7 +20,8 @@ void set_thread_count(int count);
 /// the processor has, unless `REEL_INSTRUCTION_SET` names a lesser set.
 std::string_view instruction_set();
 
-/// Hands cached memory and prepared kernels back to the system. Live tensors are not affected.
+/// Hands cached memory, packed weights and prepared kernels back to the system. Live tensors are
+/// not affected.
 void release_cached_memory();
 
 /// The bytes that reel holds on a device for reuse; on the host, those of large blocks.

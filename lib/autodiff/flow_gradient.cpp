@@ -8,6 +8,7 @@
 #include "autodiff/history.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
+#include "ops/sparse.hpp"
 
 namespace reel::detail {
 namespace {
@@ -197,7 +198,10 @@ void loop_gradient(Backward& b, const Flow& flow) {
         block.walk(graph, {carried.data(), carried.data() + active});
     BlockResults made{{}, block.element_gradients(gradients)};
     for (std::size_t k = 0; k < inputs.size(); ++k) {
-      const Tensor next = add_present(k < active ? Tensor() : carried[k], gradients[inputs[k]]);
+      const Tensor& part = gradients[inputs[k]];
+      const Tensor next = k < active                          ? part
+                          : part.defined() && body(part).rows ? add_sparse(carried[k], {part})
+                                                              : add_present(carried[k], part);
       made.results.push_back(next.defined() ? next
                                             : zero_gradient_for(forward.arguments[inputs[k]]));
     }

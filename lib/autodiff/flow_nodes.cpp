@@ -53,16 +53,20 @@ class FlowBuilder {
   const Flow::Block& add_block(const BlockRecipe& recipe) {
     Flow::Block block;
     block.arguments.emplace_back();
-    block.graph = listeners.recorder->record_subgraph(recipe.forward, [&](Subgraph& graph) {
-      for (std::size_t i = 0; i < flow_->carried(); ++i) {
-        block.arguments.push_back(
-            graph.add_argument({flow_->results[i].dtype, carried_shapes_[i]}));
-        body(block.arguments.back()).may_resize = body(inputs_[i + 1]).may_resize;
-      }
-      const BlockResults given = recipe.fill(graph, std::span(block.arguments).subspan(1));
-      for (const Tensor& result : given.results) block.results.push_back(graph.capture(result));
-      for (const Tensor& item : given.collected) block.collected.push_back(graph.capture(item));
-    });
+    block.graph = dynamic_cast<GraphRecorder&>(*listeners.recorder)
+                      .record_subgraph(recipe.forward, [&](Subgraph& graph) {
+                        for (std::size_t i = 0; i < flow_->carried(); ++i) {
+                          block.arguments.push_back(
+                              graph.add_argument({flow_->results[i].dtype, carried_shapes_[i]}));
+                          body(block.arguments.back()).may_resize = body(inputs_[i + 1]).may_resize;
+                        }
+                        const BlockResults given =
+                            recipe.fill(graph, std::span(block.arguments).subspan(1));
+                        for (const Tensor& result : given.results)
+                          block.results.push_back(graph.capture(result));
+                        for (const Tensor& item : given.collected)
+                          block.collected.push_back(graph.capture(item));
+                      });
     asked_lists_.push_back(block.collected.size());
     collect_the_rest(block);
     for (const Subgraph::Capture& capture : block.graph->captures) {

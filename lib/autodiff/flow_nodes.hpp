@@ -8,6 +8,9 @@
 
 namespace reel::detail {
 
+extern const Primitive while_op;
+extern const Primitive stateless_while_op;
+
 struct BlockResults {
   std::vector<Tensor> results;
   std::vector<Tensor> collected{};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/room.hpp"
+#include "base/room.hpp"
 #include "core/slot.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
@@ -24,6 +24,14 @@ void follow_rule(const Primitive& primitive, Backward& b) try {
     error.surround("", fmt::format(" (in the gradient of {})", primitive.function));
   }
   throw;
+}
+
+// The position of the only input that is followed, if the op is linear in that; else -1.
+int sole_linear_input(Keeps keeps, std::span<const int> numbers) {
+  if (includes(keeps, Keeps::linear_in_first) && numbers[1] == absent) {
+    return 0;
+  }
+  return includes(keeps, Keeps::linear_in_second) && numbers[0] == absent ? 1 : -1;
 }
 
 Tensor first_gradient(const Tensor& target, const Tensor& upstream) {
@@ -88,7 +96,7 @@ void History::save(const Tensor& tensor, int number, bool value_needed) {
   // Even for a small tensor a stand-in is quicker, since a shared count needs locked instructions.
   const bool shape_is_enough =
       !value_needed && saved.buffer && is_floating(saved.dtype) && !saved.may_resize;
-  saved_.push_back(shape_is_enough ? symbol({saved.dtype, saved.shape}) : tensor);
+  saved_.push_back(shape_is_enough ? symbol_like(saved) : tensor);
   try {
     numbers_.push_back(number);
   } catch (...) {
@@ -129,14 +137,15 @@ void History::observe(const Call& call, std::span<const Tensor> outputs) {
   Entry entry{&primitive, KeptAttributes(call.attributes), saved_.size(),
               static_cast<std::uint32_t>(numbers.size()),
               static_cast<std::uint32_t>(outputs.size())};
-  for (std::size_t i = 0; i < numbers.size(); ++i) {
-    save(call.inputs[i], numbers[i], includes(primitive.keeps, Keeps::inputs));
+  const int linear = sole_linear_input(primitive.keeps, numbers);
+  for (int i = 0; i < std::ssize(numbers); ++i) {
+    save(call.inputs[i], numbers[i], i != linear && includes(primitive.keeps, Keeps::inputs));
   }
   for (const Tensor& output : outputs) {
     const Body& made = *Access::body(output);
     save(output, has_gradients(made.dtype) ? table_.find_or_add(made.id) : absent,
-         includes(primitive.keeps,
-                  &output == outputs.data() ? Keeps::outputs : Keeps::later_outputs));
+         linear < 0 && includes(primitive.keeps,
+                                &output == outputs.data() ? Keeps::outputs : Keeps::later_outputs));
   }
   entries_.push_back(std::move(entry));
 }
@@ -197,6 +206,9 @@ void History::step_back(std::size_t index, std::vector<Stream>& streams) {
     return;
   }
 
+  if (entry.primitive->accumulates && b.wanted[0]) {
+    b.results[0] = std::move(streams[numbers[0]].gradient);
+  }
   follow_rule(*entry.primitive, b);
   b.upstream.resize(0);  // so that the sums below can reuse its memory
   for (std::size_t i = 0; i < entry.inputs; ++i) {

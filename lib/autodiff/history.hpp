@@ -7,8 +7,8 @@
 
 #include <reel/tape.hpp>
 
-#include "core/function_ref.hpp"
-#include "core/id_table.hpp"
+#include "base/function_ref.hpp"
+#include "base/id_table.hpp"
 #include "core/recorder.hpp"
 
 namespace reel::detail {

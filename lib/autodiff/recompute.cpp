@@ -1,10 +1,11 @@
-// A stretch of ops that tapes see as one, and whose gradient runs it again.
+// A segment of ops that tapes see as one, and whose gradient runs it again.
 #include <reel/differentiation.hpp>
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "autodiff/history.hpp"
+#include "autodiff/recompute.hpp"
 #include "ops/all.hpp"
 
 namespace reel {
@@ -12,7 +13,7 @@ namespace detail {
 namespace {
 
 // Pure calls, with their tensors replaced by numbers. The last call gives the result.
-struct Stretch {
+struct Segment {
   struct Step {
     const Primitive* primitive;
     KeptAttributes attributes;
@@ -69,13 +70,13 @@ struct Stretch {
   }
 };
 
-struct StretchAttributes {
-  std::shared_ptr<const Stretch> stretch;
-  bool operator==(const StretchAttributes&) const = default;
+struct SegmentAttributes {
+  std::shared_ptr<const Segment> segment;
+  bool operator==(const SegmentAttributes&) const = default;
 };
 
-// Writes a stretch down. What an op on state gives counts as coming from outside.
-class StretchWriter final : public Observer {
+// Writes a segment down. What an op on state gives counts as coming from outside.
+class SegmentWriter final : public Observer {
  public:
   struct Read {
     const Primitive* primitive;
@@ -90,10 +91,10 @@ class StretchWriter final : public Observer {
     Tensors outputs;
   };
 
-  StretchWriter() : kept_inputs_before_(std::exchange(listeners.keeps_all_inputs, true)) {
+  SegmentWriter() : kept_inputs_before_(std::exchange(listeners.keeps_all_inputs, true)) {
     listen();
   }
-  ~StretchWriter() override { listeners.keeps_all_inputs = kept_inputs_before_; }
+  ~SegmentWriter() override { listeners.keeps_all_inputs = kept_inputs_before_; }
 
   void observe(const Call& call, std::span<const Tensor> outputs) override {
     if (listeners.recorder != nullptr) {
@@ -112,20 +113,20 @@ class StretchWriter final : public Observer {
     if (call.primitive.effect > Effect::checks && !call.primitive.is_collective) {
       return;
     }
-    Stretch::Step step{&call.primitive, KeptAttributes(call.attributes), {}, {}};
+    Segment::Step step{&call.primitive, KeptAttributes(call.attributes), {}, {}};
     for (const Input& input : call.inputs) {
       step.inputs.push_back(number_of(*input.tensor));
     }
     for (const Tensor& output : outputs) {
       step.outputs.push_back(numbers_[body(output).id] =
-                                 stretch.made.emplace_back(stretch.tensors++));
-      stand_ins.push_back(symbol(stretch.specs.emplace_back(Spec{output.dtype(), output.shape()})));
+                                 segment.made.emplace_back(segment.tensors++));
+      stand_ins.push_back(symbol(segment.specs.emplace_back(Spec{output.dtype(), output.shape()})));
       body(stand_ins.back()).id = body(output).id;
     }
-    stretch.steps.push_back(std::move(step));
+    segment.steps.push_back(std::move(step));
   }
 
-  Stretch stretch;
+  Segment segment;
   std::vector<Tensor> arguments;
   std::vector<Tensor> stand_ins;  // for what was made, without the elements
   std::vector<Read> reads;
@@ -134,9 +135,9 @@ class StretchWriter final : public Observer {
 
  private:
   int number_of(const Tensor& input) {
-    const auto [found, is_new] = numbers_.try_emplace(body(input).id, stretch.tensors);
+    const auto [found, is_new] = numbers_.try_emplace(body(input).id, segment.tensors);
     if (is_new) {
-      stretch.arguments.push_back(stretch.tensors++);
+      segment.arguments.push_back(segment.tensors++);
       arguments.push_back(input);
     }
     return found->second;
@@ -164,7 +165,7 @@ REEL_PRIMITIVE(barrier_op){
 
 namespace {
 
-// Runs the stretch on the inputs from `first` on.
+// Runs the segment on the inputs from `first` on.
 Tensors second_pass(Inputs in, std::size_t first, Attributes attributes,
                     FunctionRef<bool(std::size_t)> is_wanted) {
   Tensors arguments;
@@ -172,24 +173,24 @@ Tensors second_pass(Inputs in, std::size_t first, Attributes attributes,
     arguments.push_back(is_floating(in[i].dtype()) ? apply(barrier_op, {in[i]}, BarrierAttributes{})
                                                    : in[i]);
   }
-  return attributes.as<StretchAttributes>().stretch->run(
+  return attributes.as<SegmentAttributes>().segment->run(
       InputList(arguments.begin(), arguments.end()), is_wanted);
 }
 
 void recompute_gradient(Backward& b) {
-  const std::size_t last = b.attributes.as<StretchAttributes>().stretch->made.size() - 1;
+  const std::size_t last = b.attributes.as<SegmentAttributes>().segment->made.size() - 1;
   History::differentiate(b, [&](Inputs in) -> Tensors {
     return {second_pass(in, 1, b.attributes, [&](std::size_t i) { return i == last; })[last]};
   });
 }
 
-// arguments -> all that the stretch makes. Tapes are told of it for the sake of intermediate
+// arguments -> all that the segment makes. Tapes are told of it for the sake of intermediate
 // results that the function stores somewhere, and that are used later.
-constinit const Primitive intermediates_op{
+REEL_PRIMITIVE(intermediates_op){
     .name = "RecomputedValues",
     .function = "recompute",
     .infer = [](Inputs, Attributes attributes,
-                Specs& out) { out = attributes.as<StretchAttributes>().stretch->specs; },
+                Specs& out) { out = attributes.as<SegmentAttributes>().segment->specs; },
     .gradient =
         [](Backward& b) {
           History::differentiate(b, [&](Inputs in) {
@@ -223,7 +224,7 @@ REEL_PRIMITIVE(recompute_op){
 Tensor recompute(const std::function<Tensor()>& function) {
   using namespace detail;
   std::optional<HiddenFromTapes> hidden(std::in_place);
-  StretchWriter writer;
+  SegmentWriter writer;
   Tensor computed = identity(function());
   writer.stop_listening();
   hidden.reset();
@@ -237,7 +238,7 @@ Tensor recompute(const std::function<Tensor()>& function) {
   for (const auto& [primitive, handle, value] : writer.reads) {
     tell_tapes({*primitive, {handle}}, {&value, 1});
   }
-  const StretchAttributes attributes{std::make_shared<Stretch>(std::move(writer.stretch))};
+  const SegmentAttributes attributes{std::make_shared<Segment>(std::move(writer.segment))};
   InputList inputs{computed};
   for (const Tensor& argument : writer.arguments) {
     inputs.emplace_back(argument);

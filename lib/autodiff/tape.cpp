@@ -47,7 +47,7 @@ std::vector<Tensor> gradients(const Targets& targets, const Sources& sources,
     fail<FailedPrecondition>(
         "gradients: the target was not recorded in a graph; in eager code, use a Tape");
   }
-  const std::shared_ptr<Recorder> graph = recorder_of(body(targets[0]).node);
+  const std::shared_ptr<GraphRecorder> graph = recorder_of(body(targets[0]).node);
   History history({.watch_variables = false});
   std::vector<Tensor> nodes;
   for (const Source& source : sources) {

@@ -6,9 +6,10 @@
 
 #include <reel/runtime.hpp>
 
-#include "core/fail.hpp"
-#include "core/immortal.hpp"
-#include "core/plugin.hpp"
+#include "base/fail.hpp"
+#include "base/immortal.hpp"
+#include "base/plugin.hpp"
+#include "core/weight_cache.hpp"
 
 namespace reel {
 namespace detail {
@@ -50,7 +51,8 @@ struct Plugin {
     }
   }
 
-  PluginHost host{cpu_backend(), warn, [] { return Allowances{wants_tf32, wants_nondeterminism}; }};
+  PluginHost host{cpu_backend(), warn, [] { return Allowances{wants_tf32, wants_nondeterminism}; },
+                  clear_weight_cache};
   int count = 0;
   std::string why_not;
 };

@@ -3,9 +3,9 @@
 
 #include <string>
 
+#include "base/function_ref.hpp"
 #include "core/backend.hpp"
 #include "core/exchange.hpp"
-#include "core/function_ref.hpp"
 #include "core/usage.hpp"
 
 namespace reel::detail {
@@ -31,7 +31,7 @@ class Accelerator : public Backend {
   // Does `work`, which only runs kernels on `device`. What it does must depend on nothing but the
   // addresses of `arrays`, so that the backend may record it in `kept` and repeat that. `work` is
   // told whether it is being recorded, in which case nothing runs if it throws.
-  virtual void run_stretch(Device device, std::span<const Array* const> arrays,
+  virtual void run_segment(Device device, std::span<const Array* const> arrays,
                            std::shared_ptr<void>& kept,
                            FunctionRef<void(bool is_recorded)> work) = 0;
   // For memory that `owner` keeps, and that passes between reel and a library which works on
@@ -51,6 +51,7 @@ struct PluginHost {
   Backend& cpu;
   void (*warn)(std::string_view);
   Allowances (*allowances)();
+  void (*clear_weight_cache)() noexcept;
 };
 
 // Throws if that GPU is not there.

@@ -11,10 +11,11 @@
 #include <mutex>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/fork.hpp"
-#include "core/immortal.hpp"
-#include "core/sanitizers.hpp"
+#include "base/fail.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "base/sanitizers.hpp"
+#include "core/weight_cache.hpp"
 
 namespace reel::detail {
 namespace {
@@ -184,15 +185,6 @@ void open_thread_cache() {
   thread_local const Owner owner;
 }
 
-// The kernel may promise more than this, and then kill the process that uses it.
-std::size_t machine_memory() {
-  struct sysinfo info{};
-  if (sysinfo(&info) != 0) {
-    return SIZE_MAX / 2;
-  }
-  return (info.totalram + info.totalswap) * info.mem_unit;
-}
-
 void* try_system(std::size_t size) {
   void* memory = nullptr;
   const bool huge = size >= huge_page && !address_sanitizer;
@@ -314,7 +306,16 @@ void release_thread_cache() {
   }
 }
 
+std::size_t machine_memory() {
+  struct sysinfo info{};
+  if (sysinfo(&info) != 0) {
+    return SIZE_MAX / 2;
+  }
+  return (info.totalram + info.totalswap) * info.mem_unit;
+}
+
 void release_cached_blocks() {
+  clear_weight_cache();
   immortal<Pool>().release();
   release_thread_cache();
   malloc_trim(0);  // `free` keeps all the pages below the last block in use

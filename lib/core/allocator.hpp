@@ -19,12 +19,16 @@ void free_block(void* block, std::size_t bytes) noexcept;
 // Frees the calling thread's cache.
 void release_thread_cache();
 
-// Frees that and the pool, and has the C library give its free pages back to the system.
+// Frees that, the pool and the weight cache, and has the C library give its free pages back to the
+// system.
 void release_cached_blocks();
 
 // Whether the process could map this much more. It is asked before calling a library that does not
 // survive a failed allocation.
 bool can_map(std::size_t bytes);
+
+// With its swap. The kernel may promise more than this, and then kill the process that uses it.
+std::size_t machine_memory();
 
 std::size_t pooled_bytes();
 

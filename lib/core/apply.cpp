@@ -4,13 +4,14 @@
 
 #include <reel/runtime.hpp>
 
+#include "base/float_mode.hpp"
 #include "core/element.hpp"
-#include "core/float_mode.hpp"
 #include "core/meter.hpp"
 #include "core/nan_check.hpp"
 #include "core/placement.hpp"
 #include "core/rows.hpp"
 #include "core/strings.hpp"
+#include "core/weight_cache.hpp"
 
 namespace reel::detail {
 
@@ -22,8 +23,8 @@ constinit const ListedPrimitive* first_listed = nullptr;
 
 bool can_overwrite(const Input& input, const Spec& output, const Device& device) {
   const Body& candidate = *Access::body(*input.tensor);
-  return input.expiring && candidate.dtype == output.dtype && owns_buffer(candidate) &&
-         candidate.shape == output.shape && candidate.device == device;
+  return input.expiring && candidate.dtype == output.dtype && candidate.shape == output.shape &&
+         candidate.device == device && claim_buffer(candidate);
 }
 
 // A tensor for output `index`, in the buffer of a dying input where that is allowed.
@@ -57,7 +58,7 @@ Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwr
 
 void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Overwrites overwrites,
                 const Device& device, Tensors& outputs) {
-  if (specs[0].dtype > DType::variant) [[unlikely]] {
+  if (is_opaque(specs[0].dtype) && specs[0].dtype != DType::variant) [[unlikely]] {
     if (specs[0].dtype != DType::string) {
       fail_opaque(specs[0].dtype);
     }
@@ -78,14 +79,40 @@ void run_kernel(const Kernel& kernel, const Call& call, const Specs& specs, Over
   }
   const std::span all(arrays.data(), arrays.size());
   const KernelFloatMode mode;
-  kernel.run({all.first(call.inputs.size()), all.last(specs.size()), call.attributes,
-              kernel.context, nullptr});
+  kernel.run(
+      {all.first(call.inputs.size()), all.last(specs.size()), call.attributes, kernel.context,
+       nullptr,
+       kernel.packed_input < 0 ? nullptr : body(call.inputs[kernel.packed_input]).buffer.get()});
+}
+
+struct CachedCall {
+  const Primitive* primitive;
+  KeptAttributes attributes;
+  bool operator==(const CachedCall&) const = default;
+  std::uint64_t hash() const { return hash_of(primitive, attributes); }
+};
+
+// For an op of one input, which holds weights.
+[[gnu::noinline]] void run_cached(const Kernel& kernel, const Call& call, const Specs& specs,
+                                  const Device& device, Tensors& outputs) {
+  const auto run = [&] {
+    Tensors fresh;
+    run_kernel(kernel, call, specs, Overwrites::nothing, device, fresh);
+    return std::move(fresh[0]);
+  };
+  const Tensor kept =
+      derived_if_reused(weight_view(call.inputs[0]),
+                        CachedCall{&call.primitive, KeptAttributes(call.attributes)}, run);
+  outputs.push_back(kept.defined() ? alias(kept) : run());
 }
 
 [[gnu::always_inline]] inline void produce_on(const Device& device, const Call& call,
                                               const Specs& specs, Overwrites overwrites,
                                               Tensors& outputs) {
   if (const Kernel* kernel = kernel_for(call.primitive, device)) [[likely]] {
+    if (call.primitive.is_cached && holds_weights(body(call.inputs[0]).buffer.get())) [[unlikely]] {
+      return run_cached(*kernel, call, specs, device, outputs);
+    }
     run_kernel(*kernel, call, specs, overwrites, device, outputs);
   } else if (call.primitive.decompose != nullptr) {
     const Unobserved unobserved;
@@ -341,13 +368,13 @@ template <std::size_t count>
   bool plain = loop != nullptr && primitive.overwrites == Overwrites::any_input &&
                open.recorder == nullptr && !open.is_watched &&
                !is_gpu(open.device.value_or(cpu())) && lead.size > 0 && lead.size <= largest;
-  std::array<Sheet, count + 1> sheets;
+  std::array<LoopOperand, count + 1> loop_operands;
   for (std::size_t i = 0; i < count; ++i) {
     const Body& x = body(*inputs[i].tensor);
     plain = plain && x.has_value && x.contiguous && !x.rows &&
             (&x == &lead || (x.dtype == lead.dtype && x.device == lead.device &&
                              (x.rank() == 0 || x.shape == lead.shape)));
-    sheets[i + 1] = {x.data, 0, x.size != lead.size};
+    loop_operands[i + 1] = {x.data, 0, x.size != lead.size};
   }
   if (!plain) [[unlikely]] {
     return apply(primitive, {inputs.data(), count});
@@ -357,13 +384,13 @@ template <std::size_t count>
   const bool kept = taping && (open.keeps_all_inputs || includes(primitive.keeps, Keeps::inputs));
   const auto dying = std::ranges::find_if(inputs, [&](const Input& input) {
     const Body& x = *Access::body(*input.tensor);
-    return input.expiring && !kept && x.rank() == lead.rank() && owns_buffer(x);
+    return input.expiring && !kept && x.rank() == lead.rank() && claim_buffer(x);
   });
   Tensor output = dying == inputs.end() ? allocate_like(lead) : alias(*dying->tensor);
-  sheets[0] = {Access::body(output)->data, 0, false};
+  loop_operands[0] = {Access::body(output)->data, 0, false};
   {
     const KernelFloatMode mode;
-    loop(sheets.data(), 1, lead.size);
+    loop(loop_operands.data(), 1, lead.size);
   }
   if (taping) {
     tell_tapes({primitive, {inputs.data(), count}}, {&output, 1});
@@ -445,8 +472,8 @@ Tensor dense_copy(const Tensor& source) {
   return copy;
 }
 
-std::shared_ptr<Recorder> recorder_of(const NodeRef& node) {
-  std::shared_ptr<Recorder> recorder = node.graph.lock();
+std::shared_ptr<GraphRecorder> recorder_of(const NodeRef& node) {
+  std::shared_ptr<GraphRecorder> recorder = node.graph.lock();
   if (!recorder) {
     fail<FailedPrecondition>(
         "the graph that this was recorded in no longer exists; a traced function must return its "

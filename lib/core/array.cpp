@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include <reel/fmt.hpp>
 #include "core/allocator.hpp"
 #include "core/backend.hpp"
-#include "core/fail.hpp"
+
+#include "base/fail.hpp"
 
 namespace reel::detail {
 namespace {
@@ -100,12 +102,12 @@ Array view_of(const Array& array, const Shape& shape, Placement placement) {
 
 Buffer host_buffer(std::size_t bytes) {
   // The head takes the block's first cache line, so a buffer is one allocation.
-  static_assert(sizeof(Storage) <= block_alignment);
+  static_assert(sizeof(BufferHeader) <= block_alignment);
   auto* block = static_cast<char*>(allocate_block(block_alignment + bytes));
-  auto* storage = new (block) Storage;
+  auto* storage = new (block) BufferHeader;
   storage->data = block + block_alignment;
   storage->bytes = bytes;
-  storage->destroy = [](Storage* self) noexcept {
+  storage->destroy = [](BufferHeader* self) noexcept {
     free_block(self, block_alignment + self->bytes);
   };
   return Buffer(storage);

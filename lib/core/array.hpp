@@ -53,39 +53,59 @@ Array view_of(const Array& array, const Shape& shape, Placement placement);
 // The elements of an int32 or int64 scalar or vector.
 Dims integers_of(const Array& array);
 
+// What is kept with a buffer for as long as its elements stay the same; see weight_cache.hpp.
+class BufferCache {
+ public:
+  BufferCache() = default;
+  BufferCache(const BufferCache&) = delete;
+  BufferCache& operator=(const BufferCache&) = delete;
+  virtual ~BufferCache() = default;
+
+  virtual void start_new_version() noexcept = 0;
+};
+
 // The head of a buffer. Its backend supplies the way to free it.
-struct Storage : Counted {
+struct BufferHeader : Counted {
   void* data = nullptr;
   std::size_t bytes = 0;
-  void (*destroy)(Storage*) noexcept = nullptr;
+  void (*destroy)(BufferHeader*) noexcept = nullptr;
+  mutable std::atomic<BufferCache*> cache = nullptr;
 };
 
 // Shared ownership of a buffer.
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(Storage* adopted) : storage_(adopted) {}
-  Buffer(const Buffer& other) noexcept : storage_(other.storage_) {
-    if (storage_ != nullptr) {
-      storage_->retain();
+  explicit Buffer(BufferHeader* adopted) : header_(adopted) {}
+  Buffer(const Buffer& other) noexcept : header_(other.header_) {
+    if (header_ != nullptr) {
+      header_->retain();
     }
   }
-  Buffer(Buffer&& other) noexcept : storage_(std::exchange(other.storage_, nullptr)) {}
+  Buffer(Buffer&& other) noexcept : header_(std::exchange(other.header_, nullptr)) {}
   Buffer& operator=(Buffer other) noexcept {
-    std::swap(storage_, other.storage_);
+    std::swap(header_, other.header_);
     return *this;
   }
   ~Buffer() {
-    if (storage_ != nullptr && storage_->release()) {
-      storage_->destroy(storage_);
+    if (header_ != nullptr && header_->release()) {
+      if (header_->cache.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
+        destroy_cache();
+      }
+      header_->destroy(header_);
     }
   }
 
-  explicit operator bool() const { return storage_ != nullptr; }
-  const Storage* operator->() const { return storage_; }
+  explicit operator bool() const { return header_ != nullptr; }
+  const BufferHeader* operator->() const { return header_; }
+  const BufferHeader* get() const { return header_; }
 
  private:
-  Storage* storage_ = nullptr;
+  [[gnu::cold, gnu::noinline]] void destroy_cache() const noexcept {
+    delete header_->cache.exchange(nullptr);
+  }
+
+  BufferHeader* header_ = nullptr;
 };
 
 // Host memory from the caching allocator.

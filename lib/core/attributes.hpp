@@ -4,12 +4,15 @@
 #include <memory>
 #include <type_traits>
 
+#include "base/hash.hpp"
+
 namespace reel::detail {
 
 // What the rest of the library needs to know of an attribute struct.
 struct AttributeType {
   std::shared_ptr<const void> (*copy)(const void* value);
   bool (*equal)(const void* a, const void* b);
+  std::uint64_t (*hash)(const void* value);
 };
 
 template <class T>
@@ -18,7 +21,8 @@ inline constexpr AttributeType attribute_type = {
       return std::make_shared<T>(*static_cast<const T*>(value));
     },
     .equal = [](const void* a,
-                const void* b) { return *static_cast<const T*>(a) == *static_cast<const T*>(b); }};
+                const void* b) { return *static_cast<const T*>(a) == *static_cast<const T*>(b); },
+    .hash = [](const void* value) { return hash_of(*static_cast<const T*>(value)); }};
 
 // A reference to an attribute struct, so that an eager call copies nothing.
 class Attributes {
@@ -37,6 +41,8 @@ class Attributes {
   const T* get_if() const {
     return type_ == &attribute_type<T> ? &as<T>() : nullptr;
   }
+
+  std::uint64_t hash() const { return type_ == nullptr ? 0 : hash_of(type_, type_->hash(value_)); }
 
   friend bool operator==(const Attributes& a, const Attributes& b) {
     return a.type_ == b.type_ && (a.type_ == nullptr || a.type_->equal(a.value_, b.value_));

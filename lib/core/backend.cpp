@@ -2,9 +2,9 @@
 
 #include <reel/runtime.hpp>
 
+#include "base/fail.hpp"
 #include "core/accelerator.hpp"
 #include "core/allocator.hpp"
-#include "core/fail.hpp"
 
 namespace reel {
 

@@ -7,9 +7,11 @@
 
 #include "core/array.hpp"
 #include "core/attributes.hpp"
-#include "core/sheet.hpp"
+#include "core/elementwise_loop.hpp"
 
 namespace reel::detail {
+
+struct ChainAttributes;
 
 // One run of a kernel. The inputs have passed the primitive's shape rule and may have any strides.
 // The outputs are row-major, and not all empty.
@@ -17,9 +19,9 @@ struct KernelCall {
   std::span<const Array* const> inputs;
   std::span<const Array* const> outputs;
   Attributes attributes;
-  const void* context;  // the Kernel's
-  // In a plan, a place for what the kernel prepares for these shapes; null in eager code.
-  std::shared_ptr<void>* prepared;
+  const void* context;                    // the Kernel's
+  const void* prepared;                   // what its `prepare` gave a plan; null in eager code
+  const BufferHeader* weights = nullptr;  // where its `packed_input` lies, if in a buffer
 
   const Array& in(std::size_t i) const { return *inputs[i]; }
   const Array& out(std::size_t i = 0) const { return *outputs[i]; }
@@ -37,7 +39,18 @@ struct Kernel {
   std::uint8_t host_scalars = 0;
   // False if it may wait for the GPU's stream, or for another reason cannot be in a CUDA graph.
   bool capturable = true;
+  // Works out all that follows from a call's types, shapes, strides and attributes. A plan asks
+  // once, and its runs share the answer. The arrays' addresses tell only their alignment.
+  std::shared_ptr<const void> (*prepare)(const KernelCall& site) = nullptr;
+  // The input that it rearranges before it starts. For weights, that is done once.
+  int packed_input = -1;
 };
+
+// A `Kernel::prepare` that makes a `T` from the site.
+template <class T>
+std::shared_ptr<const void> prepare_as(const KernelCall& site) {
+  return std::make_shared<const T>(site);
+}
 
 class Backend {
  public:
@@ -52,6 +65,10 @@ class Backend {
   // Whether the op can be a link of a FusedElementwise. The arrays give only types and shapes.
   virtual bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
                         std::span<const Array* const> outputs) = 0;
+  // Whether a product or convolution can run `chain` as its epilogue. `inputs` are the chain's.
+  virtual bool takes_epilogue(bool is_convolution, const ChainAttributes& chain,
+                              std::span<const Array* const> inputs,
+                              std::span<const Array* const> outputs) = 0;
   // Copies between arrays of one shape, converting the elements. One of them may be on the host.
   virtual void copy(const Array& from, const Array& to) = 0;
   virtual void release_cached_memory() = 0;

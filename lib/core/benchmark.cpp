@@ -8,7 +8,7 @@
 
 #include <reel/device.hpp>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel {
 

@@ -66,6 +66,14 @@ Tensor symbol(const Spec& spec) {
   return tensor;
 }
 
+[[gnu::flatten]] Tensor symbol_like(const Array& model) {
+  if (!model.contiguous) return symbol({model.dtype, model.shape});
+  Tensor tensor = with_layout(model);
+  Access::body(tensor)->data = nullptr;
+  Access::body(tensor)->device = {};
+  return tensor;
+}
+
 [[gnu::flatten]] Tensor allocate(const Spec& spec, const Device& device) {
   Tensor tensor = symbol(spec);
   Body& made = *Access::body(tensor);

@@ -8,10 +8,11 @@
 #include <string>
 
 #include <reel/detail/node_ref.hpp>
+#include <reel/fmt.hpp>
 #include <reel/tensor.hpp>
 
+#include "base/fail.hpp"
 #include "core/array.hpp"
-#include "core/fail.hpp"
 
 namespace reel::detail {
 
@@ -80,6 +81,9 @@ inline Shape lasting_shape(const Tensor& x) { return lasting_shape(body(x).shape
 // A tensor with no value.
 Tensor symbol(const Spec& spec);
 
+// The same, with the type and shape of `model`.
+Tensor symbol_like(const Array& model);
+
 // A row-major tensor whose elements are yet to be written.
 Tensor allocate(const Spec& spec, const Device& device = {});
 
@@ -92,10 +96,17 @@ Tensor share(const Tensor& source, const Array& view);
 // The same elements or state, with a new identity and no node.
 Tensor alias(const Tensor& source);
 
-// Whether `tensor` alone holds its buffer and fills it, so that it may be overwritten.
-inline bool owns_buffer(const Body& tensor) {
-  return tensor.unique() && tensor.buffer && tensor.buffer->unique() && tensor.contiguous &&
-         tensor.buffer->bytes == tensor.bytes();
+// Whether `tensor` alone holds its buffer and fills it, so that it may be overwritten. If so, all
+// that was derived from its elements is dropped. Every write in place must follow this call.
+[[gnu::always_inline]] inline bool claim_buffer(const Body& tensor) {
+  if (!tensor.unique() || !tensor.buffer || !tensor.buffer->unique() || !tensor.contiguous ||
+      tensor.buffer->bytes != tensor.bytes()) {
+    return false;
+  }
+  if (BufferCache* cache = tensor.buffer->cache.load(std::memory_order_relaxed)) [[unlikely]] {
+    cache->start_new_version();
+  }
+  return true;
 }
 
 // Sizes and axes travel as int64 vectors on the host.

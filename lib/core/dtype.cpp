@@ -1,17 +1,19 @@
 #include <reel/dtype.hpp>
 
+#include <algorithm>
+
+#include <reel/fmt.hpp>
 #include "core/element.hpp"
-#include "core/fail.hpp"
+
+#include "base/fail.hpp"
 
 namespace reel {
 
-std::string_view to_string(DType dtype) {
-  constexpr std::string_view names[] = {"bool",      "int8",      "int16",   "int32",   "int64",
-                                        "uint8",     "uint16",    "uint32",  "uint64",  "float16",
-                                        "bfloat16",  "float32",   "float64", "variant", "string",
-                                        "complex64", "complex128"};
-  return names[static_cast<std::size_t>(dtype)];
-}
+static_assert(std::ranges::all_of(detail::type_table, [](const detail::TypeTraits& row) {
+  return &detail::traits_of(row.dtype) == &row;
+}));
+
+std::string_view to_string(DType dtype) { return detail::traits_of(dtype).name; }
 
 void detail::fail_opaque(DType dtype) { fail("reel cannot compute with a {} tensor", dtype); }
 

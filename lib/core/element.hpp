@@ -17,15 +17,18 @@ inline constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, 
 constexpr bool is_half_type(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 
 // The type in which arithmetic on `dtype` is done.
-constexpr DType computed_as(DType dtype) { return is_half_type(dtype) ? float32 : dtype; }
+constexpr DType computed_as(DType dtype) { return traits_of(dtype).computed_as; }
 
-inline constexpr std::size_t dtype_count = static_cast<std::size_t>(float64) + 1;
+inline constexpr std::size_t dtype_count = type_table.size();
 
 // Floats, and the lists that may hold them.
 constexpr bool has_gradients(DType dtype) { return is_floating(dtype) || dtype == DType::variant; }
 
-constexpr bool is_opaque(DType dtype) { return dtype >= DType::variant; }
-constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
+constexpr bool is_complex(DType dtype) { return traits_of(dtype).kind == TypeKind::complex; }
+// No kernel computes with it.
+constexpr bool is_opaque(DType dtype) {
+  return traits_of(dtype).kind == TypeKind::opaque || is_complex(dtype);
+}
 
 [[noreturn]] void fail_opaque(DType dtype);
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail {
 

@@ -17,8 +17,8 @@ struct List::Node {
 
 namespace {
 
-struct ListStorage : Storage {
-  static void free(Storage* self) noexcept { delete static_cast<ListStorage*>(self); }
+struct ListStorage : BufferHeader {
+  static void free(BufferHeader* self) noexcept { delete static_cast<ListStorage*>(self); }
 
   List list;
 };

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
+#include "base/function_ref.hpp"
 #include "core/body.hpp"
-#include "core/function_ref.hpp"
 
 namespace reel::detail {
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/hash.hpp"
 #include "core/array.hpp"
 
 namespace reel::detail {
@@ -34,12 +35,14 @@ struct SplitAttributes {
 struct ShapeAttributes {
   Shape shape;
   bool operator==(const ShapeAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(shape); }
 };
 
 struct MessageAttributes {
   std::string text;
   std::vector<std::string> labels{};  // for the inputs that are shown, which come last
   bool operator==(const MessageAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(text); }
 };
 
 struct ReduceAttributes {
@@ -52,12 +55,14 @@ struct ScanAttributes {
   bool exclusive;
   bool reverse;
   bool operator==(const ScanAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(axis, exclusive, reverse); }
 };
 
 struct RankingAttributes {
   std::optional<std::int64_t> count;  // by default, the whole row
   bool descending;
   bool operator==(const RankingAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(count, descending); }
 };
 
 struct SearchAttributes {
@@ -81,39 +86,29 @@ struct MatmulAttributes {
   bool operator==(const MatmulAttributes&) const = default;
 };
 
-// What a plan has moved into a product or convolution: activation(result + bias + addend). The
-// bias, which has a value for each column, and the addend are its last inputs.
-struct Epilogue {
-  enum class Activation : std::uint8_t { none, relu, gelu_tanh };
-
-  bool has_bias = false;
-  bool has_addend = false;
-  Activation activation = Activation::none;
-  bool operator==(const Epilogue&) const = default;
-};
-
-template <class Plain>
-struct WithEpilogue {
-  Plain plain;
-  Epilogue epilogue;
-  bool operator==(const WithEpilogue&) const = default;
-};
-
 struct NormAttributes {
   double epsilon;
   bool operator==(const NormAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(epsilon); }
 };
 
-struct AttentionAttributes {
-  double scale;
-  bool causal;
-  bool operator==(const AttentionAttributes&) const = default;
+struct GroupNormAttributes {
+  double epsilon;
+  std::int64_t groups;
+  bool operator==(const GroupNormAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(epsilon, groups); }
+};
+
+struct RotaryAttributes {
+  bool interleaved;
+  bool operator==(const RotaryAttributes&) const = default;
 };
 
 struct AdamAttributes {
   double beta1;
   double beta2;
   bool operator==(const AdamAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(beta1, beta2); }
 };
 
 // Ops that run in one pass over one shape. Their operands are numbered: first the inputs, which
@@ -134,6 +129,15 @@ struct ChainAttributes {
   // On a GPU, so many of the last `outputs` are concatenated along their last axis, into one array.
   int joined = 0;
   bool operator==(const ChainAttributes&) const = default;
+};
+
+// A product or convolution with its epilogue: a chain that runs on the result while that is still
+// in the cache. The chain's operand 0 is that result, and its other inputs follow the op's own two.
+template <class Plain>
+struct WithEpilogue {
+  Plain plain;
+  ChainAttributes epilogue;
+  bool operator==(const WithEpilogue&) const = default;
 };
 
 // `axis` counted from the front. Throws if `shape`, whose rank is known, has no such axis.
@@ -160,6 +164,7 @@ struct SliceAttributes {
 
   SmallVector<Item, 8> items;
   bool operator==(const SliceAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(items); }
 };
 
 struct ResolvedSlice {
@@ -184,6 +189,7 @@ struct WindowAttributes {
   Shape pad_before;
   Shape pad_after;
   bool operator==(const WindowAttributes&) const = default;
+  std::uint64_t hash() const { return hash_of(window, strides, dilations, pad_before); }
 };
 
 // One spatial axis, resolved for its input.

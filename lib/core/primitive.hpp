@@ -75,6 +75,12 @@ enum class Keeps : std::uint8_t {
   all_but_first_output = 3,
   outputs = 6,
   everything = 7,
+  // The op is linear in this input. If a tape follows no other, the rule reads neither that input
+  // nor the output. So a frozen layer does not keep its activations.
+  linear_in_first = 8,
+  linear_in_second = 16,
+  factors = inputs | linear_in_first | linear_in_second,
+  quotient = everything | linear_in_first,
 };
 
 constexpr bool includes(Keeps keeps, Keeps part) {
@@ -107,8 +113,17 @@ constexpr bool always_runs(Effect effect) {
   return effect == Effect::checks || effect == Effect::writes;
 }
 
+// What a PrecisionScope does with an op's inputs.
+enum class Precision : std::uint8_t {
+  unify,   // if they differ, one type wins
+  narrow,  // they become bfloat16
+  widen,   // they become float32, since it would lose too much in 8 bits
+  keep,    // it takes both types
+};
+
+// Code knows one by its address.
 struct Primitive {
-  std::string_view name;      // TensorFlow's, where it has the op
+  std::string_view name;      // the type of its nodes, under which backends list their kernels
   std::string_view function;  // the public function, for messages
 
   // Checks the inputs, whose shapes may be partly unknown, and gives a spec per output.
@@ -116,6 +131,9 @@ struct Primitive {
   // Written in ops. Without one, the decomposition is differentiated; without that, nothing flows.
   void (*gradient)(Backward&) = nullptr;
   Keeps keeps = Keeps::everything;
+  // The rule finds the gradient that input 0 has so far in `results[0]`, and adds to that. An op
+  // that reads a small part of a large tensor then costs by the part on the way back too.
+  bool accumulates = false;
 
   // The ways to get the outputs, tried in this order.
   // 1. Host code that works on whole tensors.
@@ -138,6 +156,11 @@ struct Primitive {
   bool reads_only_shapes = false;
   // Recording does not compute it even from constants, unless the recorder is live.
   bool deferred = false;
+  // Each element of the result comes from the elements at its place in the broadcast inputs.
+  bool is_elementwise = false;
+  // Its result for weights is kept, also in eager code.
+  bool is_cached = false;
+  Precision precision = Precision::unify;
 
   mutable std::array<std::atomic<const Kernel*>, 2> kernels{};  // found on first use, by kind
 };

@@ -12,7 +12,7 @@
 
 #include <reel/operation.hpp>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 #include "core/primitive.hpp"
 
 namespace reel::detail {
@@ -39,7 +39,7 @@ struct ForwardBlock {
   std::function<Tensor(Subgraph& gradient, const Tensor& forward)> fetch{};
 };
 
-// Builds a graph from calls. It is all that lib/ knows of graphs.
+// What `apply` tells its calls to: a graph, or the rewriter of a plan.
 class Recorder {
  public:
   Recorder() = default;
@@ -60,6 +60,11 @@ class Recorder {
   virtual bool borrows(const Tensor& tensor) const = 0;
   // Adds a node, and ties the new `outputs` to it.
   virtual NodeRef record(const Call& call, std::span<const Tensor> outputs) = 0;
+};
+
+// All that lib/ knows of graphs.
+class GraphRecorder : public Recorder {
+ public:
   // Records what `fill` does as a graph inside this one. No open tape sees it.
   virtual std::shared_ptr<const Subgraph> record_subgraph(const ForwardBlock& forward,
                                                           FunctionRef<void(Subgraph&)> fill) = 0;
@@ -80,10 +85,10 @@ class Recorder {
 extern const Primitive stop_gradient_op;
 
 // An empty graph that is not live. Defined in trace/, which is always linked.
-std::shared_ptr<Recorder> make_recorder();
+std::shared_ptr<GraphRecorder> make_recorder();
 
 // The graph of a recorded tensor or operation. Throws if it is gone.
-std::shared_ptr<Recorder> recorder_of(const NodeRef& node);
+std::shared_ptr<GraphRecorder> recorder_of(const NodeRef& node);
 
 // A tape, as `apply` sees it. A thread's open tapes form a list, newest first.
 class Observer {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "base/fork.hpp"
 #include "core/body.hpp"
-#include "core/fork.hpp"
 
 namespace reel::detail {
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <ostream>
 
-#include "core/fail.hpp"
+#include <reel/fmt.hpp>
+
+#include "base/fail.hpp"
 
 namespace reel {
 

@@ -9,8 +9,8 @@
 #include <span>
 #include <string>
 
+#include "base/fork.hpp"
 #include "core/body.hpp"
-#include "core/fork.hpp"
 
 namespace reel::detail {
 

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "core/backend.hpp"
-#include "core/fail.hpp"
 
 namespace reel {
 namespace detail {
 namespace {
 
-struct StringStorage : Storage {
+struct StringStorage : BufferHeader {
   std::vector<std::string> strings;
   std::vector<const std::string*> pointers;
 };
@@ -54,7 +54,7 @@ Tensor string_tensor(std::vector<std::string> values, const Shape& shape) {
   }
   Tensor result = symbol({DType::string, full});
   auto* storage = new StringStorage;
-  storage->destroy = [](Storage* self) noexcept { delete static_cast<StringStorage*>(self); };
+  storage->destroy = [](BufferHeader* self) noexcept { delete static_cast<StringStorage*>(self); };
   body(result).buffer = Buffer(storage);
   // No tensor fills a buffer of this size, so none is ever overwritten.
   storage->bytes = SIZE_MAX;

@@ -67,7 +67,7 @@ const void* Tensor::raw(DType wanted) const {
 Operation::Operation(const Tensor& tensor) : node_(body(tensor).node) {}
 
 std::string Operation::name() const {
-  const std::shared_ptr<detail::Recorder> graph = node_.graph.lock();
+  const std::shared_ptr<detail::GraphRecorder> graph = node_.graph.lock();
   return graph ? graph->node_name(node_.index) : "";
 }
 

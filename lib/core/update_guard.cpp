@@ -15,7 +15,7 @@ Tensor guarded_on_gpu(const Tensor& old, Tensor fresh) {
     gpus.synchronize();
     return fresh;
   }
-  if (!owns_buffer(body(fresh))) {
+  if (!claim_buffer(body(fresh))) {
     fresh = dense_copy(fresh);
   }
   gpus.put_back_after_fault(body(moved_to(old, device)), body(fresh));

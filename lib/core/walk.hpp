@@ -1,4 +1,4 @@
-// Iteration over several strided arrays of one shape, a sheet of rows at a time.
+// Iteration over several strided arrays of one shape, a block of rows at a time.
 #pragma once
 
 #include <algorithm>

@@ -1,9 +1,9 @@
 #include <cstdio>
 #include <mutex>
 
-#include "core/fail.hpp"
-#include "core/fork.hpp"
-#include "core/immortal.hpp"
+#include "base/fail.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
 
 namespace reel {
 namespace {

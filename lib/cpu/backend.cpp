@@ -1,6 +1,7 @@
 #include "core/backend.hpp"
 
-#include "core/immortal.hpp"
+#include "base/immortal.hpp"
+#include "cpu/epilogue.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/onednn.hpp"
 #include "cpu/parallel.hpp"
@@ -15,10 +16,11 @@ class CpuBackend final : public Backend {
   const Kernel* find_kernel(std::string_view primitive) override {
     using namespace host;
     for (const auto family :
-         {elementwise_kernels, copy_kernels, reduction_kernels, scan_kernels, gathering_kernels,
-          sorting_kernels, matmul_kernels, factorization_kernels, softmax_kernels,
-          normalization_kernels, convolution_kernels, pooling_kernels, box_kernels, random_kernels,
-          optimizer_kernels, chain_kernels, layer_norm_kernels, attention_kernels}) {
+         {elementwise_kernels, copy_kernels,          reduction_kernels,   scan_kernels,
+          gathering_kernels,   sorting_kernels,       matmul_kernels,      factorization_kernels,
+          softmax_kernels,     normalization_kernels, convolution_kernels, pooling_kernels,
+          box_kernels,         random_kernels,        optimizer_kernels,   chain_kernels,
+          layer_norm_kernels,  group_norm_kernels,    rotary_kernels,      attention_kernels}) {
       for (const Kernel& kernel : family()) {
         if (kernel.primitive == primitive) {
           return &kernel;
@@ -35,6 +37,12 @@ class CpuBackend final : public Backend {
       types.push_back(input->dtype);
     }
     return outputs.size() == 1 && host::can_chain(primitive, types, outputs[0]->dtype);
+  }
+
+  bool takes_epilogue(bool is_convolution, const ChainAttributes& chain,
+                      std::span<const Array* const> inputs,
+                      std::span<const Array* const> outputs) override {
+    return host::Epilogue::suits(is_convolution, chain, inputs, outputs);
   }
 
   void copy(const Array& from, const Array& to) override { host::copy(from, to); }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/fail.hpp"
 #include "core/box.hpp"
-#include "core/fail.hpp"
 #include "cpu/kernels.hpp"
 
 namespace reel::detail::host {

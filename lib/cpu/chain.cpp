@@ -1,9 +1,11 @@
 // Fused elementwise ops: each is translated to stages once, for the layouts that its plan fixes.
+#include "cpu/chain.hpp"
+
 #include <algorithm>
 #include <map>
 #include <vector>
 
-#include "core/immortal.hpp"
+#include "base/immortal.hpp"
 #include "core/walk.hpp"
 #include "cpu/kernels.hpp"
 
@@ -20,19 +22,6 @@ struct Links : std::map<std::string_view, const FloatLoops*> {
   }
 };
 
-// How the stages get at an array.
-enum class Reach : std::uint8_t {
-  adjacent,
-  scalar,    // through a vector of copies
-  repeated,  // an element for each row
-};
-
-struct ChainArray {
-  Reach reach;
-  bool holds_bools;
-  bool is_copied;  // its elements were too far apart
-};
-
 // Streams are numbered as the kernel's inputs, its outputs, and then temporaries.
 class StageWriter {
  public:
@@ -40,21 +29,22 @@ class StageWriter {
       : arrays_(arrays),
         inputs_(static_cast<int>(arrays.size() - chain.outputs.size())),
         streams_(static_cast<int>(arrays.size())),
-        homes_(inputs_ + chain.links.size(), nowhere),
-        uses_left_(homes_.size()) {
+        streams_of_(inputs_ + chain.links.size(), nowhere),
+        uses_left_(streams_of_.size()) {
     for (const auto& link : chain.links) {
       for (const int operand : link.operands) {
         ++uses_left_[operand];
       }
     }
     for (int i = 0; i < inputs_; ++i) {
-      const bool direct = arrays[i].reach == Reach::scalar ||
-                          (arrays[i].reach == Reach::adjacent && !arrays[i].holds_bools);
+      const bool direct =
+          arrays[i].access == ChainArray::Access::scalar ||
+          (arrays[i].access == ChainArray::Access::adjacent && !arrays[i].holds_bools);
       if (direct) {
-        homes_[i] = i;
+        streams_of_[i] = i;
       }
     }
-    for (int value = inputs_; value < std::ssize(homes_); ++value) {
+    for (int value = inputs_; value < std::ssize(streams_of_); ++value) {
       compute(chain.links[value - inputs_], value);
       const auto output = std::ranges::find(chain.outputs, value);
       if (output == chain.outputs.end()) {
@@ -63,7 +53,7 @@ class StageWriter {
       const int stream = inputs_ + static_cast<int>(output - chain.outputs.begin());
       stages.push_back({code_.store[arrays[stream].holds_bools], {stream}});
       if (!arrays[stream].holds_bools) {
-        homes_[value] = stream;
+        streams_of_[value] = stream;
       }
     }
     stages.push_back({code_.finish});
@@ -78,32 +68,32 @@ class StageWriter {
 
   // Stores the running values, if more than `spent` uses of them are to come.
   void keep_running(int spent) {
-    if (running_ == nowhere || homes_[running_] != nowhere || uses_left_[running_] <= spent) {
+    if (running_ == nowhere || streams_of_[running_] != nowhere || uses_left_[running_] <= spent) {
       return;
     }
     if (free_.empty()) {
       free_.push_back(streams_++);
     }
-    homes_[running_] = free_.back();
+    streams_of_[running_] = free_.back();
     free_.pop_back();
-    stages.push_back({code_.store[0], {homes_[running_]}});
+    stages.push_back({code_.store[0], {streams_of_[running_]}});
   }
 
   void load(int value) {
     keep_running(0);
     running_ = value;
-    if (homes_[value] != nowhere) {
-      return stages.push_back({code_.load[0], {homes_[value]}});
+    if (streams_of_[value] != nowhere) {
+      return stages.push_back({code_.load[0], {streams_of_[value]}});
     }
     const auto& by_type =
-        arrays_[value].reach == Reach::repeated ? code_.load_repeated : code_.load;
+        arrays_[value].access == ChainArray::Access::repeated ? code_.load_repeated : code_.load;
     stages.push_back({by_type[arrays_[value].holds_bools], {value}});
   }
 
   void compute(const ChainAttributes::Link& link, int value) {
     const auto& operands = link.operands;
     for (const int operand : operands) {
-      if (homes_[operand] == nowhere && operand != running_) {
+      if (streams_of_[operand] == nowhere && operand != running_) {
         load(operand);
       }
     }
@@ -119,12 +109,12 @@ class StageWriter {
       stage.code = operands.size() == 1 ? code_.unary_loop : code_.binary_loop[position];
     }
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      const int home = homes_[operands[i]];
+      const int stream = streams_of_[operands[i]];
       if (i != position) {
-        stage.streams[i < position ? i : i - 1] = home;
+        stage.streams[i < position ? i : i - 1] = stream;
       }
-      if (--uses_left_[operands[i]] == 0 && home >= std::ssize(arrays_)) {
-        free_.push_back(home);
+      if (--uses_left_[operands[i]] == 0 && stream >= std::ssize(arrays_)) {
+        free_.push_back(stream);
       }
     }
     stages.push_back(stage);
@@ -135,7 +125,7 @@ class StageWriter {
   std::span<const ChainArray> arrays_;
   int inputs_;
   int streams_;
-  std::vector<int> homes_;  // the stream that holds each operand as floats
+  std::vector<int> streams_of_;  // the stream that holds each operand as floats
   std::vector<int> uses_left_;
   std::vector<int> free_;  // temporaries
   int running_ = nowhere;
@@ -160,125 +150,154 @@ std::vector<Stage> without_moves(std::span<const Stage> stages) {
   return fewer;
 }
 
-class Chain {
+// A FusedElementwise, prepared.
+class FusedPass {
  public:
-  explicit Chain(const KernelCall& call)
-      : walk_(call.out().shape, strides_in(call)), run_(instructions().chain().run) {
-    const int64_t columns = walk_.columns().extent;
-    downwards_ =
-        walk_.rows().extent >= batch_vectors && columns % batch_ != 0 && columns < 8 * batch_;
-    for (std::size_t i = 0; i < arrays_.size(); ++i) {
-      const int64_t along = walk_.columns().strides[i];
-      const int64_t down = walk_.rows().strides[i];
-      if (i < call.inputs.size() && arrays_[i].reach != Reach::scalar && along == 0) {
-        arrays_[i].reach = Reach::repeated;
-      }
-      // A single element has no axis to take a stride from.
-      const int64_t stride = arrays_[i].reach == Reach::adjacent ? 1 : 0;
-      streams_.push_back({nullptr, down, stride, downwards_ ? down : stride * width_});
-    }
-    StageWriter writer(call.attributes.as<ChainAttributes>(), arrays_);
-    const bool has_batch = downwards_ || columns >= batch_;
-    stages_ = has_batch ? std::move(writer.stages) : without_moves(writer.stages);
-    streams_.resize(writer.streams(), {nullptr, 0, 0, width_});
-  }
+  explicit FusedPass(const KernelCall& site)
+      : walk_(site.out().shape, strides_in(site)),
+        chain_(site.attributes.as<ChainAttributes>(), arrays_of(site)) {}
 
   void run(const KernelCall& call) const {
     SmallVector<Buffer, 2> copies;
     SmallVector<char*, 32> starts;
     for (const Array* input : call.inputs) {
-      if (arrays_[starts.size()].is_copied) {
+      const bool is_copied = is_copied_[starts.size()];
+      if (is_copied) {
         copies.push_back(Temporary(input->dtype, *input).buffer());
       }
-      starts.push_back(
-          static_cast<char*>(arrays_[starts.size()].is_copied ? copies.back()->data : input->data));
+      starts.push_back(static_cast<char*>(is_copied ? copies.back()->data : input->data));
     }
     for (const Array* output : call.outputs) {
       starts.push_back(output->as<char>());
     }
     const int64_t size = call.out().size;
-    parallel_for(ceil_div(size, batch_), grain_for(batch_ * std::ssize(stages_)),
+    const int64_t batch = chain_.batch();
+    parallel_for(ceil_div(size, batch), grain_for(batch * chain_.stages()),
                  [&](int64_t begin, int64_t end) {
-                   run_part(starts.data(), begin * batch_, std::min(end * batch_, size));
+                   const Chain::Runner runner(chain_, starts.data());
+                   walk_.run(begin * batch, std::min(end * batch, size),
+                             [&](const auto& offsets, int64_t rows, int64_t columns) {
+                               runner.run(offsets.data(), rows, columns);
+                             });
                  });
   }
 
  private:
-  // Also notes what the arrays are like.
-  std::vector<Dims> strides_in(const KernelCall& call) {
-    const Array& out = call.out();
+  // An input whose elements are far apart along a row is copied first.
+  std::vector<Dims> strides_in(const KernelCall& site) {
+    const Array& out = site.out();
     int innermost = out.rank() - 1;
     while (innermost > 0 && out.shape[innermost] == 1) {
       --innermost;
     }
     std::vector<Dims> all;
-    for (const Array* input : call.inputs) {
+    for (const Array* input : site.inputs) {
       Dims strides = broadcast_strides(*input, out.shape);
-      const bool is_scalar = std::ranges::count(strides, 0) == std::ssize(strides);
-      const bool is_copied = !is_scalar && strides[innermost] != 0 && strides[innermost] != 1;
-      if (is_copied) {
+      is_scalar_.push_back(std::ranges::count(strides, 0) == std::ssize(strides));
+      is_copied_.push_back(!is_scalar_.back() && strides[innermost] != 0 &&
+                           strides[innermost] != 1);
+      if (is_copied_.back()) {
         strides = broadcast_strides(view_of(*input, input->shape, {dense_strides(input->shape)}),
                                     out.shape);
       }
       all.push_back(strides);
-      arrays_.push_back(
-          {is_scalar ? Reach::scalar : Reach::adjacent, input->dtype == boolean, is_copied});
     }
-    for (const Array* output : call.outputs) {
+    for (const Array* output : site.outputs) {
       all.push_back(output->strides);
-      arrays_.push_back({Reach::adjacent, output->dtype == boolean, false});
     }
     return all;
   }
 
-  void run_part(char* const* starts, int64_t begin, int64_t end) const {
-    const Scratch<Stream> streams(streams_.size());
-    const Scratch<float> memory(arrays_.size() * width_ +
-                                (streams_.size() - arrays_.size()) * batch_);
-    std::ranges::copy(streams_, streams.data());
-    float* next = memory.data();
-    for (std::size_t i = 0; i < streams_.size(); ++i) {
-      if (i < arrays_.size() && arrays_[i].reach != Reach::scalar) {
-        continue;
-      }
-      streams[i].data = next;
-      next = i >= arrays_.size()
-                 ? next + batch_
-                 : std::fill_n(next, width_,
-                               arrays_[i].holds_bools ? static_cast<float>(*starts[i])
-                                                      : *reinterpret_cast<const float*>(starts[i]));
+  std::vector<ChainArray> arrays_of(const KernelCall& site) const {
+    using enum ChainArray::Access;
+    std::vector<ChainArray> arrays;
+    for (const Array* input : site.inputs) {
+      const std::size_t i = arrays.size();
+      arrays.push_back({is_scalar_[i]                     ? scalar
+                        : walk_.columns().strides[i] == 0 ? repeated
+                                                          : adjacent,
+                        input->dtype == boolean, walk_.rows().strides[i]});
     }
-    walk_.run(begin, end, [&](const auto& offsets, int64_t rows, int64_t columns) {
-      for (std::size_t i = 0; i < arrays_.size(); ++i) {
-        if (arrays_[i].reach == Reach::scalar) {
-          continue;
-        }
-        streams[i].data = starts[i] + offsets[i] * (arrays_[i].holds_bools ? 1 : 4);
-      }
-      run_(stages_.data(), streams.data(), rows, columns, downwards_);
-    });
+    for (const Array* output : site.outputs) {
+      arrays.push_back({adjacent, output->dtype == boolean, walk_.rows().strides[arrays.size()]});
+    }
+    return arrays;
   }
 
-  int64_t width_ = loops<float>().vector_width;
-  int64_t batch_ = batch_vectors * width_;
-  std::vector<ChainArray> arrays_;
+  SmallVector<bool, 16> is_scalar_;  // by input
+  SmallVector<bool, 16> is_copied_;
   Walk<std::dynamic_extent> walk_;
-  decltype(ChainLoops::run) run_;
-  bool downwards_;
-  std::vector<Stream> streams_;  // without their data
-  std::vector<Stage> stages_;
+  Chain chain_;
 };
 
-void run_chain(const KernelCall& call) {
-  if (!*call.prepared) {
-    *call.prepared = std::make_shared<Chain>(call);
-  }
-  static_cast<const Chain*>(call.prepared->get())->run(call);
-}
-
-constexpr Kernel chain_table[] = {{"FusedElementwise", run_chain}};
+constexpr Kernel chain_table[] = {
+    {.primitive = "FusedElementwise",
+     .run = [](const KernelCall& call) { static_cast<const FusedPass*>(call.prepared)->run(call); },
+     .prepare = prepare_as<FusedPass>},
+};
 
 }  // namespace
+
+Chain::Chain(const ChainAttributes& links, std::vector<ChainArray> arrays)
+    : arrays_(std::move(arrays)), run_(instructions().chain().run) {
+  StageWriter writer(links, arrays_);
+  for_vectors_ = without_moves(writer.stages);
+  for_batches_ = std::move(writer.stages);
+  streams_ = writer.streams();
+  if (links.links.size() == 1 && std::ranges::none_of(arrays_, &ChainArray::holds_bools)) {
+    lone_loop_ = immortal<Links>().at(links.links[0].primitive)->for_float32;
+    lone_arrays_.push_back(static_cast<int>(arrays_.size()) - 1);
+    std::ranges::copy(links.links[0].operands, std::back_inserter(lone_arrays_));
+  }
+}
+
+void Chain::run(char* const* starts, const int64_t* offsets, int64_t rows, int64_t columns) const {
+  if (lone_loop_ == nullptr) {
+    return Runner(*this, starts).run(offsets, rows, columns);
+  }
+  SmallVector<LoopOperand, 4> operands;
+  for (const int i : lone_arrays_) {
+    operands.push_back({reinterpret_cast<float*>(starts[i]) + offsets[i], arrays_[i].row_stride,
+                        arrays_[i].access != ChainArray::Access::adjacent});
+  }
+  lone_loop_(operands.data(), rows, columns);
+}
+
+Chain::Runner::Runner(const Chain& chain, char* const* starts)
+    : chain_(chain),
+      starts_(starts),
+      streams_(chain.streams_),
+      memory_(chain.arrays_.size() * chain.width_ +
+              (chain.streams_ - chain.arrays_.size()) * chain.batch()) {
+  float* next = memory_.data();
+  for (std::size_t i = 0; i < chain.streams_; ++i) {
+    if (i >= chain.arrays_.size()) {
+      streams_[i] = {std::exchange(next, next + chain.batch()), 0, 0, chain.width_};
+    } else if (chain.arrays_[i].access == ChainArray::Access::scalar) {
+      streams_[i] = {next, 0, 0, 0};
+      next = std::fill_n(next, chain.width_,
+                         chain.arrays_[i].holds_bools ? static_cast<float>(*starts[i])
+                                                      : *reinterpret_cast<const float*>(starts[i]));
+    }
+  }
+}
+
+void Chain::Runner::run(const int64_t* offsets, int64_t rows, int64_t columns) const {
+  // Rows that leave much over after their last whole batch are taken down the columns.
+  const int64_t batch = chain_.batch();
+  const bool downwards =
+      rows >= batch_vectors && (columns & (batch - 1)) != 0 && columns < 8 * batch;
+  for (std::size_t i = 0; i < chain_.arrays_.size(); ++i) {
+    const ChainArray& array = chain_.arrays_[i];
+    if (array.access != ChainArray::Access::scalar) {
+      const int64_t along = array.access == ChainArray::Access::adjacent ? 1 : 0;
+      streams_[i] = {starts_[i] + offsets[i] * (array.holds_bools ? 1 : 4), array.row_stride, along,
+                     downwards ? array.row_stride : along * chain_.width_};
+    }
+  }
+  const auto& stages = downwards || columns >= batch ? chain_.for_batches_ : chain_.for_vectors_;
+  chain_.run_(stages.data(), streams_.data(), rows, columns, downwards);
+}
 
 bool can_chain(std::string_view primitive, std::span<const DType> inputs, DType output) {
   const auto is_carried = [](DType dtype) { return dtype == float32 || dtype == boolean; };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 
 #include "cpu/direct_convolution.hpp"
 #include "cpu/kernels.hpp"
@@ -11,28 +12,45 @@
 namespace reel::detail::host {
 namespace {
 
-using onednn::Direction;
+// A call of one of the primitives, with its method.
+struct PreparedConvolution {
+  PreparedConvolution(const KernelCall& site, Direction direction, const WindowAttributes& windows)
+      : PreparedConvolution(
+            direction, windows, site.out().dtype,
+            direction == Direction::input_gradient ? site.out().shape : site.in(0).shape,
+            direction == Direction::filter_gradient ? site.out().shape : site.in(1).shape) {}
 
-Convolution convolution_of(const KernelCall& call, const Shape& x, const Shape& filter) {
-  const int64_t groups = x[-1] / filter[-2];
-  return {WindowGrid(call.attributes.as<WindowAttributes>(), x, filter), x[0], groups, filter[-2],
-          filter[-1] / groups};
-}
+  PreparedConvolution(Direction direction, const WindowAttributes& windows, DType dtype,
+                      const Shape& x, const Shape& filter)
+      : sizes{WindowGrid(windows, x, filter), x[0], x[-1] / filter[-2], filter[-2],
+              filter[-1] / (x[-1] / filter[-2])},
+        method(method_for(direction, sizes, computed_as(dtype))) {}
 
+  Convolution sizes;
+  ConvolutionMethod method;
+};
+
+// Here and below, the direct method takes over where another gives up.
 template <class T>
-void forward(const Convolution& c, const T* x, const T* filter, T* y) {
+void forward(const Convolution& c, ConvolutionMethod method, const T* x, const Filter<T>& filter,
+             T* y, const Epilogue::Call* epilogue) {
   if constexpr (std::is_same_v<T, float>) {
-    if (winograd::convolve(c, x, filter, y)) {
+    if (method == ConvolutionMethod::winograd && winograd::convolve(c, x, filter, y, epilogue)) {
       return;
     }
+    if (method == ConvolutionMethod::onednn &&
+        onednn::convolve(Direction::forward, c, x, filter, y)) {
+      return epilogue != nullptr ? epilogue->run_on_all() : void();
+    }
   }
-  direct::convolve(c, x, filter, y);
+  direct::convolve(c, x, filter, y, epilogue);
 }
 
 template <class T>
-void filter_gradient(const Convolution& c, const T* x, const T* dy, T* d_filter) {
+void filter_gradient(const Convolution& c, ConvolutionMethod method, const T* x, const T* dy,
+                     T* d_filter) {
   if constexpr (std::is_same_v<T, float>) {
-    if (winograd::filter_gradient(c, x, dy, d_filter)) {
+    if (method == ConvolutionMethod::winograd && winograd::filter_gradient(c, x, dy, d_filter)) {
       return;
     }
   }
@@ -79,7 +97,7 @@ void gradient_of_phases(const Convolution& c, const std::array<Phase, 3>& phases
     std::fill_n(dx, c.batch * back.grid.windows() * all_channels, T{0});
     return;
   }
-  const Scratch<T> turned(back.grid.cells() * cell_size);
+  const Scratch<T> transposed(back.grid.cells() * cell_size);
   parallel_for(back.grid.cells(), grain_for(cell_size), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t line = i / wide.axis.window;
@@ -89,12 +107,12 @@ void gradient_of_phases(const Convolution& c, const std::array<Phase, 3>& phases
                            wide.cell(i % wide.axis.window);
       for (int64_t group = 0; group < c.groups; ++group) {
         loops<T>().transpose(filter + cell * cell_size + group * c.outputs, c.groups * c.outputs,
-                             turned.data() + i * cell_size + group * c.channels, all_channels,
+                             transposed.data() + i * cell_size + group * c.channels, all_channels,
                              c.outputs, c.channels);
       }
     }
   });
-  forward(back, dy, turned.data(), dx);
+  forward(back, own_method_for(back, dtype_of<T>), dy, Filter<T>(transposed.data()), dx, nullptr);
 }
 
 template <class T>
@@ -131,28 +149,68 @@ void convolve(const KernelCall& call) {
   if (call.in(0).size == 0 || call.in(1).size == 0) {
     return clear(out);
   }
-  const Convolution c =
-      convolution_of(call, direction == Direction::input_gradient ? out.shape : call.in(0).shape,
-                     direction == Direction::filter_gradient ? out.shape : call.in(1).shape);
+  // An eager call chooses afresh, which costs less than finding the choice would.
+  std::optional<PreparedConvolution> fresh;
+  const auto& [c, method] =
+      call.prepared != nullptr
+          ? *static_cast<const PreparedConvolution*>(call.prepared)
+          : fresh.emplace(call, direction, call.attributes.as<WindowAttributes>());
   const Dense a(call.in(0));
-  const Dense b(call.in(1));
+  const Filter<T> b({call.weights, &call.in(1)});
+  if (direction == Direction::forward) {
+    return forward(c, method, a.as<T>(), b, out.as<T>(), nullptr);
+  }
   if constexpr (std::is_same_v<T, float>) {
-    if (onednn::convolve(direction, c, a.as<T>(), b.as<T>(), out.as<T>(), call.prepared)) {
+    if (method == ConvolutionMethod::onednn &&
+        onednn::convolve(direction, c, a.as<T>(), b, out.as<T>())) {
       return;
     }
   }
-  constexpr std::array by_direction = {forward<T>, input_gradient<T>, filter_gradient<T>};
-  by_direction[static_cast<std::size_t>(direction)](c, a.as<T>(), b.as<T>(), out.as<T>());
+  direction == Direction::input_gradient
+      ? input_gradient(c, a.as<T>(), b.dense(), out.as<T>())
+      : filter_gradient(c, method, a.as<T>(), b.dense(), out.as<T>());
 }
 
 template <Direction direction>
-constexpr auto convolution_kernel =
-    by_float_type<convolve<float, direction>, convolve<double, direction>>;
+constexpr Kernel convolution_kernel(std::string_view name) {
+  return {.primitive = name,
+          .run = by_float_type<convolve<float, direction>, convolve<double, direction>>,
+          .prepare = [](const KernelCall& site) -> std::shared_ptr<const void> {
+            return site.in(0).size == 0 || site.in(1).size == 0
+                       ? nullptr
+                       : std::make_shared<const PreparedConvolution>(
+                             site, direction, site.attributes.as<WindowAttributes>());
+          },
+          .packed_input = direction == Direction::filter_gradient ? -1 : 1};
+}
+
+// In float32 only.
+struct FusedConvolution {
+  using Given = WithEpilogue<WindowAttributes>;
+
+  explicit FusedConvolution(const KernelCall& site)
+      : plain(site, Direction::forward, site.attributes.as<Given>().plain),
+        epilogue(site, site.attributes.as<Given>().epilogue, false) {}
+
+  static void run(const KernelCall& call) {
+    const auto& own = *static_cast<const FusedConvolution*>(call.prepared);
+    const Epilogue::Call bound(own.epilogue, call);
+    forward(own.plain.sizes, own.plain.method, Dense(call.in(0)).as<float>(),
+            Filter<float>({call.weights, &call.in(1)}), bound.result().as<float>(), &bound);
+  }
+
+  PreparedConvolution plain;
+  Epilogue epilogue;
+};
 
 constexpr Kernel convolution_table[] = {
-    {"Conv", convolution_kernel<Direction::forward>},
-    {"ConvBackpropInput", convolution_kernel<Direction::input_gradient>},
-    {"ConvBackpropFilter", convolution_kernel<Direction::filter_gradient>},
+    convolution_kernel<Direction::forward>("Conv"),
+    convolution_kernel<Direction::input_gradient>("ConvBackpropInput"),
+    convolution_kernel<Direction::filter_gradient>("ConvBackpropFilter"),
+    {.primitive = "FusedConv",
+     .run = FusedConvolution::run,
+     .prepare = prepare_as<FusedConvolution>,
+     .packed_input = 1},
 };
 
 }  // namespace

@@ -210,10 +210,16 @@ class Region {
   const T* data_;
 };
 
+struct FilterPanels {
+  int64_t groups;
+  bool operator==(const FilterPanels&) const = default;
+};
+
 }  // namespace
 
 template <class T>
-void convolve(const Convolution& c, const T* x, const T* filter, T* y) {
+void convolve(const Convolution& c, const T* x, const Filter<T>& filter, T* y,
+              const Epilogue::Call* epilogue) {
   const auto& [deep, high, wide] = c.grid.axes;
   const int64_t depth = c.grid.cells() * c.channels;
   const int64_t all_outputs = c.groups * c.outputs;
@@ -223,12 +229,14 @@ void convolve(const Convolution& c, const T* x, const T* filter, T* y) {
   const int64_t run_length = depth / volume(runs);
 
   const PanelLayout<T> layout(depth, c.outputs);
-  const Scratch<T> packed(c.groups * layout.size());
-  parallel_for(depth, grain_for(all_outputs), [&](int64_t begin, int64_t end) {
-    for (int64_t group = 0; group < c.groups; ++group) {
-      layout.pack({filter + group * c.outputs, all_outputs, 1}, begin, end,
-                  packed.data() + group * layout.size());
-    }
+  const Packed<T> packed(filter, FilterPanels{c.groups}, c.groups * layout.size(), [&](T* panels) {
+    const T* dense = filter.dense();
+    parallel_for(depth, grain_for(all_outputs), [&](int64_t begin, int64_t end) {
+      for (int64_t group = 0; group < c.groups; ++group) {
+        layout.pack({dense + group * c.outputs, all_outputs, 1}, begin, end,
+                    panels + group * layout.size());
+      }
+    });
   });
 
   const Pieces pieces(c);
@@ -245,6 +253,9 @@ void convolve(const Convolution& c, const T* x, const T* filter, T* y) {
                        1},
                  .b = layout.in(packed.data() + group * layout.size()),
                  .c = {y + piece.number * all_outputs + group * c.outputs, all_outputs, 1}});
+          }
+          if (epilogue != nullptr) {
+            epilogue->run(y + piece.number * all_outputs, volume(piece.extents), all_outputs);
           }
         }
       });
@@ -288,8 +299,10 @@ void filter_gradient(const Convolution& c, const T* x, const T* dy, T* d_filter)
   }
 }
 
-template void convolve(const Convolution&, const float*, const float*, float*);
-template void convolve(const Convolution&, const double*, const double*, double*);
+template void convolve(const Convolution&, const float*, const Filter<float>&, float*,
+                       const Epilogue::Call*);
+template void convolve(const Convolution&, const double*, const Filter<double>&, double*,
+                       const Epilogue::Call*);
 template void filter_gradient(const Convolution&, const float*, const float*, float*);
 template void filter_gradient(const Convolution&, const double*, const double*, double*);
 

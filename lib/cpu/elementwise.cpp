@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/immortal.hpp"
+#include "base/immortal.hpp"
 #include "core/walk.hpp"
 #include "cpu/integer_loops.hpp"
 #include "cpu/kernels.hpp"
@@ -42,12 +42,12 @@ void run_broadcast(ElementwiseLoop loop, const KernelCall& call) {
   const Walk<N> walk(out.shape, strides);
   parallel_for(out.size, work_per_thread, [&](int64_t begin, int64_t end) {
     walk.run(begin, end, [&](const auto& offsets, int64_t rows, int64_t columns) {
-      std::array<Sheet, N> sheets;
+      std::array<LoopOperand, N> loop_operands;
       for (std::size_t i = 0; i < N; ++i) {
-        sheets[i] = {element(*operands[i], offsets[i]), walk.rows().strides[i],
-                     walk.columns().strides[i] == 0};
+        loop_operands[i] = {element(*operands[i], offsets[i]), walk.rows().strides[i],
+                            walk.columns().strides[i] == 0};
       }
-      loop(sheets.data(), rows, columns);
+      loop(loop_operands.data(), rows, columns);
     });
   });
 }
@@ -81,13 +81,13 @@ void run_elementwise(const KernelCall& call) {
     return by_inputs[call.inputs.size() - 1](loop, call);
   }
   parallel_for(out.size, work_per_thread, [&](int64_t begin, int64_t end) {
-    std::array<Sheet, most_operands> sheets;
-    sheets[0] = {element(out, begin), 0, false};
+    std::array<LoopOperand, most_operands> loop_operands;
+    loop_operands[0] = {element(out, begin), 0, false};
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
       const bool repeats = call.in(i).size == 1;
-      sheets[i + 1] = {element(call.in(i), repeats ? 0 : begin), 0, repeats};
+      loop_operands[i + 1] = {element(call.in(i), repeats ? 0 : begin), 0, repeats};
     }
-    loop(sheets.data(), 1, end - begin);
+    loop(loop_operands.data(), 1, end - begin);
   });
 }
 

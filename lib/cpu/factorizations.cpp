@@ -7,7 +7,9 @@
 #include <cmath>
 #include <functional>
 
-#include "core/fail.hpp"
+#include <reel/fmt.hpp>
+
+#include "base/fail.hpp"
 #include "cpu/kernels.hpp"
 
 #if EIGEN_MAJOR_VERSION < 5

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "cpu/kernels.hpp"
 
 namespace reel::detail::host {

@@ -3,9 +3,9 @@
 
 #include <reel/runtime.hpp>
 
-#include "core/fail.hpp"
-#include "core/immortal.hpp"
-#include "core/plugin.hpp"
+#include "base/fail.hpp"
+#include "base/immortal.hpp"
+#include "base/plugin.hpp"
 #include "cpu/loops.hpp"
 
 using reel::detail::host::InstructionSet;

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "cpu/plain_loop.hpp"
 
 namespace reel::detail::host {
@@ -13,9 +13,12 @@ namespace {
 template <class LoopFor>
 constexpr ElementwiseOp for_each_type(std::string_view primitive, LoopFor loop_for) {
   ElementwiseOp loops{primitive, {}};
-  for (std::size_t type = 0; type < dtype_count; ++type) {
-    with_element_type(static_cast<DType>(type), [&]<class T>() {
-      if constexpr (std::is_integral_v<T>) loops.by_type[type] = loop_for(Stored<T>());
+  for (const TypeTraits& type : type_table) {
+    if (is_opaque(type.dtype)) continue;
+    with_element_type(type.dtype, [&]<class T>() {
+      if constexpr (std::is_integral_v<T>) {
+        loops.by_type[static_cast<std::size_t>(type.dtype)] = loop_for(Stored<T>());
+      }
     });
   }
   return loops;

@@ -8,7 +8,7 @@
 
 #include <reel/dtype.hpp>
 
-#include "core/sheet.hpp"
+#include "core/elementwise_loop.hpp"
 
 namespace reel::detail::host {
 
@@ -183,6 +183,7 @@ struct LayerRows {
   int64_t rows;
   int64_t columns;
   T epsilon;
+  bool is_centred;  // false for an RMS norm, which takes the mean to be 0
 };
 
 template <class T>

@@ -18,17 +18,17 @@ void multiply_plainly(const Product<T>& p) {
 }
 
 template <class T>
-void multiply_any(const Product<T>& p) {
+void multiply_any(const Product<T>& p, WeightView weights) {
   if constexpr (std::is_floating_point_v<T>) {
-    multiply(p);
+    multiply(p, weights);
   } else {
     multiply_plainly(p);
   }
 }
 
 template <class T>
-void multiply_no_nan(const Product<T>& p) {
-  multiply(p);
+void multiply_no_nan(const Product<T>& p, WeightView weights) {
+  multiply(p, weights);
   if (!starts_finite(p.c, p.columns)) {
     multiply_plainly(p);
   }
@@ -50,10 +50,10 @@ Dims batch_strides(const Array& array, const Shape& out) {
 
 // The product of the first matrices of a batch.
 template <class T>
-Product<T> product_of(const KernelCall& call) {
-  const auto [transpose_a, transpose_b] = call.attributes.as<MatmulAttributes>();
-  const Array& out = call.out();
-  return {.rows = out.shape[-2],
+[[gnu::always_inline]] inline Product<T> product_of(const KernelCall& call,
+                                                    MatmulAttributes transposed, const Array& out) {
+  const auto [transpose_a, transpose_b] = transposed;
+  return {.rows = call.in(0).shape[transpose_a ? -1 : -2],
           .columns = out.shape[-1],
           .depth = call.in(0).shape[transpose_a ? -2 : -1],
           .a = matrix_of<T>(call.in(0), transpose_a),
@@ -62,31 +62,32 @@ Product<T> product_of(const KernelCall& call) {
 }
 
 template <class T>
-void multiply_and_add(const KernelCall& call) {
-  Product<T> product = product_of<T>(call);
-  const Array& addend = call.in(2);
-  const Dims strides = broadcast_strides(addend, call.out().shape);
-  if (strides[1] == 1) {
-    product.addend = {addend.as<T>(), strides[0], 1};
-    return multiply(product);
-  }
-  const Temporary dense(addend.dtype, view_of(addend, call.out().shape, {strides}));
-  product.addend = {dense.as<T>(), product.columns, 1};
-  multiply(product);
+void multiply_with_epilogue(const KernelCall& call) {
+  const Epilogue::Call epilogue(*static_cast<const Epilogue*>(call.prepared), call);
+  Product<T> product = product_of<T>(
+      call, call.attributes.as<WithEpilogue<MatmulAttributes>>().plain, epilogue.result());
+  product.addend = epilogue.addend<T>();
+  product.epilogue = epilogue.has_chain() ? &epilogue : nullptr;
+  multiply(product, {call.weights, &call.in(1)});
 }
 
-template <class T, void (*multiply_matrices)(const Product<T>&) = multiply_any<T>>
+std::shared_ptr<const void> prepare_epilogue(const KernelCall& site) {
+  return std::make_shared<const Epilogue>(
+      site, site.attributes.as<WithEpilogue<MatmulAttributes>>().epilogue, true);
+}
+
+template <class T, void (*multiply_matrices)(const Product<T>&, WeightView) = multiply_any<T>>
 void multiply_batch(const KernelCall& call) {
   const Array& a = call.in(0);
   const Array& b = call.in(1);
   const Array& out = call.out();
-  const Product<T> first = product_of<T>(call);
+  const Product<T> first = product_of<T>(call, call.attributes.as<MatmulAttributes>(), out);
   if (first.depth == 0) {
     return clear(out);
   }
   const int64_t area = first.rows * first.columns;
   if (area == out.size) {
-    return multiply_matrices(first);
+    return multiply_matrices(first, {call.weights, &b});
   }
 
   const Shape batch(std::span(out.shape.begin(), out.rank() - 2));
@@ -98,7 +99,7 @@ void multiply_batch(const KernelCall& call) {
       p.a.data += a_offset;
       p.b.data += b_offset;
       p.c.data += item * area;
-      multiply_matrices(p);
+      multiply_matrices(p, {});
     }
   };
   if (batch.size() < thread_count()) {
@@ -122,10 +123,12 @@ constexpr auto matmul_no_nan = by_float_type<multiply_batch<float, multiply_no_n
                                              multiply_batch<double, multiply_no_nan<double>>>;
 
 constexpr Kernel matmul_table[] = {
-    {"MatMul", matmul},
+    {.primitive = "MatMul", .run = matmul, .packed_input = 1},
     {"MatMulNoNan", matmul_no_nan},
-    {"WeightedValues", matmul_no_nan},
-    {"MatMulAdd", by_float_type<multiply_and_add<float>, multiply_and_add<double>>},
+    {.primitive = "FusedMatMul",
+     .run = by_float_type<multiply_with_epilogue<float>, multiply_with_epilogue<double>>,
+     .prepare = prepare_epilogue,
+     .packed_input = 1},
 };
 
 }  // namespace

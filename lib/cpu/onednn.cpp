@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <new>
 
-#include "core/fail.hpp"
-#include "core/fork.hpp"
-#include "core/immortal.hpp"
-#include "core/recent.hpp"
+#include "base/fail.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "base/lru_cache.hpp"
 #include "cpu/onednn_versions.hpp"
 #include "cpu/parallel.hpp"
 
@@ -16,12 +16,6 @@ namespace {
 
 using dnnl::memory;
 using Tag = memory::format_tag;
-
-// oneDNN's sizes are 32-bit in places.
-constexpr int64_t largest_array = INT32_MAX / sizeof(float);
-
-// It has tuned float32 code for these sets only.
-bool is_tuned() { return instructions().name.starts_with("avx"); }
 
 // oneDNN crashes where an allocation fails, so it is called only with room to spare. Preparing maps
 // a buffer for each piece of code that it generates; a run takes a few small objects from the heap.
@@ -48,6 +42,9 @@ struct Key {
   int threads;
 
   bool operator==(const Key&) const = default;
+  std::uint64_t hash() const {
+    return hash_of(direction, convolution.grid.axes, convolution.batch);
+  }
 };
 
 // A convolution's arrays and steps, in oneDNN's terms.
@@ -82,10 +79,17 @@ struct Descriptions {
   memory::dims strides, gaps, before, after;
 };
 
+struct ReorderedFilter {
+  memory::desc from;
+  memory::desc to;
+  bool operator==(const ReorderedFilter&) const = default;
+};
+
 // A primitive with the reordering of its filter. It holds no data, so threads can share it.
 class Prepared {
  public:
-  explicit Prepared(const Key& prepared_for) : key(prepared_for), arrays_(key.convolution) {
+  explicit Prepared(const Key& prepared_for)
+      : direction_(prepared_for.direction), arrays_(prepared_for.convolution) {
     try {
       prepare();
     } catch (const dnnl::error& error) {
@@ -98,14 +102,13 @@ class Prepared {
 
   bool usable() const { return usable_; }
 
-  void run(const float* a, const float* b, float* out) const {
+  void run(const float* a, const Filter<float>& b, float* out) const {
     const auto wrap = [](const memory::desc& array, const void* data) {
       return memory(array, engine(), const_cast<void*>(data));  // NOLINT: inputs are not written
     };
-    const Scratch<char> packed_data(packed_filter_.get_size());
+    const auto packed_bytes = static_cast<int64_t>(packed_filter_.get_size());
     const Scratch<char> scratch_data(std::max(scratch_.get_size(), reorder_scratch_.get_size()));
     require_room_to_run();
-    const memory packed = wrap(packed_filter_, packed_data.data());
     const memory scratch = wrap(scratch_, scratch_data.data());
     dnnl::stream stream(engine());
     const auto reorder = [&](const memory& from, const memory& to) {
@@ -114,15 +117,26 @@ class Prepared {
                         {DNNL_ARG_TO, to},
                         {DNNL_ARG_SCRATCHPAD, wrap(reorder_scratch_, scratch_data.data())}});
     };
-    if (key.direction == Direction::filter_gradient) {
+    if (direction_ == Direction::filter_gradient) {
+      const float* dy = b.dense();
+      const Scratch<char> packed_data(packed_bytes);
+      require_room_to_run();
+      const memory packed = wrap(packed_filter_, packed_data.data());
       primitive_.execute(stream, {{DNNL_ARG_SRC, wrap(arrays_.x, a)},
-                                  {DNNL_ARG_DIFF_DST, wrap(arrays_.y, b)},
+                                  {DNNL_ARG_DIFF_DST, wrap(arrays_.y, dy)},
                                   {DNNL_ARG_DIFF_WEIGHTS, packed},
                                   {DNNL_ARG_SCRATCHPAD, scratch}});
       reorder(packed, wrap(arrays_.filter, out));
     } else {
-      const bool forward = key.direction == Direction::forward;
-      reorder(wrap(arrays_.filter, b), packed);
+      const bool forward = direction_ == Direction::forward;
+      const Packed<std::uint8_t> packed_data(
+          b, ReorderedFilter{arrays_.filter, packed_filter_}, packed_bytes, [&](std::uint8_t* to) {
+            const float* dense = b.dense();
+            require_room_to_run();
+            reorder(wrap(arrays_.filter, dense), wrap(packed_filter_, to));
+          });
+      require_room_to_run();
+      const memory packed = wrap(packed_filter_, packed_data.data());
       primitive_.execute(
           stream, {{forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, wrap(arrays_.x, forward ? a : out)},
                    {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, wrap(arrays_.y, forward ? out : a)},
@@ -131,8 +145,6 @@ class Prepared {
     }
     stream.wait();
   }
-
-  Key key;
 
  private:
   // With the library's own scratch memory, a primitive may run only on the thread that made it.
@@ -149,10 +161,10 @@ class Prepared {
     const auto forward = describe<dnnl::convolution_forward>(
         engine(), options, dnnl::prop_kind::forward_training, direct, d.x, d.any_filter, d.y,
         d.strides, d.gaps, d.before, d.after);
-    if (key.direction == Direction::forward) {
+    if (direction_ == Direction::forward) {
       return adopt(forward, forward.weights_desc());
     }
-    if (key.direction == Direction::input_gradient) {
+    if (direction_ == Direction::input_gradient) {
       const auto backward = describe_gradient<dnnl::convolution_backward_data>(
           engine(), options, forward, direct, d.x, d.any_filter, d.y, d.strides, d.gaps, d.before,
           d.after);
@@ -174,7 +186,7 @@ class Prepared {
     primitive_ = dnnl::primitive(description);
     packed_filter_ = packed_filter;
     scratch_ = description.scratchpad_desc();
-    const bool unpacks = key.direction == Direction::filter_gradient;
+    const bool unpacks = direction_ == Direction::filter_gradient;
     const dnnl::reorder::primitive_desc reordering(
         engine(), unpacks ? packed_filter : arrays_.filter, engine(),
         unpacks ? arrays_.filter : packed_filter, callers_scratch());
@@ -182,6 +194,7 @@ class Prepared {
     reorder_scratch_ = reordering.scratchpad_desc();
   }
 
+  Direction direction_;
   Descriptions arrays_;
   bool usable_ = false;
   dnnl::primitive primitive_;
@@ -191,44 +204,20 @@ class Prepared {
   memory::desc reorder_scratch_;
 };
 
-using Cache = Recent<Key, Prepared, 256>;
-
-bool suits(Direction direction, const Convolution& c) {
-  const int64_t x_size = c.batch * c.grid.pixels() * c.groups * c.channels;
-  const int64_t y_size = c.batch * c.grid.windows() * c.groups * c.outputs;
-  const int64_t filter_size = c.grid.cells() * c.channels * c.groups * c.outputs;
-  if (!is_tuned() || std::max({x_size, y_size, filter_size}) > largest_array) {
-    return false;
-  }
-  // reel's own kernels measure as fast or faster, unless their vectors would be mostly empty.
-  const int64_t columns = direction == Direction::input_gradient ? c.channels : c.outputs;
-  if (columns >= 8) {
-    return false;
-  }
-  return y_size * c.grid.cells() * c.channels >= 1 << 20;
-}
+using Cache = LruCache<Key, Prepared, 256>;
 
 }  // namespace
 
-bool convolve(Direction direction, const Convolution& convolution, const float* a, const float* b,
-              float* out, std::shared_ptr<void>* prepared) try {
-  if (!suits(direction, convolution)) {
-    return false;
-  }
+bool convolve(Direction direction, const Convolution& convolution, const float* a,
+              const Filter<float>& b, float* out) try {
   bool done = false;
   with_openmp([&](int threads) {
     const ForkDelay delay;  // oneDNN has locks of its own
-    auto primitive = prepared != nullptr ? std::static_pointer_cast<Prepared>(*prepared) : nullptr;
-    if (!primitive || primitive->key.threads != threads) {
-      const Key key{direction, convolution, threads};
-      primitive = immortal<Cache>().find_or_make(key, [&] {
-        require_room_to_prepare();
-        return std::make_shared<Prepared>(key);
-      });
-      if (prepared != nullptr) {
-        *prepared = primitive;
-      }
-    }
+    const Key key{direction, convolution, threads};
+    const auto primitive = immortal<Cache>().find_or_make(key, [&] {
+      require_room_to_prepare();
+      return std::make_shared<Prepared>(key);
+    });
     done = primitive->usable();
     if (done) {
       primitive->run(a, b, out);

@@ -18,9 +18,9 @@
 
 #include <reel/runtime.hpp>
 
+#include "base/float_mode.hpp"
+#include "base/immortal.hpp"
 #include "core/allocator.hpp"
-#include "core/float_mode.hpp"
-#include "core/immortal.hpp"
 
 namespace reel::detail::host {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace reel::detail::host {
 

@@ -21,8 +21,9 @@ inline constexpr int64_t plain_chunk = 128;
 template <class T>
 class PlainRow {
  public:
-  PlainRow(const Sheet& sheet, int64_t row, int64_t columns)
-      : data_(static_cast<const T*>(sheet.data) + row * sheet.row_stride), repeats_(sheet.repeats) {
+  PlainRow(const LoopOperand& operand, int64_t row, int64_t columns)
+      : data_(static_cast<const T*>(operand.data) + row * operand.row_stride),
+        repeats_(operand.repeats) {
     if (repeats_) std::fill_n(copies_, std::min(columns, plain_chunk), *data_);
   }
   const T* from(int64_t column) const { return repeats_ ? copies_ : data_ + column; }
@@ -40,7 +41,7 @@ void plain_chunk_loop(int64_t count, Out* out, const In*... in) {
 }
 
 template <class Function, class Out, class... In>
-void plain_loop(const Sheet* sheets, int64_t rows, int64_t columns) {
+void plain_loop(const LoopOperand* loop_operands, int64_t rows, int64_t columns) {
   const auto one_row = [columns](Stored<Out>* out, const PlainRow<Stored<In>>&... in) {
     for (int64_t column = 0; column < columns; column += plain_chunk) {
       plain_chunk_loop<Function>(std::min(plain_chunk, columns - column), out + column,
@@ -49,8 +50,8 @@ void plain_loop(const Sheet* sheets, int64_t rows, int64_t columns) {
   };
   [&]<std::size_t... i>(std::index_sequence<i...>) {
     for (int64_t row = 0; row < rows; ++row) {
-      one_row(static_cast<Stored<Out>*>(sheets[0].data) + row * sheets[0].row_stride,
-              PlainRow<Stored<In>>(sheets[i + 1], row, columns)...);
+      one_row(static_cast<Stored<Out>*>(loop_operands[0].data) + row * loop_operands[0].row_stride,
+              PlainRow<Stored<In>>(loop_operands[i + 1], row, columns)...);
     }
   }(std::index_sequence_for<In...>());
 }

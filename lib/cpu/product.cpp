@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
+#include "cpu/algorithms.hpp"
 #include "cpu/parallel.hpp"
 
 namespace reel::detail::host {
@@ -32,19 +34,24 @@ void copy_matrix(Matrix<const T> from, int64_t rows, int64_t columns, int64_t pa
   }
 }
 
-// The largest size up to `most` that cuts `whole` into even blocks of whole units.
-int64_t even_block(int64_t whole, int64_t most, int64_t unit) {
-  return whole <= most ? whole : round_up(ceil_div(whole, ceil_div(whole, most)), unit);
-}
-
 template <class T>
 Matrix<const T> addend_from(Matrix<const T> addend, int64_t row, int64_t column) {
   return addend.data == nullptr ? addend : addend.from(row, column);
 }
 
+// From the start of a panel on.
 template <class T>
-Product<T> part_of(const Product<T>& p, int64_t row, int64_t rows, int64_t column,
-                   int64_t columns) {
+Panels<T> panels_from(Panels<T> all, int64_t row, int64_t column, int64_t columns) {
+  if (all.data != nullptr) {
+    all.data += column / loops<T>().panel_columns * all.panel_stride + row * all.row_stride;
+    all.columns = std::min(columns, all.columns - column);
+  }
+  return all;
+}
+
+template <class T>
+[[gnu::always_inline]] inline Product<T> part_of(const Product<T>& p, int64_t row, int64_t rows,
+                                                 int64_t column, int64_t columns) {
   return {std::min(rows, p.rows - row),
           std::min(columns, p.columns - column),
           p.depth,
@@ -52,19 +59,9 @@ Product<T> part_of(const Product<T>& p, int64_t row, int64_t rows, int64_t colum
           p.b.from(0, column),
           p.c.from(row, column),
           p.accumulate,
-          addend_from(p.addend, row, column)};
-}
-
-template <class T>
-int64_t work_of(int64_t rows, int64_t columns, int64_t depth) {
-  return rows * round_up(columns, 64 / sizeof(T)) * depth / products_per_operation;
-}
-
-// It sets the order of the sums, so it comes from the whole product, however that is shared out.
-template <class T>
-int64_t depth_per_block(const Product<T>& p) {
-  const bool one_block = p.depth * p.columns <= block_elements<T> && p.depth <= 512;
-  return one_block ? p.depth : even_block(p.depth, 256, 16);
+          addend_from(p.addend, row, column),
+          p.epilogue,
+          panels_from(p.packed, 0, column, columns)};
 }
 
 // Block by block of b, each packed once. Threads share the rows of a.
@@ -82,27 +79,36 @@ void multiply_by_rows(const Product<T>& p, int64_t depth) {
     for (int64_t k = 0; k < p.depth; k += depth) {
       block.depth = std::min(depth, p.depth - k);
       block.a = p.a.from(0, k);
-      block.addend = k + depth < p.depth ? Matrix<const T>{} : addend_from(p.addend, 0, column);
-      const RightSide<T> b(p.b.from(k, column), block.depth, block.columns, p.rows);
+      const bool is_last = k + depth >= p.depth;
+      block.addend = is_last ? addend_from(p.addend, 0, column) : Matrix<const T>{};
+      block.epilogue = is_last ? p.epilogue : nullptr;
+      std::optional<RightSide<T>> fresh;
+      const Panels<T> b =
+          p.packed.data != nullptr
+              ? panels_from(p.packed, k, column, columns)
+              : fresh.emplace(p.b.from(k, column), block.depth, block.columns, p.rows).panels();
       const int64_t grain =
-          std::max(grain_for(work_of<T>(unit, block.columns, block.depth)), 16 / unit);
+          std::max(grain_for(product_work<T>(unit, block.columns, block.depth)), 16 / unit);
       parallel_for(ceil_div(p.rows, unit), grain, [&](int64_t begin, int64_t end) {
-        multiply_by(part_of(block, begin * unit, (end - begin) * unit, 0, block.columns),
-                    b.panels());
+        multiply_by(part_of(block, begin * unit, (end - begin) * unit, 0, block.columns), b);
       });
       block.accumulate = true;
     }
   }
 }
 
-// As the transpose of b' a', which gives the same bits. It turns a and the result in place of b.
+// Computes (B^T A^T)^T, which gives the same bits.
 template <class T>
-void multiply_turned(const Product<T>& p) {
-  const Scratch<T> turned(p.columns * p.rows);
-  multiply_by_rows<T>(
-      {p.columns, p.rows, p.depth, p.b.transposed(), p.a.transposed(), {turned.data(), p.rows, 1}},
-      depth_per_block(p));
-  loops<T>().transpose(turned.data(), p.rows, p.c.data, p.c.row_stride, p.rows, p.columns);
+void multiply_transposed(const Product<T>& p) {
+  const Scratch<T> transposed(p.columns * p.rows);
+  multiply_by_rows<T>({p.columns,
+                       p.rows,
+                       p.depth,
+                       p.b.transposed(),
+                       p.a.transposed(),
+                       {transposed.data(), p.rows, 1}},
+                      depth_per_block(p));
+  loops<T>().transpose(transposed.data(), p.rows, p.c.data, p.c.row_stride, p.rows, p.columns);
   for (int64_t row = 0; p.addend.data != nullptr && row < p.rows; ++row) {
     T* sums = p.c.at(row, 0);
     const T* addend = p.addend.at(row, 0);
@@ -110,14 +116,6 @@ void multiply_turned(const Product<T>& p) {
       sums[i] += addend[i];
     }
   }
-}
-
-template <class T>
-bool pays_to_turn(const Product<T>& p) {
-  const int64_t padded = round_up(p.rows, loops<T>().vector_width);
-  return p.b.row_stride == 1 && p.b.column_stride != 1 && !p.accumulate &&
-         3 * padded <= 4 * p.rows && 2 * p.rows * (p.depth + p.columns) <= p.depth * p.columns &&
-         p.rows <= 64;
 }
 
 // y += x b. A long sum is a sum of sums, so that its error stays small.
@@ -143,7 +141,7 @@ void add_row_product(const T* x, Matrix<const T> b, int64_t depth, int64_t colum
 }
 
 // A single row reads each element of b once, so it gains nothing from blocks. Each thread takes a
-// stretch of b's memory, which stays in its cache if the product is repeated.
+// part of b's memory, which stays in its cache if the product is repeated.
 template <class T>
 void multiply_row(const Product<T>& p) {
   const bool by_depth = p.b.column_stride == 1;
@@ -185,12 +183,67 @@ void multiply_row(const Product<T>& p) {
   }
 }
 
+// As the transpose of a product of one row.
 template <class T>
-bool has_adjacent_elements(Matrix<const T> matrix) {
-  return matrix.column_stride == 1 || matrix.row_stride == 1;
+void multiply_column(const Product<T>& p) {
+  multiply_row<T>({1, p.rows, p.depth, p.b.transposed(), p.a.transposed(), p.c, p.accumulate});
+  for (int64_t row = 0; p.addend.data != nullptr && row < p.rows; ++row) {
+    p.c.data[row] += *p.addend.at(row, 0);
+  }
+}
+
+// Each thread takes its own columns of b, and packs only those.
+template <class T>
+void multiply_by_columns(const Product<T>& p) {
+  const int64_t panel = loops<T>().panel_columns;
+  const int64_t panels = ceil_div(p.columns, panel);
+  const int64_t shares = shares_for(product_work<T>(p.rows, p.columns, p.depth));
+  parallel_for(panels, std::min(panels / shares, 256 / panel), [&](int64_t begin, int64_t end) {
+    multiply_by_rows(part_of(p, 0, p.rows, begin * panel, (end - begin) * panel),
+                     depth_per_block(p));
+  });
+}
+
+template <class T>
+void multiply_as_chosen(const Product<T>& p) {
+  switch (method_for(p)) {
+    case ProductMethod::by_rows: return multiply_by_rows(p, depth_per_block(p));
+    case ProductMethod::by_columns: return multiply_by_columns(p);
+    case ProductMethod::one_row: multiply_row(p); break;
+    case ProductMethod::one_column: multiply_column(p); break;
+    case ProductMethod::transposed: multiply_transposed(p); break;
+  }
+  if (p.epilogue != nullptr) {
+    p.epilogue->run_on_all();
+  }
+}
+
+struct PackedMatrix {
+  bool is_transposed;  // by the product, beside the strides of its input
+  bool operator==(const PackedMatrix&) const = default;
+};
+
+template <class T>
+[[gnu::noinline]] void multiply_weights(Product<T> p, WeightView weights) {
+  const PanelLayout<T> layout(p.depth, p.columns);
+  const PackedMatrix recipe{p.b.column_stride != weights.array->strides.back() ||
+                            p.columns != weights.array->shape[-1]};
+  const Tensor kept = derived_if_reused(weights, recipe, [&] {
+    Tensor packed = allocate({dtype_of<T>, {layout.size()}});
+    layout.pack(p.b, body(packed).as<T>());
+    return packed;
+  });
+  if (kept.defined()) {
+    p.packed = layout.in(body(kept).as<T>());
+  }
+  multiply_as_chosen(p);
 }
 
 }  // namespace
+
+int64_t even_block(int64_t whole, int64_t most, int64_t unit) {
+  return whole <= most ? whole : round_up(ceil_div(whole, ceil_div(whole, most)), unit);
+}
 
 std::span<const int64_t> evenly_spaced(int64_t* offsets, int64_t count, int64_t step) {
   for (int64_t i = 0; i < count; ++i) {
@@ -224,13 +277,18 @@ void PanelLayout<T>::pack(Matrix<const T> matrix, int64_t first, int64_t end, T*
   }
 }
 
-// Far-apart rows compete for a few sets of the cache, which matters if they are often reread.
+template <class T>
+void PanelLayout<T>::pack(Matrix<const T> matrix, T* packed) const {
+  constexpr int64_t band = 16;
+  parallel_for(ceil_div(depth_, band), grain_for(2 * band * columns_),
+               [&](int64_t begin, int64_t end) {
+                 pack(matrix, begin * band, std::min(end * band, depth_), packed);
+               });
+}
+
 template <class T>
 RightSide<T>::RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, int64_t rows)
-    : RightSide(matrix, depth, columns,
-                matrix.column_stride == 1 && (columns & (loops<T>().vector_width - 1)) == 0 &&
-                    (rows <= 12 || std::abs(matrix.row_stride) * depth <=
-                                       (rows <= 48 ? 2 : 1) * block_elements<T>)) {}
+    : RightSide(matrix, depth, columns, reads_in_place(matrix, depth, columns, rows)) {}
 
 template <class T>
 RightSide<T>::RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, bool in_place)
@@ -241,12 +299,7 @@ RightSide<T>::RightSide(Matrix<const T> matrix, int64_t depth, int64_t columns, 
   }
   const PanelLayout<T> layout(depth, columns);
   panels_ = layout.in(packed_.data());
-
-  constexpr int64_t band = 16;
-  parallel_for(ceil_div(depth, band), grain_for(2 * band * columns),
-               [&](int64_t begin, int64_t end) {
-                 layout.pack(matrix, begin * band, std::min(end * band, depth), packed_.data());
-               });
+  layout.pack(matrix, packed_.data());
 }
 
 template <class T>
@@ -270,6 +323,9 @@ void multiply_by(const Product<T>& p, const Panels<T>& b) {
       a.step = packed_stride;
     }
     loops<T>().multiply({a, b, p.c.from(row, 0), p.accumulate, addend_from(p.addend, row, 0)});
+    if (p.epilogue != nullptr) {
+      p.epilogue->run(p.c.at(row, 0), rows, b.columns);
+    }
   }
 }
 
@@ -295,32 +351,11 @@ void multiply_in_blocks(const PanelProduct<T>& p) {
 }
 
 template <class T>
-void multiply(const Product<T>& p) {
-  if (p.rows == 1 && has_adjacent_elements(p.b)) {
-    return multiply_row(p);
+void multiply(const Product<T>& p, WeightView weights) {
+  if (holds_weights(weights.buffer) && packs_right_side(p)) [[unlikely]] {
+    return multiply_weights(p, weights);
   }
-  if (p.columns == 1 && p.depth >= 16 && has_adjacent_elements(p.a) && p.c.row_stride == 1) {
-    multiply_row<T>({1, p.rows, p.depth, p.b.transposed(), p.a.transposed(), p.c, p.accumulate});
-    for (int64_t row = 0; p.addend.data != nullptr && row < p.rows; ++row) {
-      p.c.data[row] += *p.addend.at(row, 0);
-    }
-    return;
-  }
-  if (pays_to_turn(p)) {
-    return multiply_turned(p);
-  }
-  // With few rows, each thread takes its own columns of b, and packs only those.
-  const int64_t panel = loops<T>().panel_columns;
-  const int64_t shares = shares_for(work_of<T>(p.rows, p.columns, p.depth));
-  const bool small_b = p.b.column_stride == 1 && p.depth * p.columns <= block_elements<T>;
-  if (shares == 1 || p.columns < shares * panel || p.rows >= shares * (small_b ? 16 : 48)) {
-    return multiply_by_rows(p, depth_per_block(p));
-  }
-  const int64_t panels = ceil_div(p.columns, panel);
-  parallel_for(panels, std::min(panels / shares, 256 / panel), [&](int64_t begin, int64_t end) {
-    multiply_by_rows(part_of(p, 0, p.rows, begin * panel, (end - begin) * panel),
-                     depth_per_block(p));
-  });
+  multiply_as_chosen(p);
 }
 
 template class PanelLayout<float>;
@@ -331,7 +366,7 @@ template void multiply_by(const Product<float>&, const Panels<float>&);
 template void multiply_by(const Product<double>&, const Panels<double>&);
 template void multiply_in_blocks(const PanelProduct<float>&);
 template void multiply_in_blocks(const PanelProduct<double>&);
-template void multiply(const Product<float>&);
-template void multiply(const Product<double>&);
+template void multiply(const Product<float>&, WeightView);
+template void multiply(const Product<double>&, WeightView);
 
 }  // namespace reel::detail::host

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "core/allocator.hpp"
+#include "core/weight_cache.hpp"
+#include "cpu/epilogue.hpp"
 #include "cpu/loops.hpp"
 
 namespace reel::detail::host {
@@ -28,11 +30,13 @@ struct Product {
   Matrix<T> c;
   bool accumulate = false;
   Matrix<const T> addend{};
+  const Epilogue::Call* epilogue = nullptr;  // runs last, on each block of `c`
+  Panels<T> packed{};                        // all of `b`, if that has been packed already
 };
 
-// On as many threads as pay.
+// On as many threads as pay. If `b` lies in `weights`, its packed form may be kept with those.
 template <class T>
-void multiply(const Product<T>& product);
+void multiply(const Product<T>& product, WeightView weights = {});
 
 // Whether the first row of `c` is finite. A NaN or an infinity anywhere in the right side of a
 // product would have spoiled it.
@@ -72,6 +76,8 @@ class PanelLayout {
   Panels<T> in(const T* packed) const { return {packed, columns_, panel_, depth_ * panel_}; }
   // Copies rows [first, end) of `matrix` to their places in `packed`.
   void pack(Matrix<const T> matrix, int64_t first, int64_t end, T* packed) const;
+  // All of them, on as many threads as pay.
+  void pack(Matrix<const T> matrix, T* packed) const;
 
  private:
   int64_t depth_;
@@ -105,6 +111,9 @@ void multiply_in_blocks(const PanelProduct<T>& product);
 
 // Fills `offsets` with 0, `step`, twice that, and so on.
 std::span<const int64_t> evenly_spaced(int64_t* offsets, int64_t count, int64_t step);
+
+// The largest size up to `most` that cuts `whole` into even blocks of whole units.
+int64_t even_block(int64_t whole, int64_t most, int64_t unit);
 
 // The runs of a left side whose rows are in one piece.
 inline constexpr int64_t one_run[] = {0};

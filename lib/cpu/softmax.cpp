@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "cpu/kernels.hpp"
 
 namespace reel::detail::host {

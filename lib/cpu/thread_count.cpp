@@ -14,12 +14,13 @@
 
 #include <reel/runtime.hpp>
 
-#include "core/fail.hpp"
-#include "core/fork.hpp"
-#include "core/immortal.hpp"
-#include "core/launcher.hpp"
-#include "core/plugin.hpp"
-#include "core/sanitizers.hpp"
+#include "base/control_groups.hpp"
+#include "base/fail.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "base/launcher.hpp"
+#include "base/plugin.hpp"
+#include "base/sanitizers.hpp"
 
 namespace reel {
 namespace detail::host {
@@ -115,25 +116,9 @@ void unbind_thread() {
 
 std::optional<int> processor_quota(const std::filesystem::path& root) {
   std::optional<int> least;
-  std::ifstream groups(root / "proc/self/cgroup");
-  // Each line is "number:controllers:path", and the quota of any group above counts too.
-  for (std::string line; std::getline(groups, line);) {
-    const std::size_t first = line.find(':') + 1;
-    const std::size_t second = line.find(':', first);
-    if (second == std::string::npos) {
-      continue;
-    }
-    const std::string controllers = line.substr(first, second - first);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    const std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
-    auto group = std::filesystem::path(line.substr(second + 1)).relative_path();
-    for (bool at_top = false; !at_top; group = group.parent_path()) {
-      at_top = group.empty();
-      if (const auto quota = quota_in(mount / group)) {
-        least = std::min(*quota, least.value_or(*quota));
-      }
+  for (const std::filesystem::path& folder : control_groups("cpu", root)) {
+    if (const auto quota = quota_in(folder)) {
+      least = std::min(*quota, least.value_or(*quota));
     }
   }
   return least;

@@ -14,9 +14,6 @@
 namespace reel::detail::host::winograd {
 namespace {
 
-constexpr int64_t tile_side = 4;
-constexpr int64_t points = 36;
-
 // The tiles of results of a batch, numbered in row-major order.
 class Tiles {
  public:
@@ -28,21 +25,6 @@ class Tiles {
         along_(ceil_div(wide_.output, tile_side)) {}
 
   int64_t count() const { return c_.batch * down_ * along_; }
-
-  // Whether the products that are saved outweigh the transforms.
-  bool pay() const {
-    const auto is_plain = [](const WindowAxis& axis) {
-      return axis.window == 3 && axis.stride == 1 && axis.dilation == 1;
-    };
-    const int64_t fewest = std::min(c_.channels, c_.outputs);
-    if (c_.grid.rank != 2 || c_.groups != 1 || !is_plain(high_) || !is_plain(wide_) ||
-        fewest < 16) {
-      return false;
-    }
-    // In products for a pair of channels; the filter's transform costs about as much as 16 tiles.
-    const int64_t transformed = (count() + 16) * points * (fewest + 20) / fewest;
-    return transformed < c_.batch * c_.grid.windows() * 9 * 7 / 8;
-  }
 
   int64_t shares() const {
     return std::min(
@@ -218,9 +200,50 @@ void for_each_pixel(const Square& square, int64_t side, const Visit& visit) {
   }
 }
 
+// Runs the epilogue on tiles of results. Those that lie side by side make longer lines of pixels.
+void finish(std::span<const Square> tiles, const Epilogue::Call* epilogue) {
+  for (auto next = tiles.begin(); epilogue != nullptr && next != tiles.end();) {
+    const Square& first = *next;
+    int64_t pixels = 0;
+    for (; next != tiles.end() && next->start == first.start + pixels * first.column_stride &&
+           pixels * first.column_stride < first.row_stride;
+         ++next) {
+      pixels += next->end_column;
+    }
+    const bool spans_image = pixels * first.column_stride == first.row_stride;
+    for (int row = 0; row < (spans_image ? 1 : first.end_row); ++row) {
+      epilogue->run(first.data + first.start + row * first.row_stride,
+                    spans_image ? pixels * first.end_row : pixels, first.column_stride);
+    }
+  }
+}
+
+// The recipes of what is kept with a filter.
+struct HasMixedSigns {
+  bool operator==(const HasMixedSigns&) const = default;
+};
+
+struct TransformedFilter {
+  bool operator==(const TransformedFilter&) const = default;
+};
+
+void transform_filter(const Convolution& c, const float* filter, const PanelLayout<float>& layout,
+                      const PlaneSpan& planes) {
+  const auto from_filter = instructions().winograd().from_filter;
+  const int64_t panel = loops<float>().panel_columns;
+  parallel_for(c.channels, grain_for(points * c.outputs), [&](int64_t begin, int64_t end) {
+    for (int64_t channel = begin; channel < end; ++channel) {
+      for (int64_t output = 0; output < c.outputs; output += panel) {
+        from_filter(weights_of(c, filter, channel, output),
+                    planes.square(layout.at(channel, output)), std::min(panel, c.outputs - output));
+      }
+    }
+  });
+}
+
 // Computes some tiles by the direct method, as a batch of 6 x 6 images.
 void redo(const Convolution& c, std::span<const int64_t> numbers, const float* x,
-          const float* filter, float* y) {
+          const Filter<float>& filter, float* y, const Epilogue::Call* epilogue) {
   const Tiles tiles(c);
   Convolution small = c;
   small.batch = std::ssize(numbers);
@@ -238,7 +261,7 @@ void redo(const Convolution& c, std::span<const int64_t> numbers, const float* x
       });
     }
   });
-  direct::convolve(small, inputs.data(), filter, results.data());
+  direct::convolve(small, inputs.data(), filter, results.data(), nullptr);
   parallel_for(small.batch, grain_for(points * c.outputs), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const float* image = &results[i * tile_side * tile_side * c.outputs];
@@ -247,31 +270,28 @@ void redo(const Convolution& c, std::span<const int64_t> numbers, const float* x
       for_each_pixel(square, tile_side, [&](float* pixel, int64_t place) {
         std::copy_n(image + place * c.outputs, c.outputs, pixel);
       });
+      finish({&square, 1}, epilogue);
     }
   });
 }
 
 }  // namespace
 
-bool convolve(const Convolution& c, const float* x, const float* filter, float* y) {
+bool convolve(const Convolution& c, const float* x, const Filter<float>& filter, float* y,
+              const Epilogue::Call* epilogue) {
   const Tiles tiles(c);
-  if (!tiles.pay() || !is_mixed(c, filter)) {
+  const Packed<bool> mixed(filter, HasMixedSigns{}, 1,
+                           [&](bool* answer) { *answer = is_mixed(c, filter.dense()); });
+  if (!*mixed.data()) {
     return false;
   }
   const WinogradLoops transform = instructions().winograd();
   const int64_t channels = padded(c.channels);
   const int64_t outputs = padded(c.outputs);
   const PanelLayout<float> layout(c.channels, outputs);
-  const Planes weights(layout.size());
-  const int64_t panel = loops<float>().panel_columns;
-  parallel_for(c.channels, grain_for(points * c.outputs), [&](int64_t begin, int64_t end) {
-    for (int64_t channel = begin; channel < end; ++channel) {
-      for (int64_t output = 0; output < c.outputs; output += panel) {
-        transform.from_filter(weights_of(c, filter, channel, output),
-                              weights.square(layout.at(channel, output)),
-                              std::min(panel, c.outputs - output));
-      }
-    }
+  const int64_t stride = plane_stride(layout.size());
+  const Packed<float> transformed(filter, TransformedFilter{}, points * stride, [&](float* planes) {
+    transform_filter(c, filter.dense(), layout, {planes, stride});
   });
 
   const int64_t block = tiles_per_block(c, ceil_div(tiles.count(), tiles.shares()), 24);
@@ -302,15 +322,18 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
         prefetch(next, point);
         prefetch(results, point);
         product.a.data = inputs[point];
-        product.b.data = weights[point];
+        product.b.data = transformed.data() + point * stride;
         product.c.data = products[point];
         multiply_in_blocks(product);
       }
+      int64_t unfinished = 0;
       for (int64_t i = 0; i < std::ssize(results); ++i) {
         if (!transform.to_results(products.square(i * outputs), results[i], c.outputs)) {
           spoiled[spoiled_count++] = number * block + i;
+          finish(results.first(i).subspan(std::exchange(unfinished, i + 1)), epilogue);
         }
       }
+      finish(results.subspan(unfinished), epilogue);
     }
   });
   if (spoiled_count > most_spoiled) {
@@ -319,7 +342,7 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
   if (spoiled_count > 0) {
     const std::span numbers(spoiled.data(), spoiled_count);
     std::ranges::sort(numbers);
-    redo(c, numbers, x, filter, y);
+    redo(c, numbers, x, filter, y, epilogue);
   }
   return true;
 }
@@ -327,9 +350,6 @@ bool convolve(const Convolution& c, const float* x, const float* filter, float* 
 // Each share of the tiles is summed on one thread, and then the shares are added.
 bool filter_gradient(const Convolution& c, const float* x, const float* dy, float* d_filter) {
   const Tiles tiles(c);
-  if (!tiles.pay()) {
-    return false;
-  }
   const WinogradLoops transform = instructions().winograd();
   const int64_t channels = padded(c.channels);
   const int64_t outputs = padded(c.outputs);

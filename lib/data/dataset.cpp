@@ -5,7 +5,7 @@
 #include <reel/store.hpp>
 #include <reel/strings.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "data/pass.hpp"
 #include "ops/all.hpp"
 #include "state/context.hpp"
@@ -16,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-constinit const Primitive stand_in_op{.name = "Placeholder", .function = ""};
+REEL_PRIMITIVE(stand_in_op){.name = "Placeholder", .function = ""};
 
 // `wrap` takes the stream before it, and a seed of its own.
 DatasetRecipe followed_by(const DatasetRecipe& before,

@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 
 namespace reel::detail {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel {
 namespace {

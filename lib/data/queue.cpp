@@ -5,8 +5,8 @@
 #include <reel/random.hpp>
 #include <reel/scope.hpp>
 
-#include "core/kept_error.hpp"
-#include "core/settings.hpp"
+#include "base/kept_error.hpp"
+#include "base/settings.hpp"
 #include "data/queue_contents.hpp"
 #include "ops/all.hpp"
 

@@ -6,7 +6,7 @@
 
 #include <reel/dataset.hpp>
 
-#include "core/kept_error.hpp"
+#include "base/kept_error.hpp"
 
 namespace reel::detail {
 

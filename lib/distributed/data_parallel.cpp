@@ -7,8 +7,8 @@
 #include <reel/distributed.hpp>
 #include <reel/sparse.hpp>
 
-#include "core/launcher.hpp"
-#include "core/room.hpp"
+#include "base/launcher.hpp"
+#include "base/room.hpp"
 #include "data/host_op.hpp"
 #include "distributed/collectives.hpp"
 #include "ops/all.hpp"

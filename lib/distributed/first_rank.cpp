@@ -5,7 +5,7 @@
 #include <reel/counting.hpp>
 #include <reel/distributed.hpp>
 
-#include "core/immortal.hpp"
+#include "base/immortal.hpp"
 #include "distributed/world.hpp"
 #include "ops/all.hpp"
 #include "ops/state.hpp"

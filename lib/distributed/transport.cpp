@@ -4,9 +4,9 @@
 
 #include <reel/runtime.hpp>
 
-#include "core/fail.hpp"
-#include "core/launcher.hpp"
-#include "core/plugin.hpp"
+#include "base/fail.hpp"
+#include "base/launcher.hpp"
+#include "base/plugin.hpp"
 
 namespace reel::detail {
 

@@ -9,11 +9,11 @@
 #include <reel/creation.hpp>
 #include <reel/distributed.hpp>
 
+#include "base/kept_error.hpp"
+#include "base/launcher.hpp"
 #include "core/accelerator.hpp"
 #include "core/apply.hpp"
 #include "core/interruption.hpp"
-#include "core/kept_error.hpp"
-#include "core/launcher.hpp"
 #include "core/placement.hpp"
 
 namespace reel {

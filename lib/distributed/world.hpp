@@ -8,8 +8,8 @@
 #include <mutex>
 #include <thread>
 
+#include "base/function_ref.hpp"
 #include "core/body.hpp"
-#include "core/function_ref.hpp"
 #include "distributed/exchange_queue.hpp"
 
 namespace reel::detail {

@@ -4,8 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "base/fail.hpp"
 #include "core/backend.hpp"
-#include "core/fail.hpp"
 #include "core/strings.hpp"
 #include "io/limits.hpp"
 

@@ -1,8 +1,8 @@
 // Checkpoints store a partitioned variable as boxes of one tensor, each under a key of its own.
 #pragma once
 
+#include "base/function_ref.hpp"
 #include "core/body.hpp"
-#include "core/function_ref.hpp"
 #include "io/schema/reel_checkpoint.pb.h"
 
 namespace reel::detail {

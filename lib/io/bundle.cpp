@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "base/fork.hpp"
 #include "core/allocator.hpp"
-#include "core/fork.hpp"
 #include "core/strings.hpp"
 #include "cpu/parallel.hpp"
 #include "io/boxes.hpp"

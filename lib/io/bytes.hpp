@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail {
 

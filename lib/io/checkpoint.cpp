@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/immortal.hpp"
+#include "base/fail.hpp"
+#include "base/immortal.hpp"
 #include "io/bundle.hpp"
 #include "io/checkpoint_names.hpp"
 #include "io/file_kind.hpp"

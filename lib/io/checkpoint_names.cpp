@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "core/ascii.hpp"
+#include "base/ascii.hpp"
 #include "io/bundle.hpp"
 #include "io/encoding.hpp"
 #include "io/folder_lock.hpp"

@@ -59,16 +59,16 @@ std::uint64_t word_at(const char* bytes) {
 
 #ifdef __x86_64__
 [[gnu::target("sse4.2")]] std::uint32_t by_instruction(std::uint64_t crc, std::string_view words) {
-  // The instruction takes three cycles, so three stretches are summed at once.
-  constexpr std::size_t stretch = 16 << 10;
-  constexpr std::uint32_t shift = shift_for(stretch);
-  for (; words.size() >= 3 * stretch; words.remove_prefix(3 * stretch)) {
+  // The instruction takes three cycles, so three parts are summed at once.
+  constexpr std::size_t part = 16 << 10;
+  constexpr std::uint32_t shift = shift_for(part);
+  for (; words.size() >= 3 * part; words.remove_prefix(3 * part)) {
     std::uint64_t second = 0;
     std::uint64_t third = 0;
-    for (std::size_t at = 0; at < stretch; at += 8) {
+    for (std::size_t at = 0; at < part; at += 8) {
       crc = __builtin_ia32_crc32di(crc, word_at(&words[at]));
-      second = __builtin_ia32_crc32di(second, word_at(&words[at + stretch]));
-      third = __builtin_ia32_crc32di(third, word_at(&words[at + 2 * stretch]));
+      second = __builtin_ia32_crc32di(second, word_at(&words[at + part]));
+      third = __builtin_ia32_crc32di(third, word_at(&words[at + 2 * part]));
     }
     crc = times(times(crc, shift) ^ second, shift) ^ third;
   }

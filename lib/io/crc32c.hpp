@@ -5,14 +5,14 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/sanitizers.hpp"
+#include "base/sanitizers.hpp"
 
 namespace reel::detail {
 
 // `before` is that of the bytes in front of these.
 std::uint32_t crc32c(std::string_view bytes, std::uint32_t before = 0);
 
-// That of two stretches, one after the other, from their own.
+// That of two parts, one after the other, from their own.
 std::uint32_t joined_crc32c(std::uint32_t first, std::uint32_t second, std::uint64_t second_bytes);
 
 // Rotated and offset, as TensorFlow's files store it.

@@ -12,7 +12,7 @@
 #include <system_error>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "io/file_kind.hpp"
 
 namespace reel::detail {

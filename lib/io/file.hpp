@@ -11,7 +11,7 @@
 
 #include <reel/error.hpp>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace reel::detail {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/ascii.hpp"
+#include "base/ascii.hpp"
 #include "io/encoding.hpp"
 #include "io/file.hpp"
 #include "io/record_frame.hpp"

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <thread>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail {
 

@@ -1,6 +1,6 @@
 #include "io/gzip.hpp"
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail {
 namespace {

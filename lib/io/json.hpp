@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "io/limits.hpp"
 
 namespace reel::detail {

@@ -1,5 +1,5 @@
 // V1 checkpoints: a table for each shard, which holds the values themselves.
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "io/boxes.hpp"
 #include "io/table.hpp"
 #include "io/tensor_source.hpp"

@@ -26,7 +26,7 @@ char kind_of(DType dtype) {
   if (is_complex(dtype)) return 'c';
   if (is_opaque(dtype)) return '?';
   if (is_floating(dtype)) return 'f';
-  return dtype == boolean ? 'b' : dtype < uint8 ? 'i' : 'u';
+  return dtype == boolean ? 'b' : is_unsigned(dtype) ? 'u' : 'i';
 }
 
 // What follows the colon after `key`.
@@ -71,8 +71,8 @@ void read_type(std::string_view text, NpyHeader& header) {
     header.spec.dtype = DType::string;
     return;
   }
-  for (std::size_t i = 0; i <= static_cast<std::size_t>(DType::complex128); ++i) {
-    header.spec.dtype = static_cast<DType>(i);
+  for (const TypeTraits& type : type_table) {
+    header.spec.dtype = type.dtype;
     if (header.kind != '?' && kind_of(header.spec.dtype) == header.kind &&
         item_size(header.spec.dtype) == count) {
       return;

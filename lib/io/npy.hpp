@@ -5,8 +5,8 @@
 
 #include <reel/error.hpp>
 
+#include "base/function_ref.hpp"
 #include "core/body.hpp"
-#include "core/function_ref.hpp"
 #include "io/tensor_source.hpp"
 
 namespace reel::detail {

@@ -5,8 +5,8 @@
 #include <deque>
 #include <mutex>
 
-#include "core/fail.hpp"
-#include "core/fork.hpp"
+#include "base/fail.hpp"
+#include "base/fork.hpp"
 #include "io/file.hpp"
 #include "io/npy.hpp"
 #include "io/tensor_source.hpp"

@@ -11,8 +11,16 @@ namespace reel::detail {
 namespace {
 
 // In the order of DType.
-constexpr std::array<std::string_view, 13> safetensors_types = {
-    "BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"};
+// As "F32".
+std::string safetensors_name(DType dtype) {
+  if (dtype == boolean) return "BOOL";
+  const char* kind = dtype == bfloat16    ? "BF"
+                     : is_floating(dtype) ? "F"
+                     : is_complex(dtype)  ? "C"
+                     : is_unsigned(dtype) ? "U"
+                                          : "I";
+  return fmt::format("{}{}", kind, 8 * item_size(dtype));
+}
 
 constexpr char metadata_key[] = "__metadata__";
 
@@ -27,9 +35,10 @@ std::int64_t size_in(const Json& number) {
 std::optional<DType> stored_type(std::string_view name) {
   if (name == "C64") return DType::complex64;
   if (float8_called(name) != nullptr) return uint8;
-  const auto* type = std::ranges::find(safetensors_types, name);
-  if (type == safetensors_types.end()) return std::nullopt;
-  return static_cast<DType>(type - safetensors_types.begin());
+  for (const TypeTraits& type : type_table) {
+    if (!is_opaque(type.dtype) && safetensors_name(type.dtype) == name) return type.dtype;
+  }
+  return std::nullopt;
 }
 
 class SafetensorsFile final : public TensorSource {
@@ -142,7 +151,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   // With the widest elements first, every tensor is aligned.
   std::multimap<std::size_t, std::pair<std::string, RawTensor>, std::greater<>> by_width;
   for (const auto& [key, x] : tensors) {
-    const std::string type(safetensors_types.at(static_cast<std::size_t>(x.dtype())));
+    const std::string type = safetensors_name(x.dtype());
     by_width.emplace(item_size(x.dtype()), std::pair(key, RawTensor{type, x.shape(), x}));
   }
   for (const auto& named : extras.raw) {

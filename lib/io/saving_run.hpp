@@ -7,7 +7,7 @@
 
 #include <reel/checkpoint.hpp>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 #include "io/tensor_source.hpp"
 
 namespace reel::detail {

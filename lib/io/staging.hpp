@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace reel::detail {
 

@@ -6,8 +6,8 @@
 #include <reel/collection.hpp>
 #include <reel/strings.hpp>
 
+#include "base/fork.hpp"
 #include "core/apply.hpp"
-#include "core/fork.hpp"
 #include "io/file.hpp"
 #include "io/record_frame.hpp"
 #include "io/schema/reel_events.pb.h"

@@ -158,7 +158,7 @@ Tensors run_merge_summary(Inputs in, Attributes /*attributes*/) {
 
 }  // namespace
 
-constinit const Primitive scalar_summary_op{
+REEL_PRIMITIVE(scalar_summary_op){
     .name = "ScalarSummary",
     .function = "summary::scalar",
     .infer =
@@ -170,7 +170,7 @@ constinit const Primitive scalar_summary_op{
     .run = run_scalar_summary,
 };
 
-constinit const Primitive histogram_summary_op{
+REEL_PRIMITIVE(histogram_summary_op){
     .name = "HistogramSummary",
     .function = "summary::histogram",
     .infer =
@@ -181,14 +181,14 @@ constinit const Primitive histogram_summary_op{
     .run = run_histogram_summary,
 };
 
-constinit const Primitive image_summary_op{
+REEL_PRIMITIVE(image_summary_op){
     .name = "ImageSummary",
     .function = "summary::image",
     .infer = infer_image_summary,
     .run = run_image_summary,
 };
 
-constinit const Primitive tensor_summary_op{
+REEL_PRIMITIVE(tensor_summary_op){
     .name = "TensorSummaryV2",
     .function = "summary::text",
     .infer =
@@ -200,7 +200,7 @@ constinit const Primitive tensor_summary_op{
     .run = run_tensor_summary,
 };
 
-constinit const Primitive merge_summary_op{
+REEL_PRIMITIVE(merge_summary_op){
     .name = "MergeSummary",
     .function = "summary::merge",
     .infer =

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <random>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "io/crc32c.hpp"
 
 namespace reel::detail {

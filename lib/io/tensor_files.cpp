@@ -5,8 +5,8 @@
 
 #include <reel/math.hpp>
 
+#include "base/fail.hpp"
 #include "core/element.hpp"
-#include "core/fail.hpp"
 #include "core/recorder.hpp"
 #include "io/bundle.hpp"
 #include "io/checkpoint_names.hpp"

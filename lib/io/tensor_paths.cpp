@@ -5,8 +5,8 @@
 
 #include <reel/checkpoint.hpp>
 
-#include "core/ascii.hpp"
-#include "core/fail.hpp"
+#include "base/ascii.hpp"
+#include "base/fail.hpp"
 #include "io/bundle.hpp"
 #include "io/checkpoint_names.hpp"
 #include "io/file_kind.hpp"

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "base/fork.hpp"
 #include "core/body.hpp"
-#include "core/fork.hpp"
 #include "io/float8.hpp"
 
 namespace reel::detail {

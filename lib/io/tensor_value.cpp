@@ -6,9 +6,9 @@
 
 #include <reel/shaping.hpp>
 
+#include "base/fail.hpp"
 #include "core/apply.hpp"
 #include "core/element.hpp"
-#include "core/fail.hpp"
 #include "core/placement.hpp"
 #include "core/rows.hpp"
 #include "core/strings.hpp"
@@ -18,12 +18,31 @@ namespace reel::detail {
 namespace {
 
 // In the order of DType.
-constexpr std::array type_codes = {schema::DT_BOOL,      schema::DT_INT8,      schema::DT_INT16,
-                                   schema::DT_INT32,     schema::DT_INT64,     schema::DT_UINT8,
-                                   schema::DT_UINT16,    schema::DT_UINT32,    schema::DT_UINT64,
-                                   schema::DT_HALF,      schema::DT_BFLOAT16,  schema::DT_FLOAT,
-                                   schema::DT_DOUBLE,    schema::DT_VARIANT,   schema::DT_STRING,
-                                   schema::DT_COMPLEX64, schema::DT_COMPLEX128};
+struct TypeCode {
+  DType dtype;
+  schema::DataType code;
+};
+
+constexpr TypeCode type_codes[] = {
+    {boolean, schema::DT_BOOL},
+    {int8, schema::DT_INT8},
+    {int16, schema::DT_INT16},
+    {int32, schema::DT_INT32},
+    {int64, schema::DT_INT64},
+    {uint8, schema::DT_UINT8},
+    {uint16, schema::DT_UINT16},
+    {uint32, schema::DT_UINT32},
+    {uint64, schema::DT_UINT64},
+    {float16, schema::DT_HALF},
+    {bfloat16, schema::DT_BFLOAT16},
+    {float32, schema::DT_FLOAT},
+    {float64, schema::DT_DOUBLE},
+    {DType::variant, schema::DT_VARIANT},
+    {DType::string, schema::DT_STRING},
+    {DType::complex64, schema::DT_COMPLEX64},
+    {DType::complex128, schema::DT_COMPLEX128},
+};
+static_assert(std::size(type_codes) == dtype_count);
 
 // Calls `use` with the list that holds elements of `dtype`.
 template <class Use>
@@ -117,13 +136,15 @@ bool store_single(const Tensor& one, schema::TensorValue& stored) {
 
 }  // namespace
 
-schema::DataType type_code(DType dtype) { return type_codes[static_cast<std::size_t>(dtype)]; }
+schema::DataType type_code(DType dtype) {
+  return std::ranges::find(type_codes, dtype, &TypeCode::dtype)->code;
+}
 
 std::optional<DType> dtype_for(int code) {
   constexpr int reference = schema::DT_FLOAT_REF - schema::DT_FLOAT;
-  const auto* found = std::ranges::find(type_codes, code > reference ? code - reference : code);
-  return found == type_codes.end() ? std::nullopt
-                                   : std::optional(static_cast<DType>(found - type_codes.begin()));
+  const auto* found =
+      std::ranges::find(type_codes, code > reference ? code - reference : code, &TypeCode::code);
+  return found == std::end(type_codes) ? std::nullopt : std::optional(found->dtype);
 }
 
 DType required_dtype(int code) {

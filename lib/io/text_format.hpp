@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <string>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "io/limits.hpp"
 
 namespace reel::detail {

@@ -11,7 +11,7 @@
 #include <reel/segments.hpp>
 #include <reel/sorting.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 
 namespace reel::metrics {

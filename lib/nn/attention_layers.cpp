@@ -2,9 +2,8 @@
 
 #include <numeric>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "nn/channels.hpp"
-#include "state/stored_results.hpp"
 
 namespace reel::nn {
 
@@ -65,29 +64,17 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionInputs& in
     memory = where(expand_dims(seen, -1), memory, 0);
   }
   const Tensor queries = in_heads(0, x);
-  KeyValueCache all{in_heads(1, memory), in_heads(2, memory)};
+  const Tensor keys = in_heads(1, memory);
+  const Tensor values = in_heads(2, memory);
 
   AttentionOptions options{.causal = inputs.causal};
   if (inputs.mask.defined()) {
     options.mask = known_rank(inputs.mask) > 2 ? expand_dims(inputs.mask, -3) : inputs.mask;
   }
-  if (inputs.cache != nullptr && inputs.cache->keys.defined()) {
-    all = {concat({inputs.cache->keys, all.keys}, -2),
-           concat({inputs.cache->values, all.values}, -2)};
-    if (std::exchange(options.causal, false)) {
-      const Tensor positions = arange(extent_of(x, -2)) + extent_of(inputs.cache->keys, -2);
-      const Tensor earlier = arange(extent_of(all.keys, -2)) <= expand_dims(positions, 1);
-      options.mask = options.mask.defined() ? options.mask & earlier : earlier;
-    }
-  }
-  const Tensor attended = heads_swapped(attention(queries, all.keys, all.values, options));
-  Tensor output = projections_[3](merge_axes(attended, attended.rank() - 2, 2));
-  if (KeyValueCache* cache = inputs.cache) {
-    const std::shared_ptr<void> token = std::make_shared<char>();
-    *cache = {StoredResults::in_place_of(cache->keys, all.keys, token),
-              StoredResults::in_place_of(cache->values, all.values, token), token};
-  }
-  return output;
+  const Tensor attended =
+      heads_swapped(inputs.cache != nullptr ? inputs.cache->attend(queries, keys, values, options)
+                                            : attention(queries, keys, values, options));
+  return projections_[3](merge_axes(attended, attended.rank() - 2, 2));
 }
 
 TransformerBlock::TransformerBlock(std::int64_t heads, std::int64_t hidden,

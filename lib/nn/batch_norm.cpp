@@ -8,7 +8,7 @@
 #include <reel/normalization.hpp>
 #include <reel/statistics.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 #include "state/context.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {

@@ -2,7 +2,7 @@
 #include <reel/norm_layers.hpp>
 #include <reel/normalization.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {
@@ -41,6 +41,16 @@ Tensor LayerNorm::operator()(const Tensor& x) {
   if (first == x.rank() - 1) return reel::layer_norm(x, gamma, beta, options_.epsilon);
   const Tensor item = extents_of(x, first);
   return reel::layer_norm(x, broadcast_to(gamma, item), broadcast_to(beta, item), options_.epsilon);
+}
+
+RMSNorm::RMSNorm(RMSNormOptions options) : options_(std::move(options)) {}
+
+Tensor RMSNorm::operator()(const Tensor& x) {
+  const std::int64_t channels = channels_of(x, "rms_norm");
+  const Building building(*this, options_.name, "RMSNorm", Builds::on_first_call);
+  if (building)
+    gamma_ = get_variable("gamma", {channels}, {x.dtype(), init::ones(), options_.trainable});
+  return rms_norm(x, per_channel(gamma_, 1, x), options_.epsilon);
 }
 
 GroupNorm::GroupNorm(GroupNormOptions options) : options_(std::move(options)) {

@@ -3,8 +3,8 @@
 #include <reel/control_flow.hpp>
 #include <reel/random.hpp>
 
+#include "base/settings.hpp"
 #include "core/placement.hpp"
-#include "core/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::nn {

@@ -3,7 +3,7 @@
 #include <reel/collection.hpp>
 #include <reel/cross_entropy.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/extremes.hpp"
 #include "ops/precision.hpp"
 #include "state/context.hpp"

@@ -5,7 +5,7 @@
 #include <reel/collection.hpp>
 #include <reel/control_flow.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 
 namespace reel::nn {

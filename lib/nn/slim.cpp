@@ -5,7 +5,7 @@
 #include <reel/collection.hpp>
 #include <reel/norm_layers.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "nn/channels.hpp"
 #include "state/context.hpp"
 #include "state/variable.hpp"

@@ -55,7 +55,8 @@ constexpr Primitive fused_slope(std::string_view name, std::string_view function
           .infer = broadcasting<Accepts::floats>,
           .keeps = Keeps::inputs,
           .overwrites = Overwrites::any_input,
-          .decompose = in_ops};
+          .decompose = in_ops,
+          .is_elementwise = true};
 }
 
 template <const Primitive& slope>
@@ -69,7 +70,8 @@ constexpr Primitive fused_activation(std::string_view name, std::string_view fun
           [](Backward& b) { b.results[0] = apply_binary(slope, b.in(), std::move(b.upstream[0])); },
       .keeps = Keeps::inputs,
       .overwrites = Overwrites::any_input,
-      .decompose = in_ops};
+      .decompose = in_ops,
+      .is_elementwise = true};
 }
 
 }  // namespace
@@ -135,6 +137,7 @@ REEL_PRIMITIVE(softmax_op){
     .infer = infer_softmax,
     .gradient = [](Backward& b) { b.results[0] = through_softmax(b.out(), b.grad()); },
     .keeps = Keeps::outputs,
+    .precision = Precision::widen,
 };
 
 REEL_PRIMITIVE(log_softmax_op){
@@ -144,6 +147,7 @@ REEL_PRIMITIVE(log_softmax_op){
     .gradient =
         [](Backward& b) { b.results[0] = b.grad() - exp(b.out()) * sum(b.grad(), -1, true); },
     .keeps = Keeps::outputs,
+    .precision = Precision::widen,
 };
 
 }  // namespace detail

@@ -1,15 +1,11 @@
 #pragma once
 
-#include <reel/tensor.hpp>
-
-#include "core/op_attributes.hpp"
+#include <reel/attention.hpp>
 
 namespace reel::detail {
 
-// Attention as one primitive that holds no scores, on [batch, heads, positions, depth] of any
-// floating-point type. `mask` may be undefined. The result lies with its positions before its
-// heads.
-Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                       const Tensor& mask, AttentionAttributes how);
+// `attention`, with the key of the draw for its dropout, if it has any.
+Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
+              const AttentionOptions& options, const Tensor& random_key);
 
 }  // namespace reel::detail

@@ -14,13 +14,13 @@ bool is_aligned_for(DType dtype, const void* data) {
 // A vector on memory that `owner` keeps.
 Tensor borrowed_vector(const void* data, std::int64_t count, DType dtype, Device device,
                        std::shared_ptr<const void> owner) {
-  struct Borrowed : Storage {
+  struct Borrowed : BufferHeader {
     std::shared_ptr<const void> owner;
   };
   Tensor flat = symbol({dtype, {count}});
   auto* storage = new Borrowed;
   storage->owner = std::move(owner);
-  storage->destroy = [](Storage* self) noexcept { delete static_cast<Borrowed*>(self); };
+  storage->destroy = [](BufferHeader* self) noexcept { delete static_cast<Borrowed*>(self); };
   // No tensor fills a buffer of this size, so none is ever overwritten or adopted by a variable.
   storage->bytes = SIZE_MAX;
   body(flat).buffer = Buffer(storage);
@@ -114,7 +114,7 @@ Lent lend(Tensor x, void* stream) {
     fail("to_dlpack: DLPack has no type for {}", describe(x));
   }
   // The other library may write to the elements, and JAX and TensorFlow take no gaps or repeats.
-  const bool is_private = owns_buffer(body(x)) && !body(x).rows;
+  const bool is_private = claim_buffer(body(x)) && !body(x).rows;
   const auto owner = std::make_shared<const Tensor>(is_private ? std::move(x) : dense_copy(x));
   const Elements elements{body(*owner).data, dense_strides(owner->shape())};
   const Device device = owner->device();

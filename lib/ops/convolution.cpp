@@ -64,7 +64,8 @@ REEL_PRIMITIVE(conv_op){
             return apply(conv_input_grad_op, {dy, b.in(1), shape_of(b.in(0))}, b.attributes);
           });
         },
-    .keeps = Keeps::inputs,
+    .keeps = Keeps::factors,
+    .precision = Precision::narrow,
 };
 
 // (dy, filter, the shape of x) -> dx
@@ -84,7 +85,8 @@ REEL_PRIMITIVE(conv_input_grad_op){
             return apply(conv_filter_grad_op, {b.grad(), b.in(0), shape_of(b.in(1))}, b.attributes);
           });
         },
-    .keeps = Keeps::inputs,
+    .keeps = Keeps::factors,
+    .precision = Precision::narrow,
 };
 
 // (x, dy, the shape of the filter) -> d filter
@@ -104,7 +106,7 @@ REEL_PRIMITIVE(conv_filter_grad_op){
           });
           b.give(1, [&] { return apply(conv_op, {b.in(0), b.grad()}, b.attributes); });
         },
-    .keeps = Keeps::inputs,
+    .keeps = Keeps::factors,
 };
 
 }  // namespace detail

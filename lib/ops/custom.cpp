@@ -98,6 +98,7 @@ REEL_PRIMITIVE(custom_kernel_op){
     .infer = infer_custom,
     .gradient = follow_rule<0>,
     .run = run_custom,
+    .precision = Precision::widen,  // its kernel was written for float32
 };
 
 }  // namespace detail

@@ -31,11 +31,16 @@ void gather_gradient(Backward& b) {
   const Tensor& indices = b.in(1);
   if (indices.rank() == unknown ||
       (axis_of(b) != 0 && (b.in().rank() == unknown || axis_of(b) != -b.in().rank()))) {
-    b.results[0] = scatter(filled_like(b.in(), 0), indices, b.grad(), Combine::add, axis_of(b));
+    const Tensor total = b.results[0].defined() ? std::move(b.results[0]) : filled_like(b.in(), 0);
+    b.results[0] = apply(scatter_add_op, {{total, true}, indices, b.grad()}, b.attributes);
     return;
   }
-  b.results[0] = sparse_like(
-      b.in(), {cast(reshape(indices, {-1}), int64), merge_axes(b.grad(), 0, indices.rank())});
+  const SparseRows rows{cast(reshape(indices, {-1}), int64),
+                        merge_axes(b.grad(), 0, indices.rank())};
+  b.results[0] = b.results[0].defined()
+                     ? apply(scatter_add_op, {{b.results[0], true}, rows.indices, rows.values},
+                             AxisAttributes{0})
+                     : sparse_like(b.in(), rows);
 }
 
 void scatter_add_gradient(Backward& b) {
@@ -46,15 +51,17 @@ void scatter_add_gradient(Backward& b) {
 void scatter_replace_gradient(Backward& b) {
   const Tensor& indices = b.in(1);
   const int axis = axis_of(b);
-  b.give(0, [&] {
-    return scatter(b.grad(), indices, filled_like(b.in(2), 0), Combine::replace, axis);
-  });
   b.give(2, [&] {
+    if (lasting_shape(indices).size() == 1) return gather(b.grad(), indices, axis);
     const Tensor turns = reshape(arange(size_of(indices)), shape_of(indices));
     const Tensor last = scatter(filled(extent_of(b.in(), axis)(newaxis), 0, int64), indices, turns);
     const int later_axes = axis < 0 ? -axis - 1 : known_rank(b.in()) - axis - 1;
     return where(with_trailing_axes(gather(last, indices) == turns, later_axes),
                  gather(b.grad(), indices, axis), 0);
+  });
+  // Last, so that a plan can write it in place.
+  b.give(0, [&] {
+    return scatter(b.grad(), indices, filled_like(b.in(2), 0), Combine::replace, axis);
   });
 }
 
@@ -93,6 +100,7 @@ REEL_PRIMITIVE(gather_op){
                 Specs& out) { out.push_back({in[0].dtype(), gathered_shape(in, attributes)}); },
     .gradient = gather_gradient,
     .keeps = Keeps::shapes,
+    .accumulates = true,
 };
 
 REEL_PRIMITIVE(scatter_replace_op) = scattering<Accepts::anything>("IndexReplace", Keeps::shapes,

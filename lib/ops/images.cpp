@@ -34,7 +34,7 @@ namespace {
 
 // The bits that a value of an integer type has for its size.
 int brightness_bits(DType dtype) {
-  return 8 * static_cast<int>(item_size(dtype)) - (dtype < uint8 ? 1 : 0);
+  return 8 * static_cast<int>(item_size(dtype)) - (is_unsigned(dtype) ? 0 : 1);
 }
 
 // Runs `compute` in floating point, which 8-bit differences need.
@@ -82,7 +82,7 @@ Tensor image::convert(const Tensor& images, DType dtype) {
     if (is_floating(dtype)) {
       return cast(cast(images, computed_as(dtype)) / (levels(from) - 1), dtype);
     }
-    const Tensor kept = dtype >= uint8 ? maximum(images, 0) : images;
+    const Tensor kept = is_unsigned(dtype) ? maximum(images, 0) : images;
     const int shift = brightness_bits(dtype) - brightness_bits(from);
     return shift >= 0 ? left_shift(cast(kept, dtype), shift)
                       : cast(right_shift(kept, -shift), dtype);

@@ -52,7 +52,8 @@ REEL_PRIMITIVE(matmul_op){
     .function = "matmul",
     .infer = infer_matmul,
     .gradient = matmul_gradient,
-    .keeps = Keeps::inputs,
+    .keeps = Keeps::factors,
+    .precision = Precision::narrow,
 };
 
 REEL_PRIMITIVE(matmul_no_nan_op){
@@ -60,7 +61,7 @@ REEL_PRIMITIVE(matmul_no_nan_op){
     .function = "matmul",
     .infer = infer_matmul,
     .gradient = matmul_gradient,
-    .keeps = Keeps::inputs,
+    .keeps = Keeps::factors,
     // Unlike the kernels, it gives a NaN for an infinity that counts.
     .decompose = [](Inputs in, Attributes attributes) -> Tensors {
       const auto [transpose_a, transpose_b] = attributes.as<MatmulAttributes>();

@@ -59,7 +59,7 @@ Tensors run_stack(Inputs in, Attributes attributes) {
 // Items may be lists in turn, as the optionals that a loop collects are. `done` has the zeros for
 // those, since lists that share one can reach it in exponentially many ways.
 Tensor zeros_filled(const List& gradient, const List& list,
-                    std::map<const Storage*, Tensor>& done) {
+                    std::map<const BufferHeader*, Tensor>& done) {
   const auto zeros_for = [&](const Tensor& like) {
     if (like.dtype() != DType::variant) return zero_item(like.dtype(), like.shape());
     Tensor& inner = done[body(like).buffer.operator->()];
@@ -71,7 +71,7 @@ Tensor zeros_filled(const List& gradient, const List& list,
 
 Tensors run_fill(Inputs in, Attributes /*attributes*/) {
   const Unobserved unobserved;
-  std::map<const Storage*, Tensor> done;
+  std::map<const BufferHeader*, Tensor> done;
   return {zeros_filled(List::in(in[0]), List::in(in[1]), done)};
 }
 

@@ -10,10 +10,14 @@ namespace {
 
 template <Accepts accepted>
 constexpr Primitive comparison(std::string_view name, std::string_view function) {
-  return {.name = name, .function = function, .infer = [](Inputs in, Attributes none, Specs& out) {
-            broadcasting<accepted>(in, none, out);
-            out[0].dtype = boolean;
-          }};
+  return {.name = name,
+          .function = function,
+          .infer =
+              [](Inputs in, Attributes none, Specs& out) {
+                broadcasting<accepted>(in, none, out);
+                out[0].dtype = boolean;
+              },
+          .is_elementwise = true};
 }
 
 }  // namespace
@@ -42,6 +46,7 @@ REEL_PRIMITIVE(select_op){
         },
     .keeps = Keeps::inputs,
     .overwrites = Overwrites::any_input,
+    .is_elementwise = true,
 };
 
 }  // namespace detail

@@ -17,13 +17,13 @@ REEL_PRIMITIVE(subtract_op) =
     });
 
 REEL_PRIMITIVE(multiply_op) =
-    binary<Accepts::numbers>("Mul", "multiply", Keeps::inputs, [](Backward& b) {
+    binary<Accepts::numbers>("Mul", "multiply", Keeps::factors, [](Backward& b) {
       b.give(0, [&] { return sum_like(b.grad() * b.in(1), b.in(0)); });
       b.give(1, [&] { return sum_like(b.grad() * b.in(0), b.in(1)); });
     });
 
 REEL_PRIMITIVE(divide_op) =
-    binary<Accepts::floats>("RealDiv", "divide", Keeps::everything, [](Backward& b) {
+    binary<Accepts::floats>("RealDiv", "divide", Keeps::quotient, [](Backward& b) {
       const Tensor share = b.grad() / b.in(1);
       b.give(0, [&] { return sum_like(share, b.in(0)); });
       b.give(1, [&] { return -sum_like(share * b.out(), b.in(1)); });
@@ -85,13 +85,13 @@ REEL_PRIMITIVE(rsqrt_op) = unary<Accepts::floats>("Rsqrt", "rsqrt", Keeps::outpu
                                                                                b.out() * -0.5);
                                                   });
 
-REEL_PRIMITIVE(exp_op) = unary<Accepts::floats>("Exp", "exp", Keeps::outputs, [](Backward& b) {
-  b.results[0] = b.grad() * b.out();
-});
+REEL_PRIMITIVE(exp_op) = unary<Accepts::floats>(
+    "Exp", "exp", Keeps::outputs, [](Backward& b) { b.results[0] = b.grad() * b.out(); },
+    Precision::widen);
 
-REEL_PRIMITIVE(log_op) = unary<Accepts::floats>("Log", "log", Keeps::inputs, [](Backward& b) {
-  b.results[0] = b.grad() / b.in();
-});
+REEL_PRIMITIVE(log_op) = unary<Accepts::floats>(
+    "Log", "log", Keeps::inputs, [](Backward& b) { b.results[0] = b.grad() / b.in(); },
+    Precision::widen);
 
 // (y, dy) -> dy (1 - y y)
 REEL_PRIMITIVE(tanh_grad_op) =
@@ -115,6 +115,8 @@ REEL_PRIMITIVE(cast_op){
         },
     .gradient = [](Backward& b) { b.results[0] = cast(b.grad(), b.in().dtype()); },
     .keeps = Keeps::shapes,
+    .is_elementwise = true,
+    .is_cached = true,
 };
 
 }  // namespace detail

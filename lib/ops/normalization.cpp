@@ -92,6 +92,54 @@ Tensors layer_norm_grad_in_ops(Inputs in, Attributes attributes) {
   return {(scaled - common) * inverse, sum(dy * normalized, axes), sum(dy, axes)};
 }
 
+Tensor inverse_root_mean_square(const Tensor& x, Attributes attributes) {
+  return rsqrt(mean(square(x), -1, true) + attributes.as<NormAttributes>().epsilon);
+}
+
+Tensors rms_norm_grad_in_ops(Inputs in, Attributes attributes) {
+  const Tensor inverse = inverse_root_mean_square(in[0], attributes);
+  const Tensor normalized = in[0] * inverse;
+  const Tensor scaled = in[1] * in[2];
+  return {(scaled - normalized * mean(scaled * normalized, -1, true)) * inverse,
+          sum(in[1] * normalized, all_but_channels(in[0]))};
+}
+
+// As [items, pixels, groups, the channels of a group].
+Tensor in_groups(const Tensor& x, Attributes attributes) {
+  return split_axis(merge_axes(x, 1, x.rank() - 2), 2, attributes.as<GroupNormAttributes>().groups);
+}
+
+Tensors group_norm_in_ops(Inputs in, Attributes attributes) {
+  const double epsilon = attributes.as<GroupNormAttributes>().epsilon;
+  const Tensor normalized = standardized(in_groups(in[0], attributes), {1, 3}, epsilon);
+  return {reshape(normalized, shape_of(in[0])) * in[1] + in[2]};
+}
+
+Tensors group_norm_grad_in_ops(Inputs in, Attributes attributes) {
+  const auto group_mean = [](const Tensor& x) { return mean(x, {1, 3}, true); };
+  const Tensor x = in_groups(in[0], attributes);
+  const Tensor centred = x - group_mean(x);
+  const Tensor inverse =
+      rsqrt(group_mean(square(centred)) + attributes.as<GroupNormAttributes>().epsilon);
+  const Tensor normalized = centred * inverse;
+  const Tensor scaled = in_groups(in[1] * in[2], attributes);
+  const Tensor common = group_mean(scaled) + normalized * group_mean(scaled * normalized);
+  const Axes axes = all_but_channels(in[0]);
+  return {reshape((scaled - common) * inverse, shape_of(in[0])),
+          sum(in[1] * reshape(normalized, shape_of(in[0])), axes), sum(in[1], axes)};
+}
+
+// (x, a value per channel...) -> y
+void infer_norm(Inputs in, Attributes /*attributes*/, Specs& out) {
+  channel_spec(in, 1);
+  out.push_back({in[0].dtype(), in[0].shape()});
+}
+
+template <const Primitive& gradient>
+void norm_gradient(Backward& b) {
+  b.results = apply_all({gradient, {b.in(0), Input(b.grad(), true), b.in(1)}, b.attributes});
+}
+
 // (x, dy, a value per channel...) -> (dx, d scale, d offset)
 void infer_norm_grad(Inputs in, Attributes /*attributes*/, Specs& out) {
   const Spec channels = channel_spec(in, 2);
@@ -143,6 +191,7 @@ REEL_PRIMITIVE(batch_norm_op){
     .gradient = batch_norm_gradient,
     .keeps = Keeps::all_but_first_output,
     .decompose = batch_norm_in_ops,
+    .precision = Precision::keep,
 };
 
 // (x, dy, scale) -> (dx, d scale, d offset)
@@ -159,18 +208,64 @@ REEL_PRIMITIVE(layer_norm_grad_op){
 REEL_PRIMITIVE(layer_norm_op){
     .name = "LayerNorm",
     .function = "layer_norm",
-    .infer =
-        [](Inputs in, Attributes, Specs& out) {
-          channel_spec(in, 1);
-          out.push_back({in[0].dtype(), in[0].shape()});
-        },
-    .gradient =
-        [](Backward& b) {
-          b.results = apply_all(
-              {layer_norm_grad_op, {b.in(0), Input(b.grad(), true), b.in(1)}, b.attributes});
-        },
+    .infer = infer_norm,
+    .gradient = norm_gradient<layer_norm_grad_op>,
     .keeps = Keeps::inputs,
     .decompose = layer_norm_in_ops,
+};
+
+// (x, dy, scale) -> (dx, d scale)
+REEL_PRIMITIVE(rms_norm_grad_op){
+    .name = "RmsNormGrad",
+    .function = "rms_norm",
+    .infer =
+        [](Inputs in, Attributes attributes, Specs& out) {
+          infer_norm_grad(in, attributes, out);
+          out.resize(2);
+        },
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+    .decompose = rms_norm_grad_in_ops,
+};
+
+// (x, scale) -> y, over the last axis
+REEL_PRIMITIVE(rms_norm_op){
+    .name = "RmsNorm",
+    .function = "rms_norm",
+    .infer = infer_norm,
+    .gradient = norm_gradient<rms_norm_grad_op>,
+    .keeps = Keeps::inputs,
+    .decompose = [](Inputs in, Attributes attributes) -> Tensors {
+      return {in[0] * inverse_root_mean_square(in[0], attributes) * in[1]};
+    },
+};
+
+// (x, dy, scale) -> (dx, d scale, d offset)
+REEL_PRIMITIVE(group_norm_grad_op){
+    .name = "GroupNormGrad",
+    .function = "group_norm",
+    .infer = infer_norm_grad,
+    .keeps = Keeps::inputs,
+    .overwrites = Overwrites::any_input,
+    .decompose = group_norm_grad_in_ops,
+};
+
+// (x, scale, offset) -> y
+REEL_PRIMITIVE(group_norm_op){
+    .name = "GroupNorm",
+    .function = "group_norm",
+    .infer =
+        [](Inputs in, Attributes attributes, Specs& out) {
+          const std::int64_t groups = attributes.as<GroupNormAttributes>().groups;
+          const std::int64_t channels = in[0].shape()[known_rank(in[0], 2) - 1];
+          if (groups < 1 || (channels != unknown && channels % groups != 0)) {
+            fail("the last extent of {} is not a multiple of {}", describe(in[0]), groups);
+          }
+          infer_norm(in, attributes, out);
+        },
+    .gradient = norm_gradient<group_norm_grad_op>,
+    .keeps = Keeps::inputs,
+    .decompose = group_norm_in_ops,
 };
 
 }  // namespace detail
@@ -209,14 +304,21 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, do
   });
 }
 
+Tensor rms_norm(const Tensor& x, const Tensor& scale, double epsilon) {
+  using namespace detail;
+  return in_floats("rms_norm", x, [&](const Tensor& wide) {
+    known_rank(x, 1);
+    return apply(rms_norm_op, {wide, per_feature(scale, x, 1)}, NormAttributes{epsilon});
+  });
+}
+
 Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& scale, const Tensor& offset,
                   double epsilon) {
   using namespace detail;
   return in_floats("group_norm", x, [&](const Tensor& wide) {
-    const Tensor pixels = merge_axes(wide, 1, known_rank(x, 2) - 2);
-    const Tensor grouped = split_axis(pixels, 2, groups);
-    return reshape(standardized(grouped, {1, 3}, epsilon), shape_of(x)) * per_feature(scale, x, 1) +
-           per_feature(offset, x, 1);
+    known_rank(x, 2);
+    return apply(group_norm_op, {wide, per_feature(scale, x, 1), per_feature(offset, x, 1)},
+                 GroupNormAttributes{epsilon, groups});
   });
 }
 

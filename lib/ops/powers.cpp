@@ -33,7 +33,8 @@ Tensor tensor_beside(const Operand& x, const Operand& partner) {
 
 }  // namespace
 
-REEL_PRIMITIVE(pow_op) = binary<Accepts::numbers>("Pow", "pow", Keeps::everything, pow_gradient);
+REEL_PRIMITIVE(pow_op) = binary<Accepts::numbers>("Pow", "pow", Keeps::everything, pow_gradient,
+                                                  Precision::widen);
 
 REEL_PRIMITIVE(expm1_op) = unary<Accepts::floats>("Expm1", "expm1", Keeps::inputs, [](Backward& b) {
   b.results[0] = b.grad() * exp(b.in());

@@ -13,40 +13,13 @@ namespace reel {
 namespace detail {
 namespace {
 
-enum class Policy : std::uint8_t {
-  narrow,  // its inputs become bfloat16
-  widen,   // they become float32, since it would lose too much in 8 bits
-  keep,    // it takes both types
-  unify,   // if they differ, one type wins
-};
-
-constexpr std::pair<std::string_view, Policy> policies[] = {
-    {"MatMul", Policy::narrow},
-    {"Conv", Policy::narrow},
-    {"ConvBackpropInput", Policy::narrow},
-    {"Softmax", Policy::widen},
-    {"LogSoftmax", Policy::widen},
-    {"Sum", Policy::widen},
-    {"Mean", Policy::widen},
-    {"Prod", Policy::widen},
-    {"Cumsum", Policy::widen},
-    {"Cumprod", Policy::widen},
-    {"Exp", Policy::widen},
-    {"Log", Policy::widen},
-    {"Pow", Policy::widen},
-    {"CustomOp", Policy::widen},  // whose kernel was written for float32
-    {"FusedBatchNorm", Policy::keep},
-};
-
-Policy policy_of(const Primitive& primitive) {
-  const auto* found =
-      std::ranges::find(policies, primitive.name, &std::pair<std::string_view, Policy>::first);
-  if (found != std::end(policies)) {
-    return found->second;
+Precision policy_of(const Primitive& primitive) {
+  if (primitive.precision != Precision::unify) {
+    return primitive.precision;
   }
   // The inputs of a view never meet. Nor do those of host code, such as a loop, but for an update.
   const bool computes = primitive.view == nullptr && primitive.run == nullptr;
-  return computes || formula_of(primitive) != nullptr ? Policy::unify : Policy::keep;
+  return computes || formula_of(primitive) != nullptr ? Precision::unify : Precision::keep;
 }
 
 // A bias or a gain, which has fewer axes, follows the activations. Otherwise float32 wins, so a
@@ -72,11 +45,11 @@ std::optional<DType> common_type(Inputs inputs) {
 
 Tensors apply_in_bfloat16(const Call& call) {
   const FullPrecision decided;
-  const Policy policy = policy_of(call.primitive);
-  const std::optional<DType> wanted = policy == Policy::narrow  ? bfloat16
-                                      : policy == Policy::widen ? float32
-                                      : policy == Policy::unify ? common_type(call.inputs)
-                                                                : std::nullopt;
+  const Precision policy = policy_of(call.primitive);
+  const std::optional<DType> wanted = policy == Precision::narrow  ? bfloat16
+                                      : policy == Precision::widen ? float32
+                                      : policy == Precision::unify ? common_type(call.inputs)
+                                                                   : std::nullopt;
   if (!wanted) {
     return apply_all(call);
   }

@@ -27,7 +27,7 @@ Shape reduced_shape(Inputs in, bool keepdims) {
 }
 
 constexpr Primitive reduction(std::string_view name, std::string_view function, Keeps keeps,
-                              void (*gradient)(Backward&)) {
+                              void (*gradient)(Backward&), Precision precision = Precision::widen) {
   return {.name = name,
           .function = function,
           .infer =
@@ -37,7 +37,8 @@ constexpr Primitive reduction(std::string_view name, std::string_view function, 
                     {in[0].dtype(), reduced_shape(in, attributes.as<ReduceAttributes>().keepdims)});
               },
           .gradient = gradient,
-          .keeps = keeps};
+          .keeps = keeps,
+          .precision = precision};
 }
 
 Axes reduced_axes(const Backward& b) {
@@ -125,8 +126,10 @@ REEL_PRIMITIVE(mean_op) = reduction("Mean", "mean", Keeps::shapes, [](Backward& 
 });
 
 REEL_PRIMITIVE(prod_op) = reduction("Prod", "prod", Keeps::inputs, prod_gradient);
-REEL_PRIMITIVE(max_op) = reduction("Max", "max", Keeps::everything, share_among_extremes);
-REEL_PRIMITIVE(min_op) = reduction("Min", "min", Keeps::everything, share_among_extremes);
+REEL_PRIMITIVE(max_op) = reduction("Max", "max", Keeps::everything, share_among_extremes,
+                                   Precision::unify);
+REEL_PRIMITIVE(min_op) = reduction("Min", "min", Keeps::everything, share_among_extremes,
+                                   Precision::unify);
 
 REEL_PRIMITIVE(argmax_op){.name = "ArgMax", .function = "argmax", .infer = infer_position};
 REEL_PRIMITIVE(argmin_op){.name = "ArgMin", .function = "argmin", .infer = infer_position};

@@ -25,7 +25,8 @@ void require(const Tensor& x, Accepts accepted) {
       if (!is_floating(dtype)) fail("needs a floating-point tensor, got {}", describe(x));
       return;
     case Accepts::bits:
-      if (dtype > uint64) fail("needs an integer or bool tensor, got {}", describe(x));
+      if (!is_integer(dtype) && dtype != boolean)
+        fail("needs an integer or bool tensor, got {}", describe(x));
       return;
     case Accepts::integers:
       if (!is_integer(dtype)) fail("needs an integer tensor, got {}", describe(x));

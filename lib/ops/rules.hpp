@@ -72,13 +72,15 @@ inline void pass_gradient(Backward& b) { b.results[0] = b.grad(); }
 // An elementwise primitive of one input.
 template <Accepts accepted>
 constexpr Primitive unary(std::string_view name, std::string_view function, Keeps keeps,
-                          void (*gradient)(Backward&)) {
+                          void (*gradient)(Backward&), Precision precision = Precision::unify) {
   return {.name = name,
           .function = function,
           .infer = like_input<accepted>,
           .gradient = gradient,
           .keeps = keeps,
-          .overwrites = Overwrites::any_input};
+          .overwrites = Overwrites::any_input,
+          .is_elementwise = true,
+          .precision = precision};
 }
 
 // The rule of an elementwise op on two tensors of one type.
@@ -100,13 +102,16 @@ void broadcasting(Inputs in, Attributes /*attributes*/, Specs& out) {
 // An elementwise primitive of two inputs.
 template <Accepts accepted>
 constexpr Primitive binary(std::string_view name, std::string_view function,
-                           Keeps keeps = Keeps::shapes, void (*gradient)(Backward&) = nullptr) {
+                           Keeps keeps = Keeps::shapes, void (*gradient)(Backward&) = nullptr,
+                           Precision precision = Precision::unify) {
   return {.name = name,
           .function = function,
           .infer = broadcasting<accepted>,
           .gradient = gradient,
           .keeps = keeps,
-          .overwrites = Overwrites::any_input};
+          .overwrites = Overwrites::any_input,
+          .is_elementwise = true,
+          .precision = precision};
 }
 
 }  // namespace reel::detail

@@ -44,6 +44,7 @@ REEL_PRIMITIVE(cumsum_op){
     .gradient =
         [](Backward& b) { b.results[0] = apply(cumsum_op, {b.grad()}, backwards(b.attributes)); },
     .keeps = Keeps::shapes,
+    .precision = Precision::widen,
 };
 
 REEL_PRIMITIVE(cumprod_op){
@@ -59,6 +60,7 @@ REEL_PRIMITIVE(cumprod_op){
                         : cumprod(b.in(), axis, {true, reverse}) *
                               (b.grad() + apply(recurrence_op, {b.in(), b.grad() * b.in()}, back));
         },
+    .precision = Precision::widen,
 };
 
 }  // namespace detail

@@ -61,6 +61,17 @@ void infer_update(Inputs in, Attributes attributes, Specs& out) {
   out.push_back({in[0].dtype(), in[0].shape()});
 }
 
+void slice_gradient(Backward& b) {
+  Tensor& total = b.results[0];
+  Tensor part = b.grad();
+  if (total.defined()) {
+    part = part + apply(slice_op, {total, b.in(1)}, b.attributes);
+  } else {
+    total = filled_like(b.in(), 0);
+  }
+  total = apply(slice_update_op, {{total, true}, b.in(1), part}, b.attributes);
+}
+
 }  // namespace
 
 REEL_PRIMITIVE(slice_op){
@@ -68,12 +79,9 @@ REEL_PRIMITIVE(slice_op){
     .function = "indexing",
     .infer = [](Inputs in, Attributes attributes,
                 Specs& out) { out.push_back({in[0].dtype(), selection(in, attributes).shape}); },
-    .gradient =
-        [](Backward& b) {
-          b.results[0] =
-              apply(slice_update_op, {filled_like(b.in(), 0), b.in(1), b.grad()}, b.attributes);
-        },
+    .gradient = slice_gradient,
     .keeps = Keeps::shapes,
+    .accumulates = true,
     .view = [](Inputs in, Attributes attributes, const Shape&) -> std::optional<Placement> {
       return selection(in, attributes).placement;
     },

@@ -7,6 +7,7 @@
 
 #include "core/placement.hpp"
 #include "core/update_guard.hpp"
+#include "core/weight_cache.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"
 #include "ops/steps.hpp"
@@ -39,7 +40,7 @@ void infer_assignment(Inputs in, Attributes /*attributes*/, Specs& out) {
 }
 
 // A variable moves to a GPU when it is first used there, and stays.
-Device home_after(const Slot& slot, const Body& value) {
+Device device_after(const Slot& slot, const Body& value) {
   if (slot.value.defined() && is_gpu(slot.value.device())) {
     return slot.value.device();
   }
@@ -48,12 +49,12 @@ Device home_after(const Slot& slot, const Body& value) {
 }
 
 void assign_locked(Slot& slot, const Tensor& assigned) {
-  const Tensor given = moved_to(assigned, home_after(slot, body(assigned)));
+  const Tensor given = moved_to(assigned, device_after(slot, body(assigned)));
   const Body& value = body(given);
   const bool is_whole = value.contiguous && value.buffer && value.buffer->bytes == value.bytes();
   // On a GPU even a whole value is copied, since a fault would have the old one put back in it.
   if ((!is_whole || is_gpu(value.device)) && slot.value.defined() &&
-      owns_buffer(body(slot.value)) && slot.value.shape() == value.shape &&
+      claim_buffer(body(slot.value)) && slot.value.shape() == value.shape &&
       slot.value.device() == value.device) {
     const UpdateGuard guard(value.device);
     backend_for(value.device).copy(value, body(slot.value));
@@ -179,7 +180,7 @@ constexpr UpdateFormula stepping_by_adam{
 
 bool fits_in_place(const UpdateFormula& formula, std::span<const Array* const> arrays) {
   for (const Array* value : arrays.first(formula.states)) {
-    if (value == nullptr || !owns_buffer(static_cast<const Body&>(*value))) {
+    if (value == nullptr || !claim_buffer(static_cast<const Body&>(*value))) {
       return false;
     }
   }
@@ -223,9 +224,9 @@ void update_locked(const UpdateFormula& formula, Inputs inputs, Attributes attri
   const RunningOn there(scope_beside(*arguments[0].tensor));
   Tensors updated = [&] {
     // Only a kernel of its own can overwrite the states.
-    const Device home = body(*arguments[0].tensor).device;
-    const bool has_kernel = is_gpu(home) && kernel_for(formula.step, home) != nullptr;
-    const UpdateGuard guard(has_kernel ? home : cpu());
+    const Device device = body(*arguments[0].tensor).device;
+    const bool has_kernel = is_gpu(device) && kernel_for(formula.step, device) != nullptr;
+    const UpdateGuard guard(has_kernel ? device : cpu());
     return evaluate(formula.step, arguments, attributes);
   }();
   for (std::size_t i = 0; i < formula.states; ++i) {
@@ -243,8 +244,12 @@ Tensor snapshot_of(const Tensor& handle) {
   }
   const std::lock_guard lock(slot.mutex);
   if (listeners.device) [[unlikely]] {
-    const Device home = home_after(slot, body(value_of(slot)));
-    slot.value = moved_to(slot.value, home);
+    const Device device = device_after(slot, body(value_of(slot)));
+    slot.value = moved_to(slot.value, device);
+  }
+  if (const Body& value = body(value_of(slot));
+      value.size >= smallest_cached_variable && !holds_weights(value.buffer.get())) [[unlikely]] {
+    mark_as_weights(value.buffer.get());
   }
   return value_of(slot);
 }
@@ -300,8 +305,8 @@ const UpdateFormula* formula_of(const Primitive& update) {
   return found == formulas.end() ? nullptr : *found;
 }
 
-constinit const Primitive variable_handle_op{.name = "VarHandleOp", .function = "Variable"};
-constinit const Primitive no_op{.name = "NoOp", .function = "group"};
+REEL_PRIMITIVE(variable_handle_op){.name = "VarHandleOp", .function = "Variable"};
+REEL_PRIMITIVE(no_op){.name = "NoOp", .function = "group"};
 
 }  // namespace detail
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/float_mode.hpp"
+#include "base/float_mode.hpp"
 #include "core/meter.hpp"
 #include "core/placement.hpp"
 #include "core/rows.hpp"
@@ -28,7 +28,7 @@ Tensor tensor_of(Body& held) {
 
 // Allocates nothing unless another thread holds a snapshot, since memory may just have run out.
 void put_rows_back(Tensor& value, const Tensor& indices, const Tensor& rows) {
-  if (!owns_buffer(body(value))) value = dense_copy(value);
+  if (!claim_buffer(body(value))) value = dense_copy(value);
   const Tensor on_host = moved_to(indices, cpu());
   const Body& whole = body(value);
   const std::int64_t width = whole.size / whole.shape[0];

@@ -8,8 +8,8 @@
 #include <reel/sparse.hpp>
 #include <reel/store.hpp>
 
-#include "core/room.hpp"
-#include "core/settings.hpp"
+#include "base/room.hpp"
+#include "base/settings.hpp"
 #include "data/host_op.hpp"
 #include "distributed/first_rank.hpp"
 #include "ops/all.hpp"

@@ -1,7 +1,7 @@
 // The optimizers that are one elementwise formula.
 #include <reel/optim.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 
 namespace reel::optim {

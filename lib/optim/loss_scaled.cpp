@@ -3,7 +3,7 @@
 #include <reel/optim.hpp>
 #include <reel/sparse.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 #include "optim/state_home.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <reel/collection.hpp>
 
-#include "core/room.hpp"
-#include "core/settings.hpp"
+#include "base/room.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 #include "optim/state_home.hpp"
 

@@ -9,7 +9,7 @@
 #include <reel/math.hpp>
 #include <reel/sparse.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 #include "ops/sparse.hpp"
 #include "optim/state_home.hpp"

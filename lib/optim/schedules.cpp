@@ -6,7 +6,7 @@
 #include <reel/sorting.hpp>
 #include <reel/special.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "ops/all.hpp"
 
 namespace reel::optim {

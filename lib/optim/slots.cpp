@@ -5,7 +5,7 @@
 #include <reel/optimizer.hpp>
 #include <reel/sparse.hpp>
 
-#include "core/room.hpp"
+#include "base/room.hpp"
 #include "ops/all.hpp"
 #include "optim/state_home.hpp"
 

@@ -4,7 +4,7 @@
 #include <reel/layers.hpp>
 #include <reel/template.hpp>
 
-#include "core/settings.hpp"
+#include "base/settings.hpp"
 #include "nn/channels.hpp"
 
 namespace reel::prob {

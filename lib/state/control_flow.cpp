@@ -151,7 +151,7 @@ std::pair<Values, Values> record_sweep(const Sweep& step, const Values& rows, co
     }
     const StoredResults stored;
     auto [next, outputs] = step({carried.begin(), carried.end()}, row);
-    stored.require_none();
+    stored.check();
     items = outputs.tensors;
     return BlockResults{invariant.kept_by(std::move(next)), items};
   };
@@ -254,7 +254,7 @@ std::vector<Tensor> repeat_while(const std::function<Tensor(const std::vector<Te
       if (is_graph) names.emplace(name);
       const StoredResults stored;
       BlockResults next{pass(given)};
-      stored.require_none();
+      stored.check();
       return next;
     };
     carried = record_loop({tensor(limit), carried, shapes, true}, {fill}, {name}).results;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail {
 namespace {

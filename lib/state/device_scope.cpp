@@ -3,8 +3,8 @@
 
 #include <climits>
 
+#include "base/fail.hpp"
 #include "core/accelerator.hpp"
-#include "core/fail.hpp"
 #include "state/context.hpp"
 
 namespace reel {

@@ -39,7 +39,7 @@ void initialize_slot(const std::shared_ptr<VariableSlot>& slot, const Initialize
     Specs checked;
     assign_op.infer({handle_for(slot, false), first}, {}, checked);
     if (graph != nullptr && graph->made(first) && !graph->is_live()) {
-      first = graph->with_reads_guarded(first);
+      first = dynamic_cast<GraphRecorder&>(*graph).with_reads_guarded(first);
     }
   }
   handle = new_handle(slot);

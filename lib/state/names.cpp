@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/ascii.hpp"
-#include "core/fail.hpp"
+#include "base/ascii.hpp"
+#include "base/fail.hpp"
 
 namespace reel::detail {
 namespace {

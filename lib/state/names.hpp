@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/id_table.hpp"
+#include "base/id_table.hpp"
 
 namespace reel::detail {
 

@@ -12,7 +12,7 @@
 
 #include <reel/variable.hpp>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 #include "core/slot.hpp"
 #include "state/names.hpp"
 #include "state/unnamed.hpp"

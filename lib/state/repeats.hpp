@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 #include "state/context.hpp"
 
 namespace reel::detail {

@@ -52,7 +52,13 @@ Tensor StoredResults::in_place_of(const Tensor& before, const Tensor& value,
   return twin;
 }
 
-void StoredResults::require_none() const {
+void StoredResults::require_to_live_on(const std::weak_ptr<void>& cache) {
+  for (StoredResults* open = innermost_results; open != nullptr; open = open->outer_) {
+    open->living_on_.push_back(cache);
+  }
+}
+
+void StoredResults::check() const {
   bool any = false;
   for (const auto& [value, before, cache] : stored_) {
     if (!cache.expired()) {
@@ -64,6 +70,11 @@ void StoredResults::require_none() const {
     fail<FailedPrecondition>(
         "a replay cannot update a KeyValueCache from outside a traced function or a loop body; "
         "pass its keys and values in, make the cache from them, and return the new ones");
+  }
+  if (std::ranges::any_of(living_on_, &std::weak_ptr<void>::expired)) {
+    fail<FailedPrecondition>(
+        "a KeyValueCache with a capacity would keep its rows from one replay to the next; call "
+        "its clear() first, or make it outside the traced function or the loop body");
   }
 }
 

@@ -21,9 +21,12 @@ class StoredResults {
   // if `before` is not from the function that is being recorded. `cache` expires with it.
   static Tensor in_place_of(const Tensor& before, const Tensor& value, std::weak_ptr<void> cache);
 
-  // Call it once the function has returned. It throws if such a cache is still alive, and gives
-  // that its old contents back.
-  void require_none() const;
+  // For a cache whose variables have just been made. A replay would not start it afresh.
+  static void require_to_live_on(const std::weak_ptr<void>& cache);
+
+  // Call it once the function has returned. It throws if a cache of the first kind is still alive,
+  // and gives that its old contents back; or if one of the second kind is not.
+  void check() const;
 
  private:
   struct Stored {
@@ -33,6 +36,7 @@ class StoredResults {
   };
 
   std::vector<Stored> stored_;
+  std::vector<std::weak_ptr<void>> living_on_;
   StoredResults* outer_;
 };
 

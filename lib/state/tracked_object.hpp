@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 
 namespace reel::detail {
 

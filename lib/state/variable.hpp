@@ -7,7 +7,7 @@
 
 #include <reel/variable_scope.hpp>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 #include "core/slot.hpp"
 #include "state/unnamed.hpp"
 

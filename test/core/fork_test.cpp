@@ -1,4 +1,4 @@
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 
 #include <unistd.h>
 
@@ -6,8 +6,8 @@
 #include <latch>
 #include <thread>
 
-#include "core/immortal.hpp"
-#include "core/sanitizers.hpp"
+#include "base/immortal.hpp"
+#include "base/sanitizers.hpp"
 #include "support/support.hpp"
 
 namespace reel::test {

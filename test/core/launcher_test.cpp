@@ -1,4 +1,4 @@
-#include "core/launcher.hpp"
+#include "base/launcher.hpp"
 
 #include <map>
 

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "base/control_groups.hpp"
+#include "base/lru_cache.hpp"
+#include "base/sanitizers.hpp"
 #include "core/allocator.hpp"
-#include "core/recent.hpp"
-#include "core/sanitizers.hpp"
 #include "support/support.hpp"
 
 namespace reel::test {
@@ -63,13 +64,47 @@ TEST_CASE("a tensor outlives the thread that made it", "[threads]") {
 }
 
 TEST_CASE("the cache of recent values drops the least recently used") {
-  detail::Recent<int, int, 2> cache;
+  detail::LruCache<int, int, 2> cache;
   int made = 0;
   const auto get = [&](int key) {
     return *cache.find_or_make(key, [&] { return std::make_shared<int>(++made); });
   };
   CHECK(std::vector{get(1), get(2), get(1), get(3), get(1), get(2)} ==
         std::vector{1, 2, 1, 3, 1, 4});
+}
+
+TEST_CASE("the cache keeps older values only if they come back, and within its bytes") {
+  struct Value {
+    static std::size_t bytes() { return 10; }
+  };
+  detail::LruCache<int, Value, 4, 1000> cache;
+  const auto misses_in_turn = [&](int keys) {
+    int misses = 0;
+    for (int key = 0; key < keys; ++key) {
+      cache.find_or_make(key, [&] {
+        ++misses;
+        return std::make_shared<Value>();
+      });
+    }
+    return misses;
+  };
+  CHECK(std::vector{misses_in_turn(100), misses_in_turn(100), misses_in_turn(100)} ==
+        std::vector{100, 100, 0});
+  misses_in_turn(120);
+  misses_in_turn(120);
+  const int misses = misses_in_turn(120);
+  CHECK((misses >= 16 && misses < 60));
+}
+
+TEST_CASE("a container's memory limit is the least of its groups'") {
+  const Folder root;
+  std::filesystem::create_directories(root / "proc/self");
+  std::filesystem::create_directories(root / "sys/fs/cgroup/a/b");
+  write_file(root / "proc/self/cgroup", "0::/a/b\n");
+  write_file(root / "sys/fs/cgroup/a/b/memory.max", "max\n");
+  CHECK(detail::memory_limit(root.path()) == SIZE_MAX);
+  write_file(root / "sys/fs/cgroup/a/memory.max", "4294967296\n");
+  CHECK(detail::memory_limit(root.path()) == std::size_t{4} << 30);
 }
 
 TEST_CASE("scratch memory is never given out twice") {

@@ -1,7 +1,7 @@
 // Memory that runs out, and memory that is given back.
 #include <sys/resource.h>
 
-#include "core/sanitizers.hpp"
+#include "base/sanitizers.hpp"
 #include "support/support.hpp"
 
 namespace reel::test {

@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "core/sanitizers.hpp"
+#include "base/sanitizers.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/thread_count.hpp"
 #include "support/support.hpp"

@@ -53,7 +53,7 @@ struct ConvCase {
                         x.shape()[3], dy.shape()[3]};
     std::vector<float> out(std::max(dy.size(), filter.size()));
     const float* images = x.data<float>().data();
-    return {winograd::convolve(c, images, filter.data<float>().data(), out.data()),
+    return {winograd::convolve(c, images, Filter(filter.data<float>().data()), out.data(), nullptr),
             winograd::filter_gradient(c, images, dy.data<float>().data(), out.data())};
   }
 };

@@ -173,8 +173,8 @@ TEST_CASE("cuDNN's attention is replayed, copies what it cannot read, and may us
   const auto slope = [](const Tensor& x) {
     Tape tape;
     tape.watch(x);
-    const Tensor turned = transpose(x, {0, 2, 1});
-    return tape.gradient(attention(turned, turned, turned, {arange(128) > 9}), x);
+    const Tensor transposed = transpose(x, {0, 2, 1});
+    return tape.gradient(attention(transposed, transposed, transposed, {arange(128) > 9}), x);
   };
   const Tensor x = noise({2, 16, 128}, -1, 1, bfloat16);
   const Tensor wanted = slope(cast(x, float32));

@@ -67,10 +67,11 @@ TEST_CASE("a GPU's chains take any layout", "[.gpu][chains]") {
   restart_noise();
   const DType dtype = GENERATE(float32, float16);
   const OfTensors mixed = [](const Tensors& in) {
-    const Tensor turned = transpose(in[0], {1, 0, 2});
+    const Tensor transposed = transpose(in[0], {1, 0, 2});
     const Tensor shifted = in[1](ellipsis, Slice{3, 3 + 72});
-    return Tensors{where(turned > in[2], turned * 2, shifted) - in[3], contiguous(turned),
-                   sum(flip(turned, 2) * shifted, {0, 1}), gather(in[0], tensor({2, 0}))};
+    return Tensors{where(transposed > in[2], transposed * 2, shifted) - in[3],
+                   contiguous(transposed), sum(flip(transposed, 2) * shifted, {0, 1}),
+                   gather(in[0], tensor({2, 0}))};
   };
   check_against_host(mixed,
                      {noise({31, 30, 72}, -1, 1, dtype), noise({30, 31, 80}, -1, 1, dtype),
@@ -124,11 +125,12 @@ TEST_CASE("a GPU scatters to an index that comes thousands of times", "[.gpu][ch
 
 TEST_CASE("a GPU multiplies large 16-bit matrices of odd extents", "[.gpu][chains]") {
   restart_noise();
-  const bool turned = GENERATE(false, true);
-  const Tensor a = noise(turned ? Shape{259, 257} : Shape{257, 259}, -1, 1, bfloat16);
+  const bool transposed = GENERATE(false, true);
+  const Tensor a = noise(transposed ? Shape{259, 257} : Shape{257, 259}, -1, 1, bfloat16);
   const Tensor b = noise({259, 261}, -1, 1, bfloat16);
-  CHECK(near_in_scale(matmul(a.to(cuda(0)), b, {.transpose_a = turned}),
-                      matmul(cast(a, float32), cast(b, float32), {.transpose_a = turned}), 1e-2));
+  CHECK(near_in_scale(matmul(a.to(cuda(0)), b, {.transpose_a = transposed}),
+                      matmul(cast(a, float32), cast(b, float32), {.transpose_a = transposed}),
+                      1e-2));
 }
 
 TEST_CASE("one fused kernel serves every shape", "[.gpu][chains]") {

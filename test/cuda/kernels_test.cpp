@@ -26,14 +26,14 @@ Tensor singles(const Shape& shape) { return noise(shape, -1, 1, float32); }
 
 TEST_CASE("a GPU's kernels take 70,000 rows, channels or batches, and none", "[.gpu]") {
   const std::int64_t many = GENERATE(70'000, 0);
-  const OfTensor turned = [](const Tensor& x) { return contiguous(transpose(x, {0, 2, 1})); };
+  const OfTensor transposed = [](const Tensor& x) { return contiguous(transpose(x, {0, 2, 1})); };
   const OfTensor pooled = [](const Tensor& x) { return max_pool(x, 2) + avg_pool(x, 2); };
   const OfTensor squared = [](const Tensor& x) { return matmul(x, x); };
   const OfTensor normalized = [](const Tensor& x) { return softmax(x); };
   CHECK(matches_host(normalized, singles({many, 3})));
   CHECK(matches_host(normalized, singles({3, many}) * 9));
   for (const Shape& shape : {Shape{many, 2, 3}, Shape{1, many, 9}, Shape{2, 9, many}}) {
-    CHECK(matches_host(turned, singles(shape)));
+    CHECK(matches_host(transposed, singles(shape)));
   }
   CHECK(matches_host(slope_of(pooled), singles({many, 2, 2, 1})));
   CHECK(matches_host(pooled, singles({1, 2, 2, many})));
@@ -74,11 +74,11 @@ TEST_CASE("a GPU's products and convolutions take any layout", "[.gpu]") {
   const auto before = simulated_counts();
   const Tensor x = singles({2, 9, 8, 6});
   const Tensor other = singles({12, 7});
-  for (const bool turned : {false, true}) {
+  for (const bool transposed : {false, true}) {
     CHECK(matches_host(
         [&](const Tensor& y) {
           return matmul(y(0, Slice{.step = 2}, Slice{2}),
-                        other.to(y.device())(Slice{3, 9}, Slice{1}), {turned, !turned});
+                        other.to(y.device())(Slice{3, 9}, Slice{1}), {transposed, !transposed});
         },
         x));
   }

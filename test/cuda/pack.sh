@@ -15,7 +15,7 @@ ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|cu.*|nv.
 strip "$stage"/*
 cp "$root"/test/distributed/{launch,ranks}.sh "$stage"
 cp -r "$root/benchmarks/peers" "$stage"
-cp -r "$root/test/tensorflow/fixtures/ref" "$stage/model"
+cp -r "$root/test/trace/formats/tensorflow/fixtures/ref" "$stage/model"
 
 mkdir -p "$2"
 tar -C "$stage" -czf "$2/check.tar.gz" .

@@ -8,10 +8,6 @@ namespace {
 
 Tensor halves_on_gpu(const Shape& shape) { return noise(shape, -1, 1, bfloat16).to(cuda(0)); }
 
-bool mentions(const std::string& plan, std::string_view text) {
-  return plan.find(text) != std::string::npos;
-}
-
 // How many graphs, and how many kernels outside of them, one call launches.
 std::pair<long, long> launches_of(const std::function<void()>& call) {
   const simulator::Counts before = simulated_counts().value_or(simulator::Counts());
@@ -36,21 +32,22 @@ TEST_CASE("a GPU's product takes in its bias, residual and activation", "[.gpu][
   const Tensor residual = where(arange(columns) == 1, nan, halves_on_gpu({2, 24, columns}));
   const auto traced = trace(layer);
   CHECK(near_in_scale(traced(x, residual), layer(x, residual).to(cpu()), 2e-2));
-  CHECK(mentions(traced.explain(x, residual), "FusedMatMul"));
-  CHECK_FALSE(mentions(traced.explain(x, residual), "AddV2"));
+  const Names steps = steps_in(traced.explain(x, residual));
+  REQUIRE(steps.size() == 1);
+  CHECK(steps[0].starts_with("FusedMatMul[AddV2, AddV2, "));
 }
 
 TEST_CASE("a GPU's product of one row takes any layout and epilogue", "[.gpu][plans]") {
   restart_noise();
   const DType dtype = GENERATE(float32, bfloat16, float16);
-  const bool turned = GENERATE(false, true);
+  const bool transposed = GENERATE(false, true);
   const auto [depth, columns] = GENERATE(table<int, int>({{8, 8}, {24, 3}, {3, 24}, {1064, 72}}));
   // With gaps between the rows.
   const Tensor w =
-      noise(turned ? Shape{columns, depth + 8} : Shape{depth, columns + 8}, -1, 1, dtype)
+      noise(transposed ? Shape{columns, depth + 8} : Shape{depth, columns + 8}, -1, 1, dtype)
           .to(cuda(0))(Slice{}, Slice{8, std::nullopt});
   const auto layer = [&](const Tensor& x, const Tensor& matrix, const Tensor& terms) {
-    return relu(matmul(x, matrix, {.transpose_b = turned}) + terms(0) + terms(Slice{1, 2}));
+    return relu(matmul(x, matrix, {.transpose_b = transposed}) + terms(0) + terms(Slice{1, 2}));
   };
   const Tensor x = noise({1, depth}, -1, 1, dtype);
   const Tensor terms = where(arange(columns) == 1, nan, noise({2, columns}, -1, 1, dtype));
@@ -89,11 +86,13 @@ TEST_CASE("a GPU's small products take any extents and strides", "[.gpu][plans]"
   for (const auto [rows, depth, columns] :
        {std::array{32, 128, 48}, {17, 5, 33}, {4, 300, 8}, {36, 1028, 40}}) {
     for (const int turns : {0, 1, 2, 3}) {
-      const MatmulOptions turned{.transpose_a = turns % 2 == 1, .transpose_b = turns >= 2};
-      const Tensor a = noise(turned.transpose_a ? Shape{depth, 2, rows} : Shape{rows, 2, depth});
-      const Tensor b = noise(turned.transpose_b ? Shape{columns, depth} : Shape{depth, columns});
+      const MatmulOptions transposed{.transpose_a = turns % 2 == 1, .transpose_b = turns >= 2};
+      const Tensor a =
+          noise(transposed.transpose_a ? Shape{depth, 2, rows} : Shape{rows, 2, depth});
+      const Tensor b =
+          noise(transposed.transpose_b ? Shape{columns, depth} : Shape{depth, columns});
       const auto product = [&](DType dtype, Device device) {
-        return matmul(transpose(cast(a, dtype).to(device), {1, 0, 2}), cast(b, dtype), turned);
+        return matmul(transpose(cast(a, dtype).to(device), {1, 0, 2}), cast(b, dtype), transposed);
       };
       CAPTURE(rows, depth, columns, turns);
       CHECK(near_in_scale(product(float32, cuda(0)), cast(product(float64, cpu()), float32), 1e-5));

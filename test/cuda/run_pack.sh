@@ -72,7 +72,7 @@ memcheck() { REEL_CUDA_CACHE=0 own compute-sanitizer --tool memcheck --error-exi
 
 # Only reel's own kernels.
 racecheck() {
-  own compute-sanitizer --tool racecheck --error-exitcode 1 --kernel-name kns=run_body --kernel-name kne=fused "$@"
+  own compute-sanitizer --tool racecheck --error-exitcode 1 --kernel-name kns=run_body --kernel-name kns=fused_ "$@"
 }
 
 stage_sanitizer() {

@@ -36,7 +36,7 @@ std::string contents_of(const std::filesystem::path& path);
 std::string mutated(std::string text);
 
 inline std::filesystem::path fixture(std::string_view name) {
-  return std::filesystem::path(REEL_TESTS) / "tensorflow/fixtures" / name;
+  return std::filesystem::path(REEL_TESTS) / "trace/formats/tensorflow/fixtures" / name;
 }
 
 // Goes on past a refusal.

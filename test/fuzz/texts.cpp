@@ -1,7 +1,7 @@
 // The small languages that users write in strings.
 #include "state/device_name.hpp"
 #include "target.hpp"
-#include "trace/cli/prompt/statements.hpp"
+#include "trace/tools/cli/prompt/statements.hpp"
 
 namespace reel::fuzz {
 namespace {

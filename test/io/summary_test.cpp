@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "io/schema/reel_events.pb.h"
-#include "tensorflow/fixtures.hpp"
+#include "trace/formats/tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
 namespace reel::test {

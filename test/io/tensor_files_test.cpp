@@ -3,7 +3,7 @@
 
 #include "io/crc32c.hpp"
 #include "io/table.hpp"
-#include "tensorflow/fixtures.hpp"
+#include "trace/formats/tensorflow/fixtures.hpp"
 
 namespace reel::test {
 namespace {

@@ -61,6 +61,15 @@ TEST_CASE_METHOD(InStore, "batch norm takes virtual batches, and an adjustment")
   CHECK(near(adjusted(small_batch(), true), tensor({{-1.137785}, {-0.068892}, {1.}, {4.206677}})));
 }
 
+TEST_CASE_METHOD(InStore, "an RMS norm learns one scale for each channel") {
+  nn::RMSNorm norm({.epsilon = 0});
+  const Tensor x = tensor({{1.F, -7.F}, {3.F, 3.F}});
+  CHECK(near(norm(x), tensor({{0.2F, -1.4F}, {1.F, 1.F}})));
+  REQUIRE(names_of(norm.variables()) == Names{"RMSNorm/gamma:0"});
+  Tape tape;
+  CHECK(near(tape.gradient(sum(norm(x)), norm.variables()[0]), tensor({1.2F, -0.4F})));
+}
+
 TEST_CASE_METHOD(InStore, "group, layer and instance norm keep no statistics") {
   const Tensor x = tensor({{{1.F, 3.F, 10.F, 30.F}}});
   CHECK(near(squeeze(nn::group_norm(x, {2})), tensor({-1, 1, -1, 1})));

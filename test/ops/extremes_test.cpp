@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "cuda/on_gpu.hpp"
-#include "tensorflow/fixtures.hpp"
+#include "trace/formats/tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
 namespace reel::test {

@@ -17,14 +17,24 @@ std::vector<Hiding> ways_of_hiding(DType dtype) {
   const Tensor early = arange(29) < 21;
   const Tensor but_last = early & expand_dims(arange(35) < 34, 1);
   const Tensor bias = where(early, noise({29}, -1, 1, dtype), -inf);
-  return {{"mask", {.mask = early}, {2, 2, 35, 8}, {2, 2, 29, 8}, 21, 35},
-          {"blind query", {.mask = but_last}, {2, 2, 35, 8}, {2, 2, 29, 8}, 21, 35},
-          {"one query", {.mask = early}, {1, 3, 1, 5}, {1, 3, 29, 5}, 21, 1},
-          {"shared keys", {.mask = early}, {2, 3, 4, 5}, {2, 1, 29, 5}, 21, 4},
-          {"bias", {.bias = bias}, {1, 2, 6, 4}, {1, 2, 29, 4}, 21, 6},
-          {"causal", {.causal = true}, {1, 2, 70, 8}, {1, 2, 70, 8}, 41, 41},
-          {"causal, shared keys", {.causal = true}, {1, 2, 9, 3}, {1, 1, 9, 3}, 6, 6},
-          {"causal and mask", {early, {}, true}, {1, 2, 29, 8}, {1, 2, 29, 8}, 21, 29}};
+  return {
+      {"mask", {.mask = early}, {2, 2, 35, 8}, {2, 2, 29, 8}, 21, 35},
+      {"blind query", {.mask = but_last}, {2, 2, 35, 8}, {2, 2, 29, 8}, 21, 35},
+      {"one query", {.mask = early}, {1, 3, 1, 5}, {1, 3, 29, 5}, 21, 1},
+      {"shared keys", {.mask = early}, {2, 3, 4, 5}, {2, 1, 29, 5}, 21, 4},
+      {"bias", {.bias = bias}, {1, 2, 6, 4}, {1, 2, 29, 4}, 21, 6},
+      {"length", {.length = tensor(21)}, {2, 2, 3, 8}, {2, 2, 29, 8}, 21, 3},
+      {"causal length", {.causal = true, .length = tensor(21)}, {1, 4, 3, 8}, {1, 2, 29, 8}, 21, 3},
+      {"groups", {.mask = early}, {2, 6, 5, 8}, {2, 2, 29, 8}, 21, 5},
+      {"dropout",
+       {.mask = early, .dropout = 0.25, .seed = random::key(3)},
+       {2, 2, 5, 8},
+       {2, 2, 29, 8},
+       21,
+       5},
+      {"causal", {.causal = true}, {1, 2, 70, 8}, {1, 2, 70, 8}, 41, 41},
+      {"causal, shared keys", {.causal = true}, {1, 2, 9, 3}, {1, 1, 9, 3}, 6, 6},
+      {"causal and mask", {early, {}, true}, {1, 2, 29, 8}, {1, 2, 29, 8}, 21, 29}};
 }
 
 void check_hiding(const Hiding& how, DType dtype, Device device, float poison) {

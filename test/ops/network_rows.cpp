@@ -2,7 +2,6 @@
 #include <cmath>
 #include <map>
 
-#include "ops/attention.hpp"
 #include "ops/reference.hpp"
 
 namespace reel::test {
@@ -180,11 +179,10 @@ Row attention_row(bool causal, const Tensor& mask) {
       .reference = reference,
       .samples = {{noise({2, 3, 2}), noise({1, 3, 2}), noise({2, 3, 1}), noise({3})}},
       .edge_cases = {{noise({0, 3, 2}), noise({0, 3, 2}), noise({0, 3, 1}), noise({3})}},
-      .refuses = {{{zeros({3, 2}), zeros({3, 4}), zeros({3, 1}), zeros({})},
-                   "attention: cannot multiply"}}};
+      .refuses = {
+          {{zeros({3, 2}), zeros({3, 4}), zeros({3, 1}), zeros({})}, "do not fit each other"}}};
 }
 
-// Without a bias, and on fixed shapes, it is one primitive.
 Row plain_attention_row(bool causal) {
   return {
       .name = "attention",
@@ -194,25 +192,72 @@ Row plain_attention_row(bool causal) {
             return biased({in[0], in[1], in[2], zeros({}, in[0].dtype())});
           },
       .samples = {{noise({2, 3, 2}), noise({2, 4, 2}), noise({2, 4, 1})}},
-      .follows_shapes = false};
+      .edge_cases = {{noise({2, 0, 2}), noise({2, 4, 2}), noise({2, 4, 1})}}};
 }
 
-// What `attention` is for 16-bit floats, here in every type. The batch is one.
-Row flash_attention_row(bool causal, const Tensor& mask) {
+// Four query heads on two of keys, in a cache of which three positions in four are filled.
+Row cached_attention_row(bool causal) {
+  const Tensor mask = causal ? tensor({{1, 1, 0, 0}, {1, 1, 1, 0}}, boolean) : arange(4) < 3;
   return {.name = "attention",
           .call =
               [=](const Tensors& in) {
-                const double scale = 1 / std::sqrt(in[0].shape()[-1]);
-                return detail::flash_attention(in[0], in[1], in[2], mask, {scale, causal});
+                return attention(in[0], in[1], in[2], {.causal = causal, .length = tensor(3)});
               },
           .reference =
-              [biased = attention_row(causal, mask).reference](const Tensors& in) {
-                return biased({in[0](0), in[1](0), in[2](0), zeros({}, in[0].dtype())})(newaxis);
+              [biased = attention_row(false, mask).reference](const Tensors& in) {
+                const auto shared = [](const Tensor& x) {
+                  return gather(x(0), tensor({0, 0, 1, 1}));
+                };
+                return biased({in[0](0), shared(in[1]), shared(in[2]), zeros({}, in[0].dtype())})(
+                    newaxis);
               },
-          .samples = {{noise({1, 2, 3, 2}), noise({1, 2, 3, 2}), noise({1, 2, 3, 1})}},
-          .refuses = {{{zeros({1, 2, 3, 2}), zeros({1, 2, 3, 4}), zeros({1, 2, 3, 1})},
-                       "do not fit each other"}},
+          .samples = {{noise({1, 4, 2, 2}), noise({1, 2, 4, 2}), noise({1, 2, 4, 1})}},
           .follows_shapes = false};
+}
+
+Row attention_dropout_row() {
+  return {.name = "attention",
+          .call =
+              [](const Tensors& in) {
+                return attention(in[0], in[1], in[2], {.dropout = 0.25, .seed = random::key(7)});
+              },
+          .reference =
+              [plain = plain_attention_row(false).reference](const Tensors& in) {
+                const Tensor weights = plain({in[0], in[1], eye(5, float64)(newaxis)});
+                const Tensor kept = random::uniform({2, 3, 5}, {.seed = random::key(7)}) >= 0.25;
+                return to_tensor(
+                    product(to_xarray(weights) * to_xarray(kept) / 0.75, to_xarray(in[2]), {}));
+              },
+          .samples = {{noise({1, 3, 2}), noise({1, 5, 2}), noise({2, 5, 2})}}};
+}
+
+// The inputs are rows of 5 elements, their positions, and the frequencies of two pairs.
+Row rotary_row(bool interleaved) {
+  const auto reference = [=](const Tensors& in) {
+    const XArray x = to_xarray(in[0]);
+    const XArray positions = to_xarray(in[1]);
+    const XArray frequencies = to_xarray(in[2]);
+    return tabulate(extents_of(x), [&](Extents at) {
+      const std::size_t i = at.back();
+      const double own = x[at];
+      if (i == 4) return own;
+      const bool is_second = (interleaved ? i % 2 : i / 2) == 1;
+      const double angle = positions(at[1]) * frequencies(interleaved ? i / 2 : i % 2);
+      at.back() = i ^ (interleaved ? 1 : 2);
+      return own * std::cos(angle) + (is_second ? 1 : -1) * x[at] * std::sin(angle);
+    });
+  };
+  return {.name = "rotary",
+          .call =
+              [=](const Tensors& in) {
+                return rotary(in[0], in[1],
+                              {.frequencies = reshape(in[2], {2}), .interleaved = interleaved});
+              },
+          .reference = reference,
+          .samples = {{noise({2, 3, 5}), noise({3}), noise({2})}},
+          .edge_cases = {{noise({0, 3, 5}), noise({3}), noise({2})}},
+          .refuses = {{{zeros({2, 3}), zeros({2}), zeros({2})}, "rotary: cannot turn"},
+                      {{zeros({1, 4}), zeros({2}), zeros({2})}, "do not broadcast"}}};
 }
 
 }  // namespace
@@ -224,8 +269,22 @@ Rows network_rows() {
       plain_attention_row(false),
       plain_attention_row(true),
       attention_row(true, tensor({{0, 1, 1}, {1, 1, 1}, {1, 0, 1}}, boolean)),
-      flash_attention_row(false, {}),
-      flash_attention_row(true, tensor({0, 1, 1}, boolean)),
+      cached_attention_row(false),
+      cached_attention_row(true),
+      attention_dropout_row(),
+      rotary_row(false),
+      rotary_row(true),
+      {.name = "rms_norm",
+       .call = [](const Tensors& in) { return rms_norm(in[0], in[1], 0.01); },
+       .reference =
+           [](const Tensors& in) {
+             const XArray x = to_xarray(in[0]);
+             const XArray squares = xt::sum(x * x, {x.dimension() - 1}, xt::keep_dims);
+             return to_tensor(x / xt::sqrt(squares / x.shape().back() + 0.01) * to_xarray(in[1]));
+           },
+       .samples = {{noise({2, 3, 5}), noise({5})}},
+       .edge_cases = {{noise({0, 5}), noise({5})}, {noise({70, 37}), noise({37})}},
+       .refuses = {{{zeros({2, 3}), zeros({2})}, "rms_norm: "}}},
       {.name = "layer_norm",
        .call = [](const Tensors& in) { return layer_norm(in[0], in[1], in[2], 0.01); },
        .reference =
@@ -249,7 +308,8 @@ Rows network_rows() {
            },
        .samples = {{noise({2, 6}), noise({6}), noise({6})},
                    {noise({1, 2, 2, 6}), noise({6}), noise({6})}},
-       .edge_cases = {{noise({0, 2, 6}), noise({6}), noise({6})}},
+       .edge_cases = {{noise({0, 2, 6}), noise({6}), noise({6})},
+                      {noise({5, 131, 6}), noise({6}), noise({6})}},
        .refuses = {{{zeros({4, 3}), zeros({3}), zeros({3})}, "is not a multiple of 2"}}},
       {.name = "local_response_norm",
        .call = [](const Tensors& in) { return local_response_norm(in[0], {1, 2, 0.5, 0.75}); },

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "support/support.hpp"
+#include "trace/in_graph.hpp"
 
 namespace reel::test {
 
@@ -48,5 +48,13 @@ Rows image_rows();
 Rows state_rows();
 Rows flow_rows();
 Rows collective_rows();
+
+// For primitives that compute no numbers. Each records some in the default graph and checks what
+// they do. It gives the ops of any plan that it has looked into.
+using GraphRow = Names (*)(const InGraph&);
+std::vector<GraphRow> graph_rows();
+
+// The ops that the table of rewrite rules expects in plans.
+Names steps_of_rule_rows();
 
 }  // namespace reel::test

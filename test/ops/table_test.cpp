@@ -7,7 +7,7 @@
 
 #include "core/recorder.hpp"
 #include "cuda/on_gpu.hpp"
-#include "tensorflow/fixtures.hpp"
+#include "trace/formats/tensorflow/fixtures.hpp"
 #include "trace/in_graph.hpp"
 
 namespace reel::test {
@@ -195,9 +195,6 @@ Tensor replay_resized(const Function& function, const Tensors& inputs, const Ten
 TEST_CASE("every op matches its reference in each floating-point type", "[kernels][table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32, float16, bfloat16}) {
-      if (item_size(dtype) == 2 && sample[0].size() > 1000) {
-        continue;
-      }
       INFO(to_string(dtype));
       const Tensors inputs = as_type(sample, dtype);
       const Tensor result = row.call(inputs);
@@ -274,12 +271,21 @@ TEST_CASE("strided inputs give what dense ones do", "[kernels][table]") {
   });
 }
 
-TEST_CASE("a replay gives the eager bits", "[table]") {
+TEST_CASE("a replay gives the eager bits, or where a form is raised, is as near to float64",
+          "[table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     const Tensors inputs = as_type(sample, float32);
     for (const Function& function : call_and_derivatives(row, inputs)) {
-      const Tensor replayed = trace(function)(inputs);
-      CHECK((row.same_bits ? same(replayed, function(inputs)) : near(replayed, function(inputs))));
+      const auto traced = trace(function);
+      const Tensor replayed = traced(inputs);
+      const Tensor eager = function(inputs);
+      if (!mentions(traced.explain(inputs), "raise ")) {
+        CHECK((row.same_bits ? same(replayed, eager) : near(replayed, eager)));
+        continue;
+      }
+      const Tensor exact = function(as_type(inputs, float64));
+      CHECK(near_in_scale(eager, exact, 1e-4));
+      CHECK(near_in_scale(replayed, exact, 1e-4));
     }
   });
 }
@@ -384,9 +390,6 @@ TEST_CASE("a fused primitive matches its decomposition", "[kernels][table]") {
 TEST_CASE("on a GPU, every op matches its reference in each type", "[.gpu][table]") {
   for_each_case(Cases::all, [](const Row& row, const Tensors& sample) {
     for (const DType dtype : {float64, float32, float16, bfloat16}) {
-      if (item_size(dtype) == 2 && sample[0].size() > 1000) {
-        continue;
-      }
       INFO(to_string(dtype));
       const Tensors inputs = as_type(sample, dtype);
       const Tensor result = row.call(on_gpu(inputs));
@@ -468,6 +471,15 @@ TEST_CASE("every primitive is reached by a row", "[table]") {
     }
     note(graph.operations());
   });
+  for (const GraphRow row : graph_rows()) {
+    const InGraph in_graph;
+    const Spy spy([&](const detail::Call& call, std::span<const Tensor>) {
+      reached.emplace(call.primitive.name);
+    });
+    for (const std::string& step : row(in_graph)) reached.insert(step);
+    note(in_graph.graph.operations());
+  }
+  for (const std::string& step : steps_of_rule_rows()) reached.insert(step);
   REQUIRE(detail::ListedPrimitive::first() != nullptr);
   for (const auto* listed = detail::ListedPrimitive::first(); listed != nullptr;
        listed = listed->next) {

@@ -18,9 +18,13 @@ workloads=$("$bench" --list | cut -d' ' -f1)
 for workload in $workloads; do
   eager=$(check_of "$workload" eager)
   replayed=$(check_of "$workload" replay)
-  [[ $eager == "$replayed" ]] || { echo "$workload: $eager, but replayed $replayed" >&2 && exit 1; }
-  grep "\"$workload\"" "$checks" | awk -F'[:,}]' -v got="$eager" \
-    '{ print $1, got, $5; exit (got / $5 - 1) ^ 2 > $7 ^ 2 }'
+  # A formula that is raised to a fused op may round otherwise.
+  [[ $eager == "$replayed" || $("$bench" "$workload" --explain) == *'raise '* ]] ||
+    { echo "$workload: $eager, but replayed $replayed" >&2 && exit 1; }
+  for got in "$eager" "$replayed"; do
+    grep "\"$workload\"" "$checks" | awk -F'[:,}]' -v got="$got" \
+      '{ print $1, got, $5; exit (got / $5 - 1) ^ 2 > $7 ^ 2 }'
+  done
 done
 [[ $(check_of lstm replay --batch-scale 0.25) != $(check_of lstm replay) ]]
 
@@ -35,6 +39,21 @@ for model in $models; do
         '{ print name, got, $2; exit (got / $2 - 1) ^ 2 > $4 ^ 2 }'
   done
 done
+
+# The float32 models replay as they run eagerly. To infer, their plans have no step that only
+# copies, normalizes a batch, adds or activates; BERT's one chain sums its three embeddings.
+for model in $("$bench" --cpu-models --list | cut -d' ' -f1); do
+  awk -v name="$model" -v eager="$(check_of "$model" eager --shrink)" \
+    -v replayed="$(check_of "$model" replay --shrink)" \
+    'BEGIN { print name, eager, replayed; exit !(eager != 0 && (replayed / eager - 1) ^ 2 < 1e-8) }'
+done
+steps_of() { "$bench" "$1_cpu_infer" --shrink --explain | grep -oP '^%[^=]*= \K\w+(?=[[(])' | grep -vx ReadVariableOp; }
+[[ $(steps_of resnet50 | sort -u | xargs) == 'FusedConv FusedMatMul MaxPool Mean' ]]
+[[ $(steps_of mobilenet | sort -u | xargs) == 'FusedConv FusedMatMul Mean' ]]
+[[ $(steps_of bert | grep -vxE 'FusedMatMul|Attention|LayerNorm|GatherV2|Less' | xargs) == Fused ]]
+[[ $(steps_of llama | sort -u | xargs) == 'Attention FusedMatMul GatherV2 MatMul RmsNorm Rotary' ]]
+"$bench" --lengths --shrink | grep 'a new length costs'
+
 [[ $("$bench" resnet --list) != *resnet50* ]]
 "$bench" gpt2_decode --shrink --seconds 0 | grep '^  check -1.1'
 # A step that was freed starts afresh.

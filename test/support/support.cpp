@@ -32,9 +32,14 @@ Verdict near(const Tensor& got, const Tensor& wanted, double tolerance) {
   }
   const auto a = got.to_vector<double>();
   const auto b = wanted.to_vector<double>();
+  double largest = 0;
+  for (const double x : b) largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
+  const bool is_half = got.dtype() == float16 || got.dtype() == bfloat16;
+  const double unit = is_half && largest > 0 ? std::min(largest, 1.0) : 1;
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
-    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= tolerance * std::max(1.0, std::abs(b[i]))) {
+    if (std::isfinite(b[i]) &&
+        std::abs(a[i] - b[i]) <= tolerance * std::max(unit, std::abs(b[i]))) {
       continue;
     }
     std::ostringstream text;
@@ -73,6 +78,18 @@ Tensor noise(const Shape& shape, double low, double high, DType dtype) {
     value = low + (high - low) * static_cast<double>(generator()() >> 11) * 0x1p-53;
   }
   return cast(tensor(values, shape), dtype);
+}
+
+Names steps_in(const std::string& listing) {
+  Names steps;
+  std::istringstream lines(listing);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t start = line.find(" = ") + 3;
+    if (line.starts_with('%') && mentions(line, "(") && !mentions(line, "= ReadVariableOp")) {
+      steps.push_back(line.substr(start, line.find('(') - start));
+    }
+  }
+  return steps;
 }
 
 void restart_noise() { generator().seed(1); }

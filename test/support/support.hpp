@@ -28,7 +28,9 @@ struct Verdict {
 
 std::ostream& operator<<(std::ostream& stream, const Verdict& verdict);
 
-// Equal shapes, and elements within `tolerance`, absolute or relative. NaN matches NaN.
+// Equal shapes, and elements within `tolerance`, absolute or relative. NaN matches NaN. For 16-bit
+// floats, whose tolerances are wide, the absolute part shrinks with the largest wanted element, so
+// that zeros do not pass for small results.
 Verdict near(const Tensor& got, const Tensor& wanted, double tolerance = 1e-5);
 Verdict near(const Tensor& got, double wanted, double tolerance = 1e-5);
 
@@ -54,6 +56,13 @@ Tensor noise(const Shape& shape, double low = -2, double high = 2, DType dtype =
 void restart_noise();
 
 std::vector<std::string> names_of(const std::vector<Variable>& variables);
+
+// The ops of the steps in what `explain` gives, but for reads of variables.
+Names steps_in(const std::string& listing);
+
+inline bool mentions(const std::string& text, std::string_view part) {
+  return text.find(part) != std::string::npos;
+}
 
 // A new folder that is removed with the object.
 class Folder {

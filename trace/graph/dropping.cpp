@@ -1,7 +1,7 @@
 // Letting go of nodes: a live graph's dead ends, and what a failed import or copy has added.
 #include <algorithm>
 
-#include "core/immortal.hpp"
+#include "base/immortal.hpp"
 #include "core/rows.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"

@@ -31,7 +31,7 @@ void find_foreign(const GraphState& graph, const Needs& needs, NodesByType& foun
 }  // namespace
 
 // It counts as a read, so that it may take a variable and is never folded.
-constinit const Primitive foreign_op{
+REEL_PRIMITIVE(foreign_op){
     .name = "Foreign",
     .function = "",
     .infer = [](Inputs, Attributes attributes,

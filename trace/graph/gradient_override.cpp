@@ -78,7 +78,7 @@ void replay_rule(const RecordedRule& rule, const CopiedTensors& copies, Backward
 
 }  // namespace
 
-constinit const Primitive gradient_override_op{
+REEL_PRIMITIVE(gradient_override_op){
     .name = "CustomGradient",
     .function = "",
     .infer =

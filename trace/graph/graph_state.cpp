@@ -12,10 +12,10 @@
 
 namespace reel::detail {
 
-constinit const Primitive constant_op{.name = "Const", .function = "constant"};
-constinit const Primitive placeholder_op{.name = "Placeholder", .function = "placeholder"};
+REEL_PRIMITIVE(constant_op){.name = "Const", .function = "constant"};
+REEL_PRIMITIVE(placeholder_op){.name = "Placeholder", .function = "placeholder"};
 
-constinit const Primitive identity_n_op{
+REEL_PRIMITIVE(identity_n_op){
     .name = "IdentityN",
     .function = "",
     .infer =
@@ -44,7 +44,9 @@ Tensor compact(const Tensor& value) {
   const std::size_t item = item_size(all.dtype);
   if (all.slot || all.size < 256 || !all.contiguous || all.device != cpu() ||
       std::memcmp(all.data, all.as<char>() + item, all.bytes() - item) != 0) {
-    return alias(value);
+    // What plans work out from a constant must stay true, so borrowed memory is copied.
+    const bool is_borrowed = all.buffer && all.buffer->bytes == SIZE_MAX && !is_opaque(all.dtype);
+    return is_borrowed ? dense_copy(value) : alias(value);
   }
   const Tensor one = dense_copy(share(value, view_of(all, {}, {})));
   return share(one, view_of(body(one), all.shape, {Dims(all.rank())}));
@@ -60,7 +62,7 @@ Tensor compact(const Tensor& value) {
 
 }  // namespace
 
-std::shared_ptr<Recorder> make_recorder() {
+std::shared_ptr<GraphRecorder> make_recorder() {
   // Variables that are made meanwhile belong to the current store, so its own names are no graph's.
   return std::make_shared<GraphState>(false, std::make_shared<Registry>(Registry::Owner::store));
 }

@@ -80,7 +80,7 @@ struct Needs {
   std::unordered_map<int, OfFlow> flows;
 };
 
-class GraphState : public Recorder, public std::enable_shared_from_this<GraphState> {
+class GraphState : public GraphRecorder, public std::enable_shared_from_this<GraphState> {
  public:
   explicit GraphState(bool live, std::shared_ptr<Registry> registry =
                                      std::make_shared<Registry>(Registry::Owner::graph))

@@ -4,6 +4,7 @@
 
 #include "core/limits.hpp"
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel::detail {
@@ -15,8 +16,8 @@ struct PartlyKnown {
   Tensor known;  // 1 or 0, as int64
 };
 
-bool is_one_of(const Primitive& primitive, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, primitive.name) != 0;
+bool is_one_of(const Primitive& primitive, std::initializer_list<const Primitive*> kinds) {
+  return std::ranges::count(kinds, &primitive) != 0;
 }
 
 class SizeFollower {
@@ -35,20 +36,21 @@ class SizeFollower {
  private:
   std::optional<PartlyKnown> from_node(const Node& node, int output) {
     const Primitive& primitive = *node.primitive;
-    if (primitive.name == "Shape") {
+    if (&primitive == &shape_op) {
       const Tensor extents = Sizes(node.inputs[0].shape()).tensor();
       return PartlyKnown{extents, cast(extents >= 0, int64)};
     }
-    if (is_one_of(primitive, {"Cast", "Check"}) && is_integer(node.inputs[0].dtype()) &&
+    if (is_one_of(primitive, {&cast_op, &check_op}) && is_integer(node.inputs[0].dtype()) &&
         item_size(node.outputs[0].dtype()) >= sizeof(std::int32_t) &&
         has_fixed_shape(node.inputs[0])) {
       return follow(node.inputs[0]);
     }
-    const bool combines =
-        is_one_of(primitive, {"AddV2", "Sub", "Mul", "FloorDiv", "Minimum", "Maximum"});
-    const bool joins = primitive.name == "ConcatV2";
-    const bool moves = is_one_of(primitive, {"Identity", "Reshape", "ExpandDims", "Squeeze",
-                                             "StridedSlice", "GatherV2", "Prod", "SplitV"});
+    const bool combines = is_one_of(primitive, {&add_op, &subtract_op, &multiply_op,
+                                                &floor_divide_op, &minimum_op, &maximum_op});
+    const bool joins = &primitive == &concat_op;
+    const bool moves =
+        is_one_of(primitive, {&identity_op, &reshape_op, &expand_dims_op, &squeeze_op, &slice_op,
+                              &gather_op, &prod_op, &split_op});
     if (!(combines || joins || moves) || !std::ranges::all_of(node.inputs, is_short)) {
       return std::nullopt;
     }

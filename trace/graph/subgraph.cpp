@@ -7,7 +7,7 @@
 namespace reel::detail {
 namespace {
 
-constinit const Primitive argument_op{.name = "Argument", .function = ""};
+REEL_PRIMITIVE(argument_op){.name = "Argument", .function = ""};
 
 class SubgraphState final : public GraphState, public Subgraph {
  public:

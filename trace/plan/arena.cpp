@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "core/allocator.hpp"
-#include "core/fail.hpp"
 
 namespace reel::detail {
 namespace {

@@ -24,15 +24,15 @@ constexpr Primitive planned_flow(std::string_view name, Effect effect) {
           .deferred = true};
 }
 
-constinit const Primitive pure_branch_step = planned_flow("If", Effect::none);
-constinit const Primitive pure_loop_step = planned_flow("While", Effect::none);
-constinit const Primitive stateful_branch_step = planned_flow("If", Effect::writes);
-constinit const Primitive stateful_loop_step = planned_flow("While", Effect::writes);
+REEL_PRIMITIVE(pure_branch_step) = planned_flow("If", Effect::none);
+REEL_PRIMITIVE(pure_loop_step) = planned_flow("While", Effect::none);
+REEL_PRIMITIVE(stateful_branch_step) = planned_flow("If", Effect::writes);
+REEL_PRIMITIVE(stateful_loop_step) = planned_flow("While", Effect::writes);
 
 }  // namespace
 
 const Primitive& flow_step(const Primitive& node_kind) {
-  const bool is_loop = node_kind.name.ends_with("While");
+  const bool is_loop = &node_kind == &while_op || &node_kind == &stateless_while_op;
   if (node_kind.effect == Effect::none) {
     return is_loop ? pure_loop_step : pure_branch_step;
   }
@@ -67,7 +67,9 @@ class FlowRunner::Passes {
     for (const auto& [feed, list] : lists_) {
       feeds_[feed] = list.at(position);
     }
-    results_ = plan().run(feeds_);
+    const Plan& body = plan();
+    results_.assign(plans_.request.fetches.size(), Tensor());
+    body.run(feeds_, results_, std::span(feeds_).first(flow_.is_loop ? plans_.results : 0));
     for (std::size_t i = 0; i < collected_.size(); ++i) {
       collected_[i].push_back(std::move(results_[plans_.results + i]));
     }

@@ -3,7 +3,6 @@
 
 #include <array>
 
-#include "core/recent.hpp"
 #include "trace/plan/plan.hpp"
 
 namespace reel::detail {
@@ -30,7 +29,7 @@ class FlowRunner {
     std::vector<std::size_t> fed;  // the input of the node behind each feed
     std::size_t results = 0;       // the first fetches; the collected ones follow
     std::size_t collected = 0;
-    Recent<PlanKey, const Plan, 16> by_shapes;
+    PlanCache<Plan> by_shapes;
   };
 
   class Passes;

@@ -21,7 +21,7 @@ struct GuessAttributes {
 };
 
 // (x, optionally its guessed elements) -> x
-constinit const Primitive check_guess_op{
+REEL_PRIMITIVE(check_guess_op){
     .name = "CheckGuess",
     .function = "",
     .infer = [](Inputs, Attributes, Specs&) {},

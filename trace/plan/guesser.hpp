@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "core/fork.hpp"
+#include "base/fork.hpp"
 #include "trace/plan/program.hpp"
 
 namespace reel::detail {

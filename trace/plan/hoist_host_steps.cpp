@@ -21,11 +21,11 @@ class HostHoister {
         continue;
       }
       if (must_follow(instruction)) {
-        end_stretch();
+        end_segment();
       }
       program_.instructions.push_back(std::move(instruction));
     }
-    end_stretch();
+    end_segment();
   }
 
  private:
@@ -33,7 +33,7 @@ class HostHoister {
     return std::ranges::all_of(instruction.outputs, [&](int output) { return uses_[output] == 0; });
   }
 
-  bool needs_stretch(const Instruction& instruction) const {
+  bool needs_segment(const Instruction& instruction) const {
     return std::ranges::any_of(instruction.inputs, [&](int input) {
       return is_pending_[input] || written_.contains(program_.layout(input).slot.get());
     });
@@ -44,18 +44,18 @@ class HostHoister {
     return program_.is_on_gpu(instruction) && program_.has_fixed_sizes(instruction) &&
            (primitive.run == nullptr ||
             (formula_of(primitive) != nullptr && is_unused(instruction)) ||
-            (&primitive == &read_variable_op && needs_stretch(instruction)));
+            (&primitive == &read_variable_op && needs_segment(instruction)));
   }
 
   bool must_follow(const Instruction& instruction) const {
     const Primitive& primitive = *instruction.primitive;
     // An update that came before the uses of a snapshot would have to copy its variable.
-    if (needs_stretch(instruction) ||
+    if (needs_segment(instruction) ||
         (program_.is_on_gpu(instruction) && primitive.effect == Effect::writes)) {
       return true;
     }
     // Effects keep their order, but for a count that later steps need, as of random draws. A
-    // transaction may begin early, so that the whole of a training step is one stretch.
+    // transaction may begin early, so that the whole of a training step is one segment.
     const bool counts = formula_of(primitive) != nullptr && !is_unused(instruction);
     return !written_.empty() && always_runs(primitive.effect) && !counts &&
            &primitive != &begin_transaction_op;
@@ -70,11 +70,11 @@ class HostHoister {
         written_.insert(slot);
       }
     }
-    stretch_.push_back(std::move(instruction));
+    segment_.push_back(std::move(instruction));
   }
 
-  void end_stretch() {
-    for (Instruction& instruction : std::exchange(stretch_, {})) {
+  void end_segment() {
+    for (Instruction& instruction : std::exchange(segment_, {})) {
       for (const int output : instruction.outputs) {
         is_pending_[output] = false;
       }
@@ -86,8 +86,8 @@ class HostHoister {
   Program& program_;
   std::vector<int> uses_;
   std::vector<bool> is_pending_;  // by value
-  std::vector<Instruction> stretch_;
-  std::unordered_set<const Slot*> written_;  // by the stretch
+  std::vector<Instruction> segment_;
+  std::unordered_set<const Slot*> written_;  // by the segment
 };
 
 }  // namespace

@@ -9,10 +9,10 @@ namespace reel::detail {
 
 namespace {
 
-std::vector<Slot*> settled_slots(const Schedule::Stretch& stretch) {
+std::vector<Slot*> settled_slots(const Schedule::Segment& segment) {
   std::vector<Slot*> slots;
-  slots.reserve(stretch.variables.size());
-  for (const auto& variable : stretch.variables) {
+  slots.reserve(segment.variables.size());
+  for (const auto& variable : segment.variables) {
     if (listeners.transaction != nullptr) listeners.transaction->settle(*variable.slot);
     slots.push_back(variable.slot);
   }
@@ -25,11 +25,11 @@ bool is_claimed(const Slot* slot) {
 
 }  // namespace
 
-LockedVariables::LockedVariables(const Schedule::Stretch& stretch)
-    : variables_(stretch.variables), locks_(settled_slots(stretch)) {}
+LockedVariables::LockedVariables(const Schedule::Segment& segment)
+    : variables_(segment.variables), locks_(settled_slots(segment)) {}
 
 bool LockedVariables::are_in_transaction() const {
-  return std::ranges::any_of(variables_, is_claimed, &Schedule::Stretch::Variable::slot);
+  return std::ranges::any_of(variables_, is_claimed, &Schedule::Segment::Variable::slot);
 }
 
 void LockedVariables::keep_copies() const {
@@ -52,7 +52,7 @@ void LockedVariables::make_writable(std::span<Tensor> held) {
         held[snapshot] = {};
       }
     }
-    if (!owns_buffer(body(slot->value))) {
+    if (!claim_buffer(body(slot->value))) {
       replaced_.push_back(slot->value);
       slot->value = dense_copy(slot->value);
     }

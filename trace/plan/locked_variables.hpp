@@ -1,4 +1,4 @@
-// The variables that a stretch updates in place. It holds all their locks, so other threads see
+// The variables that a segment updates in place. It holds all their locks, so other threads see
 // either none of its updates or all of them.
 #pragma once
 
@@ -12,7 +12,7 @@ namespace reel::detail {
 
 class LockedVariables {
  public:
-  explicit LockedVariables(const Schedule::Stretch& stretch);
+  explicit LockedVariables(const Schedule::Segment& segment);
 
   // Whether all have values, and there.
   bool are_on(Device device) const;
@@ -29,9 +29,9 @@ class LockedVariables {
   void keep_copies() const;
 
  private:
-  std::span<const Schedule::Stretch::Variable> variables_;
+  std::span<const Schedule::Segment::Variable> variables_;
   WriteLocks locks_;
-  std::vector<Tensor> replaced_;  // which the stretch may still read
+  std::vector<Tensor> replaced_;  // which the segment may still read
 };
 
 // These two are for a variable that is locked.

@@ -3,7 +3,7 @@
 
 #include <reel/creation.hpp>
 
-#include "core/id_table.hpp"
+#include "base/id_table.hpp"
 #include "core/rows.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/rules.hpp"

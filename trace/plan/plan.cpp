@@ -1,446 +1,14 @@
-// The replay loop.
 #include "trace/plan/plan.hpp"
 
 #include <algorithm>
 
-#include "core/accelerator.hpp"
-#include "core/apply.hpp"
-#include "core/float_mode.hpp"
-#include "core/interruption.hpp"
-#include "core/meter.hpp"
-#include "core/nan_check.hpp"
-#include "core/op_attributes.hpp"
-#include "core/placement.hpp"
-#include "ops/named_primitives.hpp"
-#include "ops/transaction.hpp"
 #include "trace/plan/flow_runner.hpp"
 #include "trace/plan/guesser.hpp"
-#include "trace/plan/locked_variables.hpp"
 
 namespace reel::detail {
-namespace {
-
-// A copy that no step stands for, which a profile shows all the same.
-[[gnu::noinline]] Tensor metered_copy(const Tensor& source) {
-  Metered metered(contiguous_op);
-  Tensor copy = dense_copy(source);
-  const Array* const arrays[] = {&body(source), &body(copy)};
-  metered.finish({{&arrays[0], 1}, {&arrays[1], 1}, {}});
-  return copy;
-}
-
-bool holds_much_more(const Tensor& result) {
-  const Body* view = Access::body(result);
-  // Borrowed memory, strings and lists state no true size.
-  return view != nullptr && view->buffer && view->buffer->bytes > 2 * view->bytes() + 1024 &&
-         view->buffer->bytes != SIZE_MAX && !is_opaque(view->dtype);
-}
-
-}  // namespace
-
-Tensor trimmed(Tensor result) {
-  return holds_much_more(result) ? metered_copy(result) : std::move(result);
-}
-
-// The state of one run at a time: where each value is, and each kernel's arguments, ready to call.
-class Execution {
- public:
-  explicit Execution(const Schedule& schedule)
-      : schedule_(schedule),
-        held_(schedule.values.size()),
-        prepared_(schedule.steps.size()),
-        captured_(schedule.stretches.size()),
-        arenas_(schedule.arenas.size()) {
-    for (const Schedule::Value& value : schedule.values) {
-      placed_.push_back(value.home == Home::constant ? value.layout : alias(value.layout));
-      if (value.home != Home::constant) {
-        body(placed_.back()).has_value = true;
-      }
-    }
-    for (const Schedule::Step& step : schedule.steps) {
-      for (const int input : step.instruction.inputs) {
-        arrays_.push_back(&body(placed_[input]));
-      }
-      for (const int output : step.instruction.outputs) {
-        arrays_.push_back(&body(placed_[output]));
-      }
-    }
-  }
-
-  void run(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) {
-    // Taken for each run, so that idle plans hold no memory. It is nearly always the same block.
-    SmallVector<Buffer, 2> memory;
-    for (const auto& [device, bytes] : schedule_.arenas) {
-      const Buffer& arena = memory.emplace_back(
-          is_gpu(device) ? backend_for(device).allocate(bytes, device) : host_buffer(bytes));
-      if (std::exchange(arenas_[memory.size() - 1], arena->data) != arena->data) {
-        move_to(device, static_cast<char*>(arena->data));
-      }
-    }
-    for (std::size_t i = 0; i < feeds.size(); ++i) {
-      hold(schedule_.feeds[i], feeds[i]);
-    }
-    try {
-      run_steps(seen);
-    } catch (...) {
-      // Rows are put back in place if nothing holds a snapshot.
-      if (!listeners.is_irrevocable) std::ranges::fill(held_, Tensor());
-      transaction_.abandon();
-      throw;
-    }
-
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      const int fetch = schedule_.fetches[i];
-      results[i] = fetch == Program::no_value ? Tensor() : result(fetch);
-    }
-    for (const int feed : schedule_.feeds) {
-      held_[feed] = {};
-    }
-    for (const int fetch : schedule_.fetches) {
-      if (fetch != Program::no_value) {
-        held_[schedule_.values[fetch].owner] = {};
-      }
-    }
-  }
-
-  bool met_moved_variable = false;
-
- private:
-  using Home = Schedule::Home;
-  using Way = Schedule::Way;
-
-  using Arrays = const Array* const*;
-
-  void run_steps(Guesses* seen) {
-    const KernelFloatMode mode;
-    const RunningOn by_step(std::nullopt);
-    const FullPrecision as_recorded;
-    const bool timed = Interruption::has_deadline();
-    is_last_branch_ = listeners.transaction != nullptr &&
-                      std::exchange(listeners.transaction->is_in_last_branch, false);
-    Arrays arrays = arrays_.data();
-    for (std::size_t i = 0; i < schedule_.steps.size();) {
-      const Schedule::Step& step = schedule_.steps[i];
-      if (step.stretch >= 0 && !listeners.is_watched && run_stretch(i, arrays)) [[unlikely]] {
-        continue;
-      }
-      if (step.way == Way::kernel) {
-        allocate_results(step.instruction);
-      }
-      arrays = listeners.is_watched ? run_watched(i, arrays, timed) : run_step(i, arrays, timed);
-      ++i;
-      if (step.is_guessed && seen != nullptr) {
-        (*seen)[step.instruction.node] = guess_from(held_[step.instruction.outputs[0]]);
-      }
-      for (const int value : step.released) {
-        held_[value] = {};
-      }
-    }
-    // The fetches may have needed only the start of one.
-    if (transaction_.is_open()) transaction_.commit();
-  }
-
-  // Each of these gives the arrays of the next step.
-  [[gnu::always_inline]] Arrays run_step(std::size_t i, Arrays arrays, bool timed) {
-    const Schedule::Step& step = schedule_.steps[i];
-    const Instruction& instruction = step.instruction;
-    const std::span inputs(arrays, instruction.inputs.size());
-    const std::span outputs(arrays + inputs.size(), instruction.outputs.size());
-    try {
-      if (timed && !listeners.is_irrevocable) {
-        Interruption::check();
-      }
-      if (step.way == Way::kernel) {
-        step.kernel->run(
-            {inputs, outputs, instruction.attributes, step.kernel->context, &prepared_[i]});
-      } else if (step.way == Way::begin || step.way == Way::commit) {
-        mark_transaction(step);
-      } else {
-        listeners.device = instruction.scope;
-        step.way == Way::read && !listeners.checks_nan ? read(instruction) : run_eagerly(step);
-      }
-    } catch (Error& error) {
-      blame(error, *instruction.node);
-      throw;
-    } catch (const std::bad_alloc&) {
-      fail_without_memory(instruction.node->name);
-    }
-    return outputs.data() + outputs.size();
-  }
-
-  // One that is open already, in this plan or around it, takes a later one in.
-  void mark_transaction(const Schedule::Step& step) {
-    if (step.way == Way::commit) {
-      if (transaction_.is_open() && --transaction_depth_ == 0) transaction_.commit();
-      return;
-    }
-    InputList handles;
-    for (const int input : step.instruction.inputs) {
-      handles.emplace_back(placed_[input]);
-    }
-    if (listeners.transaction == nullptr) {
-      transaction_depth_ = 1;
-      return transaction_.open(handles);
-    }
-    ++transaction_depth_;
-    listeners.transaction->claim(handles);
-  }
-
-  // Whether nothing that can fail lies between this step and the open transaction's commit.
-  bool ends_transaction(const Schedule::Step& step) const {
-    return transaction_.is_open() ? step.ends_transaction : is_last_branch_ && step.ends_plan;
-  }
-
-  // Moves `first` and `arrays` past it. False, with nothing done, if a variable is not where it was
-  // planned for, or if its updates might have to be undone.
-  [[gnu::noinline]] bool run_stretch(std::size_t& first, Arrays& arrays) {
-    const int number = schedule_.steps[first].stretch;
-    const Schedule::Stretch& stretch = schedule_.stretches[number];
-    const std::span steps(&schedule_.steps[first], stretch.steps);
-    LockedVariables variables(stretch);
-    const bool is_in_transaction = variables.are_in_transaction() && !listeners.is_irrevocable;
-    if (!variables.are_on(stretch.device) ||
-        (is_in_transaction && !ends_transaction(steps.back()))) {
-      return false;
-    }
-    variables.make_writable(held_);
-    Arrays end = arrays;
-    for (const Schedule::Step& step : steps) {
-      const Instruction& instruction = step.instruction;
-      if (step.way == Way::kernel) {
-        allocate_results(instruction);
-      } else if (step.way == Way::read) {
-        point(instruction.outputs[0], value_behind(placed_[instruction.inputs[0]]).as<char>());
-      }
-      end += instruction.inputs.size() + instruction.outputs.size();
-    }
-    all_arrays_.assign(arrays, end);
-    variables.list_values(all_arrays_);
-    accelerator_for(stretch.device)
-        .run_stretch(stretch.device, all_arrays_, captured_[number], [&](bool is_recorded) {
-          // A recording runs whole or not at all.
-          if (is_in_transaction && stretch.can_fail_midway && !is_recorded) variables.keep_copies();
-          Arrays next = arrays;
-          for (std::size_t i = 0; i < steps.size(); ++i) {
-            const Instruction& instruction = steps[i].instruction;
-            if (steps[i].way == Way::kernel) {
-              run_step(first + i, next, false);
-            } else if (steps[i].way == Way::update) {
-              launch_update(instruction, placed_);
-            }
-            next += instruction.inputs.size() + instruction.outputs.size();
-          }
-        });
-    if (is_in_transaction) Transaction::make_irrevocable();
-    for (const Schedule::Step& step : steps) {
-      for (const int value : step.released) {
-        held_[value] = {};
-      }
-    }
-    first += steps.size();
-    arrays = end;
-    return true;
-  }
-
-  void read(const Instruction& instruction) {
-    Tensor snapshot = snapshot_of(placed_[instruction.inputs[0]]);
-    const Device device = body(snapshot).device;
-    if (is_gpu(device) && device != body(placed_[instruction.outputs[0]]).device) [[unlikely]] {
-      met_moved_variable = true;
-    }
-    hold(instruction.outputs[0], std::move(snapshot));
-  }
-
-  [[gnu::noinline]] Arrays run_watched(std::size_t i, Arrays arrays, bool timed) {
-    heed_interrupt();
-    const Schedule::Step& step = schedule_.steps[i];
-    const Instruction& instruction = step.instruction;
-    const std::span inputs(arrays, instruction.inputs.size());
-    // The other ways look for NaN themselves.
-    std::optional<NanWatch> watch;
-    if (step.way == Way::kernel) {
-      watch.emplace(*instruction.primitive, inputs);
-    }
-    Metered metered(*instruction.primitive, instruction.node->name);
-    const Arrays next = run_step(i, arrays, timed);
-    SmallVector<const Array*, 8> actual;
-    for (const ValueList* values : {&instruction.inputs, &instruction.outputs}) {
-      for (const int value : *values) {
-        actual.push_back(&body(held_[value].defined() ? held_[value] : placed_[value]));
-      }
-    }
-    const std::span<const Array* const> all = actual;
-    // An update that was deferred is metered when it runs.
-    if (step.way != Way::update || !is_deferred(instruction)) {
-      metered.finish(
-          {all.first(inputs.size()), all.subspan(inputs.size()), instruction.attributes});
-    }
-    try {
-      for (Arrays output = arrays + inputs.size(); watch && output != next; ++output) {
-        watch->check(**output);
-      }
-    } catch (Error& error) {
-      blame(error, *instruction.node);
-      throw;
-    }
-    return next;
-  }
-
-  bool is_deferred(const Instruction& update) const {
-    return listeners.transaction != nullptr &&
-           listeners.transaction->defers(*body(placed_[update.inputs[0]]).slot);
-  }
-
-  void allocate_results(const Instruction& instruction) {
-    for (const int output : instruction.outputs) {
-      if (schedule_.values[output].home != Home::held) {
-        continue;
-      }
-      const Body& layout = body(placed_[output]);
-      try {
-        hold(output, allocate({layout.dtype, layout.shape}, layout.device));
-      } catch (Error& error) {
-        blame(error, *instruction.node);
-        throw;
-      }
-    }
-  }
-
-  // False if it has to be run like any other op.
-  bool update(const Schedule::Step& step, Inputs inputs) {
-    const Instruction& instruction = step.instruction;
-    Transaction* transaction = listeners.transaction;
-    return (transaction != nullptr &&
-            transaction->defer(*formula_of(*instruction.primitive), inputs, instruction.attributes,
-                               step.inputs_last && transaction == &transaction_,
-                               instruction.node->name)) ||
-           instruction.primitive->update_in_place(inputs, instruction.attributes);
-  }
-
-  void run_eagerly(const Schedule::Step& step) {
-    const Instruction& instruction = step.instruction;
-    InputList inputs;
-    for (const int input : instruction.inputs) {
-      inputs.emplace_back(held_[input].defined() ? held_[input] : placed_[input]);
-    }
-    // `absorb_casts` leaves a gradient that only a stretch takes.
-    Tensor widened;
-    if (instruction.primitive == &apply_adam_op && inputs[3].tensor->dtype() == bfloat16 &&
-        inputs[0].tensor->dtype() == float32) {
-      widened = evaluate(cast_op, InputList{inputs[3]}, TypeAttributes{float32})[0];
-      inputs[3] = widened;
-    }
-    if (step.way == Way::update && !listeners.checks_nan && update(step, inputs)) {
-      return;
-    }
-    if (listeners.transaction != nullptr) [[unlikely]] {
-      listeners.transaction->is_in_last_branch =
-          is_branch(*instruction.primitive) && ends_transaction(step);
-    }
-    Tensors outputs = evaluate(*instruction.primitive, inputs, instruction.attributes);
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const Shape& planned = body(placed_[instruction.outputs[i]]).shape;
-      if (body(outputs[i]).shape != planned && !outputs[i].shape().compatible_with(planned)) {
-        fail("the result has shape {}, but the graph expects {}", outputs[i].shape(), planned);
-      }
-      hold(instruction.outputs[i], std::move(outputs[i]));
-    }
-  }
-
-  void hold(int value, Tensor tensor) {
-    const bool by_address = schedule_.values[value].used_by_address;
-    if (const Device planned = body(placed_[value]).device;
-        by_address && body(tensor).device != planned) [[unlikely]] {
-      tensor = moved_to(tensor, planned);
-    }
-    // One without a buffer is a view of memory that this run will reuse.
-    if (!body(tensor).buffer || (by_address && !body(tensor).contiguous)) {
-      tensor = metered_copy(tensor);
-    }
-    point(value, body(tensor).as<char>());
-    held_[value] = std::move(tensor);
-  }
-
-  void point(int owner, char* data) {
-    body(placed_[owner]).data = data;
-    for (const int view : schedule_.values[owner].views) {
-      body(placed_[view]).data = data + schedule_.values[view].offset;
-    }
-  }
-
-  void move_to(Device device, char* arena) {
-    for (const Schedule::Value& value : schedule_.values) {
-      if (value.home == Home::arena && body(value.layout).device == device) {
-        point(value.owner, arena + value.offset);
-      }
-    }
-  }
-
-  Tensor result(int fetch) const {
-    const Schedule::Value& value = schedule_.values[fetch];
-    if (value.home == Home::view) {
-      return share(held_[value.owner], body(placed_[fetch]));
-    }
-    if (value.home == Home::held) {
-      return alias(held_[fetch]);
-    }
-    // A graph keeps a constant of one repeated number as a view.
-    return body(value.layout).contiguous ? alias(value.layout) : metered_copy(value.layout);
-  }
-
-  const Schedule& schedule_;
-  Transaction transaction_;
-  int transaction_depth_ = 0;
-  bool is_last_branch_ = false;  // of the transaction around this run
-  std::vector<Tensor> placed_;   // each value's layout, with its address in this run
-  std::vector<Tensor> held_;
-  std::vector<const Array*> arrays_;  // the inputs and outputs of all steps, in order
-  std::vector<std::shared_ptr<void>> prepared_;
-  std::vector<std::shared_ptr<void>> captured_;  // what the GPU keeps, by stretch
-  std::vector<const Array*> all_arrays_;         // of the latest stretch
-  std::vector<void*> arenas_;                    // where they were in the last run
-};
-
-namespace {
-
-Schedule compile(const GraphState& graph, const Request& request) {
-  const Unobserved unobserved;
-  Program program = lower(graph, request);
-  if (request.optimize) {
-    merge_duplicates(program);
-    remove_unused(program);
-  }
-  const bool fuses = request.optimize && request.fuse;
-  if (fuses) {
-    for (const auto rewrite :
-         {expand, share_transposes, fuse_products, mask_before_unpooling, remove_unused}) {
-      rewrite(program);
-    }
-  }
-  const bool has_gpu = place_on_devices(program, request);
-  if (fuses && has_gpu) {
-    for (const auto rewrite :
-         {fold_scales, fuse_epilogues, scale_cross_entropy, absorb_casts, pack_attention_gradients,
-          read_after_updates, expose_column_sums, recompute_masks, remove_unused}) {
-      rewrite(program);
-    }
-  }
-  if (fuses) {
-    fuse_elementwise(program);
-  }
-  if (!fuses || !has_gpu) {
-    return make_schedule(std::move(program));
-  }
-  hoist_host_steps(program);
-  Schedule schedule = make_schedule(std::move(program));
-  find_stretches(schedule);
-  return schedule;
-}
-
-}  // namespace
 
 Plan::Plan(const GraphState& graph, const Request& request)
-    : graph_(graph), request_(request), schedule_(compile(graph, request)) {
+    : graph_(graph), request_(request), schedule_(compile(graph, request)), executor_(schedule_) {
   if (request.optimize && request.fuse && request.guesses.empty() &&
       std::ranges::any_of(schedule_.steps, &Schedule::Step::is_guessed)) {
     guesser_ = std::make_unique<Guesser>();
@@ -448,6 +16,23 @@ Plan::Plan(const GraphState& graph, const Request& request)
 }
 
 Plan::~Plan() = default;
+
+std::size_t Plan::bytes() const {
+  // A value is a tensor in the schedule and another in an execution.
+  std::size_t total = schedule_.values.size() * (sizeof(Schedule::Value) + 2 * sizeof(Body)) +
+                      schedule_.steps.size() * 2 * sizeof(Schedule::Step);
+  for (const Schedule::Value& value : schedule_.values) {
+    const Buffer& buffer = body(value.layout).buffer;
+    if (buffer && buffer->unique() && buffer->bytes != SIZE_MAX) total += buffer->bytes;
+  }
+  // What a GPU has captured, and the plans of branches and loops, have no known size.
+  const bool holds_more =
+      !schedule_.segments.empty() ||
+      std::ranges::any_of(schedule_.steps, [](const Schedule::Step& step) {
+        return step.instruction.attributes.get_if<RunnerAttributes>() != nullptr;
+      });
+  return holds_more ? 16 * total : total;
+}
 
 const Plan& Plan::unfused() const {
   std::call_once(unfused_once_, [&] {
@@ -469,7 +54,8 @@ std::vector<Tensor> Plan::run(std::span<const Tensor> feeds) const {
   return results;
 }
 
-void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results) const {
+void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results,
+               const std::span<Tensor>& donated) const {
   if (listeners.is_watched) [[unlikely]] {
     heed_interrupt();
     if (listeners.checks_nan && request_.optimize && request_.fuse) {
@@ -477,48 +63,27 @@ void Plan::run(std::span<const Tensor> feeds, std::span<Tensor> results) const {
     }
   }
   if (is_outdated_) [[unlikely]] {
-    return successor().run(feeds, results);
+    return successor().run(feeds, results, donated);
   }
-  if (guesser_ ? execute_guessing(feeds, results) : execute(feeds, results, nullptr)) {
+  if (guesser_ ? execute_guessing(feeds, results)
+               : executor_.run(feeds, results, donated, nullptr)) {
     is_outdated_ = true;
   }
-  for (Tensor& result : results) {
-    if (!request_.is_block && holds_much_more(result)) [[unlikely]] {
-      result = metered_copy(result);
-    }
-  }
+  if (!request_.is_block) std::ranges::for_each(results, trim);
 }
 
 bool Plan::execute_guessing(std::span<const Tensor> feeds, std::span<Tensor> results) const {
   if (const auto guessing = guesser_->plan_for(graph_, request_)) {
     try {
-      return guessing->execute(feeds, results, nullptr);
+      return guessing->executor_.run(feeds, results, {}, nullptr);
     } catch (const WrongGuess& wrong) {
       guesser_->note(wrong);
     }
   }
   Guesses seen;
-  const bool moved = execute(feeds, results, guesser_->is_learning() ? &seen : nullptr);
+  const bool moved = executor_.run(feeds, results, {}, guesser_->is_learning() ? &seen : nullptr);
   guesser_->note(std::move(seen));
   return moved;
-}
-
-bool Plan::execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const {
-  std::unique_ptr<Execution> execution;
-  auto lock = mutex_.lock_caches(idle_);
-  if (!idle_.empty()) {
-    execution = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  lock.unlock();
-  if (!execution) {
-    execution = std::make_unique<Execution>(schedule_);
-  }
-
-  // After an error the execution is dropped, with all that it holds.
-  execution->run(feeds, results, seen);
-  lock.lock();
-  return idle_.emplace_back(std::move(execution))->met_moved_variable;
 }
 
 }  // namespace reel::detail

@@ -6,13 +6,12 @@
 #include <span>
 #include <vector>
 
-#include "core/fork.hpp"
+#include "base/lru_cache.hpp"
 #include "core/placement.hpp"
-#include "trace/plan/schedule.hpp"
+#include "trace/plan/executor.hpp"
 
 namespace reel::detail {
 
-class Execution;
 class Guesser;
 
 using PlanKey = SmallVector<std::int64_t, 32>;
@@ -26,8 +25,9 @@ using PlanKey = SmallVector<std::int64_t, 32>;
   }
 }
 
-// `result`, or a copy if it is a view that would keep much more than itself alive. Nothing is told.
-Tensor trimmed(Tensor result);
+// Small plans for a few hundred shapes in turn are all kept, from the second turn on.
+template <class Value>
+using PlanCache = LruCache<PlanKey, const Value, 64, 64 << 20>;
 
 // A request, compiled. Any number of threads may run it at once.
 class Plan {
@@ -40,29 +40,30 @@ class Plan {
 
   // `feeds` have the types and shapes of the request's. Tapes and recorders see nothing.
   std::vector<Tensor> run(std::span<const Tensor> feeds) const;
-  // The same, for as many of the first fetches as there are `results`.
-  void run(std::span<const Tensor> feeds, std::span<Tensor> results) const;
+  // The same, for as many of the first fetches as there are `results`. It may empty those
+  // of the feeds that are `donated`, and write over their buffers.
+  void run(std::span<const Tensor> feeds, std::span<Tensor> results,
+           const std::span<Tensor>& donated = {}) const;
 
   const Schedule& schedule() const { return schedule_; }
+  // About what it holds between runs.
+  std::size_t bytes() const;
 
  private:
   const Plan& unfused() const;
   const Plan& successor() const;
-  // True if a variable was not on the device that it was planned for.
-  bool execute(std::span<const Tensor> feeds, std::span<Tensor> results, Guesses* seen) const;
   bool execute_guessing(std::span<const Tensor> feeds, std::span<Tensor> results) const;
 
   const GraphState& graph_;
   Request request_;
   Schedule schedule_;
+  Executor executor_;
   std::unique_ptr<Guesser> guesser_;  // null if there is nothing to guess
   mutable std::once_flag unfused_once_;
   mutable std::unique_ptr<const Plan> unfused_;  // for a NanCheck, which names a single op
   mutable std::atomic<bool> is_outdated_ = false;
   mutable std::once_flag successor_once_;
   mutable std::unique_ptr<const Plan> successor_;  // for where the variables are now
-  mutable Mutex mutex_;
-  mutable std::vector<std::unique_ptr<Execution>> idle_;
 };
 
 }  // namespace reel::detail

@@ -4,7 +4,6 @@
 
 #include "core/element.hpp"
 #include "core/placement.hpp"
-#include "ops/named_primitives.hpp"
 
 namespace reel::detail {
 
@@ -31,14 +30,26 @@ std::vector<int> Program::use_counts() const {
   return uses;
 }
 
-std::vector<int> Program::makers() const {
-  std::vector<int> positions(values.size(), -1);
-  for (int i = 0; i < std::ssize(instructions); ++i) {
-    for (const int output : instructions[i].outputs) {
-      positions[output] = i;
+std::unordered_set<const Slot*> Program::written_slots() const {
+  std::unordered_set<const Slot*> slots;
+  for (const Instruction& instruction : instructions) {
+    if (instruction.primitive->effect != Effect::writes) continue;
+    for (const int input : instruction.inputs) {
+      if (const Slot* slot = layout(input).slot.get()) slots.insert(slot);
     }
   }
-  return positions;
+  return slots;
+}
+
+ArrayList Program::layouts(const ValueList& listed) const {
+  ArrayList arrays;
+  for (const int value : listed) arrays.push_back(&layout(value));
+  return arrays;
+}
+
+int Program::original_of(int value) const {
+  const auto found = originals.find(value);
+  return found == originals.end() ? value : found->second;
 }
 
 bool Program::is_on_gpu(const Instruction& instruction) const {
@@ -49,28 +60,20 @@ bool Program::can_fuse(const Instruction& instruction) const {
   if (instruction.outputs.empty() || !has_fixed_sizes(instruction)) {
     return false;
   }
-  const auto layouts = [&](const ValueList& listed) {
-    SmallVector<const Array*, 8> arrays;
-    for (const int value : listed) {
-      arrays.push_back(&layout(value));
-    }
-    return arrays;
-  };
   return backend_for(layout(instruction.outputs[0]).device)
       .can_fuse(instruction.primitive->name, layouts(instruction.inputs),
                 layouts(instruction.outputs));
 }
 
-int Program::add_symbol(const Spec& spec, int beside) {
-  Tensor value = symbol(spec);
-  body(value).device = layout(beside).device;
-  return add_value(std::move(value));
-}
-
-Instruction Program::reshaping(int value, int result, const Node* node) {
-  const Shape shape = layout(result).shape;
-  const int sizes = add_value(integers({shape.begin(), shape.end()}));
-  return {&reshape_op, {}, {value, sizes}, {result}, node};
+std::optional<Placement> placement_of(const Instruction& instruction, Inputs inputs,
+                                      const Shape& result) {
+  // The first input gives the elements, and the rest say which.
+  const auto is_known = [](const Input& input) { return input.tensor->has_value(); };
+  if (instruction.primitive->view == nullptr ||
+      !std::all_of(inputs.begin() + 1, inputs.end(), is_known)) {
+    return std::nullopt;
+  }
+  return instruction.primitive->view(inputs, instruction.attributes, result);
 }
 
 }  // namespace reel::detail

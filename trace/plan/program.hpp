@@ -6,6 +6,8 @@
 #include <functional>
 #include <map>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "trace/graph/graph_state.hpp"
@@ -13,6 +15,7 @@
 namespace reel::detail {
 
 using ValueList = SmallVector<int, 4>;
+using ArrayList = SmallVector<const Array*, 8>;
 
 struct Instruction {
   const Primitive* primitive;
@@ -30,10 +33,15 @@ struct Program {
   std::vector<Tensor> values;
   std::vector<Instruction> instructions;
   std::vector<int> feeds;
-  std::vector<int> fetches;  // `no_value` for a node that is only run
+  std::vector<int> fetches;                  // `no_value` for a node that is only run
+  std::unordered_map<int, int> originals;    // by a constant's copy on a GPU
+  std::map<std::string_view, int> rewrites;  // how often each rule was used
 
   bool is_constant(int value) const { return values[value].has_value(); }
   const Body& layout(int value) const { return body(values[value]); }
+  ArrayList layouts(const ValueList& listed) const;
+  // The value itself, unless it is the copy of a constant.
+  int original_of(int value) const;
 
   int add_value(Tensor value) {
     values.push_back(std::move(value));
@@ -44,16 +52,11 @@ struct Program {
   bool has_fixed_sizes(const Instruction& instruction) const;
   // For each value, how often it is an input or a fetch.
   std::vector<int> use_counts() const;
-  // For each value, the position of the instruction that gives it, or -1.
-  std::vector<int> makers() const;
+  std::unordered_set<const Slot*> written_slots() const;
 
   bool is_on_gpu(const Instruction& instruction) const;
   // Whether the backend of its device takes it as a link of a chain.
   bool can_fuse(const Instruction& instruction) const;
-  // A new value on the device of `beside`.
-  int add_symbol(const Spec& spec, int beside);
-  // The instruction that gives `value` the shape of `result`.
-  Instruction reshaping(int value, int result, const Node* node);
 };
 
 // By node, a symbol of the shape that its result will likely have, or the likely result itself.
@@ -88,62 +91,14 @@ struct Request {
 // Takes the nodes that the request needs, works out their shapes, and folds constants.
 Program lower(const GraphState& graph, const Request& request);
 
-// Computes once what is computed twice from the same values.
-void merge_duplicates(Program& program);
-
-// Drops instructions whose results are not used and that change no state.
-void remove_unused(Program& program);
-
-// Turns splits and sums over no axes into views, which need no step, and batch norms into their
-// statistics and elementwise ops, which can be fused.
-void expand(Program& program);
-
-// Adds a bias or another product while a product's results are still in registers.
-void fuse_products(Program& program);
-
-// Transposes a matrix once if several products would each do so.
-void share_transposes(Program& program);
-
-// Applies a ReLU's gradient before that of the max-pooling which follows it.
-void mask_before_unpooling(Program& program);
-
-// Gives each value a device, and adds the copies between devices. False if all is on the host.
-bool place_on_devices(Program& program, const Request& request);
-
-// The next eight are for GPUs, and so come after `place_on_devices`.
-
-// Moves a constant scale and shift for each channel, as of a frozen batch norm, into the constant
-// filter of the 16-bit convolution before them.
-void fold_scales(Program& program);
-
-// Moves the bias, the residual and the activation that follow a product or convolution into it.
-void fuse_epilogues(Program& program);
-
-// Has cross entropy scale its gradient as it writes that, over the logits.
-void scale_cross_entropy(Program& program);
-
-// Lets Adam read a 16-bit gradient as it is.
-void absorb_casts(Program& program);
-
-// Has attention write the gradients of a packed projection side by side, with no concatenation.
-void pack_attention_gradients(Program& program);
-
-// Takes a variable's new value from a read, and not from the update of a part of it. Both can then
-// stay inside a stretch, as a decoder's cache needs.
-void read_after_updates(Program& program);
-
-// Turns sums over the leading axes, and batch norm's gradient, into links of chains.
-void expose_column_sums(Program& program);
-
-// Has those links of a batch norm work out the mask of the ReLU after it, and not read that.
-void recompute_masks(Program& program);
+// Where the result of `instruction` lies in its first input, if it is a view of that. The inputs
+// have the strides of a run.
+std::optional<Placement> placement_of(const Instruction& instruction, Inputs inputs,
+                                      const Shape& result);
 
 // Moves the host's steps ahead of the GPU kernels that they do not need, so that those form long
-// stretches.
+// segments.
 void hoist_host_steps(Program& program);
-
-// Joins elementwise ops of one shape, so that what they hand each other stays out of memory.
-void fuse_elementwise(Program& program);
 
 // Says in `error` which node it arose at.
 void blame(Error& error, const Node& node);

@@ -5,7 +5,7 @@
 
 #include <reel/collection.hpp>
 
-#include "core/kept_error.hpp"
+#include "base/kept_error.hpp"
 #include "cpu/thread_count.hpp"
 #include "data/queue_contents.hpp"
 #include "state/variable.hpp"

@@ -7,7 +7,7 @@
 
 namespace reel::detail {
 
-// The contents of a checkpoint's ".meta" file. Defined in trace/tensorflow/.
+// The contents of a checkpoint's ".meta" file. Defined in trace/formats/tensorflow/.
 std::string meta_graph_bytes(const Graph& graph, const Saver& saver);
 
 }  // namespace reel::detail

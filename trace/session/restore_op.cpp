@@ -14,7 +14,7 @@ struct RestoreAttributes {
   bool operator==(const RestoreAttributes& other) const { return this == &other; }
 };
 
-constinit const Primitive restore_op{
+REEL_PRIMITIVE(restore_op){
     .name = "RestoreV2",
     .function = "",
     .infer =

@@ -56,7 +56,7 @@ std::string near_miss(const std::string& key, const std::vector<std::string>& un
 }
 
 bool can_fill(Slot& slot, const Shape& shape) {
-  return slot.value.defined() && owns_buffer(body(slot.value)) && slot.value.shape() == shape &&
+  return slot.value.defined() && claim_buffer(body(slot.value)) && slot.value.shape() == shape &&
          slot.value.device() == cpu();
 }
 

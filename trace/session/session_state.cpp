@@ -9,7 +9,7 @@
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/fetches.hpp"
-#include "trace/view/listing.hpp"
+#include "trace/tools/view/listing.hpp"
 
 namespace reel::detail {
 

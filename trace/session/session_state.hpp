@@ -8,8 +8,7 @@
 
 #include <reel/session.hpp>
 
-#include "core/fork.hpp"
-#include "core/recent.hpp"
+#include "base/fork.hpp"
 #include "core/slot.hpp"
 #include "trace/plan/plan.hpp"
 
@@ -66,7 +65,7 @@ class SessionState : public std::enable_shared_from_this<SessionState> {
   int growing_runs_ = 0;
   Mutex handles_mutex_;
   std::unordered_map<const Slot*, Tensor> handles_;
-  Recent<PlanKey, const Plan, 64> plans_;
+  PlanCache<Plan> plans_;
 };
 
 }  // namespace reel::detail

@@ -4,15 +4,15 @@
 #include <functional>
 
 #include "core/placement.hpp"
-#include "core/recent.hpp"
 #include "state/generator.hpp"
 #include "state/repeats.hpp"
 #include "state/stored_results.hpp"
 #include "state/variable.hpp"
 #include "trace/graph/copying.hpp"
 #include "trace/plan/plan.hpp"
+#include "trace/session/share_constants.hpp"
 #include "trace/session/snapshot.hpp"
-#include "trace/view/listing.hpp"
+#include "trace/tools/view/listing.hpp"
 
 namespace reel::detail {
 
@@ -22,19 +22,24 @@ struct Recording {
     if (!generator.defined()) return nullptr;
     const Tensor current = current_generator();
     if (body(current).slot == body(generator).slot) return nullptr;
-    return by_generator.find_or_make(body(current).id, [&] {
+    return by_generator.find_or_make({static_cast<std::int64_t>(body(current).id)}, [&] {
       Request other = request;
       other.bound.push_back({*graph->find(generator), current});
       return std::make_shared<const Plan>(*graph, other);
     });
   }
 
+  std::size_t bytes() const {
+    return plan->bytes() + graph->size() * (sizeof(Node) + sizeof(Body)) + constant_bytes;
+  }
+
   std::shared_ptr<GraphState> graph = std::make_shared<GraphState>(false);
   std::unique_ptr<Plan> plan;
+  std::size_t constant_bytes = 0;  // that it does not share with the recording before it
   Request request;
   Results results;
   Tensor generator;  // that which `plan` draws from, if it does
-  mutable Recent<std::uint64_t, const Plan, 64> by_generator;
+  mutable PlanCache<Plan> by_generator;
 };
 
 namespace {
@@ -67,7 +72,8 @@ Tensor argument_for(GraphState& graph, const Tensor& value, Request& request) {
 }
 
 std::shared_ptr<const Recording> make_recording(
-    const Signature& call, const std::function<Results(std::span<const Tensor>)>& record) {
+    const Signature& call, const std::function<Results(std::span<const Tensor>)>& record,
+    const Recording* earlier) {
   auto recording = std::make_shared<Recording>();
   GraphState& graph = *recording->graph;
   Context context = derived_context();
@@ -86,7 +92,7 @@ std::shared_ptr<const Recording> make_recording(
   const HiddenFromTapes afresh;
   const StoredResults stored;
   recording->results = record(arguments);
-  stored.require_none();
+  stored.check();
   if (graph.find(generator)) recording->generator = generator;
   for (const Tensor& result : recording->results.tensors) {
     if (result.defined()) {
@@ -95,6 +101,8 @@ std::shared_ptr<const Recording> make_recording(
   }
   std::ranges::copy(graph.effects(), std::back_inserter(request.fetches));
   graph.close();
+  recording->constant_bytes =
+      share_constants(graph, earlier != nullptr ? earlier->graph.get() : nullptr);
   recording->plan = std::make_unique<Plan>(graph, request);
   return recording;
 }
@@ -141,7 +149,7 @@ struct Recordings::State {
   }
 
   std::shared_ptr<const Recording> recording_for(
-      const decltype(Signature::key)& key, const Signature& call,
+      const PlanKey& key, const Signature& call,
       const std::function<Results(std::span<const Tensor>)>& record) {
     if (std::shared_ptr<const Recording> found = by_signature.find(key)) {
       return found;
@@ -151,11 +159,14 @@ struct Recordings::State {
     const std::lock_guard lock(home->mutex);
     return by_signature.find_or_make(key, [&] {
       const Scope scope = runs.scope_of_run();
-      return make_recording(call, record);
+      std::shared_ptr<const Recording> made = make_recording(call, record, latest.lock().get());
+      latest = made;
+      return made;
     });
   }
 
-  Recent<decltype(Signature::key), const Recording, 64> by_signature;
+  PlanCache<Recording> by_signature;
+  std::weak_ptr<const Recording> latest;
   FirstRuns runs;
 };
 

@@ -69,7 +69,7 @@ std::vector<Tensor> run_again(const GraphState& graph, const std::vector<Endpoin
     results.push_back(copy.defined() && body(copy).slot ? variable_of(copy).read() : copy);
     // A tape or a graph would not know a copy.
     if (scratch && !listeners.taping()) {
-      results.back() = trimmed(std::move(results.back()));
+      trim(results.back());
     }
   }
   return results;

@@ -5,11 +5,11 @@
 #pragma GCC visibility push(default)
 namespace reel::detail {
 
-class Recorder;
+class GraphRecorder;
 
 // A node of a graph. The link is weak because graphs hold their own tensors.
 struct NodeRef {
-  std::weak_ptr<Recorder> graph;
+  std::weak_ptr<GraphRecorder> graph;
   int index = -1;
 };
 

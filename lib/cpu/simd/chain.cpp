@@ -56,10 +56,10 @@ struct CallLoop {
       Cursor from = place.cursor();
       for_each(other, [&](V& value) { value = from.load(); });
     }
-    const Sheet sheets[] = {{own.data(), 0, false},
-                            {running == 0 ? own.data() : other.data(), 0, false},
-                            {running == 0 ? other.data() : own.data(), 0, false}};
-    place.stage.loop(sheets, 1, place.count * int64_t{size});
+    const LoopOperand loop_operands[] = {{own.data(), 0, false},
+                                         {running == 0 ? own.data() : other.data(), 0, false},
+                                         {running == 0 ? other.data() : own.data(), 0, false}};
+    place.stage.loop(loop_operands, 1, place.count * int64_t{size});
     values = own;
   }
 };

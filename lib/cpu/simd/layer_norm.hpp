@@ -15,15 +15,18 @@ template <class T, class Term>
 template <class T>
 struct RowStatistics {
   // The sum is relative to the first element, which keeps the mean of large, close values exact.
-  [[gnu::always_inline]] RowStatistics(const T* x, int64_t columns, T epsilon) {
+  [[gnu::always_inline]] RowStatistics(const T* x, const LayerRows<T>& n) {
+    const int64_t columns = n.columns;
     const Vector<T> first(*x);
-    mean = first + mean_over_row<T>(
-                       columns, [&](int64_t i, auto lanes) { return lanes.load(x + i) - first; });
+    mean = !n.is_centred ? Vector<T>(0)
+                         : first + mean_over_row<T>(columns, [&](int64_t i, auto lanes) {
+                             return lanes.load(x + i) - first;
+                           });
     const T variance = mean_over_row<T>(columns, [&](int64_t i, auto lanes) {
       const Vector<T> distance = lanes.load(x + i) - mean;
       return distance * distance;
     });
-    inverse = Vector<T>(1 / std::sqrt(variance + epsilon));
+    inverse = Vector<T>(1 / std::sqrt(variance + n.epsilon));
   }
 
   Vector<T> mean;
@@ -34,7 +37,7 @@ template <class T>
 [[gnu::flatten]] void layer_norm(const LayerRows<T>& given, const T* offset, T* y) {
   const LayerRows<T> n = given;  // a copy that the stores cannot alias
   for (const T* x = n.x; x < n.x + n.rows * n.columns; x += n.columns, y += n.columns) {
-    const RowStatistics<T> row(x, n.columns, n.epsilon);
+    const RowStatistics<T> row(x, n);
     across<T>(n.columns, [&](int64_t i, auto lanes) {
       const Vector<T> normalized = (lanes.load(x + i) - row.mean) * row.inverse;
       lanes.store(y + i, multiply_add(normalized, lanes.load(n.scale + i), lanes.load(offset + i)));
@@ -51,8 +54,8 @@ template <class T>
     const auto scaled = [&](int64_t i, auto lanes) {
       return lanes.load(dy + i) * lanes.load(n.scale + i);
     };
-    const Vector<T> shift(mean_over_row<T>(n.columns, scaled));
-    const RowStatistics<T> row(x, n.columns, n.epsilon);
+    const Vector<T> shift(n.is_centred ? mean_over_row<T>(n.columns, scaled) : 0);
+    const RowStatistics<T> row(x, n);
     const Vector<T> slope = row.inverse * mean_over_row<T>(n.columns, [&](int64_t i, auto lanes) {
                               return scaled(i, lanes) * (lanes.load(x + i) - row.mean);
                             });

@@ -19,6 +19,8 @@ foreach set, flags : instruction_sets
     dependencies: xsimd,
     cpp_args: [
       flags, '-fopenmp-simd', '-fno-trapping-math', cpp.get_supported_arguments('-fno-gnu-unique'),
+      # Or a loop's speed moves by some percent with where the linker puts it.
+      '-falign-loops=64',
       # GCC 12 warns about its own AVX-512 headers.
       cpp.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized'),
       '-DREEL_LOOPS_SYMBOL=' + symbol, '-DREEL_LOOPS_NAME="@0@"'.format(shown_name),

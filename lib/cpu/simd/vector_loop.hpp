@@ -9,10 +9,10 @@ namespace reel::detail::host::simd {
 template <class T>
 class Row {
  public:
-  Row(const Sheet& sheet, int64_t row, T* copies)
-      : data_(static_cast<const T*>(sheet.data) + row * sheet.row_stride),
-        mask_(sheet.repeats ? 0 : -1) {
-    if (!sheet.repeats) return;
+  Row(const LoopOperand& operand, int64_t row, T* copies)
+      : data_(static_cast<const T*>(operand.data) + row * operand.row_stride),
+        mask_(operand.repeats ? 0 : -1) {
+    if (!operand.repeats) return;
     Vector<T>(*data_).store_unaligned(copies);
     data_ = copies;
   }
@@ -24,11 +24,11 @@ class Row {
 };
 
 template <class Function, class T, std::size_t... input>
-[[gnu::flatten]] void vector_loop(const Sheet* sheets, int64_t rows, int64_t columns) {
+[[gnu::flatten]] void vector_loop(const LoopOperand* loop_operands, int64_t rows, int64_t columns) {
   T copies[sizeof...(input)][width<T>];
   for (int64_t row = 0; row < rows; ++row) {
-    T* out = static_cast<T*>(sheets[0].data) + row * sheets[0].row_stride;
-    const Row<T> in[] = {Row<T>(sheets[input + 1], row, copies[input])...};
+    T* out = static_cast<T*>(loop_operands[0].data) + row * loop_operands[0].row_stride;
+    const Row<T> in[] = {Row<T>(loop_operands[input + 1], row, copies[input])...};
     across<T>(columns, [&](int64_t i, auto lanes) {
       lanes.store(out + i, Function{}(lanes.load(in[input].at(i))...));
     });

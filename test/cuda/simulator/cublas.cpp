@@ -55,8 +55,8 @@ cublasStatus_t assign(T& member, const void* value, std::size_t bytes) {
 struct ColumnMajor {
   // op(X) must have these extents.
   bool is_valid(long long height, long long width, std::uint32_t alignment) const {
-    return (turned ? layout.columns : layout.rows) == height &&
-           (turned ? layout.rows : layout.columns) == width && layout.leading >= layout.rows &&
+    return (transposed ? layout.columns : layout.rows) == height &&
+           (transposed ? layout.rows : layout.columns) == width && layout.leading >= layout.rows &&
            reinterpret_cast<std::uintptr_t>(numbers.data) % alignment == 0 &&
            numbers.is_on_device((layout.count - 1) * layout.step +
                                 (layout.columns - 1) * layout.leading + layout.rows);
@@ -64,12 +64,12 @@ struct ColumnMajor {
 
   long long at(long long item, long long row, long long column) const {
     return item * layout.step +
-           (turned ? column + row * layout.leading : row + column * layout.leading);
+           (transposed ? column + row * layout.leading : row + column * layout.leading);
   }
 
   Numbers numbers;
   MatrixLayout layout;
-  bool turned;
+  bool transposed;
 };
 
 // The manual allows a ReLU that loses NaN, so the favourite algorithm has one.
@@ -184,7 +184,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
   const ColumnMajor d = matrices(d_data, d_layout, false, CUBLAS_OP_N);
   const long long m = d.layout.rows;
   const long long n = d.layout.columns;
-  const long long k = a.turned ? a.layout.rows : a.layout.columns;
+  const long long k = a.transposed ? a.layout.rows : a.layout.columns;
   const Numbers bias{settings.bias, d.layout.type};
   const bool has_bias = (settings.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
   const auto& promised = inside<Wishes>(algorithm).alignments;

@@ -1,0 +1,49 @@
+// Which method makes a product or a convolution. All such choices and their thresholds are here.
+#pragma once
+
+#include "cpu/product.hpp"
+#include "cpu/window_grid.hpp"
+
+namespace reel::detail::host {
+
+// The last three sum in the same order, so packing and threads do not change a result's bits.
+enum class ProductMethod : std::uint8_t {
+  one_row,
+  one_column,
+  transposed,  // (B^T A^T)^T
+  by_rows,     // threads share the rows of A
+  by_columns,  // or the columns of B
+};
+
+template <class T>
+ProductMethod method_for(const Product<T>& p);
+
+// Whether it would rearrange B, so that a packed B saves work.
+template <class T>
+bool packs_right_side(const Product<T>& p);
+
+// Whether a block of B serves as it lies, for products with `rows` rows in all.
+template <class T>
+bool reads_in_place(Matrix<const T> b, int64_t depth, int64_t columns, int64_t rows);
+
+// It sets the order of the sums, so it comes from the whole product, however that is shared out.
+template <class T>
+int64_t depth_per_block(const Product<T>& p);
+
+// In simple elementwise operations. A row costs whole cache lines.
+template <class T>
+int64_t product_work(int64_t rows, int64_t columns, int64_t depth) {
+  constexpr int64_t line = 64 / sizeof(T);
+  return rows * ((columns + line - 1) / line * line) * depth / products_per_operation;
+}
+
+enum class Direction : std::uint8_t { forward, input_gradient, filter_gradient };
+
+enum class ConvolutionMethod : std::uint8_t { direct, winograd, onednn };
+
+ConvolutionMethod method_for(Direction direction, const Convolution& c, DType dtype);
+
+// The same among reel's own.
+ConvolutionMethod own_method_for(const Convolution& c, DType dtype);
+
+}  // namespace reel::detail::host

@@ -1,0 +1,245 @@
+// Arithmetic, reductions, sorting and linear algebra.
+#include <numeric>
+
+#include <reel/control_flow.hpp>
+
+#include "io/tensor_value.hpp"
+#include "ops/all.hpp"
+#include "trace/formats/tensorflow/export/graph_export.hpp"
+
+namespace reel::detail {
+namespace {
+
+Refs bits_or_logic(const Exported& x) {
+  if (x.output().dtype() != boolean) return x.b.op(same_name(x, "T"), x.in);
+  const std::string_view name = x.node.primitive->name;
+  return x.b.op(name == "BitwiseAnd"  ? "LogicalAnd"
+                : name == "BitwiseOr" ? "LogicalOr"
+                                      : "NotEqual T",
+                x.in);
+}
+
+Refs summed_to_shape(const Exported& x) {
+  const Ref sizes = x.b.cast(x.in[1], int64);
+  const Ref axes = x.b.add("BroadcastGradientArgs T", {x.b.shape_of(x.in[0]), sizes})[1];
+  return x.b.reshape(x.b.op("Sum T Tidx", {x.in[0], axes}), sizes);
+}
+
+Tensors recurrence_in_ops(const Tensors& in, const ScanAttributes& along) {
+  std::vector<int> order(known_rank(in[0], 1));
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[0], order[checked_axis(along.axis, in[0].rank())]);
+  const auto arranged = [&](const Tensor& t) {
+    return along.reverse ? flip(transpose(t, order), 0) : transpose(t, order);
+  };
+  const Tensor factors = arranged(in[0]);
+  const Tensor first = filled(extents_of(factors, 1), 0, factors.dtype());
+  const auto step = [](const Tensor& y, const std::pair<Tensor, Tensor>& row) {
+    return row.first * y + row.second;
+  };
+  const Tensor later =
+      reshape(scan(step, std::pair(factors, arranged(in[1])), first), shape_of(factors));
+  const Tensor all = concat({first(newaxis), later})(Slice{.stop = -1});
+  return {transpose(along.reverse ? flip(all, 0) : all, order)};
+}
+
+// TensorFlow finds only the largest, so for the smallest the order is turned round.
+Refs ranked_positions(const Exported& x) {
+  const auto& ranking = x.attributes<RankingAttributes>();
+  const Refs given = x.in_ops([&](const Tensors& in) -> Tensors {
+    const Tensor count = ranking.count ? tensor(*ranking.count) : extent_of(in[0], -1);
+    return {ranking.descending           ? in[0]
+            : is_floating(in[0].dtype()) ? -in[0]
+                                         : ~in[0],
+            cast(count, int32)};
+  });
+  return x.b.cast(x.b.add("TopKV2 T", given)[1], int64);
+}
+
+// TensorFlow searches the rows of a matrix, and has no place for NaN, which reel puts last.
+Refs sorted_search(const Exported& x) {
+  const bool past_equals = x.attributes<SearchAttributes>().past_equals;
+  const bool may_be_nan = is_floating(x.input(0).dtype());
+  const Refs rows = x.in_ops([](const Tensors& in) -> Tensors {
+    const int batch = known_rank(in[0], 1) - 1;
+    if (batch == 0) return {in[0](newaxis), reshape(in[1], joined({1, size_of(in[1])}))};
+    return {merge_axes(in[0], 0, batch), merge_axes(in[1], 0, batch)};
+  });
+  const Ref sorted = x.in_ops(rows, [&](const Tensors& in) {
+    return Tensors{may_be_nan ? where(isnan(in[0]), INFINITY, in[0]) : in[0]};
+  })[0];
+  Ref found = x.b.op(past_equals ? "UpperBound T" : "LowerBound T", {sorted, rows[1]},
+                     {{"out_type", int64}});
+  if (may_be_nan) {
+    found = x.in_ops({rows[0], rows[1], found}, [&](const Tensors& in) {
+      const Tensor numbers = sum(cast(~isnan(in[0]), int64), 1, true);
+      return Tensors{where(isnan(in[1]), past_equals ? extent_of(in[0], 1) : numbers,
+                           minimum(in[2], numbers))};
+    })[0];
+  }
+  return x.b.reshape(found, x.b.shape_of(x.in[1]));
+}
+
+// reel saturates a float that an integer type cannot hold. TensorFlow leaves that to the processor.
+Refs converted(const Exported& x) {
+  const DType to = x.output().dtype();
+  if (!is_floating(x.input(0).dtype()) || !is_integer(to)) return x.b.cast(x.in[0], to);
+  const Tensor ends = cast(tensor({-INFINITY, INFINITY}), to);
+  // The largest 64-bit integers round up to a float that is past them.
+  const auto low = ends(0).item<double>();
+  const auto high = ends(1).item<double>();
+  const Refs parts = x.in_ops([&](const Tensors& in) {
+    const Tensor wide = cast(in[0], float64);
+    return Tensors{where(isnan(wide) | (wide >= high), 0, maximum(wide, low)), wide >= high};
+  });
+  return x.b.op("SelectV2 _ T", {parts[1], x.b.constant(ends(1)), x.b.cast(parts[0], to)});
+}
+
+// TensorFlow's quotient of floats may be rounded up to a whole number. The remainder tells.
+Refs exact_floor_division(const Exported& x) {
+  if (is_integer(x.output().dtype())) return x.b.op("FloorDiv T", x.in);
+  return x.in_ops([](const Tensors& in) {
+    return Tensors{in_floats("floor_divide", in[0], [&](const Tensor& a) {
+      const Tensor b = cast(in[1], a.dtype());
+      const Tensor rounded = a / b;
+      const Tensor whole = floor(rounded);
+      return where((whole == rounded) & (abs(mod(a, b)) * 2 >= abs(b)), whole - 1, whole);
+    })};
+  });
+}
+
+Refs matrix_product(const Exported& x) {
+  const auto [a, b] = x.attributes<MatmulAttributes>();
+  if (x.input(0).rank() == 2 && x.input(1).rank() == 2) {
+    return x.b.op("MatMul T", x.in, {{"transpose_a", a}, {"transpose_b", b}});
+  }
+  return x.b.op("BatchMatMulV2 T", x.in, {{"adj_x", a}, {"adj_y", b}});
+}
+
+Refs solution_of(const Exported& x) {
+  if (const auto* triangle = x.node.attributes.get_if<TriangleAttributes>()) {
+    return x.b.op("MatrixTriangularSolve T", x.in, {{"lower", triangle->lower}});
+  }
+  if (x.input(0).rank() == 2 && x.input(1).rank() == 2) return x.b.op("MatrixSolve T", x.in);
+  return x.b.op("MatrixSolve T", x.in_ops([](const Tensors& in) -> Tensors {
+    const auto batch_of = [](const Tensor& t) { return filled(extents_of(t, 0, -2), 0, int32); };
+    const Tensor batch = shape_of(batch_of(in[0]) + batch_of(in[1]));
+    return {broadcast_to(in[0], joined({batch, extents_of(in[0], -2)})),
+            broadcast_to(in[1], joined({batch, extents_of(in[1], -2)}))};
+  }));
+}
+
+// TensorFlow leaves the signs of factors open, and reel does not.
+Refs with_output_shapes(const Exported& x, Refs refs) {
+  for (std::size_t i = 0; i < refs.size(); ++i) refs[i].shape = lasting_shape(x.output(i));
+  return refs;
+}
+
+Tensor signs_of(const Tensor& x) { return where(x < 0, tensor(-1, x.dtype()), 1); }
+
+Tensor signs_of_columns(const Tensor& x) {
+  const Tensor rows = expand_dims(arange(extent_of(x, -2)), 1);
+  return signs_of(sum(where(rows == expand_dims(argmax(abs(x), -2), -2), x, 0), -2, true));
+}
+
+Refs signed_qr(const Exported& x) {
+  return x.in_ops(with_output_shapes(x, x.b.add("Qr T", x.in)), [](const Tensors& in) -> Tensors {
+    const Tensor signs = signs_of(diagonal(in[1]));
+    return {in[0] * expand_dims(signs, -2), in[1] * expand_dims(signs, -1)};
+  });
+}
+
+Refs signed_eigenvectors(const Exported& x) {
+  return x.in_ops(
+      with_output_shapes(x, x.b.add("SelfAdjointEigV2 T", x.in)),
+      [](const Tensors& in) { return Tensors{in[0], in[1] * signs_of_columns(in[1])}; });
+}
+
+Refs signed_svd(const Exported& x) {
+  const Refs made = x.b.add("Svd T", x.in);
+  Refs factors = with_output_shapes(x, {made[1], made[0], made[2]});
+  factors[2].shape = Shape(Dims(x.output(2).rank(), unknown));
+  return x.in_ops(factors, [](const Tensors& in) -> Tensors {
+    const Tensor signs = signs_of_columns(in[0]);
+    return {in[0] * signs, in[1], matrix_transpose(in[2] * signs)};
+  });
+}
+
+Refs cross_entropy_of_rows(const Exported& x) {
+  constexpr std::string_view form = "SparseSoftmaxCrossEntropyWithLogits T Tlabels";
+  if (x.input(0).rank() == 2) return x.b.add(form, {x.in[0], x.b.cast(x.in[1], int64)});
+  const Refs made = x.b.add(form, x.in_ops([](const Tensors& in) {
+    return Tensors{reshape(in[0], joined({size_of(in[1]), extent_of(in[0], -1)})),
+                   cast(reshape(in[1], {-1}), int64)};
+  }));
+  return {x.b.reshape(made[0], x.b.shape_of(x.in[1])), x.b.reshape(made[1], x.b.shape_of(x.in[0]))};
+}
+
+// TensorFlow's op takes float32 images, and gives the unbiased variance.
+Refs batch_norm_of_images(const Exported& x) {
+  if (x.input(0).rank() != 4 || x.input(0).dtype() != float32) {
+    return x.in_ops([&](const Tensors& in) {
+      return x.node.primitive->decompose(InputList(in.begin(), in.end()), x.node.attributes);
+    });
+  }
+  const Ref none = x.b.constant(zeros({0}));
+  const Refs made = x.b.add("FusedBatchNormV3 T U", {x.in[0], x.in[1], x.in[2], none, none},
+                            {{"epsilon", x.attributes<NormAttributes>().epsilon}});
+  const Ref variance = x.in_ops({x.in[0], made[2]}, [](const Tensors& in) -> Tensors {
+    const Tensor count = cast(prod(extents_of(in[0], 0, -1)), float32);
+    return {in[1] * (maximum(count - 1, 1) / count)};
+  })[0];
+  return {made[0], made[1], variance};
+}
+
+constexpr ExportRule math_export_table[] = {
+    {"Abs Acos Acosh AddV2 Asin Asinh Atan Atan2 Atanh Ceil Cholesky Cos Cosh Digamma Equal "
+     "Erf Erfc Exp Expm1 Floor FloorMod Greater GreaterEqual Invert LeftShift Less "
+     "LessEqual Lgamma Log Log1p LogMatrixDeterminant LogSoftmax Maximum Minimum Mul Neg "
+     "NotEqual Polygamma Pow RealDiv Relu ReluGrad RightShift Round Rsqrt Sigmoid SigmoidGrad "
+     "Sign Sin Sinh Softmax Softplus Sqrt SqrtGrad Square Sub Tan Tanh TanhGrad",
+     [](const Exported& x) { return x.b.add(same_name(x, "T"), x.in); }},
+    {"BitwiseAnd BitwiseOr BitwiseXor", bits_or_logic},
+    {"SelectV2", [](const Exported& x) { return x.b.op("SelectV2 _ T", x.in); }},
+    {"Cast", converted},
+    {"FloorDiv", exact_floor_division},
+    {"Sum Mean Prod Max Min",
+     [](const Exported& x) {
+       return x.b.op(same_name(x, "T Tidx"),
+                     {x.in[0], x.in.size() > 1 ? x.in[1] : all_axes_of(x.b, x.in[0])},
+                     {{"keep_dims", x.attributes<ReduceAttributes>().keepdims}});
+     }},
+    {"SumTo", summed_to_shape},
+    {"ArgMax ArgMin",
+     [](const Exported& x) {
+       return x.b.op(same_name(x, "T"),
+                     {x.in[0], x.b.integer(x.attributes<AxisAttributes>().axis)});
+     }},
+    {"Cumsum Cumprod",
+     [](const Exported& x) {
+       const auto [axis, exclusive, reverse] = x.attributes<ScanAttributes>();
+       return x.b.op(same_name(x, "T"), {x.in[0], x.b.integer(axis)},
+                     {{"exclusive", exclusive}, {"reverse", reverse}});
+     }},
+    {"LinearRecurrence",
+     [](const Exported& x) {
+       return x.in_ops([&](const Tensors& in) {
+         return recurrence_in_ops(in, x.attributes<ScanAttributes>());
+       });
+     }},
+    {"Ranking", ranked_positions},
+    {"SearchSorted", sorted_search},
+    {"MatMul", matrix_product},
+    {"MatrixSolve MatrixTriangularSolve", solution_of},
+    {"Qr", signed_qr},
+    {"SelfAdjointEigV2", signed_eigenvectors},
+    {"Svd", signed_svd},
+    {"SparseSoftmaxCrossEntropyWithLogits", cross_entropy_of_rows},
+    {"FusedBatchNorm", batch_norm_of_images},
+};
+
+}  // namespace
+
+std::span<const ExportRule> math_exports() { return math_export_table; }
+
+}  // namespace reel::detail
