@@ -138,9 +138,9 @@ void packed_attention_grad(const KernelCall& call) {
 }
 
 constexpr Kernel attention_table[] = {
-    {"Attention", run_attention<false>},
-    {"AttentionGrad", run_attention<true>},
-    {"PackedAttentionGrad", packed_attention_grad},
+    {Opcode::attention, run_attention<false>},
+    {Opcode::attention_grad, run_attention<true>},
+    {Opcode::packed_attention_grad, packed_attention_grad},
 };
 
 }  // namespace

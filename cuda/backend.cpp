@@ -46,7 +46,7 @@ class CudaBackend final : public Accelerator {
                               random_kernels,        optimizer_kernels,   solver_kernels,
                               factorization_kernels, gamma_kernels,       box_kernels}) {
       for (const Kernel& own : family()) {
-        Kernel& wrapped = kernels_[own.primitive] = own;
+        Kernel& wrapped = kernels_[own.opcode] = own;
         wrapped.run = run_on_its_gpu;
         wrapped.prepare = own.prepare != nullptr ? prepare_on_its_gpu : nullptr;
         wrapped.context = &own;
@@ -60,14 +60,14 @@ class CudaBackend final : public Accelerator {
     return Gpu::of(device).pool->allocate(bytes);
   }
 
-  const Kernel* find_kernel(std::string_view primitive) override {
-    const auto found = kernels_.find(primitive);
+  const Kernel* find_kernel(Opcode opcode) override {
+    const auto found = kernels_.find(opcode);
     return found == kernels_.end() ? nullptr : &found->second;
   }
 
-  bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
+  bool can_fuse(Opcode opcode, std::span<const Array* const> inputs,
                 std::span<const Array* const> outputs) override {
-    return can_chain(primitive, inputs, outputs);
+    return can_chain(opcode, inputs, outputs);
   }
 
   bool takes_epilogue(bool is_convolution, const ChainAttributes& chain,
@@ -135,7 +135,7 @@ class CudaBackend final : public Accelerator {
   std::unique_ptr<GpuTeam> join_team(const TeamPlace& place) override { return make_team(place); }
 
  private:
-  std::map<std::string_view, Kernel> kernels_;
+  std::map<Opcode, Kernel> kernels_;
 };
 
 }  // namespace

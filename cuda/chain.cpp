@@ -38,7 +38,7 @@ class Pass {
     bool is_wide = false;
     bool whole_rows = false;
     for (const ChainAttributes::Link& link : chain.links) {
-      if (const WideLink* wide = wide_link(link.primitive)) {
+      if (const WideLink* wide = wide_link(link.opcode)) {
         is_wide = true;
         whole_rows |= wide->joins_columns;
       }
@@ -234,17 +234,17 @@ void fused_elementwise(const KernelCall& call) {
 }
 
 constexpr Kernel fused_table[] = {
-    {.primitive = "FusedElementwise", .run = fused_elementwise, .prepare = prepare_chain}};
+    {.opcode = Opcode::fused_elementwise, .run = fused_elementwise, .prepare = prepare_chain}};
 
 }  // namespace
 
-bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs) {
+bool can_chain(Opcode opcode, Arrays inputs, Arrays outputs) {
   if (!std::ranges::all_of(inputs, is_carried, &Array::dtype) || !is_carried(outputs[0]->dtype)) {
     return false;
   }
-  const WideLink* wide = wide_link(primitive);
+  const WideLink* wide = wide_link(opcode);
   if (wide == nullptr) {
-    return is_elementwise_link(primitive);
+    return is_elementwise_link(opcode);
   }
   const Array& x = *inputs[0];
   // Sums take a second launch, and only their size tells them from other results.
@@ -261,16 +261,16 @@ void run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs) {
   launch_chain(pass, PreparedChain(chain, pass.form).kernel, outputs);
 }
 
-bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, double epsilon) {
+bool run_as_chain(Opcode opcode, Arrays inputs, Arrays outputs, double epsilon) {
   const auto takes_packs = [](const Array* output) {
     return output->contiguous && is_aligned(*output);
   };
   // A chain would not heed a fault.
   if (Updating::is_on() || std::max(inputs[0]->size, outputs[0]->size) < least_tiled ||
-      !can_chain(primitive, inputs, outputs) || !std::ranges::all_of(outputs, takes_packs)) {
+      !can_chain(opcode, inputs, outputs) || !std::ranges::all_of(outputs, takes_packs)) {
     return false;
   }
-  ChainAttributes chain{{{primitive, SmallVector<int, 3>(inputs.size()), outputs[0]->dtype,
+  ChainAttributes chain{{{opcode, SmallVector<int, 3>(inputs.size()), outputs[0]->dtype,
                           static_cast<int>(outputs.size()), epsilon}},
                         std::vector<int>(outputs.size())};
   std::iota(chain.links[0].operands.begin(), chain.links[0].operands.end(), 0);

@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <span>
-#include <string_view>
 
 #include "core/backend.hpp"
 #include "core/op_attributes.hpp"
@@ -14,7 +13,7 @@ namespace reel::detail::gpu {
 using Arrays = std::span<const Array* const>;
 
 // Backend::can_fuse.
-bool can_chain(std::string_view primitive, Arrays inputs, Arrays outputs);
+bool can_chain(Opcode opcode, Arrays inputs, Arrays outputs);
 
 // The outputs are row-major, or the parts of a joined one. An input may be a single number on the
 // host.
@@ -22,6 +21,6 @@ void run_chain(const ChainAttributes& chain, Arrays inputs, Arrays outputs);
 
 // Runs one op as a chain. False, with nothing done, if it is too small to gain, cannot be a link,
 // or updates a variable.
-bool run_as_chain(std::string_view primitive, Arrays inputs, Arrays outputs, double epsilon = 0);
+bool run_as_chain(Opcode opcode, Arrays inputs, Arrays outputs, double epsilon = 0);
 
 }  // namespace reel::detail::gpu

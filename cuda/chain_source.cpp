@@ -14,10 +14,32 @@ namespace reel::detail::gpu {
 namespace {
 
 constexpr WideLink wide_links[] = {
-    {"Softmax", true, 1},        {"LogSoftmax", true, 1},          {"SoftmaxGrad", true, 1},
-    {"LayerNorm", true, 1},      {"LayerNormGrad", true, 1},       {"ColumnSum", false, 0},
-    {"BatchNormSums", false, 0}, {"BatchNormInputGrad", false, 1},
+    {Opcode::softmax, "softmax", true, 1},
+    {Opcode::log_softmax, "log_softmax", true, 1},
+    {Opcode::softmax_grad, "softmax_grad", true, 1},
+    {Opcode::layer_norm, "layer_norm", true, 1},
+    {Opcode::layer_norm_grad, "layer_norm_grad", true, 1},
+    {Opcode::column_sum, "column_sum", false, 0},
+    {Opcode::batch_norm_sums, "batch_norm_sums", false, 0},
+    {Opcode::batch_norm_input_grad, "batch_norm_input_grad", false, 1},
 };
+
+// As the source spells it. Empty if the op is not elementwise.
+std::string_view elementwise_name(Opcode opcode) {
+  switch (opcode) {
+#define REEL_CASE(name, count, result) \
+  case Opcode::name: return #name;
+    REEL_REAL_OPS(REEL_CASE)
+#undef REEL_CASE
+    case Opcode::cast: return "cast";
+    default: return {};
+  }
+}
+
+std::string_view name_of(const ChainAttributes::Link& link) {
+  const WideLink* wide = wide_link(link.opcode);
+  return wide != nullptr ? wide->member : elementwise_name(link.opcode);
+}
 
 std::string type_in_source(DType dtype) {
   return fmt::format("Type::{}", dtype == boolean ? "boolean" : to_string(dtype));
@@ -56,16 +78,16 @@ class SourceWriter {
     }
     const std::size_t first = is_double_.size();
     const std::string type = type_in_source(link.dtype);
-    const WideLink* wide = wide_link(link.primitive);
+    const WideLink* wide = wide_link(link.opcode);
     if (wide == nullptr) {
-      inside_ += fmt::format("const auto v{} = rounded<{}>(each<op::{}, {}>({}));\n", first, type,
-                             link.primitive, is_double_[link.operands.back()] ? "double" : "float",
-                             operands);
+      inside_ += fmt::format("const auto v{} = rounded<{}>(each<op::{}_fn, {}>({}));\n", first,
+                             type, name_of(link),
+                             is_double_[link.operands.back()] ? "double" : "float", operands);
       return is_double_.push_back(link.dtype == float64);
     }
     cooperates_ = true;
     inside_ += fmt::format("const auto r{} = Links<width>{{tile, {:#}F}}.{}({});\n", first,
-                           static_cast<float>(link.epsilon), link.primitive, operands);
+                           static_cast<float>(link.epsilon), name_of(link), operands);
     for (int i = 0; i < link.results; ++i) {
       inside_ += fmt::format("const auto v{} = rounded<{}>(r{}[{}]);\n", first + i,
                              i < wide->first_sum ? type : "Type::float32", first, i);
@@ -114,13 +136,13 @@ for (Whole row = tile.first_row(); tile.{}(row); row += tile.row_step()) {{
   std::string after_;
 };
 
-// What a profiler shows, as fused_AddV2_LayerNorm.
+// What a profiler shows, as fused_add_layer_norm.
 std::string name_of(const ChainAttributes& chain) {
   constexpr std::size_t most_named = 8;
   std::vector<std::string_view> words;
   for (const ChainAttributes::Link& link : chain.links) {
-    if (words.size() < most_named && std::ranges::count(words, link.primitive) == 0) {
-      words.push_back(link.primitive);
+    if (words.size() < most_named && std::ranges::count(words, name_of(link)) == 0) {
+      words.push_back(name_of(link));
     }
   }
   return fmt::format("fused_{}", fmt::join(words, "_"));
@@ -128,17 +150,12 @@ std::string name_of(const ChainAttributes& chain) {
 
 }  // namespace
 
-const WideLink* wide_link(std::string_view primitive) {
-  const auto* found = std::ranges::find(wide_links, primitive, &WideLink::primitive);
+const WideLink* wide_link(Opcode opcode) {
+  const auto* found = std::ranges::find(wide_links, opcode, &WideLink::opcode);
   return found == std::end(wide_links) ? nullptr : found;
 }
 
-bool is_elementwise_link(std::string_view primitive) {
-#define REEL_TEXT(name, count, result) #name,
-  static constexpr std::string_view names[] = {REEL_REAL_OPS(REEL_TEXT) "Cast"};
-#undef REEL_TEXT
-  return std::ranges::count(names, primitive) != 0;
-}
+bool is_elementwise_link(Opcode opcode) { return !elementwise_name(opcode).empty(); }
 
 std::string chain_key(const ChainAttributes& chain, const ChainForm& form) {
   std::string key;
@@ -153,8 +170,7 @@ std::string chain_key(const ChainAttributes& chain, const ChainForm& form) {
     add(form.outputs[k].dtype, chain.outputs[k]);
   }
   for (const ChainAttributes::Link& link : chain.links) {
-    key += link.primitive;
-    add('(', link.dtype, link.epsilon);
+    add('(', link.opcode, link.dtype, link.epsilon);
     for (const int operand : link.operands) {
       add(operand);
     }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "compiler.hpp"
 #include "core/op_attributes.hpp"
@@ -10,17 +9,18 @@
 
 namespace reel::detail::gpu {
 
-// What sets a link that is not elementwise apart. Each is a member of Links in device/links.hpp.
+// What sets a link that is not elementwise apart.
 struct WideLink {
-  std::string_view primitive;
-  bool joins_columns;  // so a block must hold whole rows
-  int first_sum;       // its results from this one on are summed over the rows
+  Opcode opcode;
+  std::string_view member;  // of Links in device/links.hpp
+  bool joins_columns;       // so a block must hold whole rows
+  int first_sum;            // its results from this one on are summed over the rows
 };
 
 // Null for an elementwise one.
-const WideLink* wide_link(std::string_view primitive);
+const WideLink* wide_link(Opcode opcode);
 
-bool is_elementwise_link(std::string_view primitive);
+bool is_elementwise_link(Opcode opcode);
 
 // All that the source depends on, beside the links.
 struct ChainForm {

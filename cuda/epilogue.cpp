@@ -14,7 +14,7 @@ std::optional<Epilogue> Epilogue::of(const ChainAttributes& chain, Arrays terms,
   int value = static_cast<int>(terms.size());
   std::size_t added = 0;
   for (const ChainAttributes::Link& link : chain.links) {
-    const bool adds = link.primitive == "AddV2";
+    const bool adds = link.opcode == Opcode::add;
     if (found.activation != Activation::none || std::ranges::count(link.operands, running) != 1 ||
         (adds && (found.has_addend || added == terms.size() ||
                   std::ranges::count(link.operands, static_cast<int>(added) + 1) != 1))) {
@@ -26,8 +26,8 @@ std::optional<Epilogue> Epilogue::of(const ChainAttributes& chain, Arrays terms,
                terms[added]->size == result.shape[-1] &&
                terms[added]->shape[-1] == result.shape[-1]) {
       found.has_bias = true;
-    } else if (link.primitive == "Relu" || link.primitive == "GeluTanh") {
-      found.activation = link.primitive == "Relu" ? Activation::relu : Activation::gelu_tanh;
+    } else if (link.opcode == Opcode::relu || link.opcode == Opcode::gelu_tanh) {
+      found.activation = link.opcode == Opcode::relu ? Activation::relu : Activation::gelu_tanh;
     } else {
       return std::nullopt;
     }
@@ -72,15 +72,15 @@ void Finish::apply_to(const Array& out) const {
   }
   const auto count = static_cast<int>(inputs.size());
   ChainAttributes chain{{}, {0}};
-  const auto add_link = [&](std::string_view primitive, SmallVector<int, 3> operands) {
+  const auto add_link = [&](Opcode opcode, SmallVector<int, 3> operands) {
     chain.outputs[0] = count + static_cast<int>(chain.links.size());
-    chain.links.push_back({primitive, std::move(operands), out.dtype});
+    chain.links.push_back({opcode, std::move(operands), out.dtype});
   };
   for (int term = 1; term < count; ++term) {
-    add_link("AddV2", {chain.outputs[0], term});
+    add_link(Opcode::add, {chain.outputs[0], term});
   }
   if (activation != Activation::none) {
-    add_link(activation == Activation::relu ? "Relu" : "GeluTanh", {chain.outputs[0]});
+    add_link(activation == Activation::relu ? Opcode::relu : Opcode::gelu_tanh, {chain.outputs[0]});
   }
   run_chain(chain, inputs, {inputs.data(), 1});
 }

@@ -121,7 +121,7 @@ REEL_DEVICE T times_density(T x) {
 namespace op {
 
 #define REEL_DEFINE(name, count, result)                                               \
-  struct name {                                                                        \
+  struct name##_fn {                                                                   \
     static constexpr int inputs = count;                                               \
     template <class T>                                                                 \
     static REEL_DEVICE T of(T a, [[maybe_unused]] T b = 0, [[maybe_unused]] T c = 0) { \
@@ -130,7 +130,7 @@ namespace op {
   };
 
 REEL_REAL_OPS(REEL_DEFINE)
-REEL_DEFINE(Cast, 1, a)
+REEL_DEFINE(cast, 1, a)
 
 #undef REEL_DEFINE
 

@@ -144,61 +144,63 @@ struct Links {
   REEL_DEVICE Standardized standardized(const Floats& x) const {
     const float mean = row_sum(x) / static_cast<float>(tile.sizes.columns);
     const Floats centred = floats([&](int j) { return x[j] - mean; });
-    const float variance = row_sum(each<op::Square, float>(centred)) * per_column();
+    const float variance = row_sum(each<op::square_fn, float>(centred)) * per_column();
     const float inverse = 1 / sqrt(variance + epsilon);
     return {floats([&](int j) { return centred[j] * inverse; }), inverse};
   }
 
-  REEL_DEVICE Results<1> Softmax(const Floats& x) const {
-    const Floats powers = each<op::Exp, float>(below_largest(x));
+  REEL_DEVICE Results<1> softmax(const Floats& x) const {
+    const Floats powers = each<op::exp_fn, float>(below_largest(x));
     const float inverse = 1 / row_sum(powers);
     return {{floats([&](int j) { return powers[j] * inverse; })}};
   }
 
-  REEL_DEVICE Results<1> LogSoftmax(const Floats& x) const {
+  REEL_DEVICE Results<1> log_softmax(const Floats& x) const {
     const Floats shifted = below_largest(x);
-    const float log_sum = log(row_sum(each<op::Exp, float>(shifted)));
+    const float log_sum = log(row_sum(each<op::exp_fn, float>(shifted)));
     return {{floats([&](int j) { return shifted[j] - log_sum; })}};
   }
 
-  REEL_DEVICE Results<1> SoftmaxGrad(const Floats& y, const Floats& dy) const {
-    const float dot = row_sum(each<op::Mul, float>(y, dy));
+  REEL_DEVICE Results<1> softmax_grad(const Floats& y, const Floats& dy) const {
+    const float dot = row_sum(each<op::multiply_fn, float>(y, dy));
     return {{floats([&](int j) { return (dy[j] - dot) * y[j]; })}};
   }
 
-  REEL_DEVICE Results<1> LayerNorm(const Floats& x, const Floats& scale,
-                                   const Floats& offset) const {
+  REEL_DEVICE Results<1> layer_norm(const Floats& x, const Floats& scale,
+                                    const Floats& offset) const {
     const Floats normalized = standardized(x).values;
     return {{floats([&](int j) { return fma(normalized[j], scale[j], offset[j]); })}};
   }
 
-  REEL_DEVICE Results<3> LayerNormGrad(const Floats& x, const Floats& dy,
-                                       const Floats& scale) const {
+  REEL_DEVICE Results<3> layer_norm_grad(const Floats& x, const Floats& dy,
+                                         const Floats& scale) const {
     const Standardized normalized = standardized(x);
-    const Floats scaled = each<op::Mul, float>(dy, scale);
-    const auto sums = row_sums<2>({{scaled, each<op::Mul, float>(scaled, normalized.values)}});
+    const Floats scaled = each<op::multiply_fn, float>(dy, scale);
+    const auto sums =
+        row_sums<2>({{scaled, each<op::multiply_fn, float>(scaled, normalized.values)}});
     const float shift = sums[0] * per_column();
     const float slope = sums[1] * per_column();
     const Floats dx = floats([&](int j) {
       return fma(-normalized.values[j], slope, scaled[j] - shift) * normalized.inverse;
     });
-    return {{dx, each<op::Mul, float>(dy, normalized.values), dy}};
+    return {{dx, each<op::multiply_fn, float>(dy, normalized.values), dy}};
   }
 
-  static REEL_DEVICE Results<1> ColumnSum(const Floats& x) { return {{x}}; }
+  static REEL_DEVICE Results<1> column_sum(const Floats& x) { return {{x}}; }
 
   // The gradients of a batch norm's scale and offset.
-  REEL_DEVICE Results<2> BatchNormSums(const Floats& x, const Floats& dy, const Floats& mean,
-                                       const Floats& variance) const {
+  REEL_DEVICE Results<2> batch_norm_sums(const Floats& x, const Floats& dy, const Floats& mean,
+                                         const Floats& variance) const {
     return {{floats([&](int j) {
                return dy[j] * (x[j] - mean[j]) * (1 / sqrt(variance[j] + epsilon));
              }),
              dy}};
   }
 
-  REEL_DEVICE Results<1> BatchNormInputGrad(const Floats& x, const Floats& dy, const Floats& scale,
-                                            const Floats& mean, const Floats& variance,
-                                            const Floats& d_scale, const Floats& d_offset) const {
+  REEL_DEVICE Results<1> batch_norm_input_grad(const Floats& x, const Floats& dy,
+                                               const Floats& scale, const Floats& mean,
+                                               const Floats& variance, const Floats& d_scale,
+                                               const Floats& d_offset) const {
     const float per_row = 1 / static_cast<float>(tile.sizes.rows);
     return {{floats([&](int j) {
       const float inverse = 1 / sqrt(variance[j] + epsilon);

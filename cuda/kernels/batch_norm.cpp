@@ -207,9 +207,9 @@ void batch_norm(const KernelCall& call) {
   const Temporary factors(centres.dtype, offset.shape);
   find_moments(call, x, 1, typed<C>(centres), typed<C>(factors));
   if (x.size >= least_tiled) {
-    const ChainAttributes chain{{{"Sub", {0, 1}, centres.dtype},
-                                 {"Mul", {4, 2}, centres.dtype},
-                                 {"AddV2", {5, 3}, x.dtype}},
+    const ChainAttributes chain{{{Opcode::subtract, {0, 1}, centres.dtype},
+                                 {Opcode::multiply, {4, 2}, centres.dtype},
+                                 {Opcode::add, {5, 3}, x.dtype}},
                                 {6}};
     run_chain(chain, std::array<const Array*, 4>{&x, &centres, &factors, &offset},
               call.outputs.first(1));
@@ -225,9 +225,9 @@ bool batch_norm_grad_in_chains(const KernelCall& call) {
   const double epsilon = call.attributes.as<NormAttributes>().epsilon;
   const Arrays in = call.inputs;
   return call.out(1).dtype == float32 &&
-         run_as_chain("BatchNormSums", std::array{in[0], in[1], in[3], in[4]}, call.outputs.last(2),
-                      epsilon) &&
-         run_as_chain("BatchNormInputGrad",
+         run_as_chain(Opcode::batch_norm_sums, std::array{in[0], in[1], in[3], in[4]},
+                      call.outputs.last(2), epsilon) &&
+         run_as_chain(Opcode::batch_norm_input_grad,
                       std::array{in[0], in[1], in[2], in[3], in[4], &call.out(1), &call.out(2)},
                       call.outputs.first(1), epsilon);
 }
@@ -262,9 +262,9 @@ void batch_norm_grad(const KernelCall& call) {
 }
 
 constexpr Kernel batch_norm_table[] = {
-    {"FusedBatchNorm", by_real_type<batch_norm<float>, batch_norm<double>>},
-    {"BatchStatistics", batch_statistics},
-    {"FusedBatchNormGrad", by_real_type<batch_norm_grad<float>, batch_norm_grad<double>>},
+    {Opcode::batch_norm, by_real_type<batch_norm<float>, batch_norm<double>>},
+    {Opcode::batch_statistics, batch_statistics},
+    {Opcode::batch_norm_grad, by_real_type<batch_norm_grad<float>, batch_norm_grad<double>>},
 };
 
 }  // namespace

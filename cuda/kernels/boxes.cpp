@@ -89,7 +89,7 @@ void suppress_boxes(const KernelCall& call) {
   (call.in(0).dtype == float64 ? suppress_boxes_in<double> : suppress_boxes_in<float>)(call);
 }
 
-constexpr Kernel box_table[] = {{.primitive = "NonMaxSuppressionV4",
+constexpr Kernel box_table[] = {{.opcode = Opcode::suppress,
                                  .run = suppress_boxes,
                                  .host_inputs = input_bit(2),
                                  .host_scalars = input_bit(3) | input_bit(4)}};

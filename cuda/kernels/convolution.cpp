@@ -112,15 +112,15 @@ void fused_convolution(const KernelCall& call) {
 }
 
 template <Direction direction>
-constexpr Kernel convolution_kernel(std::string_view name) {
-  return {.primitive = name, .run = plain_convolution<direction>, .host_inputs = input_bit(2)};
+constexpr Kernel convolution_kernel(Opcode opcode) {
+  return {.opcode = opcode, .run = plain_convolution<direction>, .host_inputs = input_bit(2)};
 }
 
 constexpr Kernel convolution_table[] = {
-    convolution_kernel<Direction::forward>("Conv"),
-    convolution_kernel<Direction::input_gradient>("ConvBackpropInput"),
-    convolution_kernel<Direction::filter_gradient>("ConvBackpropFilter"),
-    {.primitive = "FusedConv",
+    convolution_kernel<Direction::forward>(Opcode::conv),
+    convolution_kernel<Direction::input_gradient>(Opcode::conv_input_grad),
+    convolution_kernel<Direction::filter_gradient>(Opcode::conv_filter_grad),
+    {.opcode = Opcode::fused_conv,
      .run = fused_convolution,
      .prepare = prepare_epilogue<WindowAttributes>},
 };

@@ -199,11 +199,11 @@ void concat(const KernelCall& call) {
 }
 
 constexpr Kernel copy_table[] = {
-    {"Cast", copy_into_shape},
-    {"ConcatV2", concat},
-    {.primitive = "Reshape", .run = copy_into_shape, .host_inputs = input_bit(1)},
-    {"Snapshot", copy_into_shape},
-    {.primitive = "TensorStridedSliceUpdate", .run = update_slice, .host_inputs = input_bit(1)},
+    {Opcode::cast, copy_into_shape},
+    {Opcode::concat, concat},
+    {.opcode = Opcode::reshape, .run = copy_into_shape, .host_inputs = input_bit(1)},
+    {Opcode::contiguous, copy_into_shape},
+    {.opcode = Opcode::slice_update, .run = update_slice, .host_inputs = input_bit(1)},
 };
 
 struct CarriedBytes {
@@ -224,7 +224,7 @@ void carry_bytes(const char* from, char* to, std::size_t bytes) {
 
 void copy_within(const Array& from, const Array& to) {
   if (from.dtype != to.dtype && from.contiguous &&
-      run_as_chain("Cast", std::array{&from}, std::array{&to})) {
+      run_as_chain(Opcode::cast, std::array{&from}, std::array{&to})) {
     return;
   }
   for_each_layout<2>(to.shape, {from.strides, to.strides}, [&](const Layout<2>& layout) {

@@ -137,9 +137,9 @@ void losses_first(const KernelCall& call) { cross_entropy(call, call.out(0), cal
 void gradient_first(const KernelCall& call) { cross_entropy(call, call.out(1), call.out(0)); }
 
 constexpr Kernel cross_entropy_table[] = {
-    {"SparseSoftmaxCrossEntropyWithLogits", losses_first},
-    {"MixedCrossEntropy", losses_first},
-    {"ScaledCrossEntropy", gradient_first},
+    {Opcode::sparse_cross_entropy, losses_first},
+    {Opcode::mixed_cross_entropy, losses_first},
+    {Opcode::scaled_cross_entropy, gradient_first},
 };
 
 }  // namespace

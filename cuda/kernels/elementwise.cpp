@@ -5,15 +5,11 @@
 namespace reel::detail::gpu {
 namespace {
 
-#define REEL_NAME(name, count, result) name,
-enum class Code : std::uint8_t { REEL_REAL_OPS(REEL_NAME) LeftShift, RightShift };
-#undef REEL_NAME
-
 template <class C>
-REEL_DEVICE C real_result(Code code, C a, C b, C c) {
-  switch (code) {
+REEL_DEVICE C real_result(Opcode opcode, C a, C b, C c) {
+  switch (opcode) {
 #define REEL_CASE(name, count, result) \
-  case Code::name: return op::name::of(a, b, c);
+  case Opcode::name: return op::name##_fn::of(a, b, c);
     REEL_REAL_OPS(REEL_CASE)
 #undef REEL_CASE
     default: return a;
@@ -23,37 +19,37 @@ REEL_DEVICE C real_result(Code code, C a, C b, C c) {
 // In 64 bits, which the store cuts down. Unsigned arithmetic wraps, so it stands in for signed.
 template <class C>
 struct IntegerOps {
-  REEL_DEVICE Unsigned result(Code code, C a, C b, C c) const {
+  REEL_DEVICE Unsigned result(Opcode opcode, C a, C b, C c) const {
     const auto x = static_cast<Unsigned>(a);
     const auto y = static_cast<Unsigned>(b);
     const C shift = smaller<C>(larger<C>(b, 0), bits - 1);
-    switch (code) {
-      case Code::AddV2: return x + y;
-      case Code::Sub: return x - y;
-      case Code::Mul: return x * y;
-      case Code::Square: return x * x;
-      case Code::Neg: return 0 - x;
-      case Code::Abs: return is_negative(a) ? 0 - x : x;
-      case Code::Sign: return is_negative(a) ? ~Unsigned{0} : static_cast<Unsigned>(a != 0);
-      case Code::Relu: return is_negative(a) ? 0 : x;
-      case Code::Maximum: return larger(a, b);
-      case Code::Minimum: return smaller(a, b);
-      case Code::FloorDiv: return quotient(a, b);
-      case Code::FloorMod: return x - quotient(a, b) * y;
-      case Code::Pow: return power(x, b);
-      case Code::BitwiseAnd: return x & y;
-      case Code::BitwiseOr: return x | y;
-      case Code::BitwiseXor: return x ^ y;
-      case Code::Invert: return ~x;
-      case Code::LeftShift: return x << shift;
-      case Code::RightShift: return a >> shift;
-      case Code::Equal: return op::Equal::of(a, b);
-      case Code::NotEqual: return op::NotEqual::of(a, b);
-      case Code::Less: return op::Less::of(a, b);
-      case Code::LessEqual: return op::LessEqual::of(a, b);
-      case Code::Greater: return op::Greater::of(a, b);
-      case Code::GreaterEqual: return op::GreaterEqual::of(a, b);
-      default: return op::SelectV2::of(a, b, c);
+    switch (opcode) {
+      case Opcode::add: return x + y;
+      case Opcode::subtract: return x - y;
+      case Opcode::multiply: return x * y;
+      case Opcode::square: return x * x;
+      case Opcode::negative: return 0 - x;
+      case Opcode::abs: return is_negative(a) ? 0 - x : x;
+      case Opcode::sign: return is_negative(a) ? ~Unsigned{0} : static_cast<Unsigned>(a != 0);
+      case Opcode::relu: return is_negative(a) ? 0 : x;
+      case Opcode::maximum: return larger(a, b);
+      case Opcode::minimum: return smaller(a, b);
+      case Opcode::floor_divide: return quotient(a, b);
+      case Opcode::mod: return x - quotient(a, b) * y;
+      case Opcode::pow: return power(x, b);
+      case Opcode::bitwise_and: return x & y;
+      case Opcode::bitwise_or: return x | y;
+      case Opcode::bitwise_xor: return x ^ y;
+      case Opcode::invert: return ~x;
+      case Opcode::left_shift: return x << shift;
+      case Opcode::right_shift: return a >> shift;
+      case Opcode::equal: return op::equal_fn::of(a, b);
+      case Opcode::not_equal: return op::not_equal_fn::of(a, b);
+      case Opcode::less: return op::less_fn::of(a, b);
+      case Opcode::less_equal: return op::less_equal_fn::of(a, b);
+      case Opcode::greater: return op::greater_fn::of(a, b);
+      case Opcode::greater_equal: return op::greater_equal_fn::of(a, b);
+      default: return op::select_fn::of(a, b, c);
     }
   }
 
@@ -94,17 +90,17 @@ struct AnyElementwise {
     Whole at[4];
     layout.locate(i, at);
     if constexpr (is_real<C>) {
-      out.set_real(at[3], real_result(code, in[0][at[0]], in[1][at[1]], in[2][at[2]]));
+      out.set_real(at[3], real_result(opcode, in[0][at[0]], in[1][at[1]], in[2][at[2]]));
     } else {
       out.set(at[3],
-              IntegerOps<C>{bits, fault}.result(code, in[0][at[0]], in[1][at[1]], in[2][at[2]]));
+              IntegerOps<C>{bits, fault}.result(opcode, in[0][at[0]], in[1][at[1]], in[2][at[2]]));
     }
   }
 
   Layout<4> layout;
   Operand<C> in[3];
   Elements out;
-  Code code;
+  Opcode opcode;
   int bits;
   Fault* fault;
 };
@@ -168,11 +164,7 @@ void launch_packed(DType dtype, const PackedOperands& operands) {
 
 using PackedLauncher = void (*)(DType, const PackedOperands&);
 
-#define REEL_TEXT(name, count, result) #name,
-constexpr std::string_view op_names[] = {REEL_REAL_OPS(REEL_TEXT) "LeftShift", "RightShift"};
-#undef REEL_TEXT
-
-void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array* const> inputs,
+void compute_elementwise(Opcode opcode, PackedLauncher packed, std::span<const Array* const> inputs,
                          const Array& out) {
   std::array<Dims, 4> strides;
   for (std::size_t k = 0; k < 3; ++k) {
@@ -180,14 +172,15 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
   }
   strides[3] = out.strides;
   const DType dtype = inputs.back()->dtype;
-  const bool may_fail = code == Code::FloorDiv || code == Code::FloorMod || code == Code::Pow;
+  const bool may_fail =
+      opcode == Opcode::floor_divide || opcode == Opcode::mod || opcode == Opcode::pow;
   for_each_layout<4>(out.shape, strides, [&](const Layout<4>& layout) {
     PackedOperands operands{};
     const bool has_packs = packed != nullptr && computed_as(dtype) == float32 &&
                            find_packs(layout, inputs, out, operands);
     // A chain has wider loads for 16-bit types, and takes any layout.
     if ((!has_packs || dtype != float32) && layout.size == out.size &&
-        run_as_chain(op_names[static_cast<int>(code)], inputs, std::array{&out})) {
+        run_as_chain(opcode, inputs, std::array{&out})) {
       return;
     }
     if (has_packs) {
@@ -197,7 +190,7 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
       AnyElementwise<C> any{layout,
                             {},
                             elements_in(out),
-                            code,
+                            opcode,
                             static_cast<int>(8 * item_size(dtype)),
                             may_fail && !is_real<C> ? fault_to_report() : nullptr};
       for (std::size_t k = 0; k < inputs.size(); ++k) {
@@ -208,21 +201,21 @@ void compute_elementwise(Code code, PackedLauncher packed, std::span<const Array
   });
 }
 
-template <Code code, PackedLauncher packed = nullptr>
-constexpr Kernel elementwise(std::string_view name) {
-  return {.primitive = name,
+template <Opcode opcode, PackedLauncher packed = nullptr>
+constexpr Kernel elementwise() {
+  return {.opcode = opcode,
           .run =
               [](const KernelCall& call) {
-                compute_elementwise(code, packed, call.inputs, call.out());
+                compute_elementwise(opcode, packed, call.inputs, call.out());
               },
           .host_scalars = input_bit(0) | input_bit(1) | input_bit(2)};
 }
 
-#define REEL_COMMON(name, count, result) elementwise<Code::name, launch_packed<op::name>>(#name),
-#define REEL_OTHER(name, count, result) elementwise<Code::name>(#name),
+#define REEL_COMMON(name, count, result) elementwise<Opcode::name, launch_packed<op::name##_fn>>(),
+#define REEL_OTHER(name, count, result) elementwise<Opcode::name>(),
 
-constexpr Kernel elementwise_table[] = {elementwise<Code::LeftShift>("LeftShift"),
-                                        elementwise<Code::RightShift>("RightShift"),
+constexpr Kernel elementwise_table[] = {elementwise<Opcode::left_shift>(),
+                                        elementwise<Opcode::right_shift>(),
                                         REEL_COMMON_OPS(REEL_COMMON) REEL_OTHER_OPS(REEL_OTHER)};
 
 }  // namespace

@@ -222,10 +222,10 @@ void singular_triples(const KernelCall& call) {
 }
 
 constexpr Kernel factorization_table[] = {
-    {.primitive = "Cholesky", .run = cholesky_factors, .capturable = false},
-    {.primitive = "Qr", .run = qr_factors, .capturable = false},
-    {.primitive = "SelfAdjointEigV2", .run = eigenpairs, .capturable = false},
-    {.primitive = "Svd", .run = singular_triples, .capturable = false},
+    {.opcode = Opcode::cholesky, .run = cholesky_factors, .capturable = false},
+    {.opcode = Opcode::qr, .run = qr_factors, .capturable = false},
+    {.opcode = Opcode::eigh, .run = eigenpairs, .capturable = false},
+    {.opcode = Opcode::svd, .run = singular_triples, .capturable = false},
 };
 
 }  // namespace

@@ -46,8 +46,8 @@ void polygamma_items(const KernelCall& call) {
 }
 
 constexpr Kernel gamma_table[] = {
-    {"Digamma", digamma_items},
-    {.primitive = "Polygamma", .run = polygamma_items, .host_scalars = input_bit(0)},
+    {Opcode::digamma, digamma_items},
+    {.opcode = Opcode::polygamma, .run = polygamma_items, .host_scalars = input_bit(0)},
 };
 
 }  // namespace

@@ -262,13 +262,13 @@ void positions_of_true(const KernelCall& call) {
 }
 
 constexpr Kernel gathering_table[] = {
-    {"GatherV2", gather_slices},
-    {"IndexReplace", scatter_slices<Update::replace>},
-    {"IndexAdd", scatter_slices<Update::add>},
-    {"IndexMax", scatter_slices<Update::max>},
-    {"IndexMin", scatter_slices<Update::min>},
-    {.primitive = "IndexInRange", .run = indices_in_range, .host_inputs = input_bit(1)},
-    {.primitive = "NonZero", .run = positions_of_true, .host_inputs = input_bit(1)},
+    {Opcode::gather, gather_slices},
+    {Opcode::scatter_replace, scatter_slices<Update::replace>},
+    {Opcode::scatter_add, scatter_slices<Update::add>},
+    {Opcode::scatter_max, scatter_slices<Update::max>},
+    {Opcode::scatter_min, scatter_slices<Update::min>},
+    {.opcode = Opcode::in_range, .run = indices_in_range, .host_inputs = input_bit(1)},
+    {.opcode = Opcode::nonzero, .run = positions_of_true, .host_inputs = input_bit(1)},
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ struct NormedRows {
   REEL_DEVICE RowMoments<C> moments(Whole row, const Team& team) const {
     const C mean = mean_of(row, team, [&](Whole at, Whole) { return x[at]; });
     const C variance =
-        mean_of(row, team, [&](Whole at, Whole) { return op::Square::of(x[at] - mean); });
+        mean_of(row, team, [&](Whole at, Whole) { return op::square_fn::of(x[at] - mean); });
     return {mean, 1 / sqrt(variance + epsilon)};
   }
 
@@ -114,7 +114,7 @@ struct LayerNormGradRows {
 
 template <class C>
 void layer_norm(const KernelCall& call) {
-  if (run_as_chain("LayerNorm", call.inputs, call.outputs,
+  if (run_as_chain(Opcode::layer_norm, call.inputs, call.outputs,
                    call.attributes.as<NormAttributes>().epsilon)) {
     return;
   }
@@ -128,7 +128,7 @@ void layer_norm(const KernelCall& call) {
 // The input's gradient comes last, since it may overwrite x or dy.
 template <class C>
 void layer_norm_grad(const KernelCall& call) {
-  if (run_as_chain("LayerNormGrad", call.inputs, call.outputs,
+  if (run_as_chain(Opcode::layer_norm_grad, call.inputs, call.outputs,
                    call.attributes.as<NormAttributes>().epsilon)) {
     return;
   }
@@ -149,8 +149,8 @@ void layer_norm_grad(const KernelCall& call) {
 }
 
 constexpr Kernel layer_norm_table[] = {
-    {"LayerNorm", by_real_type<layer_norm<float>, layer_norm<double>>},
-    {"LayerNormGrad", by_real_type<layer_norm_grad<float>, layer_norm_grad<double>>},
+    {Opcode::layer_norm, by_real_type<layer_norm<float>, layer_norm<double>>},
+    {Opcode::layer_norm_grad, by_real_type<layer_norm_grad<float>, layer_norm_grad<double>>},
 };
 
 }  // namespace

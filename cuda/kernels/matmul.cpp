@@ -53,9 +53,9 @@ void fused_matmul(const KernelCall& call) {
 }
 
 constexpr Kernel matmul_table[] = {
-    {"MatMul", matmul},
-    {"MatMulNoNan", matmul_no_nan},
-    {.primitive = "FusedMatMul",
+    {Opcode::matmul, matmul},
+    {Opcode::matmul_no_nan, matmul_no_nan},
+    {.opcode = Opcode::fused_matmul,
      .run = fused_matmul,
      .prepare = prepare_epilogue<MatmulAttributes>},
 };

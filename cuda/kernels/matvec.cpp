@@ -123,8 +123,8 @@ struct RowProduct {
   REEL_DEVICE void store(Whole column, float sum) const {
     using enum Activation;
     if (column < columns) {
-      const float result = activation == relu        ? op::Relu::of<float>(sum)
-                           : activation == gelu_tanh ? op::GeluTanh::of<float>(sum)
+      const float result = activation == relu        ? op::relu_fn::of<float>(sum)
+                           : activation == gelu_tanh ? op::gelu_tanh_fn::of<float>(sum)
                                                      : sum;
       Pack<type, 1>::store(out, column, Lanes<float, 1>{{result}});
     }

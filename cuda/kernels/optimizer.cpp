@@ -72,7 +72,7 @@ void adam(const KernelCall& call) {
 }
 
 constexpr Kernel optimizer_table[] = {
-    {.primitive = "AdamStep",
+    {.opcode = Opcode::adam_step,
      .run = adam,
      .host_scalars = input_bit(4) | input_bit(5) | input_bit(6)},
 };

@@ -96,20 +96,20 @@ void over_windows(const KernelCall& call) {
 }
 
 template <Pooling pooling>
-constexpr Kernel pooling_kernel(std::string_view name, std::uint8_t host_inputs = 0) {
-  return {.primitive = name,
+constexpr Kernel pooling_kernel(Opcode opcode, std::uint8_t host_inputs = 0) {
+  return {.opcode = opcode,
           .run = by_real_type<over_windows<float, pooling>, over_windows<double, pooling>>,
           .host_inputs = host_inputs};
 }
 
 constexpr Kernel pooling_table[] = {
-    pooling_kernel<Pooling::max>("MaxPool"),
-    pooling_kernel<Pooling::max_grad>("MaxPoolGrad"),
-    pooling_kernel<Pooling::at_max>("MaxPoolGradGrad"),
-    pooling_kernel<Pooling::mean>("AvgPool"),
-    pooling_kernel<Pooling::mean_grad>("AvgPoolGrad", input_bit(1)),
-    pooling_kernel<Pooling::patches>("ExtractImagePatches"),
-    pooling_kernel<Pooling::patches_grad>("ExtractImagePatchesGrad", input_bit(1)),
+    pooling_kernel<Pooling::max>(Opcode::max_pool),
+    pooling_kernel<Pooling::max_grad>(Opcode::max_pool_grad),
+    pooling_kernel<Pooling::at_max>(Opcode::max_pool_pick),
+    pooling_kernel<Pooling::mean>(Opcode::avg_pool),
+    pooling_kernel<Pooling::mean_grad>(Opcode::avg_pool_grad, input_bit(1)),
+    pooling_kernel<Pooling::patches>(Opcode::patches),
+    pooling_kernel<Pooling::patches_grad>(Opcode::patches_grad, input_bit(1)),
 };
 
 }  // namespace

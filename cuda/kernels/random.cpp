@@ -101,25 +101,25 @@ void draw_gamma(const KernelCall& call) {
 }
 
 template <Sampler sampler>
-constexpr Kernel sampler_kernel(std::string_view name) {
-  return {.primitive = name,
+constexpr Kernel sampler_kernel(Opcode opcode) {
+  return {.opcode = opcode,
           .run = by_real_type<draw_reals<float, sampler>, draw_reals<double, sampler>>,
           .host_inputs = input_bit(1)};
 }
 
 constexpr Kernel random_table[] = {
-    sampler_kernel<Sampler::uniform>("StatelessRandomUniform"),
-    sampler_kernel<Sampler::normal>("StatelessRandomNormal"),
-    sampler_kernel<Sampler::truncated_normal>("StatelessTruncatedNormal"),
-    {.primitive = "StatelessRandomUniformInt",
+    sampler_kernel<Sampler::uniform>(Opcode::uniform),
+    sampler_kernel<Sampler::normal>(Opcode::normal),
+    sampler_kernel<Sampler::truncated_normal>(Opcode::truncated_normal),
+    {.opcode = Opcode::uniform_int,
      .run = draw_integers,
      .host_inputs = input_bit(1),
      .host_scalars = input_bit(2) | input_bit(3)},
-    {.primitive = "StatelessRandomUniformIntV2",
+    {.opcode = Opcode::remainders,
      .run = draw_remainders,
      .host_inputs = input_bit(1),
      .host_scalars = input_bit(2) | input_bit(3)},
-    {"StatelessRandomGammaV2", draw_gamma},
+    {Opcode::gamma, draw_gamma},
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ void reduce_flagged(const Array& in, const SmallVector<bool, 8>& flags, Reductio
     Array sums = out;
     matrix.lay_out({sizes.length, sizes.inner});
     sums.lay_out({sizes.inner});
-    if (run_as_chain("ColumnSum", std::array<const Array*, 1>{&matrix},
+    if (run_as_chain(Opcode::column_sum, std::array<const Array*, 1>{&matrix},
                      std::array<const Array*, 1>{&sums})) {
       return;
     }
@@ -146,14 +146,14 @@ struct FinishSums {
 };
 
 constexpr Kernel reduction_table[] = {
-    {.primitive = "Sum", .run = reduce_listed<Reduction::sum>, .host_inputs = input_bit(1)},
-    {.primitive = "Mean", .run = reduce_listed<Reduction::mean>, .host_inputs = input_bit(1)},
-    {.primitive = "Prod", .run = reduce_listed<Reduction::prod>, .host_inputs = input_bit(1)},
-    {.primitive = "Max", .run = reduce_listed<Reduction::max>, .host_inputs = input_bit(1)},
-    {.primitive = "Min", .run = reduce_listed<Reduction::min>, .host_inputs = input_bit(1)},
-    {.primitive = "SumTo", .run = sum_to, .host_inputs = input_bit(1)},
-    {"ArgMax", find_extremes<true>},
-    {"ArgMin", find_extremes<false>},
+    {.opcode = Opcode::sum, .run = reduce_listed<Reduction::sum>, .host_inputs = input_bit(1)},
+    {.opcode = Opcode::mean, .run = reduce_listed<Reduction::mean>, .host_inputs = input_bit(1)},
+    {.opcode = Opcode::prod, .run = reduce_listed<Reduction::prod>, .host_inputs = input_bit(1)},
+    {.opcode = Opcode::max, .run = reduce_listed<Reduction::max>, .host_inputs = input_bit(1)},
+    {.opcode = Opcode::min, .run = reduce_listed<Reduction::min>, .host_inputs = input_bit(1)},
+    {.opcode = Opcode::sum_to, .run = sum_to, .host_inputs = input_bit(1)},
+    {Opcode::argmax, find_extremes<true>},
+    {Opcode::argmin, find_extremes<false>},
 };
 
 }  // namespace

@@ -150,9 +150,9 @@ void scan_along(const KernelCall& call) {
 }
 
 constexpr Kernel scan_table[] = {
-    {"Cumsum", scan_along<Running::sum>},
-    {"Cumprod", scan_along<Running::product>},
-    {"LinearRecurrence", scan_along<Running::recurrence>},
+    {Opcode::cumsum, scan_along<Running::sum>},
+    {Opcode::cumprod, scan_along<Running::product>},
+    {Opcode::recurrence, scan_along<Running::recurrence>},
 };
 
 }  // namespace

@@ -61,7 +61,7 @@ void launch_on_rows_of(const Array& x, const Row& row) {
 
 template <class C, bool logarithm>
 void softmax(const KernelCall& call) {
-  if (run_as_chain(logarithm ? "LogSoftmax" : "Softmax", call.inputs, call.outputs)) {
+  if (run_as_chain(logarithm ? Opcode::log_softmax : Opcode::softmax, call.inputs, call.outputs)) {
     return;
   }
   const Dense x(call.in(0));
@@ -71,7 +71,7 @@ void softmax(const KernelCall& call) {
 
 template <class C>
 void softmax_grad(const KernelCall& call) {
-  if (run_as_chain("SoftmaxGrad", call.inputs, call.outputs)) {
+  if (run_as_chain(Opcode::softmax_grad, call.inputs, call.outputs)) {
     return;
   }
   const Dense y(call.in(0));
@@ -81,9 +81,9 @@ void softmax_grad(const KernelCall& call) {
 }
 
 constexpr Kernel softmax_table[] = {
-    {"Softmax", by_real_type<softmax<float, false>, softmax<double, false>>},
-    {"LogSoftmax", by_real_type<softmax<float, true>, softmax<double, true>>},
-    {"SoftmaxGrad", by_real_type<softmax_grad<float>, softmax_grad<double>>},
+    {Opcode::softmax, by_real_type<softmax<float, false>, softmax<double, false>>},
+    {Opcode::log_softmax, by_real_type<softmax<float, true>, softmax<double, true>>},
+    {Opcode::softmax_grad, by_real_type<softmax_grad<float>, softmax_grad<double>>},
 };
 
 }  // namespace

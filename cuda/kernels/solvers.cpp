@@ -101,9 +101,9 @@ void log_determinants(const KernelCall& call) {
 }
 
 constexpr Kernel solver_table[] = {
-    {.primitive = "MatrixSolve", .run = solve_general, .capturable = false},
-    {.primitive = "MatrixTriangularSolve", .run = solve_triangles, .capturable = false},
-    {.primitive = "LogMatrixDeterminant", .run = log_determinants, .capturable = false},
+    {.opcode = Opcode::solve, .run = solve_general, .capturable = false},
+    {.opcode = Opcode::triangular_solve, .run = solve_triangles, .capturable = false},
+    {.opcode = Opcode::log_determinant, .run = log_determinants, .capturable = false},
 };
 
 }  // namespace

@@ -246,8 +246,8 @@ void search_sorted(const KernelCall& call) {
 }
 
 constexpr Kernel sorting_table[] = {
-    {"Ranking", ranking},
-    {"SearchSorted", search_sorted},
+    {Opcode::ranking, ranking},
+    {Opcode::searchsorted, search_sorted},
 };
 
 }  // namespace

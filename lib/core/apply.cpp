@@ -456,7 +456,7 @@ const Kernel* kernel_for(const Primitive& primitive, const Device& device) {
   auto& cached = primitive.kernels[static_cast<std::size_t>(device.kind)];
   const Kernel* kernel = cached.load(std::memory_order_acquire);
   if (kernel == nullptr) [[unlikely]] {
-    kernel = backend_for(device).find_kernel(primitive.name);
+    kernel = backend_for(device).find_kernel(primitive.opcode);
     cached.store(kernel, std::memory_order_release);
   }
   return kernel;

@@ -1,13 +1,13 @@
-// What a kind of device provides: memory, and kernels by the names of primitives.
+// What a kind of device provides: memory, and kernels by their opcodes.
 #pragma once
 
 #include <memory>
 #include <span>
-#include <string_view>
 
 #include "core/array.hpp"
 #include "core/attributes.hpp"
 #include "core/elementwise_loop.hpp"
+#include "core/opcode.hpp"
 
 namespace reel::detail {
 
@@ -28,7 +28,7 @@ struct KernelCall {
 };
 
 struct Kernel {
-  std::string_view primitive;
+  Opcode opcode;
   void (*run)(const KernelCall&);
   const void* context = nullptr;
   // For an elementwise op on the host: its loops for float32 and float64.
@@ -61,9 +61,9 @@ class Backend {
 
   virtual Buffer allocate(std::size_t bytes, Device device) = 0;
   // Null if there is none. The answer is kept, so it must not change.
-  virtual const Kernel* find_kernel(std::string_view primitive) = 0;
+  virtual const Kernel* find_kernel(Opcode opcode) = 0;
   // Whether the op can be a link of a FusedElementwise. The arrays give only types and shapes.
-  virtual bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
+  virtual bool can_fuse(Opcode opcode, std::span<const Array* const> inputs,
                         std::span<const Array* const> outputs) = 0;
   // Whether a product or convolution can run `chain` as its epilogue. `inputs` are the chain's.
   virtual bool takes_epilogue(bool is_convolution, const ChainAttributes& chain,

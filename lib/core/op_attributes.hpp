@@ -8,6 +8,7 @@
 
 #include "base/hash.hpp"
 #include "core/array.hpp"
+#include "core/opcode.hpp"
 
 namespace reel::detail {
 
@@ -116,7 +117,7 @@ struct AdamAttributes {
 // norms and softmax over the last axis, and sums over all the others, which only leave the chain.
 struct ChainAttributes {
   struct Link {
-    std::string_view primitive;
+    Opcode opcode;
     SmallVector<int, 3> operands;
     DType dtype;         // of the first result
     int results = 1;     // the later ones are float32

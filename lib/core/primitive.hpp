@@ -1,6 +1,7 @@
 // A primitive: all that the library knows about one op, but for its kernels.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <initializer_list>
@@ -123,8 +124,9 @@ enum class Precision : std::uint8_t {
 
 // Code knows one by its address.
 struct Primitive {
-  std::string_view name;      // the type of its nodes, under which backends list their kernels
-  std::string_view function;  // the public function, for messages
+  std::string_view name;         // what users see as the type of its nodes; no code decides by it
+  std::string_view function;     // the public function, for messages
+  Opcode opcode = Opcode::none;  // under which backends list its kernels
 
   // Checks the inputs, whose shapes may be partly unknown, and gives a spec per output.
   void (*infer)(Inputs, Attributes, Specs&) = nullptr;
@@ -140,7 +142,7 @@ struct Primitive {
   Tensors (*run)(Inputs, Attributes) = nullptr;
   // 2. A view of input 0, if its strides allow one.
   std::optional<Placement> (*view)(Inputs, Attributes, const Shape& output) = nullptr;
-  // 3. The backend's kernel called `name`.
+  // 3. The backend's kernel for `opcode`.
   Overwrites overwrites = Overwrites::nothing;
   // 4. The same in simpler ops.
   Tensors (*decompose)(Inputs, Attributes) = nullptr;
@@ -164,6 +166,10 @@ struct Primitive {
 
   mutable std::array<std::atomic<const Kernel*>, 2> kernels{};  // found on first use, by kind
 };
+
+inline bool is_one_of(const Primitive& primitive, std::initializer_list<const Primitive*> kinds) {
+  return std::ranges::count(kinds, &primitive) != 0;
+}
 
 // Every primitive, once the program's static initializers have run.
 class ListedPrimitive {

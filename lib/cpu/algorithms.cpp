@@ -25,21 +25,27 @@ bool pays_to_transpose(const Product<T>& p) {
          cheaper_than_packing && p.rows <= max_transposed_rows;
 }
 
-// Threads that share the rows all read all of B, and meet after each block of it. That pays only
-// if each has enough rows.
 template <class T>
-bool pays_to_share_columns(const Product<T>& p) {
-  constexpr int64_t rows_for_cached_b = 16;
-  constexpr int64_t rows_for_b_to_pack = 48;
-  // A packed B comes from memory, and not from the packing thread's cache.
-  constexpr int64_t rows_for_packed_b = 256;
-  const int64_t shares = shares_for(product_work<T>(p.rows, p.columns, p.depth));
-  const bool is_small = p.depth * p.columns <= block_elements<T>;
-  const bool is_packed = p.packed.data != nullptr;
-  const int64_t enough = is_small && (p.b.column_stride == 1 || is_packed) ? rows_for_cached_b
-                         : is_packed                                       ? rows_for_packed_b
-                                                                           : rows_for_b_to_pack;
-  return shares > 1 && p.columns >= shares * loops<T>().panel_columns && p.rows < shares * enough;
+ProductMethod method_for(const Product<T>& p) {
+  // A shorter dot product does not fill its vectors.
+  constexpr int64_t shortest_dot = 16;
+  if (p.rows == 1 && has_adjacent_elements(p.b)) {
+    return ProductMethod::one_row;
+  }
+  if (p.columns == 1 && p.depth >= shortest_dot && has_adjacent_elements(p.a) &&
+      p.c.row_stride == 1) {
+    return ProductMethod::one_column;
+  }
+  return p.packed.data == nullptr && pays_to_transpose(p) ? ProductMethod::transposed
+                                                          : ProductMethod::in_blocks;
+}
+
+// A strip of A of this depth stays in the first cache.
+template <class T>
+int64_t depth_per_block(const Product<T>& p) {
+  constexpr int64_t usual_depth = 256;
+  const bool one_block = p.depth * p.columns <= block_elements<T> && p.depth <= 2 * usual_depth;
+  return one_block ? p.depth : even_block(p.depth, usual_depth, 16);
 }
 
 // Whether the products that are saved outweigh the transforms.
@@ -86,28 +92,32 @@ bool onednn_pays(Direction direction, const Convolution& c) {
 }  // namespace
 
 template <class T>
-ProductMethod method_for(const Product<T>& p) {
-  // A shorter dot product does not fill its vectors.
-  constexpr int64_t shortest_dot = 16;
-  if (p.rows == 1 && has_adjacent_elements(p.b)) {
-    return ProductMethod::one_row;
+ProductChoice choice_for(const Product<T>& p) {
+  const ProductMethod method = method_for(p);
+  if (method < ProductMethod::transposed) {
+    return {method, false, p.depth};
   }
-  if (p.columns == 1 && p.depth >= shortest_dot && has_adjacent_elements(p.a) &&
-      p.c.row_stride == 1) {
-    return ProductMethod::one_column;
-  }
-  if (p.packed.data == nullptr && pays_to_transpose(p)) {
-    return ProductMethod::transposed;
-  }
-  return pays_to_share_columns(p) ? ProductMethod::by_columns : ProductMethod::by_rows;
-}
-
-template <class T>
-bool packs_right_side(const Product<T>& p) {
+  const int64_t depth = depth_per_block(p);
   // However few the rows, a B that comes from memory is read much faster in panels.
   const bool is_large = p.depth * p.columns > 2 * block_elements<T>;
-  return (is_large || !reads_in_place(p.b, depth_per_block(p), p.columns, p.rows)) &&
-         method_for(p) >= ProductMethod::transposed;
+  return {method, is_large || !reads_in_place(p.b, depth, p.columns, p.rows), depth};
+}
+
+// Threads that share the rows all read all of B, and meet after each block of it. That pays only
+// if each has enough rows.
+template <class T>
+bool pays_to_share_columns(const Product<T>& p) {
+  constexpr int64_t rows_for_cached_b = 16;
+  constexpr int64_t rows_for_b_to_pack = 48;
+  // A packed B comes from memory, and not from the packing thread's cache.
+  constexpr int64_t rows_for_packed_b = 256;
+  const int64_t shares = shares_for(product_work<T>(p.rows, p.columns, p.depth));
+  const bool is_small = p.depth * p.columns <= block_elements<T>;
+  const bool is_packed = p.packed.data != nullptr;
+  const int64_t enough = is_small && (p.b.column_stride == 1 || is_packed) ? rows_for_cached_b
+                         : is_packed                                       ? rows_for_packed_b
+                                                                           : rows_for_b_to_pack;
+  return shares > 1 && p.columns >= shares * loops<T>().panel_columns && p.rows < shares * enough;
 }
 
 // Far-apart rows compete for a few sets of the cache, which matters if they are often reread.
@@ -120,14 +130,6 @@ bool reads_in_place(Matrix<const T> b, int64_t depth, int64_t columns, int64_t r
          (rows <= rows_of_two_tiles || std::abs(b.row_stride) * depth <= most_spanned);
 }
 
-// A strip of A of this depth stays in the first cache.
-template <class T>
-int64_t depth_per_block(const Product<T>& p) {
-  constexpr int64_t usual_depth = 256;
-  const bool one_block = p.depth * p.columns <= block_elements<T> && p.depth <= 2 * usual_depth;
-  return one_block ? p.depth : even_block(p.depth, usual_depth, 16);
-}
-
 ConvolutionMethod own_method_for(const Convolution& c, DType dtype) {
   return dtype == float32 && winograd_pays(c) ? ConvolutionMethod::winograd
                                               : ConvolutionMethod::direct;
@@ -138,13 +140,11 @@ ConvolutionMethod method_for(Direction direction, const Convolution& c, DType dt
                                                        : own_method_for(c, dtype);
 }
 
-template ProductMethod method_for(const Product<float>&);
-template ProductMethod method_for(const Product<double>&);
-template bool packs_right_side(const Product<float>&);
-template bool packs_right_side(const Product<double>&);
+template ProductChoice choice_for(const Product<float>&);
+template ProductChoice choice_for(const Product<double>&);
+template bool pays_to_share_columns(const Product<float>&);
+template bool pays_to_share_columns(const Product<double>&);
 template bool reads_in_place(Matrix<const float>, int64_t, int64_t, int64_t);
 template bool reads_in_place(Matrix<const double>, int64_t, int64_t, int64_t);
-template int64_t depth_per_block(const Product<float>&);
-template int64_t depth_per_block(const Product<double>&);
 
 }  // namespace reel::detail::host

@@ -6,29 +6,32 @@
 
 namespace reel::detail::host {
 
-// The last three sum in the same order, so packing and threads do not change a result's bits.
+// The last two sum in the same order, so packing does not change a result's bits.
 enum class ProductMethod : std::uint8_t {
   one_row,
   one_column,
   transposed,  // (B^T A^T)^T
-  by_rows,     // threads share the rows of A
-  by_columns,  // or the columns of B
+  in_blocks,
+};
+
+// All that follows from a product's sizes and strides.
+struct ProductChoice {
+  ProductMethod method;
+  bool packs_b;   // so a B that is packed already saves work
+  int64_t depth;  // of a block; it sets the order of the sums, however the work is shared out
 };
 
 template <class T>
-ProductMethod method_for(const Product<T>& p);
+ProductChoice choice_for(const Product<T>& p);
 
-// Whether it would rearrange B, so that a packed B saves work.
+// Whether threads share the columns of B, and not the rows of A. Each call asks, since a plan
+// outlives a change of the thread count. The bits are the same.
 template <class T>
-bool packs_right_side(const Product<T>& p);
+bool pays_to_share_columns(const Product<T>& p);
 
 // Whether a block of B serves as it lies, for products with `rows` rows in all.
 template <class T>
 bool reads_in_place(Matrix<const T> b, int64_t depth, int64_t columns, int64_t rows);
-
-// It sets the order of the sums, so it comes from the whole product, however that is shared out.
-template <class T>
-int64_t depth_per_block(const Product<T>& p);
 
 // In simple elementwise operations. A row costs whole cache lines.
 template <class T>

@@ -444,8 +444,8 @@ void run_attention(const KernelCall& call) {
 }
 
 constexpr Kernel attention_table[] = {
-    {"Attention", run_attention<false>},
-    {"AttentionGrad", run_attention<true>},
+    {Opcode::attention, run_attention<false>},
+    {Opcode::attention_grad, run_attention<true>},
 };
 
 }  // namespace

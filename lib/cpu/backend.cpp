@@ -13,7 +13,7 @@ class CpuBackend final : public Backend {
  public:
   Buffer allocate(std::size_t bytes, Device /*device*/) override { return host_buffer(bytes); }
 
-  const Kernel* find_kernel(std::string_view primitive) override {
+  const Kernel* find_kernel(Opcode opcode) override {
     using namespace host;
     for (const auto family :
          {elementwise_kernels, copy_kernels,          reduction_kernels,   scan_kernels,
@@ -22,7 +22,7 @@ class CpuBackend final : public Backend {
           box_kernels,         random_kernels,        optimizer_kernels,   chain_kernels,
           layer_norm_kernels,  group_norm_kernels,    rotary_kernels,      attention_kernels}) {
       for (const Kernel& kernel : family()) {
-        if (kernel.primitive == primitive) {
+        if (kernel.opcode == opcode) {
           return &kernel;
         }
       }
@@ -30,13 +30,13 @@ class CpuBackend final : public Backend {
     return nullptr;
   }
 
-  bool can_fuse(std::string_view primitive, std::span<const Array* const> inputs,
+  bool can_fuse(Opcode opcode, std::span<const Array* const> inputs,
                 std::span<const Array* const> outputs) override {
     SmallVector<DType, 4> types;
     for (const Array* input : inputs) {
       types.push_back(input->dtype);
     }
-    return outputs.size() == 1 && host::can_chain(primitive, types, outputs[0]->dtype);
+    return outputs.size() == 1 && host::can_chain(opcode, types, outputs[0]->dtype);
   }
 
   bool takes_epilogue(bool is_convolution, const ChainAttributes& chain,

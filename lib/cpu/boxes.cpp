@@ -46,7 +46,7 @@ void suppress(const KernelCall& call) {
   run_widened(call, suppress_as<float>);
 }
 
-constexpr Kernel box_table[] = {{"NonMaxSuppressionV4", suppress}};
+constexpr Kernel box_table[] = {{Opcode::suppress, suppress}};
 
 }  // namespace
 

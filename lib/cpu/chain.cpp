@@ -12,11 +12,11 @@
 namespace reel::detail::host {
 namespace {
 
-struct Links : std::map<std::string_view, const FloatLoops*> {
+struct Links : std::map<Opcode, const FloatLoops*> {
   Links() {
     for (const auto family : instructions().elementwise) {
       for (const FloatLoops& row : family()) {
-        emplace(row.primitive, &row);
+        emplace(row.opcode, &row);
       }
     }
   }
@@ -103,7 +103,7 @@ class StageWriter {
     keep_running(1);
 
     const std::size_t position = std::ranges::find(operands, running_) - operands.begin();
-    const FloatLoops& loops = *immortal<Links>().at(link.primitive);
+    const FloatLoops& loops = *immortal<Links>().at(link.opcode);
     Stage stage{loops.stages[position], {}, loops.for_float32};
     if (stage.code.for_batch == nullptr) {
       stage.code = operands.size() == 1 ? code_.unary_loop : code_.binary_loop[position];
@@ -231,7 +231,7 @@ class FusedPass {
 };
 
 constexpr Kernel chain_table[] = {
-    {.primitive = "FusedElementwise",
+    {.opcode = Opcode::fused_elementwise,
      .run = [](const KernelCall& call) { static_cast<const FusedPass*>(call.prepared)->run(call); },
      .prepare = prepare_as<FusedPass>},
 };
@@ -245,7 +245,7 @@ Chain::Chain(const ChainAttributes& links, std::vector<ChainArray> arrays)
   for_batches_ = std::move(writer.stages);
   streams_ = writer.streams();
   if (links.links.size() == 1 && std::ranges::none_of(arrays_, &ChainArray::holds_bools)) {
-    lone_loop_ = immortal<Links>().at(links.links[0].primitive)->for_float32;
+    lone_loop_ = immortal<Links>().at(links.links[0].opcode)->for_float32;
     lone_arrays_.push_back(static_cast<int>(arrays_.size()) - 1);
     std::ranges::copy(links.links[0].operands, std::back_inserter(lone_arrays_));
   }
@@ -299,9 +299,9 @@ void Chain::Runner::run(const int64_t* offsets, int64_t rows, int64_t columns) c
   chain_.run_(stages.data(), streams_.data(), rows, columns, downwards);
 }
 
-bool can_chain(std::string_view primitive, std::span<const DType> inputs, DType output) {
+bool can_chain(Opcode opcode, std::span<const DType> inputs, DType output) {
   const auto is_carried = [](DType dtype) { return dtype == float32 || dtype == boolean; };
-  const auto found = immortal<Links>().find(primitive);
+  const auto found = immortal<Links>().find(opcode);
   if (found == immortal<Links>().end() || !is_carried(output) ||
       !std::ranges::all_of(inputs, is_carried)) {
     return false;

@@ -172,8 +172,8 @@ void convolve(const KernelCall& call) {
 }
 
 template <Direction direction>
-constexpr Kernel convolution_kernel(std::string_view name) {
-  return {.primitive = name,
+constexpr Kernel convolution_kernel(Opcode opcode) {
+  return {.opcode = opcode,
           .run = by_float_type<convolve<float, direction>, convolve<double, direction>>,
           .prepare = [](const KernelCall& site) -> std::shared_ptr<const void> {
             return site.in(0).size == 0 || site.in(1).size == 0
@@ -204,10 +204,10 @@ struct FusedConvolution {
 };
 
 constexpr Kernel convolution_table[] = {
-    convolution_kernel<Direction::forward>("Conv"),
-    convolution_kernel<Direction::input_gradient>("ConvBackpropInput"),
-    convolution_kernel<Direction::filter_gradient>("ConvBackpropFilter"),
-    {.primitive = "FusedConv",
+    convolution_kernel<Direction::forward>(Opcode::conv),
+    convolution_kernel<Direction::input_gradient>(Opcode::conv_input_grad),
+    convolution_kernel<Direction::filter_gradient>(Opcode::conv_filter_grad),
+    {.opcode = Opcode::fused_conv,
      .run = FusedConvolution::run,
      .prepare = prepare_as<FusedConvolution>,
      .packed_input = 1},

@@ -103,11 +103,9 @@ Array as_words(const Array& array) {
 }
 
 constexpr Kernel copy_table[] = {
-    {"Cast", copy_into_shape},
-    {"ConcatV2", concat},
-    {"Reshape", copy_into_shape},
-    {"Snapshot", copy_into_shape},
-    {"TensorStridedSliceUpdate", update_slice},
+    {Opcode::cast, copy_into_shape},      {Opcode::concat, concat},
+    {Opcode::reshape, copy_into_shape},   {Opcode::contiguous, copy_into_shape},
+    {Opcode::slice_update, update_slice},
 };
 
 }  // namespace

@@ -94,20 +94,20 @@ void run_elementwise(const KernelCall& call) {
 struct ElementwiseTable {
   ElementwiseTable() {
     for (const ElementwiseOp& row : integer_loops()) {
-      by_primitive[row.primitive] = row;
+      by_opcode[row.opcode] = row;
     }
     for (const auto family : instructions().elementwise) {
       for (const FloatLoops& row : family()) {
         if (row.for_float32 == nullptr) {
           continue;
         }
-        LoopsByType& by_type = by_primitive[row.primitive].by_type;
+        LoopsByType& by_type = by_opcode[row.opcode].by_type;
         by_type[static_cast<std::size_t>(float32)] = row.for_float32;
         by_type[static_cast<std::size_t>(float64)] = row.for_float64;
       }
     }
-    for (const auto& [primitive, op] : by_primitive) {
-      kernels.push_back({primitive,
+    for (const auto& [opcode, op] : by_opcode) {
+      kernels.push_back({opcode,
                          run_elementwise,
                          &op,
                          {op.by_type[static_cast<std::size_t>(float32)],
@@ -115,7 +115,7 @@ struct ElementwiseTable {
     }
   }
 
-  std::map<std::string_view, ElementwiseOp> by_primitive;
+  std::map<Opcode, ElementwiseOp> by_opcode;
   std::vector<Kernel> kernels;
 };
 

@@ -14,7 +14,7 @@ std::size_t first_addend(const ChainAttributes& chain) {
   const auto reads_result = [](const ChainAttributes::Link& link) {
     return std::ranges::count(link.operands, 0) != 0;
   };
-  if (first.primitive != "AddV2" || !reads_result(first) ||
+  if (first.opcode != Opcode::add || !reads_result(first) ||
       std::ranges::count_if(chain.links, reads_result) != 1) {
     return 0;
   }

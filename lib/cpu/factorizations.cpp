@@ -228,13 +228,13 @@ Results singular_triples(const MatrixXd& a, const MatrixXd& /*b*/, Attributes /*
 }
 
 constexpr Kernel factorization_table[] = {
-    {"MatrixSolve", for_each_matrix<general_solution>},
-    {"MatrixTriangularSolve", for_each_matrix<triangular_solution, Reads::as_told>},
-    {"LogMatrixDeterminant", for_each_matrix<log_determinant>},
-    {"Cholesky", for_each_matrix<cholesky_factor, Reads::lower>},
-    {"Qr", for_each_matrix<qr_factors>},
-    {"SelfAdjointEigV2", for_each_matrix<eigenpairs, Reads::lower>},
-    {"Svd", for_each_matrix<singular_triples>},
+    {Opcode::solve, for_each_matrix<general_solution>},
+    {Opcode::triangular_solve, for_each_matrix<triangular_solution, Reads::as_told>},
+    {Opcode::log_determinant, for_each_matrix<log_determinant>},
+    {Opcode::cholesky, for_each_matrix<cholesky_factor, Reads::lower>},
+    {Opcode::qr, for_each_matrix<qr_factors>},
+    {Opcode::eigh, for_each_matrix<eigenpairs, Reads::lower>},
+    {Opcode::svd, for_each_matrix<singular_triples>},
 };
 
 }  // namespace

@@ -231,13 +231,13 @@ void positions_of_true(const KernelCall& call) {
 }
 
 constexpr Kernel gathering_table[] = {
-    {"GatherV2", gather_slices},
-    {"IndexReplace", scatter_slices<Replaced>},
-    {"IndexAdd", scatter_slices<Added>},
-    {"IndexMax", scatter_slices<Extreme<true>>},
-    {"IndexMin", scatter_slices<Extreme<false>>},
-    {"IndexInRange", indices_in_range},
-    {"NonZero", positions_of_true},
+    {Opcode::gather, gather_slices},
+    {Opcode::scatter_replace, scatter_slices<Replaced>},
+    {Opcode::scatter_add, scatter_slices<Added>},
+    {Opcode::scatter_max, scatter_slices<Extreme<true>>},
+    {Opcode::scatter_min, scatter_slices<Extreme<false>>},
+    {Opcode::in_range, indices_in_range},
+    {Opcode::nonzero, positions_of_true},
 };
 
 }  // namespace

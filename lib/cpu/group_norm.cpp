@@ -127,8 +127,8 @@ void group_norm_grad(const KernelCall& call) {
 }
 
 constexpr Kernel group_norm_table[] = {
-    {"GroupNorm", by_float_type<group_norm<float>, group_norm<double>>},
-    {"GroupNormGrad", by_float_type<group_norm_grad<float>, group_norm_grad<double>>},
+    {Opcode::group_norm, by_float_type<group_norm<float>, group_norm<double>>},
+    {Opcode::group_norm_grad, by_float_type<group_norm_grad<float>, group_norm_grad<double>>},
 };
 
 }  // namespace

@@ -11,8 +11,8 @@ namespace reel::detail::host {
 namespace {
 
 template <class LoopFor>
-constexpr ElementwiseOp for_each_type(std::string_view primitive, LoopFor loop_for) {
-  ElementwiseOp loops{primitive, {}};
+constexpr ElementwiseOp for_each_type(Opcode opcode, LoopFor loop_for) {
+  ElementwiseOp loops{opcode, {}};
   for (const TypeTraits& type : type_table) {
     if (is_opaque(type.dtype)) continue;
     with_element_type(type.dtype, [&]<class T>() {
@@ -25,18 +25,18 @@ constexpr ElementwiseOp for_each_type(std::string_view primitive, LoopFor loop_f
 }
 
 template <class F>
-constexpr ElementwiseOp unary(std::string_view primitive, F /*function*/) {
-  return for_each_type(primitive, []<class T>(T) { return &plain_loop<F, T, T>; });
+constexpr ElementwiseOp unary(Opcode opcode, F /*function*/) {
+  return for_each_type(opcode, []<class T>(T) { return &plain_loop<F, T, T>; });
 }
 
 template <class F>
-constexpr ElementwiseOp binary(std::string_view primitive, F /*function*/) {
-  return for_each_type(primitive, []<class T>(T) { return &plain_loop<F, T, T, T>; });
+constexpr ElementwiseOp binary(Opcode opcode, F /*function*/) {
+  return for_each_type(opcode, []<class T>(T) { return &plain_loop<F, T, T, T>; });
 }
 
 template <class F>
-constexpr ElementwiseOp comparison(std::string_view primitive, F /*function*/) {
-  return for_each_type(primitive, []<class T>(T) { return &plain_loop<F, bool, T, T>; });
+constexpr ElementwiseOp comparison(Opcode opcode, F /*function*/) {
+  return for_each_type(opcode, []<class T>(T) { return &plain_loop<F, bool, T, T>; });
 }
 
 constexpr ElementwiseOp checked(ElementwiseOp loops, void (*check_second)(int64_t, DType)) {
@@ -77,34 +77,35 @@ T shift_count(T count) {
 }
 
 constexpr ElementwiseOp integer_table[] = {
-    checked(binary("FloorDiv", []<class T>(T a, T b) { return floor_quotient(a, b); }),
+    checked(binary(Opcode::floor_divide, []<class T>(T a, T b) { return floor_quotient(a, b); }),
             check_divisor),
-    checked(binary("FloorMod", []<class T>(T a, T b) { return a - floor_quotient(a, b) * b; }),
+    checked(binary(Opcode::mod, []<class T>(T a, T b) { return a - floor_quotient(a, b) * b; }),
             check_divisor),
-    checked(binary("Pow", []<class T>(T a, T b) { return integer_power(a, b); }), check_exponent),
-    binary("BitwiseAnd", std::bit_and()),
-    binary("BitwiseOr", std::bit_or()),
-    binary("BitwiseXor", std::bit_xor()),
-    unary("Invert", std::bit_not()),
-    binary("LeftShift", []<class T>(T x, T count) { return x << shift_count(count); }),
-    binary("RightShift", []<class T>(T x, T count) { return x >> shift_count(count); }),
-    binary("AddV2", std::plus()),
-    binary("Sub", std::minus()),
-    binary("Mul", std::multiplies()),
-    binary("Maximum", []<class T>(T a, T b) { return std::max(a, b); }),
-    binary("Minimum", []<class T>(T a, T b) { return std::min(a, b); }),
-    unary("Neg", std::negate()),
-    unary("Abs", []<class T>(T x) { return x > 0 ? +x : -x; }),
-    unary("Sign", []<class T>(T x) { return x > 0 ? 1 : -static_cast<int>(x != 0); }),
-    unary("Square", []<class T>(T x) { return x * x; }),
-    unary("Relu", []<class T>(T x) { return std::max(x, T{0}); }),
-    comparison("Equal", std::equal_to()),
-    comparison("NotEqual", std::not_equal_to()),
-    comparison("Less", std::less()),
-    comparison("LessEqual", std::less_equal()),
-    comparison("Greater", std::greater()),
-    comparison("GreaterEqual", std::greater_equal()),
-    for_each_type("SelectV2", []<class T>(T) { return &plain_loop<Choose, T, bool, T, T>; }),
+    checked(binary(Opcode::pow, []<class T>(T a, T b) { return integer_power(a, b); }),
+            check_exponent),
+    binary(Opcode::bitwise_and, std::bit_and()),
+    binary(Opcode::bitwise_or, std::bit_or()),
+    binary(Opcode::bitwise_xor, std::bit_xor()),
+    unary(Opcode::invert, std::bit_not()),
+    binary(Opcode::left_shift, []<class T>(T x, T count) { return x << shift_count(count); }),
+    binary(Opcode::right_shift, []<class T>(T x, T count) { return x >> shift_count(count); }),
+    binary(Opcode::add, std::plus()),
+    binary(Opcode::subtract, std::minus()),
+    binary(Opcode::multiply, std::multiplies()),
+    binary(Opcode::maximum, []<class T>(T a, T b) { return std::max(a, b); }),
+    binary(Opcode::minimum, []<class T>(T a, T b) { return std::min(a, b); }),
+    unary(Opcode::negative, std::negate()),
+    unary(Opcode::abs, []<class T>(T x) { return x > 0 ? +x : -x; }),
+    unary(Opcode::sign, []<class T>(T x) { return x > 0 ? 1 : -static_cast<int>(x != 0); }),
+    unary(Opcode::square, []<class T>(T x) { return x * x; }),
+    unary(Opcode::relu, []<class T>(T x) { return std::max(x, T{0}); }),
+    comparison(Opcode::equal, std::equal_to()),
+    comparison(Opcode::not_equal, std::not_equal_to()),
+    comparison(Opcode::less, std::less()),
+    comparison(Opcode::less_equal, std::less_equal()),
+    comparison(Opcode::greater, std::greater()),
+    comparison(Opcode::greater_equal, std::greater_equal()),
+    for_each_type(Opcode::select, []<class T>(T) { return &plain_loop<Choose, T, bool, T, T>; }),
 };
 
 }  // namespace

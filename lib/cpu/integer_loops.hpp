@@ -3,7 +3,6 @@
 
 #include <array>
 #include <span>
-#include <string_view>
 
 #include "core/element.hpp"
 #include "cpu/loops.hpp"
@@ -14,7 +13,7 @@ namespace reel::detail::host {
 using LoopsByType = std::array<ElementwiseLoop, dtype_count>;
 
 struct ElementwiseOp {
-  std::string_view primitive;
+  Opcode opcode;
   LoopsByType by_type;
   // Throws for a value of the second input on which the loops are not defined.
   void (*check_second)(int64_t value, DType dtype) = nullptr;

@@ -34,7 +34,7 @@ std::span<const Kernel> random_kernels();
 std::span<const Kernel> optimizer_kernels();
 
 // Backend::can_fuse.
-bool can_chain(std::string_view primitive, std::span<const DType> inputs, DType output);
+bool can_chain(Opcode opcode, std::span<const DType> inputs, DType output);
 
 // Copies between arrays of one shape and any strides, converting the elements.
 void copy(const Array& from, const Array& to);

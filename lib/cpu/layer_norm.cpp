@@ -63,10 +63,12 @@ void layer_norm_grad(const KernelCall& call) {
 }
 
 constexpr Kernel layer_norm_table[] = {
-    {"LayerNorm", by_float_type<layer_norm<float, true>, layer_norm<double, true>>},
-    {"LayerNormGrad", by_float_type<layer_norm_grad<float, true>, layer_norm_grad<double, true>>},
-    {"RmsNorm", by_float_type<layer_norm<float, false>, layer_norm<double, false>>},
-    {"RmsNormGrad", by_float_type<layer_norm_grad<float, false>, layer_norm_grad<double, false>>},
+    {Opcode::layer_norm, by_float_type<layer_norm<float, true>, layer_norm<double, true>>},
+    {Opcode::layer_norm_grad,
+     by_float_type<layer_norm_grad<float, true>, layer_norm_grad<double, true>>},
+    {Opcode::rms_norm, by_float_type<layer_norm<float, false>, layer_norm<double, false>>},
+    {Opcode::rms_norm_grad,
+     by_float_type<layer_norm_grad<float, false>, layer_norm_grad<double, false>>},
 };
 
 }  // namespace

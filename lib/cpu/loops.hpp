@@ -9,6 +9,7 @@
 #include <reel/dtype.hpp>
 
 #include "core/elementwise_loop.hpp"
+#include "core/opcode.hpp"
 
 namespace reel::detail::host {
 
@@ -60,7 +61,7 @@ struct ChainLoops {
 };
 
 struct FloatLoops {
-  std::string_view primitive;
+  Opcode opcode;
   ElementwiseLoop for_float32;
   ElementwiseLoop for_float64;
   StageCode stages[3] = {};  // by the operand that the running values are

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/walk.hpp"
+#include "cpu/algorithms.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/product.hpp"
 
 namespace reel::detail::host {
 namespace {
@@ -18,17 +18,17 @@ void multiply_plainly(const Product<T>& p) {
 }
 
 template <class T>
-void multiply_any(const Product<T>& p, WeightView weights) {
+void multiply_any(const Product<T>& p, WeightView weights, const ProductChoice* prepared) {
   if constexpr (std::is_floating_point_v<T>) {
-    multiply(p, weights);
+    multiply(p, weights, prepared);
   } else {
     multiply_plainly(p);
   }
 }
 
 template <class T>
-void multiply_no_nan(const Product<T>& p, WeightView weights) {
-  multiply(p, weights);
+void multiply_no_nan(const Product<T>& p, WeightView weights, const ProductChoice* prepared) {
+  multiply(p, weights, prepared);
   if (!starts_finite(p.c, p.columns)) {
     multiply_plainly(p);
   }
@@ -61,22 +61,44 @@ template <class T>
           .c = {out.as<T>(), out.shape[-1], 1}};
 }
 
-template <class T>
-void multiply_with_epilogue(const KernelCall& call) {
-  const Epilogue::Call epilogue(*static_cast<const Epilogue*>(call.prepared), call);
-  Product<T> product = product_of<T>(
-      call, call.attributes.as<WithEpilogue<MatmulAttributes>>().plain, epilogue.result());
-  product.addend = epilogue.addend<T>();
-  product.epilogue = epilogue.has_chain() ? &epilogue : nullptr;
-  multiply(product, {call.weights, &call.in(1)});
+// For float32 or float64.
+ProductChoice choice_at(const KernelCall& site, MatmulAttributes transposed) {
+  return site.out().dtype == float32 ? choice_for(product_of<float>(site, transposed, site.out()))
+                                     : choice_for(product_of<double>(site, transposed, site.out()));
 }
 
-std::shared_ptr<const void> prepare_epilogue(const KernelCall& site) {
-  return std::make_shared<const Epilogue>(
-      site, site.attributes.as<WithEpilogue<MatmulAttributes>>().epilogue, true);
+// Integers have one method, and 16-bit floats are multiplied as copies with other strides.
+std::shared_ptr<const void> prepare_product(const KernelCall& site) {
+  const DType dtype = site.out().dtype;
+  return (dtype == float32 || dtype == float64) && site.in(0).size != 0
+             ? std::make_shared<const ProductChoice>(
+                   choice_at(site, site.attributes.as<MatmulAttributes>()))
+             : nullptr;
 }
 
-template <class T, void (*multiply_matrices)(const Product<T>&, WeightView) = multiply_any<T>>
+struct FusedProduct {
+  using Given = WithEpilogue<MatmulAttributes>;
+
+  explicit FusedProduct(const KernelCall& site)
+      : choice(choice_at(site, site.attributes.as<Given>().plain)),
+        epilogue(site, site.attributes.as<Given>().epilogue, true) {}
+
+  template <class T>
+  static void run(const KernelCall& call) {
+    const auto& own = *static_cast<const FusedProduct*>(call.prepared);
+    const Epilogue::Call bound(own.epilogue, call);
+    Product<T> product = product_of<T>(call, call.attributes.as<Given>().plain, bound.result());
+    product.addend = bound.addend<T>();
+    product.epilogue = bound.has_chain() ? &bound : nullptr;
+    multiply(product, {call.weights, &call.in(1)}, &own.choice);
+  }
+
+  ProductChoice choice;
+  Epilogue epilogue;
+};
+
+template <class T, void (*multiply_matrices)(const Product<T>&, WeightView,
+                                             const ProductChoice*) = multiply_any<T>>
 void multiply_batch(const KernelCall& call) {
   const Array& a = call.in(0);
   const Array& b = call.in(1);
@@ -85,9 +107,10 @@ void multiply_batch(const KernelCall& call) {
   if (first.depth == 0) {
     return clear(out);
   }
+  const auto* choice = static_cast<const ProductChoice*>(call.prepared);
   const int64_t area = first.rows * first.columns;
   if (area == out.size) {
-    return multiply_matrices(first, {call.weights, &b});
+    return multiply_matrices(first, {call.weights, &b}, choice);
   }
 
   const Shape batch(std::span(out.shape.begin(), out.rank() - 2));
@@ -99,7 +122,7 @@ void multiply_batch(const KernelCall& call) {
       p.a.data += a_offset;
       p.b.data += b_offset;
       p.c.data += item * area;
-      multiply_matrices(p, {});
+      multiply_matrices(p, {}, choice);
     }
   };
   if (batch.size() < thread_count()) {
@@ -123,11 +146,11 @@ constexpr auto matmul_no_nan = by_float_type<multiply_batch<float, multiply_no_n
                                              multiply_batch<double, multiply_no_nan<double>>>;
 
 constexpr Kernel matmul_table[] = {
-    {.primitive = "MatMul", .run = matmul, .packed_input = 1},
-    {"MatMulNoNan", matmul_no_nan},
-    {.primitive = "FusedMatMul",
-     .run = by_float_type<multiply_with_epilogue<float>, multiply_with_epilogue<double>>,
-     .prepare = prepare_epilogue,
+    {.opcode = Opcode::matmul, .run = matmul, .prepare = prepare_product, .packed_input = 1},
+    {Opcode::matmul_no_nan, matmul_no_nan},
+    {.opcode = Opcode::fused_matmul,
+     .run = by_float_type<FusedProduct::run<float>, FusedProduct::run<double>>,
+     .prepare = prepare_as<FusedProduct>,
      .packed_input = 1},
 };
 

@@ -90,9 +90,9 @@ void float32_statistics(const KernelCall& call) {
 }
 
 constexpr Kernel normalization_table[] = {
-    {"FusedBatchNorm", by_float_type<batch_norm<float>, batch_norm<double>>},
-    {"BatchStatistics", float32_statistics},
-    {"FusedBatchNormGrad", by_float_type<batch_norm_grad<float>, batch_norm_grad<double>>},
+    {Opcode::batch_norm, by_float_type<batch_norm<float>, batch_norm<double>>},
+    {Opcode::batch_statistics, float32_statistics},
+    {Opcode::batch_norm_grad, by_float_type<batch_norm_grad<float>, batch_norm_grad<double>>},
 };
 
 }  // namespace

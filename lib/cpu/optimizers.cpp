@@ -26,7 +26,8 @@ void adam(const KernelCall& call) {
                [&](int64_t begin, int64_t end) { loops<T>().adam(update, begin, end); });
 }
 
-constexpr Kernel optimizer_table[] = {{"AdamStep", by_float_type<adam<float>, adam<double>>}};
+constexpr Kernel optimizer_table[] = {
+    {Opcode::adam_step, by_float_type<adam<float>, adam<double>>}};
 
 }  // namespace
 

@@ -172,13 +172,13 @@ template <class T>
 constexpr auto patches_grad = onto_windows<T, &TypedLoops<T>::add_patches, true>;
 
 constexpr Kernel pooling_table[] = {
-    {"MaxPool", by_float_type<max_pool<float>, max_pool<double>>},
-    {"MaxPoolGrad", by_float_type<max_pool_grad<float>, max_pool_grad<double>>},
-    {"MaxPoolGradGrad", by_float_type<max_pool_pick<float>, max_pool_pick<double>>},
-    {"AvgPool", by_float_type<avg_pool<float>, avg_pool<double>>},
-    {"AvgPoolGrad", by_float_type<avg_pool_grad<float>, avg_pool_grad<double>>},
-    {"ExtractImagePatches", by_float_type<extract_patches<float>, extract_patches<double>>},
-    {"ExtractImagePatchesGrad", by_float_type<patches_grad<float>, patches_grad<double>>},
+    {Opcode::max_pool, by_float_type<max_pool<float>, max_pool<double>>},
+    {Opcode::max_pool_grad, by_float_type<max_pool_grad<float>, max_pool_grad<double>>},
+    {Opcode::max_pool_pick, by_float_type<max_pool_pick<float>, max_pool_pick<double>>},
+    {Opcode::avg_pool, by_float_type<avg_pool<float>, avg_pool<double>>},
+    {Opcode::avg_pool_grad, by_float_type<avg_pool_grad<float>, avg_pool_grad<double>>},
+    {Opcode::patches, by_float_type<extract_patches<float>, extract_patches<double>>},
+    {Opcode::patches_grad, by_float_type<patches_grad<float>, patches_grad<double>>},
 };
 
 }  // namespace

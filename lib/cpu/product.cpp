@@ -99,7 +99,7 @@ void multiply_by_rows(const Product<T>& p, int64_t depth) {
 
 // Computes (B^T A^T)^T, which gives the same bits.
 template <class T>
-void multiply_transposed(const Product<T>& p) {
+void multiply_transposed(const Product<T>& p, int64_t depth) {
   const Scratch<T> transposed(p.columns * p.rows);
   multiply_by_rows<T>({p.columns,
                        p.rows,
@@ -107,7 +107,7 @@ void multiply_transposed(const Product<T>& p) {
                        p.b.transposed(),
                        p.a.transposed(),
                        {transposed.data(), p.rows, 1}},
-                      depth_per_block(p));
+                      depth);
   loops<T>().transpose(transposed.data(), p.rows, p.c.data, p.c.row_stride, p.rows, p.columns);
   for (int64_t row = 0; p.addend.data != nullptr && row < p.rows; ++row) {
     T* sums = p.c.at(row, 0);
@@ -194,24 +194,24 @@ void multiply_column(const Product<T>& p) {
 
 // Each thread takes its own columns of b, and packs only those.
 template <class T>
-void multiply_by_columns(const Product<T>& p) {
+void multiply_by_columns(const Product<T>& p, int64_t depth) {
   const int64_t panel = loops<T>().panel_columns;
   const int64_t panels = ceil_div(p.columns, panel);
   const int64_t shares = shares_for(product_work<T>(p.rows, p.columns, p.depth));
   parallel_for(panels, std::min(panels / shares, 256 / panel), [&](int64_t begin, int64_t end) {
-    multiply_by_rows(part_of(p, 0, p.rows, begin * panel, (end - begin) * panel),
-                     depth_per_block(p));
+    multiply_by_rows(part_of(p, 0, p.rows, begin * panel, (end - begin) * panel), depth);
   });
 }
 
 template <class T>
-void multiply_as_chosen(const Product<T>& p) {
-  switch (method_for(p)) {
-    case ProductMethod::by_rows: return multiply_by_rows(p, depth_per_block(p));
-    case ProductMethod::by_columns: return multiply_by_columns(p);
+void multiply_as_chosen(const Product<T>& p, const ProductChoice& choice) {
+  switch (choice.method) {
+    case ProductMethod::in_blocks:
+      return pays_to_share_columns(p) ? multiply_by_columns(p, choice.depth)
+                                      : multiply_by_rows(p, choice.depth);
     case ProductMethod::one_row: multiply_row(p); break;
     case ProductMethod::one_column: multiply_column(p); break;
-    case ProductMethod::transposed: multiply_transposed(p); break;
+    case ProductMethod::transposed: multiply_transposed(p, choice.depth); break;
   }
   if (p.epilogue != nullptr) {
     p.epilogue->run_on_all();
@@ -224,7 +224,7 @@ struct PackedMatrix {
 };
 
 template <class T>
-[[gnu::noinline]] void multiply_weights(Product<T> p, WeightView weights) {
+[[gnu::noinline]] void multiply_weights(Product<T> p, ProductChoice choice, WeightView weights) {
   const PanelLayout<T> layout(p.depth, p.columns);
   const PackedMatrix recipe{p.b.column_stride != weights.array->strides.back() ||
                             p.columns != weights.array->shape[-1]};
@@ -235,8 +235,9 @@ template <class T>
   });
   if (kept.defined()) {
     p.packed = layout.in(body(kept).as<T>());
+    choice.method = ProductMethod::in_blocks;
   }
-  multiply_as_chosen(p);
+  multiply_as_chosen(p, choice);
 }
 
 }  // namespace
@@ -351,11 +352,12 @@ void multiply_in_blocks(const PanelProduct<T>& p) {
 }
 
 template <class T>
-void multiply(const Product<T>& p, WeightView weights) {
-  if (holds_weights(weights.buffer) && packs_right_side(p)) [[unlikely]] {
-    return multiply_weights(p, weights);
+void multiply(const Product<T>& p, WeightView weights, const ProductChoice* prepared) {
+  const ProductChoice choice = prepared != nullptr ? *prepared : choice_for(p);
+  if (choice.packs_b && holds_weights(weights.buffer)) [[unlikely]] {
+    return multiply_weights(p, choice, weights);
   }
-  multiply_as_chosen(p);
+  multiply_as_chosen(p, choice);
 }
 
 template class PanelLayout<float>;
@@ -366,7 +368,7 @@ template void multiply_by(const Product<float>&, const Panels<float>&);
 template void multiply_by(const Product<double>&, const Panels<double>&);
 template void multiply_in_blocks(const PanelProduct<float>&);
 template void multiply_in_blocks(const PanelProduct<double>&);
-template void multiply(const Product<float>&, WeightView);
-template void multiply(const Product<double>&, WeightView);
+template void multiply(const Product<float>&, WeightView, const ProductChoice*);
+template void multiply(const Product<double>&, WeightView, const ProductChoice*);
 
 }  // namespace reel::detail::host

@@ -34,9 +34,14 @@ struct Product {
   Panels<T> packed{};                        // all of `b`, if that has been packed already
 };
 
+struct ProductChoice;
+
 // On as many threads as pay. If `b` lies in `weights`, its packed form may be kept with those.
+// Unless a plan has `prepared` the choice, it is made afresh, which costs less than finding it
+// would.
 template <class T>
-void multiply(const Product<T>& product, WeightView weights = {});
+void multiply(const Product<T>& product, WeightView weights = {},
+              const ProductChoice* prepared = nullptr);
 
 // Whether the first row of `c` is finite. A NaN or an infinity anywhere in the right side of a
 // product would have spoiled it.

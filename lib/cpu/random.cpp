@@ -58,17 +58,16 @@ void fill_gamma(const KernelCall& call) {
 }
 
 constexpr Kernel random_table[] = {
-    {"StatelessRandomUniformInt", fill_integers},
-    {"StatelessRandomUniformIntV2",
+    {Opcode::uniform_int, fill_integers},
+    {Opcode::remainders,
      [](const KernelCall& call) {
        call.out().dtype == int32 ? fill_remainders<std::int32_t>(call)
                                  : fill_remainders<int64_t>(call);
      }},
-    {"StatelessRandomGammaV2", fill_gamma},
-    {"StatelessRandomUniform",
-     by_float_type<fill<float, uniform_draws>, fill<double, uniform_draws>>},
-    {"StatelessRandomNormal", by_float_type<fill<float, normal_draws>, fill<double, normal_draws>>},
-    {"StatelessTruncatedNormal",
+    {Opcode::gamma, fill_gamma},
+    {Opcode::uniform, by_float_type<fill<float, uniform_draws>, fill<double, uniform_draws>>},
+    {Opcode::normal, by_float_type<fill<float, normal_draws>, fill<double, normal_draws>>},
+    {Opcode::truncated_normal,
      by_float_type<fill<float, truncated_normal_draws>, fill<double, truncated_normal_draws>>},
 };
 

@@ -271,14 +271,14 @@ void find_extremes(const KernelCall& call) {
 }
 
 constexpr Kernel reduction_table[] = {
-    {"Sum", reduce_listed<Reduction::sum>},
-    {"Max", reduce_listed<Reduction::max>},
-    {"Min", reduce_listed<Reduction::min>},
-    {"Prod", reduce_listed<Reduction::prod>},
-    {"Mean", mean},
-    {"SumTo", sum_to},
-    {"ArgMax", find_extremes<true>},
-    {"ArgMin", find_extremes<false>},
+    {Opcode::sum, reduce_listed<Reduction::sum>},
+    {Opcode::max, reduce_listed<Reduction::max>},
+    {Opcode::min, reduce_listed<Reduction::min>},
+    {Opcode::prod, reduce_listed<Reduction::prod>},
+    {Opcode::mean, mean},
+    {Opcode::sum_to, sum_to},
+    {Opcode::argmax, find_extremes<true>},
+    {Opcode::argmin, find_extremes<false>},
 };
 
 }  // namespace

@@ -50,7 +50,7 @@ void rotary(const KernelCall& call) {
   });
 }
 
-constexpr Kernel rotary_table[] = {{"Rotary", by_float_type<rotary<float>, rotary<double>>}};
+constexpr Kernel rotary_table[] = {{Opcode::rotary, by_float_type<rotary<float>, rotary<double>>}};
 
 }  // namespace
 

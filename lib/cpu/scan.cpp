@@ -61,9 +61,9 @@ void linear_recurrence(const KernelCall& call) {
 }
 
 constexpr Kernel scan_table[] = {
-    {"Cumsum", accumulate<std::plus<>, 0>},
-    {"Cumprod", accumulate<std::multiplies<>, 1>},
-    {"LinearRecurrence", linear_recurrence},
+    {Opcode::cumsum, accumulate<std::plus<>, 0>},
+    {Opcode::cumprod, accumulate<std::multiplies<>, 1>},
+    {Opcode::recurrence, linear_recurrence},
 };
 
 }  // namespace

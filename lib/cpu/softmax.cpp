@@ -70,10 +70,10 @@ void sparse_cross_entropy(const KernelCall& call) {
 }
 
 constexpr Kernel softmax_table[] = {
-    {"Softmax", by_float_type<softmax<float>, softmax<double>>},
-    {"SoftmaxGrad", by_float_type<softmax_grad<float>, softmax_grad<double>>},
-    {"LogSoftmax", by_float_type<log_softmax<float>, log_softmax<double>>},
-    {"SparseSoftmaxCrossEntropyWithLogits",
+    {Opcode::softmax, by_float_type<softmax<float>, softmax<double>>},
+    {Opcode::softmax_grad, by_float_type<softmax_grad<float>, softmax_grad<double>>},
+    {Opcode::log_softmax, by_float_type<log_softmax<float>, log_softmax<double>>},
+    {Opcode::sparse_cross_entropy,
      by_float_type<sparse_cross_entropy<float>, sparse_cross_entropy<double>>},
 };
 

@@ -72,7 +72,8 @@ void search_sorted(const KernelCall& call) {
   });
 }
 
-constexpr Kernel sorting_table[] = {{"Ranking", rank_rows}, {"SearchSorted", search_sorted}};
+constexpr Kernel sorting_table[] = {{Opcode::ranking, rank_rows},
+                                    {Opcode::searchsorted, search_sorted}};
 
 }  // namespace
 

@@ -48,10 +48,11 @@ Tensors gelu_grad_in_ops(Inputs in, Attributes /*attributes*/) {
 }
 
 // The gradient of an activation as one op: (x, dy) -> dx.
-constexpr Primitive fused_slope(std::string_view name, std::string_view function,
+constexpr Primitive fused_slope(Opcode opcode, std::string_view name, std::string_view function,
                                 Tensors (*in_ops)(Inputs, Attributes)) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer = broadcasting<Accepts::floats>,
           .keeps = Keeps::inputs,
           .overwrites = Overwrites::any_input,
@@ -60,11 +61,13 @@ constexpr Primitive fused_slope(std::string_view name, std::string_view function
 }
 
 template <const Primitive& slope>
-constexpr Primitive fused_activation(std::string_view name, std::string_view function,
+constexpr Primitive fused_activation(Opcode opcode, std::string_view name,
+                                     std::string_view function,
                                      Tensors (*in_ops)(Inputs, Attributes)) {
   return {
       .name = name,
       .function = function,
+      .opcode = opcode,
       .infer = like_input<Accepts::floats>,
       .gradient =
           [](Backward& b) { b.results[0] = apply_binary(slope, b.in(), std::move(b.upstream[0])); },
@@ -80,6 +83,7 @@ constexpr Primitive fused_activation(std::string_view name, std::string_view fun
 REEL_PRIMITIVE(softmax_grad_op){
     .name = "SoftmaxGrad",
     .function = "softmax",
+    .opcode = Opcode::softmax_grad,
     .infer =
         [](Inputs in, Attributes none, Specs& out) {
           require_shape(in[1], in[0].shape(), "the gradient");
@@ -98,42 +102,45 @@ Tensor through_softmax(const Tensor& probabilities, const Tensor& gradient) {
 
 // (dy, y) -> dy where y > 0, else 0
 REEL_PRIMITIVE(relu_grad_op) =
-    binary<Accepts::floats>("ReluGrad", "relu", Keeps::inputs, [](Backward& b) {
+    binary<Accepts::floats>(Opcode::relu_grad, "ReluGrad", "relu", Keeps::inputs, [](Backward& b) {
       b.give(0, [&] { return apply_binary(relu_grad_op, b.grad(), b.in(1)); });
       b.give(1, [&] { return filled_like(b.in(1), 0); });
     });
 
-REEL_PRIMITIVE(relu_op) = unary<Accepts::numbers>("Relu", "relu", Keeps::outputs, [](Backward& b) {
-  b.results[0] = apply_binary(relu_grad_op, std::move(b.upstream[0]), b.out());
-});
+REEL_PRIMITIVE(relu_op) =
+    unary<Accepts::numbers>(Opcode::relu, "Relu", "relu", Keeps::outputs, [](Backward& b) {
+      b.results[0] = apply_binary(relu_grad_op, std::move(b.upstream[0]), b.out());
+    });
 
 // (y, dy) -> dy y (1 - y)
-REEL_PRIMITIVE(sigmoid_grad_op) =
-    binary<Accepts::floats>("SigmoidGrad", "sigmoid", Keeps::inputs, [](Backward& b) {
+REEL_PRIMITIVE(sigmoid_grad_op) = binary<Accepts::floats>(
+    Opcode::sigmoid_grad, "SigmoidGrad", "sigmoid", Keeps::inputs, [](Backward& b) {
       b.give(0, [&] { return b.grad() * b.in(1) * (1 - b.in(0) * 2); });
       b.give(1, [&] { return apply_binary(sigmoid_grad_op, b.in(0), b.grad()); });
     });
 
 REEL_PRIMITIVE(sigmoid_op) =
-    unary<Accepts::floats>("Sigmoid", "sigmoid", Keeps::outputs, [](Backward& b) {
+    unary<Accepts::floats>(Opcode::sigmoid, "Sigmoid", "sigmoid", Keeps::outputs, [](Backward& b) {
       b.results[0] = apply_binary(sigmoid_grad_op, b.out(), std::move(b.upstream[0]));
     });
 
-REEL_PRIMITIVE(softplus_op) = unary<Accepts::floats>("Softplus", "softplus", Keeps::inputs,
-                                                     [](Backward& b) {
+REEL_PRIMITIVE(softplus_op) = unary<Accepts::floats>(Opcode::softplus, "Softplus", "softplus",
+                                                     Keeps::inputs, [](Backward& b) {
                                                        b.results[0] = b.grad() * sigmoid(b.in());
                                                      });
 
-REEL_PRIMITIVE(gelu_grad_op) = fused_slope("GeluGrad", "gelu", gelu_grad_in_ops);
-REEL_PRIMITIVE(gelu_op) = fused_activation<gelu_grad_op>("Gelu", "gelu", gelu_in_ops);
+REEL_PRIMITIVE(gelu_grad_op) = fused_slope(Opcode::gelu_grad, "GeluGrad", "gelu", gelu_grad_in_ops);
+REEL_PRIMITIVE(gelu_op) = fused_activation<gelu_grad_op>(Opcode::gelu, "Gelu", "gelu", gelu_in_ops);
 
-REEL_PRIMITIVE(gelu_tanh_grad_op) = fused_slope("GeluTanhGrad", "gelu_tanh", gelu_tanh_grad_in_ops);
-REEL_PRIMITIVE(gelu_tanh_op) = fused_activation<gelu_tanh_grad_op>("GeluTanh", "gelu_tanh",
-                                                                   gelu_tanh_in_ops);
+REEL_PRIMITIVE(gelu_tanh_grad_op) = fused_slope(Opcode::gelu_tanh_grad, "GeluTanhGrad", "gelu_tanh",
+                                                gelu_tanh_grad_in_ops);
+REEL_PRIMITIVE(gelu_tanh_op) = fused_activation<gelu_tanh_grad_op>(Opcode::gelu_tanh, "GeluTanh",
+                                                                   "gelu_tanh", gelu_tanh_in_ops);
 
 REEL_PRIMITIVE(softmax_op){
     .name = "Softmax",
     .function = "softmax",
+    .opcode = Opcode::softmax,
     .infer = infer_softmax,
     .gradient = [](Backward& b) { b.results[0] = through_softmax(b.out(), b.grad()); },
     .keeps = Keeps::outputs,
@@ -143,6 +150,7 @@ REEL_PRIMITIVE(softmax_op){
 REEL_PRIMITIVE(log_softmax_op){
     .name = "LogSoftmax",
     .function = "log_softmax",
+    .opcode = Opcode::log_softmax,
     .infer = infer_softmax,
     .gradient =
         [](Backward& b) { b.results[0] = b.grad() - exp(b.out()) * sum(b.grad(), -1, true); },

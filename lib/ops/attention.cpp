@@ -226,6 +226,7 @@ Tensor summed_over_groups(const Tensor& gradient, const Tensor& input, std::int6
 REEL_PRIMITIVE(attention_grad_op){
     .name = "AttentionGrad",
     .function = "attention",
+    .opcode = Opcode::attention_grad,
     .infer = infer_attention_grad,
     .keeps = Keeps::inputs,
     .decompose = attention_grad_in_ops,
@@ -271,6 +272,7 @@ std::int64_t group_size(const Tensor& query, const Tensor& key, const Tensor& va
 REEL_PRIMITIVE(attention_op){
     .name = "Attention",
     .function = "attention",
+    .opcode = Opcode::attention,
     .infer = infer_attention,
     .gradient = attention_gradient,
     .decompose = attention_in_ops,

@@ -5,12 +5,18 @@
 namespace reel {
 namespace detail {
 
-REEL_PRIMITIVE(bitwise_and_op) = binary<Accepts::bits>("BitwiseAnd", "bitwise_and");
-REEL_PRIMITIVE(bitwise_or_op) = binary<Accepts::bits>("BitwiseOr", "bitwise_or");
-REEL_PRIMITIVE(bitwise_xor_op) = binary<Accepts::bits>("BitwiseXor", "bitwise_xor");
-REEL_PRIMITIVE(left_shift_op) = binary<Accepts::integers>("LeftShift", "left_shift");
-REEL_PRIMITIVE(right_shift_op) = binary<Accepts::integers>("RightShift", "right_shift");
-REEL_PRIMITIVE(invert_op) = unary<Accepts::bits>("Invert", "invert", Keeps::shapes, nullptr);
+REEL_PRIMITIVE(bitwise_and_op) = binary<Accepts::bits>(Opcode::bitwise_and, "BitwiseAnd",
+                                                       "bitwise_and");
+REEL_PRIMITIVE(bitwise_or_op) = binary<Accepts::bits>(Opcode::bitwise_or, "BitwiseOr",
+                                                      "bitwise_or");
+REEL_PRIMITIVE(bitwise_xor_op) = binary<Accepts::bits>(Opcode::bitwise_xor, "BitwiseXor",
+                                                       "bitwise_xor");
+REEL_PRIMITIVE(left_shift_op) = binary<Accepts::integers>(Opcode::left_shift, "LeftShift",
+                                                          "left_shift");
+REEL_PRIMITIVE(right_shift_op) = binary<Accepts::integers>(Opcode::right_shift, "RightShift",
+                                                           "right_shift");
+REEL_PRIMITIVE(invert_op) = unary<Accepts::bits>(Opcode::invert, "Invert", "invert", Keeps::shapes,
+                                                 nullptr);
 
 }  // namespace detail
 

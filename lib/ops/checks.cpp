@@ -64,6 +64,7 @@ REEL_PRIMITIVE(with_default_op){
 REEL_PRIMITIVE(in_range_op){
     .name = "IndexInRange",
     .function = "",
+    .opcode = Opcode::in_range,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           require(in[0], Accepts::integers);

@@ -49,6 +49,7 @@ Tensor transposed_conv_shape(const Tensor& x, const Tensor& filter,
 REEL_PRIMITIVE(conv_op){
     .name = "Conv",
     .function = "conv",
+    .opcode = Opcode::conv,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_two_floats(in);
@@ -72,6 +73,7 @@ REEL_PRIMITIVE(conv_op){
 REEL_PRIMITIVE(conv_input_grad_op){
     .name = "ConvBackpropInput",
     .function = "conv_transpose",
+    .opcode = Opcode::conv_input_grad,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_two_floats(in);
@@ -93,6 +95,7 @@ REEL_PRIMITIVE(conv_input_grad_op){
 REEL_PRIMITIVE(conv_filter_grad_op){
     .name = "ConvBackpropFilter",
     .function = "conv",
+    .opcode = Opcode::conv_filter_grad,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_two_floats(in);

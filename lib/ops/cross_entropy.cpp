@@ -34,6 +34,7 @@ void cross_entropy_gradient(Backward& b) {
 REEL_PRIMITIVE(sparse_cross_entropy_op){
     .name = "SparseSoftmaxCrossEntropyWithLogits",
     .function = "sparse_softmax_cross_entropy",
+    .opcode = Opcode::sparse_cross_entropy,
     .infer = infer_cross_entropy,
     .gradient = cross_entropy_gradient,
     .decompose = [](Inputs in, Attributes) -> Tensors {
@@ -47,6 +48,7 @@ REEL_PRIMITIVE(sparse_cross_entropy_op){
 REEL_PRIMITIVE(mixed_cross_entropy_op){
     .name = "MixedCrossEntropy",
     .function = "sparse_softmax_cross_entropy",
+    .opcode = Opcode::mixed_cross_entropy,
     .infer =
         [](Inputs in, Attributes none, Specs& out) {
           infer_cross_entropy(in, none, out);

@@ -9,9 +9,10 @@
 namespace reel::detail {
 namespace {
 
-constexpr Primitive sampler(std::string_view name, std::string_view function) {
+constexpr Primitive sampler(Opcode opcode, std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer = [](Inputs in, Attributes attributes, Specs& out) {
             if (in[0].size() != 3 || in[0].dtype() != uint64 || in[0].rank() != 1) {
               require_key(in[0]);
@@ -47,10 +48,10 @@ void require_key(const Tensor& key) {
 }
 
 // (key, sizes, range)
-REEL_PRIMITIVE(uniform_int_op) = sampler("StatelessRandomUniformInt", "");
+REEL_PRIMITIVE(uniform_int_op) = sampler(Opcode::uniform_int, "StatelessRandomUniformInt", "");
 
 // (key, sizes, low, high)
-REEL_PRIMITIVE(remainders_op) = sampler("StatelessRandomUniformIntV2", "");
+REEL_PRIMITIVE(remainders_op) = sampler(Opcode::remainders, "StatelessRandomUniformIntV2", "");
 
 REEL_PRIMITIVE(scramble_op){
     .name = "StatelessRandomGetKeyCounter",
@@ -73,6 +74,7 @@ REEL_PRIMITIVE(scramble_op){
 REEL_PRIMITIVE(gamma_op){
     .name = "StatelessRandomGammaV2",
     .function = "",
+    .opcode = Opcode::gamma,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           require_key(in[0]);
@@ -82,9 +84,9 @@ REEL_PRIMITIVE(gamma_op){
         [](Backward& b) { b.give(1, [&] { return b.grad() * gamma_slope(b.out(), b.in(1)); }); },
 };
 
-REEL_PRIMITIVE(uniform_op) = sampler("StatelessRandomUniform", "random::uniform");
-REEL_PRIMITIVE(normal_op) = sampler("StatelessRandomNormal", "random::normal");
-REEL_PRIMITIVE(truncated_normal_op) = sampler("StatelessTruncatedNormal",
+REEL_PRIMITIVE(uniform_op) = sampler(Opcode::uniform, "StatelessRandomUniform", "random::uniform");
+REEL_PRIMITIVE(normal_op) = sampler(Opcode::normal, "StatelessRandomNormal", "random::normal");
+REEL_PRIMITIVE(truncated_normal_op) = sampler(Opcode::truncated_normal, "StatelessTruncatedNormal",
                                               "random::truncated_normal");
 
 Tensor draw(Distribution distribution, const Tensor& key, const Sizes& shape, DType dtype) {

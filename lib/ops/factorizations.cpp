@@ -162,6 +162,7 @@ void svd_gradient(Backward& b) {
 REEL_PRIMITIVE(cholesky_op){
     .name = "Cholesky",
     .function = "cholesky",
+    .opcode = Opcode::cholesky,
     .infer = [](Inputs in, Attributes,
                 Specs& out) { out.push_back({in[0].dtype(), square_shape(in[0])}); },
     .gradient = cholesky_gradient,
@@ -171,6 +172,7 @@ REEL_PRIMITIVE(cholesky_op){
 REEL_PRIMITIVE(qr_op){
     .name = "Qr",
     .function = "qr",
+    .opcode = Opcode::qr,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           const std::int64_t k = shorter_side(in[0]);
@@ -183,6 +185,7 @@ REEL_PRIMITIVE(qr_op){
 REEL_PRIMITIVE(eigh_op){
     .name = "SelfAdjointEigV2",
     .function = "eigh",
+    .opcode = Opcode::eigh,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           const std::int64_t size = square_shape(in[0])[-1];
@@ -196,6 +199,7 @@ REEL_PRIMITIVE(eigh_op){
 REEL_PRIMITIVE(svd_op){
     .name = "Svd",
     .function = "svd",
+    .opcode = Opcode::svd,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           const std::int64_t k = shorter_side(in[0]);

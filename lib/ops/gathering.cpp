@@ -77,9 +77,11 @@ void scatter_extreme_gradient(Backward& b) {
 
 // (x, indices, updates) -> x with the updates
 template <Accepts accepted>
-constexpr Primitive scattering(std::string_view name, Keeps keeps, void (*gradient)(Backward&)) {
+constexpr Primitive scattering(Opcode opcode, std::string_view name, Keeps keeps,
+                               void (*gradient)(Backward&)) {
   return {.name = name,
           .function = "scatter",
+          .opcode = opcode,
           .infer =
               [](Inputs in, Attributes attributes, Specs& out) {
                 require_same_type(in[0], in[2]);
@@ -96,6 +98,7 @@ constexpr Primitive scattering(std::string_view name, Keeps keeps, void (*gradie
 REEL_PRIMITIVE(gather_op){
     .name = "GatherV2",
     .function = "gather",
+    .opcode = Opcode::gather,
     .infer = [](Inputs in, Attributes attributes,
                 Specs& out) { out.push_back({in[0].dtype(), gathered_shape(in, attributes)}); },
     .gradient = gather_gradient,
@@ -103,19 +106,23 @@ REEL_PRIMITIVE(gather_op){
     .accumulates = true,
 };
 
-REEL_PRIMITIVE(scatter_replace_op) = scattering<Accepts::anything>("IndexReplace", Keeps::shapes,
+REEL_PRIMITIVE(scatter_replace_op) = scattering<Accepts::anything>(Opcode::scatter_replace,
+                                                                   "IndexReplace", Keeps::shapes,
                                                                    scatter_replace_gradient);
-REEL_PRIMITIVE(scatter_add_op) = scattering<Accepts::numbers>("IndexAdd", Keeps::shapes,
-                                                              scatter_add_gradient);
-REEL_PRIMITIVE(scatter_max_op) = scattering<Accepts::numbers>("IndexMax", Keeps::everything,
+REEL_PRIMITIVE(scatter_add_op) = scattering<Accepts::numbers>(Opcode::scatter_add, "IndexAdd",
+                                                              Keeps::shapes, scatter_add_gradient);
+REEL_PRIMITIVE(scatter_max_op) = scattering<Accepts::numbers>(Opcode::scatter_max, "IndexMax",
+                                                              Keeps::everything,
                                                               scatter_extreme_gradient);
-REEL_PRIMITIVE(scatter_min_op) = scattering<Accepts::numbers>("IndexMin", Keeps::everything,
+REEL_PRIMITIVE(scatter_min_op) = scattering<Accepts::numbers>(Opcode::scatter_min, "IndexMin",
+                                                              Keeps::everything,
                                                               scatter_extreme_gradient);
 
 // (a bool tensor, how many of it are true) -> their positions
 REEL_PRIMITIVE(nonzero_op){
     .name = "NonZero",
     .function = "flatnonzero",
+    .opcode = Opcode::nonzero,
     .infer = [](Inputs in, Attributes, Specs& out) { out.push_back({int64, shape_from(in[1])}); },
 };
 

@@ -15,6 +15,7 @@ namespace detail {
 REEL_PRIMITIVE(suppress_op){
     .name = "NonMaxSuppressionV4",
     .function = "",
+    .opcode = Opcode::suppress,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           require(in[0], Accepts::floats);

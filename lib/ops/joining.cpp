@@ -130,6 +130,7 @@ Tensor pad_with_mirror(Tensor x, const Cells& cells, std::int64_t skipped) {
 REEL_PRIMITIVE(concat_op){
     .name = "ConcatV2",
     .function = "concat",
+    .opcode = Opcode::concat,
     .infer = infer_concat,
     .gradient = concat_gradient,
     .keeps = Keeps::shapes,

@@ -50,6 +50,7 @@ void matmul_gradient(Backward& back) {
 REEL_PRIMITIVE(matmul_op){
     .name = "MatMul",
     .function = "matmul",
+    .opcode = Opcode::matmul,
     .infer = infer_matmul,
     .gradient = matmul_gradient,
     .keeps = Keeps::factors,
@@ -59,6 +60,7 @@ REEL_PRIMITIVE(matmul_op){
 REEL_PRIMITIVE(matmul_no_nan_op){
     .name = "MatMulNoNan",
     .function = "matmul",
+    .opcode = Opcode::matmul_no_nan,
     .infer = infer_matmul,
     .gradient = matmul_gradient,
     .keeps = Keeps::factors,

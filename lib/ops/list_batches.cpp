@@ -95,6 +95,8 @@ void require_positions(const Tensor& indices) {
   require_shape(indices, {unknown}, "the indices");
 }
 
+}  // namespace
+
 // (list, size) -> list
 REEL_PRIMITIVE(list_resize_op){
     .name = "TensorListResize",
@@ -197,8 +199,6 @@ REEL_PRIMITIVE(list_split_op){
     .keeps = Keeps::shapes,
     .run = run_split_items,
 };
-
-}  // namespace
 
 Tensor resized_list(const Tensor& list, const Tensor& size) {
   return apply(list_resize_op, {list, size});

@@ -4,6 +4,7 @@
 
 #include "ops/all.hpp"
 #include "ops/list_items.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 
 namespace reel::detail {
@@ -76,9 +77,6 @@ Tensors run_fill(Inputs in, Attributes /*attributes*/) {
 }
 
 }  // namespace
-
-extern const Primitive list_get_op;
-extern const Primitive list_stack_op;
 
 REEL_PRIMITIVE(list_reserve_op){
     .name = "TensorListReserve",

@@ -9,9 +9,10 @@ namespace detail {
 namespace {
 
 template <Accepts accepted>
-constexpr Primitive comparison(std::string_view name, std::string_view function) {
+constexpr Primitive comparison(Opcode opcode, std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer =
               [](Inputs in, Attributes none, Specs& out) {
                 broadcasting<accepted>(in, none, out);
@@ -22,16 +23,20 @@ constexpr Primitive comparison(std::string_view name, std::string_view function)
 
 }  // namespace
 
-REEL_PRIMITIVE(equal_op) = comparison<Accepts::numbers_or_bools>("Equal", "equal");
-REEL_PRIMITIVE(not_equal_op) = comparison<Accepts::numbers_or_bools>("NotEqual", "not_equal");
-REEL_PRIMITIVE(less_op) = comparison<Accepts::numbers>("Less", "less");
-REEL_PRIMITIVE(less_equal_op) = comparison<Accepts::numbers>("LessEqual", "less_equal");
-REEL_PRIMITIVE(greater_op) = comparison<Accepts::numbers>("Greater", "greater");
-REEL_PRIMITIVE(greater_equal_op) = comparison<Accepts::numbers>("GreaterEqual", "greater_equal");
+REEL_PRIMITIVE(equal_op) = comparison<Accepts::numbers_or_bools>(Opcode::equal, "Equal", "equal");
+REEL_PRIMITIVE(not_equal_op) = comparison<Accepts::numbers_or_bools>(Opcode::not_equal, "NotEqual",
+                                                                     "not_equal");
+REEL_PRIMITIVE(less_op) = comparison<Accepts::numbers>(Opcode::less, "Less", "less");
+REEL_PRIMITIVE(less_equal_op) = comparison<Accepts::numbers>(Opcode::less_equal, "LessEqual",
+                                                             "less_equal");
+REEL_PRIMITIVE(greater_op) = comparison<Accepts::numbers>(Opcode::greater, "Greater", "greater");
+REEL_PRIMITIVE(greater_equal_op) = comparison<Accepts::numbers>(Opcode::greater_equal,
+                                                                "GreaterEqual", "greater_equal");
 
 REEL_PRIMITIVE(select_op){
     .name = "SelectV2",
     .function = "where",
+    .opcode = Opcode::select,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           if (in[0].dtype() != boolean) fail("the condition must be bool, got {}", describe(in[0]));

@@ -5,25 +5,26 @@
 namespace reel {
 namespace detail {
 
-REEL_PRIMITIVE(add_op) = binary<Accepts::numbers>("AddV2", "add", Keeps::shapes, [](Backward& b) {
-  b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
-  b.give(1, [&] { return sum_like(b.grad(), b.in(1)); });
-});
+REEL_PRIMITIVE(add_op) =
+    binary<Accepts::numbers>(Opcode::add, "AddV2", "add", Keeps::shapes, [](Backward& b) {
+      b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
+      b.give(1, [&] { return sum_like(b.grad(), b.in(1)); });
+    });
 
 REEL_PRIMITIVE(subtract_op) =
-    binary<Accepts::numbers>("Sub", "subtract", Keeps::shapes, [](Backward& b) {
+    binary<Accepts::numbers>(Opcode::subtract, "Sub", "subtract", Keeps::shapes, [](Backward& b) {
       b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
       b.give(1, [&] { return -sum_like(b.grad(), b.in(1)); });
     });
 
 REEL_PRIMITIVE(multiply_op) =
-    binary<Accepts::numbers>("Mul", "multiply", Keeps::factors, [](Backward& b) {
+    binary<Accepts::numbers>(Opcode::multiply, "Mul", "multiply", Keeps::factors, [](Backward& b) {
       b.give(0, [&] { return sum_like(b.grad() * b.in(1), b.in(0)); });
       b.give(1, [&] { return sum_like(b.grad() * b.in(0), b.in(1)); });
     });
 
 REEL_PRIMITIVE(divide_op) =
-    binary<Accepts::floats>("RealDiv", "divide", Keeps::quotient, [](Backward& b) {
+    binary<Accepts::floats>(Opcode::divide, "RealDiv", "divide", Keeps::quotient, [](Backward& b) {
       const Tensor share = b.grad() / b.in(1);
       b.give(0, [&] { return sum_like(share, b.in(0)); });
       b.give(1, [&] { return -sum_like(share * b.out(), b.in(1)); });
@@ -38,75 +39,80 @@ void route_gradient(Backward& b, const Tensor& to_first) {
 
 }  // namespace
 
-REEL_PRIMITIVE(maximum_op) = binary<Accepts::numbers>("Maximum", "maximum", Keeps::inputs,
-                                                      [](Backward& b) {
+REEL_PRIMITIVE(maximum_op) = binary<Accepts::numbers>(Opcode::maximum, "Maximum", "maximum",
+                                                      Keeps::inputs, [](Backward& b) {
                                                         route_gradient(b, b.in(0) >= b.in(1));
                                                       });
 
-REEL_PRIMITIVE(minimum_op) = binary<Accepts::numbers>("Minimum", "minimum", Keeps::inputs,
-                                                      [](Backward& b) {
+REEL_PRIMITIVE(minimum_op) = binary<Accepts::numbers>(Opcode::minimum, "Minimum", "minimum",
+                                                      Keeps::inputs, [](Backward& b) {
                                                         route_gradient(b, b.in(0) <= b.in(1));
                                                       });
 
-REEL_PRIMITIVE(negative_op) = unary<Accepts::numbers>("Neg", "negative", Keeps::shapes,
-                                                      [](Backward& b) {
+REEL_PRIMITIVE(negative_op) = unary<Accepts::numbers>(Opcode::negative, "Neg", "negative",
+                                                      Keeps::shapes, [](Backward& b) {
                                                         b.results[0] = -b.grad();
                                                       });
 
-REEL_PRIMITIVE(abs_op) = unary<Accepts::numbers>("Abs", "abs", Keeps::inputs, [](Backward& b) {
-  b.results[0] = b.grad() * sign(b.in());
-});
+REEL_PRIMITIVE(abs_op) = unary<Accepts::numbers>(Opcode::abs, "Abs", "abs", Keeps::inputs,
+                                                 [](Backward& b) {
+                                                   b.results[0] = b.grad() * sign(b.in());
+                                                 });
 
-REEL_PRIMITIVE(sign_op) = unary<Accepts::numbers>("Sign", "sign", Keeps::shapes, [](Backward& b) {
-  b.results[0] = filled_like(b.in(), 0);
-});
+REEL_PRIMITIVE(sign_op) = unary<Accepts::numbers>(Opcode::sign, "Sign", "sign", Keeps::shapes,
+                                                  [](Backward& b) {
+                                                    b.results[0] = filled_like(b.in(), 0);
+                                                  });
 
-REEL_PRIMITIVE(square_op) = unary<Accepts::numbers>("Square", "square", Keeps::inputs,
-                                                    [](Backward& b) {
+REEL_PRIMITIVE(square_op) = unary<Accepts::numbers>(Opcode::square, "Square", "square",
+                                                    Keeps::inputs, [](Backward& b) {
                                                       b.results[0] = b.grad() * (b.in() * 2);
                                                     });
 
 // (y, dy) -> dy / 2y, but 0 where dy is.
-REEL_PRIMITIVE(sqrt_grad_op) = binary<Accepts::floats>("SqrtGrad", "sqrt", Keeps::everything,
-                                                       [](Backward& b) {
+REEL_PRIMITIVE(sqrt_grad_op) = binary<Accepts::floats>(Opcode::sqrt_grad, "SqrtGrad", "sqrt",
+                                                       Keeps::everything, [](Backward& b) {
                                                          const Tensor share = b.grad() / b.in(0);
                                                          b.give(0,
                                                                 [&] { return -(share * b.out()); });
                                                          b.give(1, [&] { return share * 0.5; });
                                                        });
 
-REEL_PRIMITIVE(sqrt_op) = unary<Accepts::floats>("Sqrt", "sqrt", Keeps::outputs, [](Backward& b) {
-  b.results[0] = apply_binary(sqrt_grad_op, b.out(), std::move(b.upstream[0]));
-});
+REEL_PRIMITIVE(sqrt_op) =
+    unary<Accepts::floats>(Opcode::sqrt, "Sqrt", "sqrt", Keeps::outputs, [](Backward& b) {
+      b.results[0] = apply_binary(sqrt_grad_op, b.out(), std::move(b.upstream[0]));
+    });
 
-REEL_PRIMITIVE(rsqrt_op) = unary<Accepts::floats>("Rsqrt", "rsqrt", Keeps::outputs,
+REEL_PRIMITIVE(rsqrt_op) = unary<Accepts::floats>(Opcode::rsqrt, "Rsqrt", "rsqrt", Keeps::outputs,
                                                   [](Backward& b) {
                                                     b.results[0] = b.grad() * (square(b.out()) *
                                                                                b.out() * -0.5);
                                                   });
 
 REEL_PRIMITIVE(exp_op) = unary<Accepts::floats>(
-    "Exp", "exp", Keeps::outputs, [](Backward& b) { b.results[0] = b.grad() * b.out(); },
-    Precision::widen);
+    Opcode::exp, "Exp", "exp", Keeps::outputs,
+    [](Backward& b) { b.results[0] = b.grad() * b.out(); }, Precision::widen);
 
 REEL_PRIMITIVE(log_op) = unary<Accepts::floats>(
-    "Log", "log", Keeps::inputs, [](Backward& b) { b.results[0] = b.grad() / b.in(); },
+    Opcode::log, "Log", "log", Keeps::inputs, [](Backward& b) { b.results[0] = b.grad() / b.in(); },
     Precision::widen);
 
 // (y, dy) -> dy (1 - y y)
 REEL_PRIMITIVE(tanh_grad_op) =
-    binary<Accepts::floats>("TanhGrad", "tanh", Keeps::inputs, [](Backward& b) {
+    binary<Accepts::floats>(Opcode::tanh_grad, "TanhGrad", "tanh", Keeps::inputs, [](Backward& b) {
       b.give(0, [&] { return b.grad() * b.in(1) * b.in(0) * -2; });
       b.give(1, [&] { return apply_binary(tanh_grad_op, b.in(0), b.grad()); });
     });
 
-REEL_PRIMITIVE(tanh_op) = unary<Accepts::floats>("Tanh", "tanh", Keeps::outputs, [](Backward& b) {
-  b.results[0] = apply_binary(tanh_grad_op, b.out(), std::move(b.upstream[0]));
-});
+REEL_PRIMITIVE(tanh_op) =
+    unary<Accepts::floats>(Opcode::tanh, "Tanh", "tanh", Keeps::outputs, [](Backward& b) {
+      b.results[0] = apply_binary(tanh_grad_op, b.out(), std::move(b.upstream[0]));
+    });
 
 REEL_PRIMITIVE(cast_op){
     .name = "Cast",
     .function = "cast",
+    .opcode = Opcode::cast,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require(in[0], Accepts::numbers_or_bools);

@@ -153,6 +153,7 @@ void infer_norm_grad(Inputs in, Attributes /*attributes*/, Specs& out) {
 REEL_PRIMITIVE(batch_norm_grad_op){
     .name = "FusedBatchNormGrad",
     .function = "batch_norm",
+    .opcode = Opcode::batch_norm_grad,
     .infer = infer_norm_grad,
     .overwrites = Overwrites::any_input,
     .decompose = batch_norm_grad_in_ops,
@@ -183,6 +184,7 @@ void batch_norm_gradient(Backward& b) {
 REEL_PRIMITIVE(batch_norm_op){
     .name = "FusedBatchNorm",
     .function = "batch_norm",
+    .opcode = Opcode::batch_norm,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           const Spec channels = channel_spec(in, 1);
@@ -198,6 +200,7 @@ REEL_PRIMITIVE(batch_norm_op){
 REEL_PRIMITIVE(layer_norm_grad_op){
     .name = "LayerNormGrad",
     .function = "layer_norm",
+    .opcode = Opcode::layer_norm_grad,
     .infer = infer_norm_grad,
     .keeps = Keeps::inputs,
     .overwrites = Overwrites::any_input,
@@ -208,6 +211,7 @@ REEL_PRIMITIVE(layer_norm_grad_op){
 REEL_PRIMITIVE(layer_norm_op){
     .name = "LayerNorm",
     .function = "layer_norm",
+    .opcode = Opcode::layer_norm,
     .infer = infer_norm,
     .gradient = norm_gradient<layer_norm_grad_op>,
     .keeps = Keeps::inputs,
@@ -218,6 +222,7 @@ REEL_PRIMITIVE(layer_norm_op){
 REEL_PRIMITIVE(rms_norm_grad_op){
     .name = "RmsNormGrad",
     .function = "rms_norm",
+    .opcode = Opcode::rms_norm_grad,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           infer_norm_grad(in, attributes, out);
@@ -232,6 +237,7 @@ REEL_PRIMITIVE(rms_norm_grad_op){
 REEL_PRIMITIVE(rms_norm_op){
     .name = "RmsNorm",
     .function = "rms_norm",
+    .opcode = Opcode::rms_norm,
     .infer = infer_norm,
     .gradient = norm_gradient<rms_norm_grad_op>,
     .keeps = Keeps::inputs,
@@ -244,6 +250,7 @@ REEL_PRIMITIVE(rms_norm_op){
 REEL_PRIMITIVE(group_norm_grad_op){
     .name = "GroupNormGrad",
     .function = "group_norm",
+    .opcode = Opcode::group_norm_grad,
     .infer = infer_norm_grad,
     .keeps = Keeps::inputs,
     .overwrites = Overwrites::any_input,
@@ -254,6 +261,7 @@ REEL_PRIMITIVE(group_norm_grad_op){
 REEL_PRIMITIVE(group_norm_op){
     .name = "GroupNorm",
     .function = "group_norm",
+    .opcode = Opcode::group_norm,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           const std::int64_t groups = attributes.as<GroupNormAttributes>().groups;

@@ -35,9 +35,10 @@ using WindowRule = Spec (*)(const Tensor& x, Attributes);
 
 // x -> y, a linear map.
 template <WindowRule rule, const Primitive& transposed>
-constexpr Primitive over_windows(std::string_view name, std::string_view function) {
+constexpr Primitive over_windows(Opcode opcode, std::string_view name, std::string_view function) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer = [](Inputs in, Attributes attributes,
                       Specs& out) { out.push_back(rule(in[0], attributes)); },
           .gradient =
@@ -49,9 +50,11 @@ constexpr Primitive over_windows(std::string_view name, std::string_view functio
 
 // (dy, the shape of x) -> dx
 template <WindowRule rule, const Primitive& forward>
-constexpr Primitive back_over_windows(std::string_view name, std::string_view function) {
+constexpr Primitive back_over_windows(Opcode opcode, std::string_view name,
+                                      std::string_view function) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer =
               [](Inputs in, Attributes attributes, Specs& out) {
                 out.push_back({in[0].dtype(), shape_from(in[1])});
@@ -69,20 +72,21 @@ Tensor pool(const Primitive& primitive, const Tensor& x, const PerAxis& window,
 
 }  // namespace
 
-extern const Primitive patches_grad_op;
-
-REEL_PRIMITIVE(avg_pool_op) = over_windows<pooled_spec, avg_pool_grad_op>("AvgPool", "avg_pool");
-REEL_PRIMITIVE(avg_pool_grad_op) = back_over_windows<pooled_spec, avg_pool_op>("AvgPoolGrad",
-                                                                               "avg_pool");
-REEL_PRIMITIVE(patches_op) = over_windows<patches_spec, patches_grad_op>("ExtractImagePatches",
+REEL_PRIMITIVE(avg_pool_op) = over_windows<pooled_spec, avg_pool_grad_op>(Opcode::avg_pool,
+                                                                          "AvgPool", "avg_pool");
+REEL_PRIMITIVE(avg_pool_grad_op) =
+    back_over_windows<pooled_spec, avg_pool_op>(Opcode::avg_pool_grad, "AvgPoolGrad", "avg_pool");
+REEL_PRIMITIVE(patches_op) = over_windows<patches_spec, patches_grad_op>(Opcode::patches,
+                                                                         "ExtractImagePatches",
                                                                          "patches");
-REEL_PRIMITIVE(patches_grad_op) =
-    back_over_windows<patches_spec, patches_op>("ExtractImagePatchesGrad", "patches");
+REEL_PRIMITIVE(patches_grad_op) = back_over_windows<patches_spec, patches_op>(
+    Opcode::patches_grad, "ExtractImagePatchesGrad", "patches");
 
 // (x, dy) -> dx: adds each element of dy at the place of its window's maximum.
 REEL_PRIMITIVE(max_pool_grad_op){
     .name = "MaxPoolGrad",
     .function = "max_pool",
+    .opcode = Opcode::max_pool_grad,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_shape(in[1], pooled_spec(in[0], attributes).shape, "the gradient");
@@ -100,6 +104,7 @@ REEL_PRIMITIVE(max_pool_grad_op){
 REEL_PRIMITIVE(max_pool_pick_op){
     .name = "MaxPoolGradGrad",
     .function = "max_pool",
+    .opcode = Opcode::max_pool_pick,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_shape(in[1], in[0].shape(), "the gradient");
@@ -116,6 +121,7 @@ REEL_PRIMITIVE(max_pool_pick_op){
 REEL_PRIMITIVE(max_pool_op){
     .name = "MaxPool",
     .function = "max_pool",
+    .opcode = Opcode::max_pool,
     .infer = [](Inputs in, Attributes attributes,
                 Specs& out) { out.push_back(pooled_spec(in[0], attributes)); },
     .gradient =

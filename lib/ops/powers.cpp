@@ -33,25 +33,31 @@ Tensor tensor_beside(const Operand& x, const Operand& partner) {
 
 }  // namespace
 
-REEL_PRIMITIVE(pow_op) = binary<Accepts::numbers>("Pow", "pow", Keeps::everything, pow_gradient,
-                                                  Precision::widen);
+REEL_PRIMITIVE(pow_op) = binary<Accepts::numbers>(Opcode::pow, "Pow", "pow", Keeps::everything,
+                                                  pow_gradient, Precision::widen);
 
-REEL_PRIMITIVE(expm1_op) = unary<Accepts::floats>("Expm1", "expm1", Keeps::inputs, [](Backward& b) {
-  b.results[0] = b.grad() * exp(b.in());
-});
+REEL_PRIMITIVE(expm1_op) = unary<Accepts::floats>(Opcode::expm1, "Expm1", "expm1", Keeps::inputs,
+                                                  [](Backward& b) {
+                                                    b.results[0] = b.grad() * exp(b.in());
+                                                  });
 
-REEL_PRIMITIVE(log1p_op) = unary<Accepts::floats>("Log1p", "log1p", Keeps::inputs, [](Backward& b) {
-  b.results[0] = b.grad() / (1 + b.in());
-});
+REEL_PRIMITIVE(log1p_op) = unary<Accepts::floats>(Opcode::log1p, "Log1p", "log1p", Keeps::inputs,
+                                                  [](Backward& b) {
+                                                    b.results[0] = b.grad() / (1 + b.in());
+                                                  });
 
-REEL_PRIMITIVE(floor_op) = unary<Accepts::floats>("Floor", "floor", Keeps::shapes, zero_gradient);
-REEL_PRIMITIVE(ceil_op) = unary<Accepts::floats>("Ceil", "ceil", Keeps::shapes, zero_gradient);
-REEL_PRIMITIVE(round_op) = unary<Accepts::floats>("Round", "round", Keeps::shapes, zero_gradient);
-REEL_PRIMITIVE(floor_divide_op) = binary<Accepts::numbers>("FloorDiv", "floor_divide",
-                                                           Keeps::shapes, zero_gradient);
+REEL_PRIMITIVE(floor_op) = unary<Accepts::floats>(Opcode::floor, "Floor", "floor", Keeps::shapes,
+                                                  zero_gradient);
+REEL_PRIMITIVE(ceil_op) = unary<Accepts::floats>(Opcode::ceil, "Ceil", "ceil", Keeps::shapes,
+                                                 zero_gradient);
+REEL_PRIMITIVE(round_op) = unary<Accepts::floats>(Opcode::round, "Round", "round", Keeps::shapes,
+                                                  zero_gradient);
+REEL_PRIMITIVE(floor_divide_op) = binary<Accepts::numbers>(Opcode::floor_divide, "FloorDiv",
+                                                           "floor_divide", Keeps::shapes,
+                                                           zero_gradient);
 
 REEL_PRIMITIVE(mod_op) =
-    binary<Accepts::numbers>("FloorMod", "mod", Keeps::inputs, [](Backward& b) {
+    binary<Accepts::numbers>(Opcode::mod, "FloorMod", "mod", Keeps::inputs, [](Backward& b) {
       b.give(0, [&] { return sum_like(b.grad(), b.in(0)); });
       b.give(1, [&] { return -sum_like(b.grad() * floor_divide(b.in(0), b.in(1)), b.in(1)); });
     });

@@ -26,10 +26,12 @@ Shape reduced_shape(Inputs in, bool keepdims) {
   return result;
 }
 
-constexpr Primitive reduction(std::string_view name, std::string_view function, Keeps keeps,
-                              void (*gradient)(Backward&), Precision precision = Precision::widen) {
+constexpr Primitive reduction(Opcode opcode, std::string_view name, std::string_view function,
+                              Keeps keeps, void (*gradient)(Backward&),
+                              Precision precision = Precision::widen) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer =
               [](Inputs in, Attributes attributes, Specs& out) {
                 require(in[0], Accepts::numbers);
@@ -118,25 +120,28 @@ Tensor per_element(const Tensor& x, const Tensor& part, const Tensor& whole) {
   return cast(cast(x, wide) * ratio, x.dtype());
 }
 
-REEL_PRIMITIVE(sum_op) = reduction("Sum", "sum", Keeps::shapes,
+REEL_PRIMITIVE(sum_op) = reduction(Opcode::sum, "Sum", "sum", Keeps::shapes,
                                    [](Backward& b) { b.results[0] = spread(b, b.grad()); });
 
-REEL_PRIMITIVE(mean_op) = reduction("Mean", "mean", Keeps::shapes, [](Backward& b) {
+REEL_PRIMITIVE(mean_op) = reduction(Opcode::mean, "Mean", "mean", Keeps::shapes, [](Backward& b) {
   b.results[0] = spread(b, per_element(b.grad(), b.out(), b.in()));
 });
 
-REEL_PRIMITIVE(prod_op) = reduction("Prod", "prod", Keeps::inputs, prod_gradient);
-REEL_PRIMITIVE(max_op) = reduction("Max", "max", Keeps::everything, share_among_extremes,
-                                   Precision::unify);
-REEL_PRIMITIVE(min_op) = reduction("Min", "min", Keeps::everything, share_among_extremes,
-                                   Precision::unify);
+REEL_PRIMITIVE(prod_op) = reduction(Opcode::prod, "Prod", "prod", Keeps::inputs, prod_gradient);
+REEL_PRIMITIVE(max_op) = reduction(Opcode::max, "Max", "max", Keeps::everything,
+                                   share_among_extremes, Precision::unify);
+REEL_PRIMITIVE(min_op) = reduction(Opcode::min, "Min", "min", Keeps::everything,
+                                   share_among_extremes, Precision::unify);
 
-REEL_PRIMITIVE(argmax_op){.name = "ArgMax", .function = "argmax", .infer = infer_position};
-REEL_PRIMITIVE(argmin_op){.name = "ArgMin", .function = "argmin", .infer = infer_position};
+REEL_PRIMITIVE(argmax_op){
+    .name = "ArgMax", .function = "argmax", .opcode = Opcode::argmax, .infer = infer_position};
+REEL_PRIMITIVE(argmin_op){
+    .name = "ArgMin", .function = "argmin", .opcode = Opcode::argmin, .infer = infer_position};
 
 REEL_PRIMITIVE(sum_to_op){
     .name = "SumTo",
     .function = "sum_to",
+    .opcode = Opcode::sum_to,
     .infer = infer_sum_to,
     .gradient = [](Backward& b) { b.results[0] = broadcast_to(b.grad(), shape_of(b.in())); },
     .keeps = Keeps::shapes,

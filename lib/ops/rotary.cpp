@@ -65,6 +65,7 @@ void rotary_gradient(Backward& b) {
 REEL_PRIMITIVE(rotary_op){
     .name = "Rotary",
     .function = "rotary",
+    .opcode = Opcode::rotary,
     .infer = infer_rotary,
     .gradient = rotary_gradient,
     .keeps = Keeps::inputs,

@@ -71,10 +71,12 @@ inline void pass_gradient(Backward& b) { b.results[0] = b.grad(); }
 
 // An elementwise primitive of one input.
 template <Accepts accepted>
-constexpr Primitive unary(std::string_view name, std::string_view function, Keeps keeps,
-                          void (*gradient)(Backward&), Precision precision = Precision::unify) {
+constexpr Primitive unary(Opcode opcode, std::string_view name, std::string_view function,
+                          Keeps keeps, void (*gradient)(Backward&),
+                          Precision precision = Precision::unify) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer = like_input<accepted>,
           .gradient = gradient,
           .keeps = keeps,
@@ -101,11 +103,12 @@ void broadcasting(Inputs in, Attributes /*attributes*/, Specs& out) {
 
 // An elementwise primitive of two inputs.
 template <Accepts accepted>
-constexpr Primitive binary(std::string_view name, std::string_view function,
+constexpr Primitive binary(Opcode opcode, std::string_view name, std::string_view function,
                            Keeps keeps = Keeps::shapes, void (*gradient)(Backward&) = nullptr,
                            Precision precision = Precision::unify) {
   return {.name = name,
           .function = function,
+          .opcode = opcode,
           .infer = broadcasting<accepted>,
           .gradient = gradient,
           .keeps = keeps,

@@ -24,6 +24,7 @@ ScanAttributes backwards(Attributes attributes) {
 REEL_PRIMITIVE(recurrence_op){
     .name = "LinearRecurrence",
     .function = "cumprod",
+    .opcode = Opcode::recurrence,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require_shape(in[1], in[0].shape(), "the gradient");
@@ -40,6 +41,7 @@ REEL_PRIMITIVE(recurrence_op){
 REEL_PRIMITIVE(cumsum_op){
     .name = "Cumsum",
     .function = "cumsum",
+    .opcode = Opcode::cumsum,
     .infer = infer_scan,
     .gradient =
         [](Backward& b) { b.results[0] = apply(cumsum_op, {b.grad()}, backwards(b.attributes)); },
@@ -50,6 +52,7 @@ REEL_PRIMITIVE(cumsum_op){
 REEL_PRIMITIVE(cumprod_op){
     .name = "Cumprod",
     .function = "cumprod",
+    .opcode = Opcode::cumprod,
     .infer = infer_scan,
     .gradient =
         [](Backward& b) {

@@ -162,6 +162,7 @@ REEL_PRIMITIVE(size_op){
 REEL_PRIMITIVE(reshape_op){
     .name = "Reshape",
     .function = "reshape",
+    .opcode = Opcode::reshape,
     .infer = infer_reshape,
     .gradient = reshape_gradient,
     .keeps = Keeps::shapes,
@@ -231,6 +232,7 @@ REEL_PRIMITIVE(broadcast_to_op){
 REEL_PRIMITIVE(contiguous_op){
     .name = "Snapshot",
     .function = "contiguous",
+    .opcode = Opcode::contiguous,
     .infer = like_input<Accepts::anything>,
     .gradient = pass_gradient,
     .keeps = Keeps::shapes,

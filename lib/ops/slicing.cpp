@@ -90,6 +90,7 @@ REEL_PRIMITIVE(slice_op){
 REEL_PRIMITIVE(slice_update_op){
     .name = "TensorStridedSliceUpdate",
     .function = "with_slice",
+    .opcode = Opcode::slice_update,
     .infer = infer_update,
     .gradient =
         [](Backward& b) {

@@ -45,6 +45,7 @@ Tensor solution(const Primitive& solver, const Tensor& a, const Tensor& b,
 REEL_PRIMITIVE(solve_op){
     .name = "MatrixSolve",
     .function = "solve",
+    .opcode = Opcode::solve,
     .infer = infer_solution,
     .gradient =
         [](Backward& b) { give_solution_gradients(b, solve(matrix_transpose(b.in(0)), b.grad())); },
@@ -53,6 +54,7 @@ REEL_PRIMITIVE(solve_op){
 REEL_PRIMITIVE(triangular_solve_op){
     .name = "MatrixTriangularSolve",
     .function = "solve_triangular",
+    .opcode = Opcode::triangular_solve,
     .infer = infer_solution,
     .gradient = triangular_solve_gradient,
 };
@@ -61,6 +63,7 @@ REEL_PRIMITIVE(triangular_solve_op){
 REEL_PRIMITIVE(log_determinant_op){
     .name = "LogMatrixDeterminant",
     .function = "slogdet",
+    .opcode = Opcode::log_determinant,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           square_shape(in[0]);

@@ -11,6 +11,7 @@ namespace detail {
 REEL_PRIMITIVE(ranking_op){
     .name = "Ranking",
     .function = "",
+    .opcode = Opcode::ranking,
     .infer =
         [](Inputs in, Attributes attributes, Specs& out) {
           require(in[0], Accepts::numbers);
@@ -28,6 +29,7 @@ REEL_PRIMITIVE(ranking_op){
 REEL_PRIMITIVE(searchsorted_op){
     .name = "SearchSorted",
     .function = "searchsorted",
+    .opcode = Opcode::searchsorted,
     .infer =
         [](Inputs in, Attributes, Specs& out) {
           require_same_type(in[0], in[1]);

@@ -10,8 +10,8 @@ namespace {
 
 // A function whose derivative is `slope(x)`.
 template <Tensor (*slope)(const Tensor&)>
-constexpr Primitive smooth(std::string_view name, std::string_view function) {
-  return unary<Accepts::floats>(name, function, Keeps::inputs,
+constexpr Primitive smooth(Opcode opcode, std::string_view name, std::string_view function) {
+  return unary<Accepts::floats>(opcode, name, function, Keeps::inputs,
                                 [](Backward& b) { b.results[0] = b.grad() * slope(b.in()); });
 }
 
@@ -32,33 +32,33 @@ Tensor lgamma_slope(const Tensor& x) { return digamma(x); }
 
 }  // namespace
 
-REEL_PRIMITIVE(sin_op) = smooth<sin_slope>("Sin", "sin");
-REEL_PRIMITIVE(cos_op) = smooth<cos_slope>("Cos", "cos");
-REEL_PRIMITIVE(tan_op) = smooth<tan_slope>("Tan", "tan");
-REEL_PRIMITIVE(arcsin_op) = smooth<arcsin_slope>("Asin", "arcsin");
-REEL_PRIMITIVE(arccos_op) = smooth<arccos_slope>("Acos", "arccos");
-REEL_PRIMITIVE(arctan_op) = smooth<arctan_slope>("Atan", "arctan");
-REEL_PRIMITIVE(sinh_op) = smooth<sinh_slope>("Sinh", "sinh");
-REEL_PRIMITIVE(cosh_op) = smooth<cosh_slope>("Cosh", "cosh");
-REEL_PRIMITIVE(arcsinh_op) = smooth<arcsinh_slope>("Asinh", "arcsinh");
-REEL_PRIMITIVE(arccosh_op) = smooth<arccosh_slope>("Acosh", "arccosh");
-REEL_PRIMITIVE(arctanh_op) = smooth<arctanh_slope>("Atanh", "arctanh");
-REEL_PRIMITIVE(erf_op) = smooth<erf_slope>("Erf", "erf");
-REEL_PRIMITIVE(erfc_op) = smooth<erfc_slope>("Erfc", "erfc");
-REEL_PRIMITIVE(lgamma_op) = smooth<lgamma_slope>("Lgamma", "lgamma");
+REEL_PRIMITIVE(sin_op) = smooth<sin_slope>(Opcode::sin, "Sin", "sin");
+REEL_PRIMITIVE(cos_op) = smooth<cos_slope>(Opcode::cos, "Cos", "cos");
+REEL_PRIMITIVE(tan_op) = smooth<tan_slope>(Opcode::tan, "Tan", "tan");
+REEL_PRIMITIVE(arcsin_op) = smooth<arcsin_slope>(Opcode::arcsin, "Asin", "arcsin");
+REEL_PRIMITIVE(arccos_op) = smooth<arccos_slope>(Opcode::arccos, "Acos", "arccos");
+REEL_PRIMITIVE(arctan_op) = smooth<arctan_slope>(Opcode::arctan, "Atan", "arctan");
+REEL_PRIMITIVE(sinh_op) = smooth<sinh_slope>(Opcode::sinh, "Sinh", "sinh");
+REEL_PRIMITIVE(cosh_op) = smooth<cosh_slope>(Opcode::cosh, "Cosh", "cosh");
+REEL_PRIMITIVE(arcsinh_op) = smooth<arcsinh_slope>(Opcode::arcsinh, "Asinh", "arcsinh");
+REEL_PRIMITIVE(arccosh_op) = smooth<arccosh_slope>(Opcode::arccosh, "Acosh", "arccosh");
+REEL_PRIMITIVE(arctanh_op) = smooth<arctanh_slope>(Opcode::arctanh, "Atanh", "arctanh");
+REEL_PRIMITIVE(erf_op) = smooth<erf_slope>(Opcode::erf, "Erf", "erf");
+REEL_PRIMITIVE(erfc_op) = smooth<erfc_slope>(Opcode::erfc, "Erfc", "erfc");
+REEL_PRIMITIVE(lgamma_op) = smooth<lgamma_slope>(Opcode::lgamma, "Lgamma", "lgamma");
 
 // (n, x) -> derivative number n >= 1 of digamma
-REEL_PRIMITIVE(polygamma_op) =
-    binary<Accepts::floats>("Polygamma", "digamma", Keeps::inputs, [](Backward& b) {
+REEL_PRIMITIVE(polygamma_op) = binary<Accepts::floats>(
+    Opcode::polygamma, "Polygamma", "digamma", Keeps::inputs, [](Backward& b) {
       b.give(1, [&] { return b.grad() * apply_binary(polygamma_op, b.in(0) + 1, b.in(1)); });
     });
 
 REEL_PRIMITIVE(digamma_op) = unary<Accepts::floats>(
-    "Digamma", "digamma", Keeps::inputs,
+    Opcode::digamma, "Digamma", "digamma", Keeps::inputs,
     [](Backward& b) { b.results[0] = b.grad() * apply_binary(polygamma_op, 1, b.in()); });
 
 REEL_PRIMITIVE(arctan2_op) =
-    binary<Accepts::floats>("Atan2", "arctan2", Keeps::inputs, [](Backward& b) {
+    binary<Accepts::floats>(Opcode::arctan2, "Atan2", "arctan2", Keeps::inputs, [](Backward& b) {
       const Tensor share = b.grad() / (square(b.in(0)) + square(b.in(1)));
       b.give(0, [&] { return sum_like(share * b.in(1), b.in(0)); });
       b.give(1, [&] { return -sum_like(share * b.in(0), b.in(1)); });

@@ -24,6 +24,7 @@ void infer_step(Inputs in, Attributes /*attributes*/, Specs& out) {
 REEL_PRIMITIVE(descent_step_op){
     .name = "GradientDescentStep",
     .function = "SGD",
+    .opcode = Opcode::descent_step,
     .infer = infer_step<1>,
     .overwrites = Overwrites::matching_input,
     .decompose = [](Inputs in, Attributes) -> Tensors {
@@ -34,6 +35,7 @@ REEL_PRIMITIVE(descent_step_op){
 REEL_PRIMITIVE(adam_step_op){
     .name = "AdamStep",
     .function = "Adam",
+    .opcode = Opcode::adam_step,
     .infer = infer_step<3>,
     .overwrites = Overwrites::matching_input,
     .decompose = [](Inputs in, Attributes attributes) -> Tensors {

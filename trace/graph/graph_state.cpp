@@ -168,15 +168,23 @@ const std::unordered_map<std::string_view, int>& GraphState::by_name() const {
 std::vector<int> GraphState::consumers_of(Endpoint at) const {
   const auto guard = lock();
   for (; uses_indexed_ < size(); ++uses_indexed_) {
-    for (const Tensor& input : nodes_[uses_indexed_].inputs) {
-      uses_.emplace(endpoint_of(input), uses_indexed_);
-    }
+    index_uses_by(uses_indexed_);
   }
+  const auto& uses = uses_[at.node];
   std::vector<int> found;
-  for (auto use = uses_.lower_bound({at, 0}); use != uses_.end() && use->first == at; ++use) {
+  for (auto use = uses.lower_bound({at.output, 0}); use != uses.end() && use->first == at.output;
+       ++use) {
     found.push_back(use->second);
   }
   return found;
+}
+
+void GraphState::index_uses_by(int user) const {
+  uses_.resize(size());
+  for (const Tensor& input : nodes_[user].inputs) {
+    const auto [node, output] = endpoint_of(input);
+    uses_[node].emplace(output, user);
+  }
 }
 
 void GraphState::forget_uses() const {

@@ -188,6 +188,7 @@ class GraphState : public GraphRecorder, public std::enable_shared_from_this<Gra
   void forget_dropped();
   // Takes a node's name and outputs out of use.
   void unlink(const Node& node);
+  void index_uses_by(int user) const;
   void forget_uses() const;
 
   bool live_;
@@ -203,8 +204,9 @@ class GraphState : public GraphRecorder, public std::enable_shared_from_this<Gra
   std::unordered_set<int> reads_by_name_;
   std::unordered_set<int> unfeedable_;
   mutable std::unordered_map<std::string_view, int> by_name_;
-  mutable int indexed_ = 0;                          // the nodes that are in it
-  mutable std::set<std::pair<Endpoint, int>> uses_;  // each input, with the node that takes it
+  mutable int indexed_ = 0;  // the nodes that are in it
+  // By node: each output that is used, with a node that takes it.
+  mutable std::vector<std::set<std::pair<int, int>>> uses_;
   mutable int uses_indexed_ = 0;                     // likewise made when it is needed
   std::unordered_map<std::uint64_t, int> captured_;  // by the id of the host tensor
 };

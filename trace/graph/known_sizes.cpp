@@ -16,10 +16,6 @@ struct PartlyKnown {
   Tensor known;  // 1 or 0, as int64
 };
 
-bool is_one_of(const Primitive& primitive, std::initializer_list<const Primitive*> kinds) {
-  return std::ranges::count(kinds, &primitive) != 0;
-}
-
 class SizeFollower {
  public:
   explicit SizeFollower(const GraphState& graph) : graph_(graph) {}

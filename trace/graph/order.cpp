@@ -163,9 +163,11 @@ void GraphState::edit(const std::vector<int>& nodes, FunctionRef<void(Node&)> ch
     }
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       if (nodes[i] >= uses_indexed_) continue;
-      for (const Tensor& input : before[i].first) uses_.erase({endpoint_of(input), nodes[i]});
-      for (const Tensor& input : nodes_[nodes[i]].inputs)
-        uses_.emplace(endpoint_of(input), nodes[i]);
+      for (const Tensor& input : before[i].first) {
+        const auto [node, output] = endpoint_of(input);
+        uses_[node].erase({output, nodes[i]});
+      }
+      index_uses_by(nodes[i]);
     }
     if (!std::ranges::all_of(nodes, [&](int index) { return comes_after_its_sources(index); })) {
       positions_ = sorted_positions();

@@ -61,7 +61,7 @@ bool Program::can_fuse(const Instruction& instruction) const {
     return false;
   }
   return backend_for(layout(instruction.outputs[0]).device)
-      .can_fuse(instruction.primitive->name, layouts(instruction.inputs),
+      .can_fuse(instruction.primitive->opcode, layouts(instruction.inputs),
                 layouts(instruction.outputs));
 }
 

@@ -303,7 +303,7 @@ class Scheduler {
     }
   }
 
-  static constexpr Kernel no_kernel{"", [](const KernelCall&) {}};
+  static constexpr Kernel no_kernel{Opcode::none, [](const KernelCall&) {}};
 
   std::vector<int> uses_;
   std::unordered_set<int> snapshots_;  // the values that variables share

@@ -160,7 +160,9 @@ bool raise_rotary(Rewriter& rewriter, const Instruction& last) {
 }
 
 // AttentionGrad's inputs -> its results side by side, as [batch, positions, 3 * heads * depth]
-REEL_PRIMITIVE(packed_attention_grad_op){.name = "PackedAttentionGrad", .function = "attention"};
+REEL_PRIMITIVE(packed_attention_grad_op){.name = "PackedAttentionGrad",
+                                         .function = "attention",
+                                         .opcode = Opcode::packed_attention_grad};
 
 // The gradient of a projection that gave the queries, keys and values needs no concatenation.
 bool pack_attention_gradients(Rewriter& rewriter, const Instruction& concat) {

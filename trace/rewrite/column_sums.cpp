@@ -9,11 +9,14 @@ namespace reel::detail {
 namespace {
 
 // x -> its sum over all axes but the last
-REEL_PRIMITIVE(column_sum_op){.name = "ColumnSum", .function = "sum"};
+REEL_PRIMITIVE(column_sum_op){.name = "ColumnSum", .function = "sum", .opcode = Opcode::column_sum};
 // (x, dy, mean, variance) -> (d scale, d offset)
-REEL_PRIMITIVE(batch_norm_sums_op){.name = "BatchNormSums", .function = "batch_norm"};
+REEL_PRIMITIVE(batch_norm_sums_op){
+    .name = "BatchNormSums", .function = "batch_norm", .opcode = Opcode::batch_norm_sums};
 // (x, dy, scale, mean, variance, d scale, d offset) -> dx
-REEL_PRIMITIVE(batch_norm_input_grad_op){.name = "BatchNormInputGrad", .function = "batch_norm"};
+REEL_PRIMITIVE(batch_norm_input_grad_op){.name = "BatchNormInputGrad",
+                                         .function = "batch_norm",
+                                         .opcode = Opcode::batch_norm_input_grad};
 
 bool link_column_sum(Rewriter& rewriter, const Instruction& sum) {
   const Program& program = rewriter.program();

@@ -10,8 +10,10 @@ namespace reel::detail {
 namespace {
 
 // The plain op's two inputs, and then the other inputs of the epilogue.
-REEL_PRIMITIVE(fused_matmul_op){.name = "FusedMatMul", .function = "matmul"};
-REEL_PRIMITIVE(fused_conv_op){.name = "FusedConv", .function = "conv"};
+REEL_PRIMITIVE(fused_matmul_op){
+    .name = "FusedMatMul", .function = "matmul", .opcode = Opcode::fused_matmul};
+REEL_PRIMITIVE(fused_conv_op){
+    .name = "FusedConv", .function = "conv", .opcode = Opcode::fused_conv};
 
 bool is_convolution(const Instruction& op) {
   return op.primitive == &conv_op || op.primitive == &fused_conv_op;
@@ -157,7 +159,7 @@ bool move_into_epilogue(Rewriter& rewriter, const Instruction& follower,
 // Before chains are formed, since a chain may grow into one that no epilogue can run.
 bool fuse_op(Rewriter& rewriter, const Instruction& op) {
   const auto as_chain = [&] {
-    ChainAttributes::Link link{op.primitive->name, SmallVector<int, 3>(op.inputs.size()),
+    ChainAttributes::Link link{op.primitive->opcode, SmallVector<int, 3>(op.inputs.size()),
                                rewriter.layout(op.outputs[0]).dtype};
     std::iota(link.operands.begin(), link.operands.end(), 0);
     return ChainAttributes{{link}, {static_cast<int>(op.inputs.size())}};

@@ -12,8 +12,10 @@
 
 namespace reel::detail {
 
-REEL_PRIMITIVE(fused_elementwise_op){
-    .name = "FusedElementwise", .function = "", .overwrites = Overwrites::any_input};
+REEL_PRIMITIVE(fused_elementwise_op){.name = "FusedElementwise",
+                                     .function = "",
+                                     .opcode = Opcode::fused_elementwise,
+                                     .overwrites = Overwrites::any_input};
 
 namespace {
 
@@ -218,7 +220,7 @@ class ElementwiseFuser {
     for (const int member : members) {
       const Instruction& link = given_[member];
       const auto* norm = link.attributes.get_if<NormAttributes>();
-      chain.links.push_back({link.primitive->name,
+      chain.links.push_back({link.primitive->opcode,
                              {},
                              program_.layout(link.outputs[0]).dtype,
                              static_cast<int>(link.outputs.size()),

@@ -28,6 +28,7 @@ bool mask_before_unpooling(Rewriter& rewriter, const Instruction& masking) {
 // (logits, labels, a scale for each row or for all) -> (the scaled gradient, losses)
 REEL_PRIMITIVE(scaled_cross_entropy_op){.name = "ScaledCrossEntropy",
                                         .function = "sparse_softmax_cross_entropy",
+                                        .opcode = Opcode::scaled_cross_entropy,
                                         .overwrites = Overwrites::matching_input};
 
 // Has a GPU's cross entropy scale its gradient as it writes that, over the logits.

@@ -105,7 +105,8 @@ bool move_into_norm(Rewriter& rewriter, const Instruction& last) {
 }
 
 // (x, scale) -> (mean, variance, the factor for x - mean)
-REEL_PRIMITIVE(batch_statistics_op){.name = "BatchStatistics", .function = "batch_norm"};
+REEL_PRIMITIVE(batch_statistics_op){
+    .name = "BatchStatistics", .function = "batch_norm", .opcode = Opcode::batch_statistics};
 
 // Apart from its statistics it is elementwise, and so joins the activation after it.
 bool split_batch_norm(Rewriter& rewriter, const Instruction& norm) {

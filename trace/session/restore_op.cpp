@@ -14,6 +14,8 @@ struct RestoreAttributes {
   bool operator==(const RestoreAttributes& other) const { return this == &other; }
 };
 
+}  // namespace
+
 REEL_PRIMITIVE(restore_op){
     .name = "RestoreV2",
     .function = "",
@@ -41,8 +43,6 @@ REEL_PRIMITIVE(restore_op){
         },
     .effect = Effect::reads,
 };
-
-}  // namespace
 
 Tensors restored_tensors(const Tensor& prefix, const Tensor& keys, const Specs& specs) {
   return apply_all({restore_op, {prefix, keys}, RestoreAttributes{specs}});

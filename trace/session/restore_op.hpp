@@ -5,6 +5,8 @@
 
 namespace reel::detail {
 
+extern const Primitive restore_op;
+
 // `prefix` is a string scalar, and `keys` a string vector with one for each of `specs`.
 Tensors restored_tensors(const Tensor& prefix, const Tensor& keys, const Specs& specs);
 

@@ -12,18 +12,18 @@ namespace reel::detail::host::simd {
 namespace {
 
 template <class Function>
-FloatLoops staged_unary(std::string_view primitive, Function function) {
-  return with_stages<Function, 0>(unary(primitive, function));
+FloatLoops staged_unary(Opcode opcode, Function function) {
+  return with_stages<Function, 0>(unary(opcode, function));
 }
 
 template <class Function>
-FloatLoops staged_binary(std::string_view primitive, Function function) {
-  return with_stages<Function, 0, 1>(binary(primitive, function));
+FloatLoops staged_binary(Opcode opcode, Function function) {
+  return with_stages<Function, 0, 1>(binary(opcode, function));
 }
 
 template <int... operand, class Function>
-FloatLoops stages_only(std::string_view primitive, Function /*function*/) {
-  return with_stages<Function, operand...>({primitive, nullptr, nullptr});
+FloatLoops stages_only(Opcode opcode, Function /*function*/) {
+  return with_stages<Function, operand...>({opcode, nullptr, nullptr});
 }
 
 // xsimd 8's != is false for a NaN, so the vectors are compared as the compiler's own.
@@ -41,8 +41,8 @@ struct ChooseLanes {
 };
 
 template <class Function>
-FloatLoops comparison(std::string_view primitive, Function /*function*/) {
-  return with_stages<CompareLanes<Function>, 0, 1>({primitive,
+FloatLoops comparison(Opcode opcode, Function /*function*/) {
+  return with_stages<CompareLanes<Function>, 0, 1>({opcode,
                                                     plain_loop<Function, bool, float, float>,
                                                     plain_loop<Function, bool, double, double>});
 }
@@ -83,52 +83,55 @@ V floor_quotient(V a, V b) {
 
 std::span<const FloatLoops> arithmetic_loops() {
   static const FloatLoops table[] = {
-      staged_binary("AddV2", std::plus()),
-      staged_binary("Sub", std::minus()),
-      staged_binary("Mul", std::multiplies()),
-      staged_binary("RealDiv", []<class V>(V a, V b) { return quotient(a, b); }),
-      staged_binary("Maximum", []<class V>(V a, V b) { return larger(a, b); }),
-      staged_binary("Minimum", []<class V>(V a, V b) { return smaller(a, b); }),
-      staged_unary("Neg", std::negate()),
-      staged_unary("Abs", []<class V>(V x) { return xsimd::abs(x); }),
-      staged_unary("Sign",
+      staged_binary(Opcode::add, std::plus()),
+      staged_binary(Opcode::subtract, std::minus()),
+      staged_binary(Opcode::multiply, std::multiplies()),
+      staged_binary(Opcode::divide, []<class V>(V a, V b) { return quotient(a, b); }),
+      staged_binary(Opcode::maximum, []<class V>(V a, V b) { return larger(a, b); }),
+      staged_binary(Opcode::minimum, []<class V>(V a, V b) { return smaller(a, b); }),
+      staged_unary(Opcode::negative, std::negate()),
+      staged_unary(Opcode::abs, []<class V>(V x) { return xsimd::abs(x); }),
+      staged_unary(Opcode::sign,
                    []<class V>(V x) { return select(x > V(0), V(1), select(x < V(0), V(-1), x)); }),
-      staged_unary("Square", []<class V>(V x) { return x * x; }),
-      staged_unary("Floor", []<class V>(V x) { return xsimd::floor(x); }),
-      staged_unary("Ceil", []<class V>(V x) { return xsimd::ceil(x); }),
-      staged_unary("Round", []<class V>(V x) { return xsimd::nearbyint(x); }),
-      staged_binary("FloorDiv", []<class V>(V a, V b) { return floor_quotient(a, b); }),
+      staged_unary(Opcode::square, []<class V>(V x) { return x * x; }),
+      staged_unary(Opcode::floor, []<class V>(V x) { return xsimd::floor(x); }),
+      staged_unary(Opcode::ceil, []<class V>(V x) { return xsimd::ceil(x); }),
+      staged_unary(Opcode::round, []<class V>(V x) { return xsimd::nearbyint(x); }),
+      staged_binary(Opcode::floor_divide, []<class V>(V a, V b) { return floor_quotient(a, b); }),
       unary(
-          "Softplus",
+          Opcode::softplus,
           []<class V>(V x) { return larger(x, V(0)) + xsimd::log1p(exponential(-xsimd::abs(x))); }),
-      staged_unary("Sqrt", []<class V>(V x) { return square_root(x); }),
-      staged_binary("SqrtGrad",
+      staged_unary(Opcode::sqrt, []<class V>(V x) { return square_root(x); }),
+      staged_binary(Opcode::sqrt_grad,
                     []<class V>(V y, V dy) { return select(dy == V(0), dy, quotient(dy, y + y)); }),
-      staged_unary("Rsqrt", []<class V>(V x) { return quotient(V(1), square_root(x)); }),
-      staged_unary("Exp", []<class V>(V x) { return exponential(x); }),
-      unary("Log", []<class V>(V x) { return xsimd::log(x); }),
-      staged_unary("Tanh", []<class V>(V x) { return hyperbolic_tangent(x); }),
-      staged_binary("TanhGrad", []<class V>(V y, V dy) { return dy * multiply_add(-y, y, V(1)); }),
-      staged_unary("Sigmoid", []<class V>(V x) { return logistic(x); }),
-      staged_binary("SigmoidGrad", []<class V>(V y, V dy) { return dy * y * (V(1) - y); }),
-      staged_unary("Relu", []<class V>(V x) { return select(x <= V(0), V(0), x); }),
-      staged_binary("ReluGrad", []<class V>(V dy, V y) { return select(y > V(0), dy, V(0)); }),
-      staged_unary("GeluTanh", []<class V>(V x) { return gelu(x); }),
-      staged_binary("GeluTanhGrad", []<class V>(V x, V dy) { return dy * gelu_slope(x); }),
-      ternary("GradientDescentStep", []<class V>(V w, V g, V rate) { return w - g * rate; }),
-      comparison("Equal", std::equal_to()),
-      comparison("NotEqual", std::not_equal_to()),
-      comparison("Less", std::less()),
-      comparison("LessEqual", std::less_equal()),
-      comparison("Greater", std::greater()),
-      comparison("GreaterEqual", std::greater_equal()),
-      with_stages<ChooseLanes, 0, 1, 2>({"SelectV2", plain_loop<Choose, float, bool, float, float>,
+      staged_unary(Opcode::rsqrt, []<class V>(V x) { return quotient(V(1), square_root(x)); }),
+      staged_unary(Opcode::exp, []<class V>(V x) { return exponential(x); }),
+      unary(Opcode::log, []<class V>(V x) { return xsimd::log(x); }),
+      staged_unary(Opcode::tanh, []<class V>(V x) { return hyperbolic_tangent(x); }),
+      staged_binary(Opcode::tanh_grad,
+                    []<class V>(V y, V dy) { return dy * multiply_add(-y, y, V(1)); }),
+      staged_unary(Opcode::sigmoid, []<class V>(V x) { return logistic(x); }),
+      staged_binary(Opcode::sigmoid_grad, []<class V>(V y, V dy) { return dy * y * (V(1) - y); }),
+      staged_unary(Opcode::relu, []<class V>(V x) { return select(x <= V(0), V(0), x); }),
+      staged_binary(Opcode::relu_grad,
+                    []<class V>(V dy, V y) { return select(y > V(0), dy, V(0)); }),
+      staged_unary(Opcode::gelu_tanh, []<class V>(V x) { return gelu(x); }),
+      staged_binary(Opcode::gelu_tanh_grad, []<class V>(V x, V dy) { return dy * gelu_slope(x); }),
+      ternary(Opcode::descent_step, []<class V>(V w, V g, V rate) { return w - g * rate; }),
+      comparison(Opcode::equal, std::equal_to()),
+      comparison(Opcode::not_equal, std::not_equal_to()),
+      comparison(Opcode::less, std::less()),
+      comparison(Opcode::less_equal, std::less_equal()),
+      comparison(Opcode::greater, std::greater()),
+      comparison(Opcode::greater_equal, std::greater_equal()),
+      with_stages<ChooseLanes, 0, 1, 2>({Opcode::select,
+                                         plain_loop<Choose, float, bool, float, float>,
                                          plain_loop<Choose, double, bool, double, double>}),
       // On bools, for chains.
-      stages_only<0>("Cast", [](Floats x) { return x; }),
-      stages_only<0>("Invert", [](Floats x) { return Floats(1) - x; }),
-      stages_only<0, 1>("BitwiseAnd", std::multiplies()),
-      stages_only<0, 1>("BitwiseOr", [](Floats a, Floats b) { return at_least(a, b); }),
+      stages_only<0>(Opcode::cast, [](Floats x) { return x; }),
+      stages_only<0>(Opcode::invert, [](Floats x) { return Floats(1) - x; }),
+      stages_only<0, 1>(Opcode::bitwise_and, std::multiplies()),
+      stages_only<0, 1>(Opcode::bitwise_or, [](Floats a, Floats b) { return at_least(a, b); }),
   };
   return table;
 }

@@ -148,65 +148,67 @@ double normal_below(double x) { return std::erfc(x / -std::numbers::sqrt2) / 2; 
       [](double x) { return std::function(x); })
 
 constexpr FloatLoops special_table[] = {
-    unary("Sin", REEL_EXTENDED(size_below<1 << 29>, sin, periodic)),
-    unary("Cos", REEL_EXTENDED(size_below<1 << 29>, cos, periodic)),
-    unary("Tan", REEL_EXTENDED(size_below<1 << 29>, tan, periodic)),
-    unary("Asin", REEL_GUARDED(size_below<1>, asin, x)),
-    unary("Acos", REEL_GUARDED(size_below<1>, acos, x)),
-    unary("Atan", REEL_GUARDED(is_number, atan, bounded(x, -1e10F, 1e10F))),
-    unary("Sinh", REEL_GUARDED(size_below<80>, sinh, x)),
-    unary("Cosh", REEL_GUARDED(size_below<80>, cosh, x)),
-    unary("Asinh", REEL_EXTENDED(is_finite, asinh, inverse_hyperbolic)),
-    unary("Acosh", REEL_EXTENDED(above<1>, acosh, inverse_hyperbolic)),
-    unary("Atanh", REEL_GUARDED(size_below<1>, atanh, x)),
-    unary("Expm1",
+    unary(Opcode::sin, REEL_EXTENDED(size_below<1 << 29>, sin, periodic)),
+    unary(Opcode::cos, REEL_EXTENDED(size_below<1 << 29>, cos, periodic)),
+    unary(Opcode::tan, REEL_EXTENDED(size_below<1 << 29>, tan, periodic)),
+    unary(Opcode::arcsin, REEL_GUARDED(size_below<1>, asin, x)),
+    unary(Opcode::arccos, REEL_GUARDED(size_below<1>, acos, x)),
+    unary(Opcode::arctan, REEL_GUARDED(is_number, atan, bounded(x, -1e10F, 1e10F))),
+    unary(Opcode::sinh, REEL_GUARDED(size_below<80>, sinh, x)),
+    unary(Opcode::cosh, REEL_GUARDED(size_below<80>, cosh, x)),
+    unary(Opcode::arcsinh, REEL_EXTENDED(is_finite, asinh, inverse_hyperbolic)),
+    unary(Opcode::arccosh, REEL_EXTENDED(above<1>, acosh, inverse_hyperbolic)),
+    unary(Opcode::arctanh, REEL_GUARDED(size_below<1>, atanh, x)),
+    unary(Opcode::expm1,
           REEL_GUARDED([](Floats y) { return y < Floats(80); }, expm1, bounded(x, -80, 80))),
-    unary("Log1p", REEL_GUARDED(above<-1>, log1p, x)),
-    unary("Erf", REEL_GUARDED(is_number, erf, bounded(x, -8, 8))),
-    unary("Erfc", guarded(
-                      is_number, [](Floats x) { return complementary_error(x); },
-                      [](double x) { return std::erfc(x); })),
-    unary("Gelu", guarded(
-                      is_number, [](Floats x) { return normal_below(x) * x; },
-                      [](double x) { return normal_below(x) * x; })),
-    binary("GeluGrad", guarded([](Floats x, Floats /*dy*/) { return is_number(x); },
-                               [](Floats x, Floats dy) {
-                                 const Floats near = bounded(x, -100, 100);
-                                 return dy *
-                                        (normal_below(x) + near * Floats(normal_peak) *
-                                                               xsimd::exp(near * near * -0.5F));
-                               },
-                               [](double x, double dy) {
-                                 const double near = x < -100 ? -100 : x > 100 ? 100 : x;
-                                 return dy * (normal_below(x) +
-                                              near * normal_peak * std::exp(near * near / -2));
-                               })),
-    unary("Lgamma",
+    unary(Opcode::log1p, REEL_GUARDED(above<-1>, log1p, x)),
+    unary(Opcode::erf, REEL_GUARDED(is_number, erf, bounded(x, -8, 8))),
+    unary(Opcode::erfc, guarded(
+                            is_number, [](Floats x) { return complementary_error(x); },
+                            [](double x) { return std::erfc(x); })),
+    unary(Opcode::gelu, guarded(
+                            is_number, [](Floats x) { return normal_below(x) * x; },
+                            [](double x) { return normal_below(x) * x; })),
+    binary(Opcode::gelu_grad,
+           guarded([](Floats x, Floats /*dy*/) { return is_number(x); },
+                   [](Floats x, Floats dy) {
+                     const Floats near = bounded(x, -100, 100);
+                     return dy * (normal_below(x) +
+                                  near * Floats(normal_peak) * xsimd::exp(near * near * -0.5F));
+                   },
+                   [](double x, double dy) {
+                     const double near = x < -100 ? -100 : x > 100 ? 100 : x;
+                     return dy *
+                            (normal_below(x) + near * normal_peak * std::exp(near * near / -2));
+                   })),
+    unary(Opcode::lgamma,
           guarded(
               off_the_poles,
               [](Floats x) { return in_doubles([](Doubles y) { return log_gamma(y); }, x); },
               [](double x) { return log_gamma(x); })),
-    unary("Digamma", guarded(
-                         off_the_poles, [](Floats x) { return in_doubles(digamma<Doubles>, x); },
-                         [](double x) { return digamma(x); })),
-    binary("Polygamma",
+    unary(Opcode::digamma,
+          guarded(
+              off_the_poles, [](Floats x) { return in_doubles(digamma<Doubles>, x); },
+              [](double x) { return digamma(x); })),
+    binary(Opcode::polygamma,
            guarded(
                [](Floats n, Floats x) { return size_below<8>(n) & moderate(x) & off_the_poles(x); },
                [](Floats n, Floats x) { return in_doubles(polygamma<Doubles>, n, x); },
                [](double n, double x) { return polygamma(n, x); })),
-    binary("Atan2", guarded([](Floats y, Floats x) { return moderate(y) & moderate(x); },
-                            [](Floats y, Floats x) {
-                              const Floats half_turn(std::numbers::pi_v<float>);
-                              const Floats angle = xsimd::atan(quotient(y, x));
-                              return select(x > Floats(0), angle,
-                                            angle + select(y > Floats(0), half_turn, -half_turn));
-                            },
-                            [](double y, double x) { return std::atan2(y, x); })),
-    binary("Pow", guarded([](Floats x, Floats y) { return is_finite(x) & is_finite(y); },
-                          [](Floats x, Floats y) { return power(x, y); },
-                          [](double x, double y) { return std::pow(x, y); })),
+    binary(Opcode::arctan2, guarded([](Floats y, Floats x) { return moderate(y) & moderate(x); },
+                                    [](Floats y, Floats x) {
+                                      const Floats half_turn(std::numbers::pi_v<float>);
+                                      const Floats angle = xsimd::atan(quotient(y, x));
+                                      return select(
+                                          x > Floats(0), angle,
+                                          angle + select(y > Floats(0), half_turn, -half_turn));
+                                    },
+                                    [](double y, double x) { return std::atan2(y, x); })),
+    binary(Opcode::pow, guarded([](Floats x, Floats y) { return is_finite(x) & is_finite(y); },
+                                [](Floats x, Floats y) { return power(x, y); },
+                                [](double x, double y) { return std::pow(x, y); })),
     // In doubles, the product of a quotient below 2^24 and the divisor is exact.
-    binary("FloorMod",
+    binary(Opcode::mod,
            guarded([](Floats a, Floats b) { return moderate(b) & size_below<1 << 24>(a / b); },
                    [](Floats a, Floats b) {
                      return in_doubles(

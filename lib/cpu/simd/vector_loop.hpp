@@ -36,24 +36,23 @@ template <class Function, class T, std::size_t... input>
 }
 
 template <class Function, std::size_t... input>
-constexpr FloatLoops vector_loops(std::string_view primitive) {
-  return {primitive, vector_loop<Function, float, input...>,
-          vector_loop<Function, double, input...>};
+constexpr FloatLoops vector_loops(Opcode opcode) {
+  return {opcode, vector_loop<Function, float, input...>, vector_loop<Function, double, input...>};
 }
 
 template <class Function>
-constexpr FloatLoops unary(std::string_view primitive, Function /*function*/) {
-  return vector_loops<Function, 0>(primitive);
+constexpr FloatLoops unary(Opcode opcode, Function /*function*/) {
+  return vector_loops<Function, 0>(opcode);
 }
 
 template <class Function>
-constexpr FloatLoops binary(std::string_view primitive, Function /*function*/) {
-  return vector_loops<Function, 0, 1>(primitive);
+constexpr FloatLoops binary(Opcode opcode, Function /*function*/) {
+  return vector_loops<Function, 0, 1>(opcode);
 }
 
 template <class Function>
-constexpr FloatLoops ternary(std::string_view primitive, Function /*function*/) {
-  return vector_loops<Function, 0, 1, 2>(primitive);
+constexpr FloatLoops ternary(Opcode opcode, Function /*function*/) {
+  return vector_loops<Function, 0, 1, 2>(opcode);
 }
 
 // The rows of elementwise.cpp and of special.cpp.

@@ -141,6 +141,12 @@ class PlanListing {
                                          instruction.node->name)));
   }
 
+  static std::string_view name_of(Opcode opcode) {
+    const ListedPrimitive* listed = ListedPrimitive::first();
+    while (listed->primitive.opcode != opcode) listed = listed->next;
+    return listed->primitive.name;
+  }
+
   // Its op, and in brackets those that it has taken in.
   static std::string title_of(const Instruction& instruction) {
     const std::string_view name = instruction.primitive->name;
@@ -153,7 +159,7 @@ class PlanListing {
     if (chain == nullptr) return std::string(name);
     std::vector<std::string_view> links;
     links.reserve(chain->links.size());
-    for (const ChainAttributes::Link& link : chain->links) links.push_back(link.primitive);
+    for (const ChainAttributes::Link& link : chain->links) links.push_back(name_of(link.opcode));
     return fmt::format("{}[{}]", epilogue != nullptr ? name : "Fused", fmt::join(links, ", "));
   }
 

@@ -3,8 +3,11 @@
 
 #include <reel/strings.hpp>
 
+#include "autodiff/recompute.hpp"
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
+#include "ops/state.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
 
 namespace reel::detail {
@@ -161,9 +164,7 @@ Refs scattered_along(const Exported& x) {
         in[2], joined({extents_of(in[0], 0, axis), size_of(in[1]), extents_of(in[0], axis + 1)}));
     return {swapped(in[0]), cast(reshape(in[1], {-1, 1}), int64), swapped(updates)};
   });
-  const std::string_view kind = x.node.primitive->name.substr(std::string_view("Index").size());
-  const Ref result = x.b.op(
-      fmt::format("TensorScatter{} T Tindices", kind == "Replace" ? "Update" : kind), inputs);
+  const Ref result = x.b.op(x.form("T Tindices"), inputs);
   return x.in_ops(result, [&](const Tensors& in) { return Tensors{swapped(in[0])}; });
 }
 
@@ -178,39 +179,46 @@ Refs padded_suppression(const Exported& x) {
   });
 }
 
+Refs passed_on(const Exported& x) { return x.b.identity(x.in[0]); }
+
+Refs sizes_of_input(const Exported& x) { return x.b.op(x.form("T"), x.in, {{"out_type", int64}}); }
+
 constexpr ExportRule array_export_table[] = {
-    {"Identity Snapshot CopyToDevice OptimizationBarrier",
-     [](const Exported& x) { return x.b.identity(x.in[0]); }},
-    {"IdentityN",
+    {identity_op, passed_on},
+    {contiguous_op, passed_on},
+    {transfer_op, passed_on},
+    {barrier_op, passed_on},
+    {identity_n_op,
      [](const Exported& x) {
        return x.b.add("IdentityN", x.in, {NamedValue::types_of("T", x.in)});
      }},
-    {"StopGradient", [](const Exported& x) { return x.b.op("StopGradient T", x.in); }},
-    {"PlaceholderWithDefault",
+    {stop_gradient_op, [](const Exported& x) { return x.b.op("StopGradient T", x.in); }},
+    {with_default_op,
      [](const Exported& x) {
        return x.b.op("PlaceholderWithDefault dtype", x.in, {{"shape", exported_shape(x.output())}});
      }},
-    {"EnsureShape",
+    {ensure_shape_op,
      [](const Exported& x) {
        return x.b.op("EnsureShape T", x.in[0], {{"shape", exported_shape(x.output())}});
      }},
-    {"Assert Check", after_assertion},
-    {"IndexInRange",
+    {assert_op, after_assertion},
+    {check_op, after_assertion},
+    {in_range_op,
      [](const Exported& x) {
        return x.in_ops([&](const Tensors& in) {
          return Tensors{positions_in_range(in, x.attributes<RangeAttributes>())};
        });
      }},
-    {"Shape Size",
-     [](const Exported& x) { return x.b.op(same_name(x, "T"), x.in, {{"out_type", int64}}); }},
-    {"Reshape", [](const Exported& x) { return x.b.reshape(x.in[0], as_vector(x.b, x.in[1])); }},
-    {"BroadcastTo",
+    {shape_op, sizes_of_input, "Shape"},
+    {size_op, sizes_of_input, "Size"},
+    {reshape_op, [](const Exported& x) { return x.b.reshape(x.in[0], as_vector(x.b, x.in[1])); }},
+    {broadcast_to_op,
      [](const Exported& x) {
        return x.b.op("BroadcastTo T Tidx", {x.in[0], as_vector(x.b, x.in[1])});
      }},
-    {"ExpandDims", with_new_axes},
-    {"Squeeze", without_axes},
-    {"Transpose",
+    {expand_dims_op, with_new_axes},
+    {squeeze_op, without_axes},
+    {transpose_op,
      [](const Exported& x) {
        return x.b.op(
            "Transpose T Tperm",
@@ -218,30 +226,32 @@ constexpr ExportRule array_export_table[] = {
                                      : x.b.op("ReverseV2 T", {all_axes_of(x.b, x.in[0]),
                                                               x.b.constant(tensor({0}))})});
      }},
-    {"InvertPermutation",
+    {invert_permutation_op,
      [](const Exported& x) {
        return x.b.cast(x.b.op("InvertPermutation T", counted_from_front(x, 0)), int64);
      }},
-    {"ConcatV2", concatenated},
-    {"SplitV", split_parts},
-    {"StridedSlice",
-     [](const Exported& x) { return on_slice(x, "StridedSlice T Index", x.in[0], {}); }},
-    {"TensorStridedSliceUpdate", slice_replaced},
-    {"ResourceStridedSliceAssign", slice_assigned},
-    {"GatherV2",
+    {concat_op, concatenated},
+    {split_op, split_parts},
+    {slice_op, [](const Exported& x) { return on_slice(x, "StridedSlice T Index", x.in[0], {}); }},
+    {slice_update_op, slice_replaced},
+    {assign_slice_op, slice_assigned},
+    {gather_op,
      [](const Exported& x) {
        return x.b.op(
            "GatherV2 Tparams Tindices Taxis",
            {x.in[0], x.b.cast(x.in[1], int64), x.b.integer(x.attributes<AxisAttributes>().axis)});
      }},
-    {"IndexReplace IndexAdd IndexMax IndexMin", scattered_along},
-    {"NonZero",
+    {scatter_replace_op, scattered_along, "TensorScatterUpdate"},
+    {scatter_add_op, scattered_along, "TensorScatterAdd"},
+    {scatter_max_op, scattered_along, "TensorScatterMax"},
+    {scatter_min_op, scattered_along, "TensorScatterMin"},
+    {nonzero_op,
      [](const Exported& x) {
        return x.b.op("Squeeze T",
                      x.b.op("Where T", x.b.reshape(x.in[0], x.b.constant(tensor({-1})))),
                      {{"squeeze_dims", Dims(1, 1)}});
      }},
-    {"NonMaxSuppressionV4", padded_suppression},
+    {suppress_op, padded_suppression},
 };
 
 }  // namespace

@@ -6,10 +6,10 @@
 #include "base/immortal.hpp"
 #include "core/apply.hpp"
 #include "io/tensor_value.hpp"
+#include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/formats/tensorflow/late.hpp"
-#include "trace/formats/tensorflow/words.hpp"
 #include "trace/graph/foreign.hpp"
 #include "trace/graph/gradient_override.hpp"
 
@@ -21,13 +21,18 @@ struct ExportRules {
     for (const auto family :
          {array_exports, list_exports, math_exports, state_exports, window_exports}) {
       for (const ExportRule& rule : family()) {
-        for (const std::string_view name : words_of(rule.primitives)) by_name.emplace(name, &rule);
+        by_primitive.emplace(rule.primitive, &rule);
       }
     }
   }
 
-  std::unordered_map<std::string_view, const ExportRule*> by_name;
+  std::unordered_map<const Primitive*, const ExportRule*> by_primitive;
 };
+
+bool is_draw(const Node& node) {
+  return is_one_of(*node.primitive, {&uniform_op, &normal_op, &truncated_normal_op, &uniform_int_op,
+                                     &remainders_op, &gamma_op});
+}
 
 // In place of the second seed, for a generator that serves many ops.
 constexpr std::int64_t shared_stream = INT64_MIN;
@@ -228,13 +233,11 @@ Refs GraphExport::translate(const GraphState& graph, const Node& node, const Nee
   if (node.primitive == &recompute_op) return b_.identity(ref(node.inputs[0]));
 
   Exported x{*this, b_, node, {}};
-  const bool draws = node.primitive->name.starts_with("Stateless") &&
-                     node.primitive->name != "StatelessRandomGetKeyCounter";
   for (const Tensor& input : node.inputs) {
     const auto generator = generators.find(body(input).id);
     if (generator == generators.end()) {
       x.in.push_back(ref(input));
-    } else if (draws && x.in.empty()) {
+    } else if (is_draw(node) && x.in.empty()) {
       // Draws from one generator get different seeds.
       x.seeds = generator->second[1] == shared_stream ? Seeds{generator->second[0], ++state.draws}
                                                       : generator->second;
@@ -254,8 +257,9 @@ Refs GraphExport::translate(const GraphState& graph, const Node& node, const Nee
     }
     return write_stored(x, *late->op->stored);
   }
-  const auto& rules = immortal<ExportRules>().by_name;
-  if (const auto rule = rules.find(node.primitive->name); rule != rules.end()) {
+  const auto& rules = immortal<ExportRules>().by_primitive;
+  if (const auto rule = rules.find(node.primitive); rule != rules.end()) {
+    x.op = rule->second->op;
     return rule->second->write(x);
   }
   if (node.primitive->decompose == nullptr) fail<Unimplemented>("{}", node.primitive->name);

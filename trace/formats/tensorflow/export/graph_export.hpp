@@ -54,6 +54,9 @@ struct Exported {
   const Tensor& input(std::size_t i) const { return node.inputs[i]; }
   const Tensor& output(std::size_t i = 0) const { return node.outputs[i]; }
 
+  // The rule's op with these attributes for types, as the Builder takes it.
+  std::string form(std::string_view types) const { return fmt::format("{} {}", op, types); }
+
   // Writes what `function` records for tensors like `arguments`; by default, the inputs.
   Refs in_ops(const std::function<Tensors(const Tensors&)>& function) const {
     return in_ops(in, function);
@@ -65,19 +68,23 @@ struct Exported {
   const Node& node;
   Refs in;
   std::optional<Seeds> seeds{};  // if input 0 is a generator's key, which TensorFlow has no use for
+  std::string_view op{};
 };
 
 struct ExportRule {
-  constexpr ExportRule(std::string_view its_primitives, Refs (*its_writer)(const Exported&))
-      : primitives(its_primitives), write(its_writer) {}
+  constexpr ExportRule(const Primitive& its_primitive, Refs (*its_writer)(const Exported&),
+                       std::string_view its_op = {})
+      : primitive(&its_primitive), write(its_writer), op(its_op) {}
 
   template <class Lambda>
     requires std::is_class_v<Lambda>
-  constexpr ExportRule(std::string_view its_primitives, Lambda /*writer*/)
-      : ExportRule(its_primitives, +[](const Exported& x) { return Refs(Lambda()(x)); }) {}
+  constexpr ExportRule(const Primitive& its_primitive, Lambda /*writer*/,
+                       std::string_view its_op = {})
+      : ExportRule(its_primitive, +[](const Exported& x) { return Refs(Lambda()(x)); }, its_op) {}
 
-  std::string_view primitives;  // words
+  const Primitive* primitive;
   Refs (*write)(const Exported&);
+  std::string_view op;  // TensorFlow's, for a writer that serves several
 };
 
 std::span<const ExportRule> array_exports();
@@ -85,11 +92,6 @@ std::span<const ExportRule> list_exports();
 std::span<const ExportRule> math_exports();
 std::span<const ExportRule> state_exports();
 std::span<const ExportRule> window_exports();
-
-// The form of TensorFlow's op of the same name.
-inline std::string same_name(const Exported& x, std::string_view types) {
-  return fmt::format("{} {}", x.node.primitive->name, types);
-}
 
 Ref all_axes_of(Builder& b, const Ref& x);
 

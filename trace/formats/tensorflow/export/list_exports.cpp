@@ -3,6 +3,7 @@
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
+#include "ops/named_primitives.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
 
 namespace reel::detail {
@@ -84,17 +85,16 @@ Refs scattered_items(const Exported& x) {
 }
 
 constexpr ExportRule list_export_table[] = {
-    {"TensorListReserve",
+    {list_reserve_op,
      [](const Exported& x) {
        return reserved_list(x.b, x.in[0], x.graph.state.lists.of(x.output()));
      }},
-    {"TensorListLength",
-     [](const Exported& x) { return x.b.cast(length_of(x.b, x.in[0]), int64); }},
-    {"TensorListResize",
+    {list_length_op, [](const Exported& x) { return x.b.cast(length_of(x.b, x.in[0]), int64); }},
+    {list_resize_op,
      [](const Exported& x) {
        return x.b.op("TensorListResize", {x.in[0], x.b.cast(x.in[1], int32)});
      }},
-    {"TensorListSetItem",
+    {list_set_op,
      [](const Exported& x) {
        return with_item(x.b,
                         x.attributes<Writing>().growth == Growth::grows
@@ -102,39 +102,39 @@ constexpr ExportRule list_export_table[] = {
                             : x.in[0],
                         x.in[1], x.in[2]);
      }},
-    {"TensorListGetItem", read_item},
-    {"TensorListGetOrZeros",
+    {list_get_op, read_item},
+    {item_or_zeros_op,
      [](const Exported& x) {
        return x.b.op("TensorListGetItem", {x.in[0], x.b.cast(x.in[1], int32), hint_for(x)},
                      {{"element_dtype", x.output().dtype()}});
      }},
-    {"TensorListFromTensor",
+    {list_unstack_op,
      [](const Exported& x) {
        return x.b.op("TensorListFromTensor element_dtype shape_type", {x.in[0], x.b.integer(-1)});
      }},
-    {"TensorListStack", stacked_items},
-    {"TensorListGather",
+    {list_stack_op, stacked_items},
+    {list_gather_op,
      [](const Exported& x) {
        return x.b.op("TensorListGather",
                      {x.in[0], x.b.cast(x.in[1], int32),
                       shape_for_rows(x, x.b.op("Size T", x.in[1]), hint_for(x))},
                      {{"element_dtype", x.output().dtype()}});
      }},
-    {"TensorListScatterIntoExistingList", scattered_items},
-    {"TensorListConcatV2",
+    {list_scatter_op, scattered_items},
+    {list_concat_op,
      [](const Exported& x) {
        return x.b.add(
            "TensorListConcatV2 _ shape_type",
            {x.in[0], sizes_for(x.b, lasting_shape(x.output())), x.b.constant(zeros({0}, int64))},
            {{"element_dtype", x.output().dtype()}});
      }},
-    {"TensorListSplit",
+    {list_split_op,
      [](const Exported& x) {
        return x.b.op("TensorListSplit element_dtype shape_type",
                      {x.in[0], x.b.integer(-1), x.b.cast(x.in[1], int64)});
      }},
-    {"TensorListAdd", [](const Exported& x) { return sum_of_lists(x.b, x.in[0], x.in[1]); }},
-    {"TensorListFillZeros",
+    {list_add_op, [](const Exported& x) { return sum_of_lists(x.b, x.in[0], x.in[1]); }},
+    {list_fill_op,
      [](const Exported& x) { return sum_of_lists(x.b, x.in[0], x.b.op("ZerosLike T", x.in[1])); }},
 };
 

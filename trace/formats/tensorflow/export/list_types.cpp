@@ -1,7 +1,7 @@
 #include "trace/formats/tensorflow/export/list_types.hpp"
 
 #include "core/list.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "ops/named_primitives.hpp"
 #include "trace/graph/foreign.hpp"
 
 namespace reel::detail {
@@ -68,19 +68,18 @@ void ListTypes::add_flow(const Node& node, const Flow& flow) {
 }
 
 void ListTypes::add_node(const Node& node) {
-  const std::string_view name = node.primitive->name;
   if (node.outputs.empty() || node.attributes.get_if<ForeignAttributes>() != nullptr) return;
   const Tensor& result = node.outputs[0];
   if (node.primitive == &constant_op && result.dtype() == DType::variant && !body(result).slot) {
     return add_constant(result);
   }
-  if (is_among(name,
-               "TensorListGetItem TensorListGetOrZeros TensorListStack TensorListGather "
-               "TensorListConcatV2")) {
+  if (is_one_of(*node.primitive, {&list_get_op, &item_or_zeros_op, &list_stack_op, &list_gather_op,
+                                  &list_concat_op})) {
     return holds(node.inputs[0], result);
   }
-  if (is_among(name, "TensorListFromTensor TensorListSplit")) return holds(result, node.inputs[0]);
-  if (is_among(name, "TensorListSetItem TensorListScatterIntoExistingList")) {
+  if (is_one_of(*node.primitive, {&list_unstack_op, &list_split_op}))
+    return holds(result, node.inputs[0]);
+  if (is_one_of(*node.primitive, {&list_set_op, &list_scatter_op})) {
     holds(result, node.inputs[2]);
     return unify(node.inputs[0], result);
   }

@@ -5,17 +5,17 @@
 
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
 
 namespace reel::detail {
 namespace {
 
 Refs bits_or_logic(const Exported& x) {
-  if (x.output().dtype() != boolean) return x.b.op(same_name(x, "T"), x.in);
-  const std::string_view name = x.node.primitive->name;
-  return x.b.op(name == "BitwiseAnd"  ? "LogicalAnd"
-                : name == "BitwiseOr" ? "LogicalOr"
-                                      : "NotEqual T",
+  if (x.output().dtype() != boolean) return x.b.op(x.form("T"), x.in);
+  return x.b.op(x.node.primitive == &bitwise_and_op  ? "LogicalAnd"
+                : x.node.primitive == &bitwise_or_op ? "LogicalOr"
+                                                     : "NotEqual T",
                 x.in);
 }
 
@@ -192,50 +192,115 @@ Refs batch_norm_of_images(const Exported& x) {
   return {made[0], made[1], variance};
 }
 
+Refs unchanged(const Exported& x) { return x.b.add(x.form("T"), x.in); }
+
+Refs reduced(const Exported& x) {
+  return x.b.op(x.form("T Tidx"), {x.in[0], x.in.size() > 1 ? x.in[1] : all_axes_of(x.b, x.in[0])},
+                {{"keep_dims", x.attributes<ReduceAttributes>().keepdims}});
+}
+
+Refs extreme_position(const Exported& x) {
+  return x.b.op(x.form("T"), {x.in[0], x.b.integer(x.attributes<AxisAttributes>().axis)});
+}
+
+Refs accumulated(const Exported& x) {
+  const auto [axis, exclusive, reverse] = x.attributes<ScanAttributes>();
+  return x.b.op(x.form("T"), {x.in[0], x.b.integer(axis)},
+                {{"exclusive", exclusive}, {"reverse", reverse}});
+}
+
 constexpr ExportRule math_export_table[] = {
-    {"Abs Acos Acosh AddV2 Asin Asinh Atan Atan2 Atanh Ceil Cholesky Cos Cosh Digamma Equal "
-     "Erf Erfc Exp Expm1 Floor FloorMod Greater GreaterEqual Invert LeftShift Less "
-     "LessEqual Lgamma Log Log1p LogMatrixDeterminant LogSoftmax Maximum Minimum Mul Neg "
-     "NotEqual Polygamma Pow RealDiv Relu ReluGrad RightShift Round Rsqrt Sigmoid SigmoidGrad "
-     "Sign Sin Sinh Softmax Softplus Sqrt SqrtGrad Square Sub Tan Tanh TanhGrad",
-     [](const Exported& x) { return x.b.add(same_name(x, "T"), x.in); }},
-    {"BitwiseAnd BitwiseOr BitwiseXor", bits_or_logic},
-    {"SelectV2", [](const Exported& x) { return x.b.op("SelectV2 _ T", x.in); }},
-    {"Cast", converted},
-    {"FloorDiv", exact_floor_division},
-    {"Sum Mean Prod Max Min",
-     [](const Exported& x) {
-       return x.b.op(same_name(x, "T Tidx"),
-                     {x.in[0], x.in.size() > 1 ? x.in[1] : all_axes_of(x.b, x.in[0])},
-                     {{"keep_dims", x.attributes<ReduceAttributes>().keepdims}});
-     }},
-    {"SumTo", summed_to_shape},
-    {"ArgMax ArgMin",
-     [](const Exported& x) {
-       return x.b.op(same_name(x, "T"),
-                     {x.in[0], x.b.integer(x.attributes<AxisAttributes>().axis)});
-     }},
-    {"Cumsum Cumprod",
-     [](const Exported& x) {
-       const auto [axis, exclusive, reverse] = x.attributes<ScanAttributes>();
-       return x.b.op(same_name(x, "T"), {x.in[0], x.b.integer(axis)},
-                     {{"exclusive", exclusive}, {"reverse", reverse}});
-     }},
-    {"LinearRecurrence",
+    {abs_op, unchanged, "Abs"},
+    {arccos_op, unchanged, "Acos"},
+    {arccosh_op, unchanged, "Acosh"},
+    {add_op, unchanged, "AddV2"},
+    {arcsin_op, unchanged, "Asin"},
+    {arcsinh_op, unchanged, "Asinh"},
+    {arctan_op, unchanged, "Atan"},
+    {arctan2_op, unchanged, "Atan2"},
+    {arctanh_op, unchanged, "Atanh"},
+    {ceil_op, unchanged, "Ceil"},
+    {cholesky_op, unchanged, "Cholesky"},
+    {cos_op, unchanged, "Cos"},
+    {cosh_op, unchanged, "Cosh"},
+    {digamma_op, unchanged, "Digamma"},
+    {equal_op, unchanged, "Equal"},
+    {erf_op, unchanged, "Erf"},
+    {erfc_op, unchanged, "Erfc"},
+    {exp_op, unchanged, "Exp"},
+    {expm1_op, unchanged, "Expm1"},
+    {floor_op, unchanged, "Floor"},
+    {mod_op, unchanged, "FloorMod"},
+    {greater_op, unchanged, "Greater"},
+    {greater_equal_op, unchanged, "GreaterEqual"},
+    {invert_op, unchanged, "Invert"},
+    {left_shift_op, unchanged, "LeftShift"},
+    {less_op, unchanged, "Less"},
+    {less_equal_op, unchanged, "LessEqual"},
+    {lgamma_op, unchanged, "Lgamma"},
+    {log_op, unchanged, "Log"},
+    {log1p_op, unchanged, "Log1p"},
+    {log_determinant_op, unchanged, "LogMatrixDeterminant"},
+    {log_softmax_op, unchanged, "LogSoftmax"},
+    {maximum_op, unchanged, "Maximum"},
+    {minimum_op, unchanged, "Minimum"},
+    {multiply_op, unchanged, "Mul"},
+    {negative_op, unchanged, "Neg"},
+    {not_equal_op, unchanged, "NotEqual"},
+    {polygamma_op, unchanged, "Polygamma"},
+    {pow_op, unchanged, "Pow"},
+    {divide_op, unchanged, "RealDiv"},
+    {relu_op, unchanged, "Relu"},
+    {relu_grad_op, unchanged, "ReluGrad"},
+    {right_shift_op, unchanged, "RightShift"},
+    {round_op, unchanged, "Round"},
+    {rsqrt_op, unchanged, "Rsqrt"},
+    {sigmoid_op, unchanged, "Sigmoid"},
+    {sigmoid_grad_op, unchanged, "SigmoidGrad"},
+    {sign_op, unchanged, "Sign"},
+    {sin_op, unchanged, "Sin"},
+    {sinh_op, unchanged, "Sinh"},
+    {softmax_op, unchanged, "Softmax"},
+    {softplus_op, unchanged, "Softplus"},
+    {sqrt_op, unchanged, "Sqrt"},
+    {sqrt_grad_op, unchanged, "SqrtGrad"},
+    {square_op, unchanged, "Square"},
+    {subtract_op, unchanged, "Sub"},
+    {tan_op, unchanged, "Tan"},
+    {tanh_op, unchanged, "Tanh"},
+    {tanh_grad_op, unchanged, "TanhGrad"},
+    {bitwise_and_op, bits_or_logic, "BitwiseAnd"},
+    {bitwise_or_op, bits_or_logic, "BitwiseOr"},
+    {bitwise_xor_op, bits_or_logic, "BitwiseXor"},
+    {select_op, [](const Exported& x) { return x.b.op("SelectV2 _ T", x.in); }},
+    {cast_op, converted},
+    {floor_divide_op, exact_floor_division},
+    {sum_op, reduced, "Sum"},
+    {mean_op, reduced, "Mean"},
+    {prod_op, reduced, "Prod"},
+    {max_op, reduced, "Max"},
+    {min_op, reduced, "Min"},
+    {sum_to_op, summed_to_shape},
+    {argmax_op, extreme_position, "ArgMax"},
+    {argmin_op, extreme_position, "ArgMin"},
+    {cumsum_op, accumulated, "Cumsum"},
+    {cumprod_op, accumulated, "Cumprod"},
+    {recurrence_op,
      [](const Exported& x) {
        return x.in_ops([&](const Tensors& in) {
          return recurrence_in_ops(in, x.attributes<ScanAttributes>());
        });
      }},
-    {"Ranking", ranked_positions},
-    {"SearchSorted", sorted_search},
-    {"MatMul", matrix_product},
-    {"MatrixSolve MatrixTriangularSolve", solution_of},
-    {"Qr", signed_qr},
-    {"SelfAdjointEigV2", signed_eigenvectors},
-    {"Svd", signed_svd},
-    {"SparseSoftmaxCrossEntropyWithLogits", cross_entropy_of_rows},
-    {"FusedBatchNorm", batch_norm_of_images},
+    {ranking_op, ranked_positions},
+    {searchsorted_op, sorted_search},
+    {matmul_op, matrix_product},
+    {solve_op, solution_of},
+    {triangular_solve_op, solution_of},
+    {qr_op, signed_qr},
+    {eigh_op, signed_eigenvectors},
+    {svd_op, signed_svd},
+    {sparse_cross_entropy_op, cross_entropy_of_rows},
+    {batch_norm_op, batch_norm_of_images},
 };
 
 }  // namespace

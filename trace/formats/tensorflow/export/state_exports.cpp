@@ -4,7 +4,11 @@
 #include "io/summary_ops.hpp"
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
+#include "ops/named_primitives.hpp"
+#include "ops/state.hpp"
+#include "ops/transaction.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
+#include "trace/session/restore_op.hpp"
 
 namespace reel::detail {
 namespace {
@@ -84,66 +88,77 @@ Refs restored_values(const Exported& x) {
   return x.b.add("RestoreV2", {x.in[0], x.in[1], whole}, {NamedValue::types_of("dtypes", like)});
 }
 
+Refs assigned(const Exported& x) { return then_read(x, x.form("_ dtype"), x.in); }
+
+Refs scattered_into_variable(const Exported& x) {
+  return then_read(x, x.form("_ Tindices dtype"), {x.in[0], x.b.cast(x.in[1], int64), x.in[2]});
+}
+
+Refs written_as_nothing(const Exported& /*x*/) { return {}; }
+
+Refs summary_of_numbers(const Exported& x) {
+  return x.b.op(x.form("_ T"),
+                {x.in[0], x.b.cast(x.in[1], x.input(1).dtype() == float64 ? float64 : float32)});
+}
+
 constexpr ExportRule state_export_table[] = {
-    {"ReadVariableOp", [](const Exported& x) { return read_of(x); }},
-    {"VarIsInitializedOp", [](const Exported& x) { return x.b.op("VarIsInitializedOp", x.in); }},
-    {"AssignVariableOp AssignAddVariableOp AssignSubVariableOp",
-     [](const Exported& x) { return then_read(x, same_name(x, "_ dtype"), x.in); }},
-    {"ResourceScatterUpdate ResourceScatterAdd ResourceScatterMax ResourceScatterMin",
+    {read_variable_op, [](const Exported& x) { return read_of(x); }},
+    {is_initialized_op, [](const Exported& x) { return x.b.op("VarIsInitializedOp", x.in); }},
+    {assign_op, assigned, "AssignVariableOp"},
+    {assign_add_op, assigned, "AssignAddVariableOp"},
+    {assign_sub_op, assigned, "AssignSubVariableOp"},
+    {variable_scatter_op, scattered_into_variable, "ResourceScatterUpdate"},
+    {variable_scatter_add_op, scattered_into_variable, "ResourceScatterAdd"},
+    {variable_scatter_max_op, scattered_into_variable, "ResourceScatterMax"},
+    {variable_scatter_min_op, scattered_into_variable, "ResourceScatterMin"},
+    {apply_descent_op,
      [](const Exported& x) {
-       return then_read(x, same_name(x, "_ Tindices dtype"),
-                        {x.in[0], x.b.cast(x.in[1], int64), x.in[2]});
-     }},
-    {"ResourceApplyGradientDescent",
-     [](const Exported& x) {
-       return then_read(x, same_name(x, "_ T"),
+       return then_read(x, x.form("_ T"),
                         {x.in[0], x.b.cast(x.in[2], x.output().dtype()), x.in[1]});
-     }},
-    {"ResourceApplyAdam", adam_update},
-    {"BeginTransaction CommitTransaction", [](const Exported&) { return Refs(); }},
-    {"StatelessRandomUniform",
+     },
+     "ResourceApplyGradientDescent"},
+    {apply_adam_op, adam_update},
+    {begin_transaction_op, written_as_nothing},
+    {commit_transaction_op, written_as_nothing},
+    {uniform_op,
      [](const Exported& x) {
        return drawn_as(x, "RandomUniform", "StatelessRandomUniformV2", x.output().dtype(), {});
      }},
-    {"StatelessRandomNormal",
+    {normal_op,
      [](const Exported& x) {
        return drawn_as(x, "RandomStandardNormal", "StatelessRandomNormalV2", x.output().dtype(),
                        {});
      }},
-    {"StatelessTruncatedNormal",
+    {truncated_normal_op,
      [](const Exported& x) {
        return drawn_as(x, "TruncatedNormal", "StatelessTruncatedNormalV2", x.output().dtype(), {});
      }},
-    {"StatelessRandomUniformIntV2",
+    {remainders_op,
      [](const Exported& x) {
        return drawn_as(x, "RandomUniformInt", "StatelessRandomUniformIntV2", x.output().dtype(),
                        {x.in[2], x.in[3]});
      }},
-    {"StatelessRandomUniformInt", words_below},
-    {"StatelessRandomGammaV2", gamma_draw},
-    {"StatelessRandomGetKeyCounter",
+    {uniform_int_op, words_below},
+    {gamma_op, gamma_draw},
+    {scramble_op,
      [](const Exported& x) {
        return x.in_ops(x.b.add("StatelessRandomGetKeyCounter Tseed", x.in), [](const Tensors& in) {
          return Tensors{stack({reshape(in[0], {}), reshape(in[1], {2})(1)})};
        });
      }},
-    {"ScalarSummary HistogramSummary",
-     [](const Exported& x) {
-       return x.b.op(
-           same_name(x, "_ T"),
-           {x.in[0], x.b.cast(x.in[1], x.input(1).dtype() == float64 ? float64 : float32)});
-     }},
-    {"ImageSummary",
+    {scalar_summary_op, summary_of_numbers, "ScalarSummary"},
+    {histogram_summary_op, summary_of_numbers, "HistogramSummary"},
+    {image_summary_op,
      [](const Exported& x) {
        return x.b.op("ImageSummary _ T", x.in,
                      {{"max_images", x.attributes<ImageCountAttributes>().count}});
      }},
-    {"TensorSummaryV2", [](const Exported& x) { return x.b.op("TensorSummaryV2 _ T", x.in); }},
-    {"MergeSummary",
+    {tensor_summary_op, [](const Exported& x) { return x.b.op("TensorSummaryV2 _ T", x.in); }},
+    {merge_summary_op,
      [](const Exported& x) {
        return x.b.op("MergeSummary", x.in, {{"N", static_cast<int>(x.in.size())}});
      }},
-    {"RestoreV2", restored_values},
+    {restore_op, restored_values},
 };
 
 }  // namespace

@@ -255,7 +255,7 @@ Refs over_windows(const Exported& x) {
   }
   NamedValues attributes = attributes_for(windows, is_patches ? "ksizes" : "ksize");
   if (is_patches) attributes.emplace_back("rates", for_all_axes(windows.dilations));
-  return x.b.op(pool_form(x, x.node.primitive->name, " T"), x.in, attributes);
+  return x.b.op(pool_form(x, x.op, " T"), x.in, attributes);
 }
 
 // TensorFlow's gradients also take the pooled images.
@@ -301,13 +301,16 @@ Refs spread_over_windows(const Exported& x) {
 }
 
 constexpr ExportRule window_export_table[] = {
-    {"Conv", convolved},
-    {"ConvBackpropInput", convolution_input_gradient},
-    {"ConvBackpropFilter", convolution_filter_gradient},
-    {"MaxPool AvgPool ExtractImagePatches", over_windows},
-    {"MaxPoolGrad", max_pool_gradient},
-    {"MaxPoolGradGrad", picked_at_maxima},
-    {"AvgPoolGrad ExtractImagePatchesGrad", spread_over_windows},
+    {conv_op, convolved},
+    {conv_input_grad_op, convolution_input_gradient},
+    {conv_filter_grad_op, convolution_filter_gradient},
+    {max_pool_op, over_windows, "MaxPool"},
+    {avg_pool_op, over_windows, "AvgPool"},
+    {patches_op, over_windows, "ExtractImagePatches"},
+    {max_pool_grad_op, max_pool_gradient},
+    {max_pool_pick_op, picked_at_maxima},
+    {avg_pool_grad_op, spread_over_windows},
+    {patches_grad_op, spread_over_windows},
 };
 
 }  // namespace
