@@ -126,6 +126,21 @@ class Pool {
   std::size_t peak_ = 0;
 };
 
+// Small blocks are aligned by hand, with malloc's own pointer just before them. posix_memalign
+// frees the scraps around each, and merging those took a third of a long tape's time.
+void* try_small(std::size_t size) {
+  void* own = std::malloc(size + block_alignment);
+  if (own == nullptr) {
+    return nullptr;
+  }
+  void* block = static_cast<char*>(own) + block_alignment -
+                reinterpret_cast<std::uintptr_t>(own) % block_alignment;
+  static_cast<void**>(block)[-1] = own;
+  return block;
+}
+
+void free_small(void* block) noexcept { std::free(static_cast<void**>(block)[-1]); }
+
 struct FreeBlock {
   FreeBlock* next;
 };
@@ -157,7 +172,7 @@ struct ThreadCache {
     }
     for (FreeList& list : lists) {
       while (list.head != nullptr) {
-        std::free(std::exchange(list.head, list.head->next));
+        free_small(std::exchange(list.head, list.head->next));
       }
       list.count = 0;
     }
@@ -186,6 +201,9 @@ void open_thread_cache() {
 }
 
 void* try_system(std::size_t size) {
+  if (size <= largest_small_block && !address_sanitizer) {
+    return try_small(size);
+  }
   void* memory = nullptr;
   const bool huge = size >= huge_page && !address_sanitizer;
   if (posix_memalign(&memory, huge ? huge_page : block_alignment, size) != 0) {
@@ -263,7 +281,7 @@ void free_block(void* block, std::size_t bytes) noexcept {
       return;
     }
   }
-  std::free(block);
+  address_sanitizer ? std::free(block) : free_small(block);
 }
 
 void* allocate_scratch(std::size_t bytes) {
