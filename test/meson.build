@@ -12,7 +12,7 @@ endif
 
 suites = {
   'eager': files(
-    'autodiff/tape_test.cpp', 'core/memory_test.cpp', 'core/tensor_test.cpp',
+    'autodiff/tape_test.cpp', 'core/list_test.cpp', 'core/memory_test.cpp', 'core/tensor_test.cpp',
     'cpu/numerics_test.cpp', 'cpu/threads_test.cpp', 'data/data_test.cpp', 'io/checkpoint_test.cpp',
     'nn/layers_test.cpp', 'optim/optimizer_test.cpp', 'state/random_test.cpp',
     'state/variable_test.cpp', 'support/support.cpp',

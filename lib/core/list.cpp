@@ -9,9 +9,22 @@
 
 namespace reel::detail {
 
-// Item 0, and the trees of the items at odd and at later even positions.
+// Neighbours stay together, so a loop that goes through a list, or frees it, seldom misses the
+// cache.
+constexpr std::int64_t chunk_size = 16;
+using Chunk = std::array<Tensor, chunk_size>;
+
+// Chunk 0, and the trees of the chunks at odd and at later even positions.
 struct List::Node {
-  Tensor item;
+  Tensor item(std::int64_t i) const { return chunk ? (*chunk)[i] : Tensor(); }
+  // Gives it a copy of its chunk, which no other list shares.
+  Chunk& own_chunk() {
+    auto copy = chunk ? std::make_shared<Chunk>(*chunk) : std::make_shared<Chunk>();
+    chunk = copy;
+    return *copy;
+  }
+
+  std::shared_ptr<const Chunk> chunk;  // null if all its items are missing
   std::array<Tree, 2> children;
 };
 
@@ -61,17 +74,18 @@ Tensor List::as_tensor() const {
 
 Tensor List::at(std::int64_t index) const {
   const Node* node = root_.get();
-  for (; node != nullptr && index > 0; index = (index - 1) / 2) {
-    node = node->children[(index - 1) % 2].get();
+  for (std::int64_t chunk = index / chunk_size; node != nullptr && chunk > 0;
+       chunk = (chunk - 1) / 2) {
+    node = node->children[(chunk - 1) % 2].get();
   }
-  return node == nullptr || index < 0 ? Tensor() : node->item;
+  return node == nullptr || index < 0 ? Tensor() : node->item(index % chunk_size);
 }
 
 List List::with(std::int64_t index, const Tensor& item) const {
   List result(std::max(size_, index + 1));
   result.depth_ = depth_;
   result.note_depth(item);
-  result.root_ = changed(root_, index, item);
+  result.root_ = changed(root_, index / chunk_size, index % chunk_size, item);
   return result;
 }
 
@@ -80,19 +94,23 @@ List List::resized(std::int64_t size) const {
   constexpr std::int64_t most_popped = 64;
   List result = *this;
   result.size_ = size;
+  std::int64_t end = size_;
   if (size_ - size > most_popped) {
-    result.root_ = cut(root_, size);
-    return result;
+    const std::int64_t chunks = (size + chunk_size - 1) / chunk_size;
+    result.root_ = cut(root_, chunks);
+    end = chunks * chunk_size;
   }
-  for (std::int64_t index = size; index < size_; ++index) {
-    if (at(index).defined()) result.root_ = changed(result.root_, index, {});
+  for (std::int64_t index = size; index < end; ++index) {
+    if (at(index).defined())
+      result.root_ = changed(result.root_, index / chunk_size, index % chunk_size, {});
   }
   return result;
 }
 
 Tensor List::first_in(const Tree& tree) {
   if (!tree) return {};
-  Tensor found = tree->item;
+  Tensor found;
+  for (std::int64_t i = 0; i < chunk_size && !found.defined(); ++i) found = tree->item(i);
   for (const Tree& child : tree->children) found = found.defined() ? found : first_in(child);
   return found;
 }
@@ -115,19 +133,23 @@ List List::completed(const List& other, FunctionRef<Tensor(const Tensor&)> fill)
 }
 
 List::Tree List::built(std::span<const Tensor> items, std::size_t first, std::size_t stride) {
-  if (first >= items.size()) return nullptr;
-  return std::make_shared<Node>(Node{
-      items[first],
-      {built(items, first + stride, 2 * stride), built(items, first + 2 * stride, 2 * stride)}});
+  if (first * chunk_size >= items.size()) return nullptr;
+  auto node = std::make_shared<Node>();
+  const std::span rest = items.subspan(first * chunk_size);
+  std::copy_n(rest.begin(), std::min(std::ssize(rest), chunk_size), node->own_chunk().begin());
+  node->children = {built(items, first + stride, 2 * stride),
+                    built(items, first + 2 * stride, 2 * stride)};
+  return node;
 }
 
-List::Tree List::changed(const Tree& tree, std::int64_t index, const Tensor& item) {
+List::Tree List::changed(const Tree& tree, std::int64_t chunk, std::int64_t place,
+                         const Tensor& item) {
   auto copy = tree ? std::make_shared<Node>(*tree) : std::make_shared<Node>();
-  if (index == 0) {
-    copy->item = item;
+  if (chunk == 0) {
+    copy->own_chunk()[place] = item;
   } else {
-    Tree& child = copy->children[(index - 1) % 2];
-    child = changed(child, (index - 1) / 2, item);
+    Tree& child = copy->children[(chunk - 1) % 2];
+    child = changed(child, (chunk - 1) / 2, place, item);
   }
   return copy;
 }
@@ -135,24 +157,37 @@ List::Tree List::changed(const Tree& tree, std::int64_t index, const Tensor& ite
 List::Tree List::joined(const Tree& a, const Tree& b,
                         FunctionRef<Tensor(const Tensor&, const Tensor&)> join) {
   if (!a || !b) return a ? a : b;
-  Tensor item = a->item.defined() ? a->item : b->item;
-  if (a->item.defined() && b->item.defined()) item = join(a->item, b->item);
-  return std::make_shared<Node>(Node{item,
-                                     {joined(a->children[0], b->children[0], join),
-                                      joined(a->children[1], b->children[1], join)}});
+  auto node = std::make_shared<Node>(*(a->chunk ? a : b));
+  if (a->chunk && b->chunk) {
+    Chunk& items = node->own_chunk();
+    for (std::int64_t i = 0; i < chunk_size; ++i) {
+      if (const Tensor& other = (*b->chunk)[i]; other.defined()) {
+        items[i] = items[i].defined() ? join(items[i], other) : other;
+      }
+    }
+  }
+  node->children = {joined(a->children[0], b->children[0], join),
+                    joined(a->children[1], b->children[1], join)};
+  return node;
 }
 
-List::Tree List::cut(const Tree& tree, std::int64_t size) {
-  if (!tree || size <= 0) return nullptr;
-  return std::make_shared<Node>(
-      Node{tree->item, {cut(tree->children[0], size / 2), cut(tree->children[1], (size - 1) / 2)}});
+List::Tree List::cut(const Tree& tree, std::int64_t chunks) {
+  if (!tree || chunks <= 0) return nullptr;
+  return std::make_shared<Node>(Node{
+      tree->chunk, {cut(tree->children[0], chunks / 2), cut(tree->children[1], (chunks - 1) / 2)}});
 }
 
 List::Tree List::filled_in(const Tree& own, const Tree& other,
                            FunctionRef<Tensor(const Tensor&)> fill) {
   if (!other) return own;
   auto copy = own ? std::make_shared<Node>(*own) : std::make_shared<Node>();
-  if (!copy->item.defined() && other->item.defined()) copy->item = fill(other->item);
+  if (other->chunk) {
+    Chunk& items = copy->own_chunk();
+    for (std::int64_t i = 0; i < chunk_size; ++i) {
+      if (const Tensor& like = (*other->chunk)[i]; like.defined() && !items[i].defined())
+        items[i] = fill(like);
+    }
+  }
   for (std::size_t i = 0; i < copy->children.size(); ++i) {
     copy->children[i] = filled_in(copy->children[i], other->children[i], fill);
   }

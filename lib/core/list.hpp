@@ -9,7 +9,7 @@
 
 namespace reel::detail {
 
-// Items may be missing. It is a Braun tree, so a changed copy shares all but log n nodes.
+// Items may be missing. It is a Braun tree of chunks, so a changed copy shares all but log n nodes.
 class List {
  public:
   explicit List(std::int64_t size = 0) : size_(size) {}
@@ -42,10 +42,10 @@ class List {
 
   static Tensor first_in(const Tree& tree);
   static Tree built(std::span<const Tensor> items, std::size_t first, std::size_t stride);
-  static Tree changed(const Tree& tree, std::int64_t index, const Tensor& item);
+  static Tree changed(const Tree& tree, std::int64_t chunk, std::int64_t place, const Tensor& item);
   static Tree joined(const Tree& a, const Tree& b,
                      FunctionRef<Tensor(const Tensor&, const Tensor&)> join);
-  static Tree cut(const Tree& tree, std::int64_t size);
+  static Tree cut(const Tree& tree, std::int64_t chunks);
   static Tree filled_in(const Tree& own, const Tree& other,
                         FunctionRef<Tensor(const Tensor&)> fill);
 
