@@ -1,7 +1,6 @@
 // The floating-point mode in which kernels run.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #if defined(__x86_64__)
@@ -15,12 +14,12 @@ namespace reel::detail {
 class KernelFloatMode {
  public:
   KernelFloatMode() : saved_(read()) {
-    if (differs()) write(wanted_by_status[saved_ & status_bits]);
+    if (differs()) write(wanted | (saved_ & status_bits), false);
   }
   KernelFloatMode(const KernelFloatMode&) = delete;
   KernelFloatMode& operator=(const KernelFloatMode&) = delete;
   ~KernelFloatMode() {
-    if (differs()) write(saved_);
+    if (differs()) write(saved_, true);
   }
 
  private:
@@ -29,7 +28,17 @@ class KernelFloatMode {
   static constexpr Word wanted = 0x9FC0;  // flush to zero, denormals are zero, all traps masked
   static constexpr Word status_bits = 0x3F;
   static Word read() { return _mm_getcsr(); }
-  static void write(const Word& mode) { asm volatile("ldmxcsr %0" : : "m"(mode)); }
+  // Zen 5 predicts what each `ldmxcsr` loads, by a short hash of its address. Two that collide are
+  // always mispredicted, which doubles a tiny op's time. So there are only two, one bit apart.
+  [[gnu::noinline]] static void write(const Word& mode, bool restores) {
+    asm volatile(
+        "testb %1, %1; jnz 1f\n"
+        ".p2align 4; ldmxcsr (%0); jmp 2f\n"
+        ".p2align 3; 1: ldmxcsr (%0); 2:"
+        :
+        : "D"(&mode), "q"(restores), "m"(mode)
+        : "cc");
+  }
 #elif defined(__aarch64__)
   using Word = std::uint64_t;
   static constexpr Word wanted = Word{1} << 24;  // flush to zero
@@ -39,17 +48,10 @@ class KernelFloatMode {
     asm volatile("mrs %0, fpcr" : "=r"(mode));
     return mode;
   }
-  static void write(Word mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+  static void write(Word mode, bool /*restores*/) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
 #error "reel runs on x86-64 and 64-bit Arm"
 #endif
-
-  // x86 loads the mode from memory, and Zen 5 is slower if the word was stored just before.
-  static constexpr auto wanted_by_status = [] {
-    std::array<Word, status_bits + 1> all{};
-    for (Word status = 0; status <= status_bits; ++status) all[status] = wanted | status;
-    return all;
-  }();
 
   bool differs() const { return (saved_ & ~status_bits) != wanted; }
 
