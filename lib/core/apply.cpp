@@ -33,7 +33,7 @@ Tensor make_output(const Call& call, const Spec& spec, std::size_t index, Overwr
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     if (can_overwrite(call.inputs.begin()[i], spec, device) &&
         may_overwrite(overwrites, index, i)) {
-      return alias(call.inputs[i]);
+      return overwriting(body(call.inputs[i]));
     }
   }
   return allocate(spec, device);
@@ -386,7 +386,8 @@ template <std::size_t count>
     const Body& x = *Access::body(*input.tensor);
     return input.expiring && !kept && x.rank() == lead.rank() && claim_buffer(x);
   });
-  Tensor output = dying == inputs.end() ? allocate_like(lead) : alias(*dying->tensor);
+  Tensor output =
+      dying == inputs.end() ? allocate_like(lead) : overwriting(*Access::body(*dying->tensor));
   loop_operands[0] = {Access::body(output)->data, 0, false};
   {
     const KernelFloatMode mode;

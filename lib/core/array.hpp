@@ -96,6 +96,12 @@ class Buffer {
     }
   }
 
+  // A copy of the sole owner, which no other thread may see. It needs no locked instruction.
+  Buffer second_owner() const noexcept {
+    header_->references.store(2, std::memory_order_relaxed);
+    return Buffer(header_);
+  }
+
   explicit operator bool() const { return header_ != nullptr; }
   const BufferHeader* operator->() const { return header_; }
   const BufferHeader* get() const { return header_; }

@@ -101,6 +101,14 @@ Tensor symbol(const Spec& spec) {
   return tensor;
 }
 
+[[gnu::flatten]] Tensor overwriting(const Body& claimed) {
+  Tensor tensor = with_layout(claimed);
+  Body& made = *Access::body(tensor);
+  made.buffer = claimed.buffer.second_owner();
+  made.has_value = true;
+  return tensor;
+}
+
 Tensor share(const Tensor& source, const Array& view) {
   Tensor tensor = with_layout(view);
   Body& made = *Access::body(tensor);

@@ -109,6 +109,9 @@ Tensor alias(const Tensor& source);
   return true;
 }
 
+// A new tensor that is laid out like `claimed`, in the buffer that has just been claimed.
+Tensor overwriting(const Body& claimed);
+
 // Sizes and axes travel as int64 vectors on the host.
 Tensor integers(std::span<const std::int64_t> values);
 
