@@ -488,4 +488,15 @@ TEST_CASE("every primitive is reached by a row", "[table]") {
   }
 }
 
+TEST_CASE("no two primitives share an opcode") {
+  std::set<detail::Opcode> taken;
+  for (const auto* listed = detail::ListedPrimitive::first(); listed != nullptr;
+       listed = listed->next) {
+    const detail::Primitive& primitive = listed->primitive;
+    INFO(primitive.name);
+    CHECK((primitive.opcode == detail::Opcode::none || taken.insert(primitive.opcode).second));
+  }
+  CHECK(taken.size() > 100);
+}
+
 }  // namespace reel::test
