@@ -170,7 +170,7 @@ std::string chain_key(const ChainAttributes& chain, const ChainForm& form) {
     add(form.outputs[k].dtype, chain.outputs[k]);
   }
   for (const ChainAttributes::Link& link : chain.links) {
-    add('(', link.opcode, link.dtype, link.epsilon);
+    add(link.opcode, link.dtype, link.epsilon, link.operands.size());
     for (const int operand : link.operands) {
       add(operand);
     }
