@@ -294,7 +294,10 @@ class RankedEngines final : public Engines {
       return !graph_->needs_compiling(engine.plan) && (engine.plan < advised || !has_advice);
     };
     const bool compiles_favourite = !is_ready(engines_.front());
-    const auto rest = std::ranges::stable_partition(engines_, is_ready).begin();
+    std::ranges::sort(engines_, {}, [&](const Engine& engine) {
+      return std::pair(!is_ready(engine), engine.plan);
+    });
+    const auto rest = std::ranges::partition_point(engines_, is_ready);
     const auto ready = static_cast<int>(rest - engines_.begin());
     if (compiles_favourite && ready > 0) {
       std::rotate(engines_.begin() + 1, rest, rest + 1);

@@ -15,7 +15,8 @@ void sort_by_cub(KeyedValues& items, KeyedValues& spare, long long count, int bi
   const auto sort = [from = items, to = spare, count, bits] {
     std::vector<long long> order(count);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](long long i) { return from.keys[i] << (64 - bits); });
+    std::ranges::sort(order, {},
+                      [&](long long i) { return std::pair(from.keys[i] << (64 - bits), i); });
     for (long long i = 0; i < count; ++i) {
       to.keys[i] = from.keys[order[i]];
       to.values[i] = from.values[order[i]];

@@ -101,7 +101,7 @@ class RunOrder {
       std::ranges::transform(step.after, step.after.begin(), redirected);
     }
     std::vector<int> order = reached_from(std::move(roots));
-    std::ranges::stable_sort(order, {}, [&](int step) { return steps_[step].node; });
+    std::ranges::sort(order, {}, [&](int step) { return std::pair(steps_[step].node, step); });
     std::vector<int> positions(steps_.size());
     std::vector<ExportStep> ordered;
     for (const int number : order) {
