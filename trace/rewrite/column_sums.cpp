@@ -68,13 +68,13 @@ bool recompute_mask(Rewriter& rewriter, const Instruction& link) {
   }
   // A norm's own: two casts, three steps of arithmetic, and the ReLU.
   constexpr std::size_t most_steps = 6;
-  const std::array kinds{&cast_op, &subtract_op, &multiply_op, &add_op, &relu_op};
   const auto is_by_channel = [&](int input) { return rewriter.layout(input).rank() <= 1; };
   std::vector<const Instruction*> steps;
   for (int value = masking->inputs[1]; value != x; value = steps.front()->inputs[0]) {
     const Instruction* step = rewriter.maker(value);
     if (step == nullptr || steps.size() == most_steps ||
-        std::ranges::count(kinds, step->primitive) == 0 || !rewriter.program().can_fuse(*step) ||
+        !is_one_of(*step->primitive, {&cast_op, &subtract_op, &multiply_op, &add_op, &relu_op}) ||
+        !rewriter.program().can_fuse(*step) ||
         !std::all_of(step->inputs.begin() + 1, step->inputs.end(), is_by_channel)) {
       return false;
     }

@@ -128,8 +128,7 @@ bool fold_batch_norm(Rewriter& rewriter, const Instruction& narrowing) {
   int value = narrowing.inputs[0];
   while (rewriter.uses(value) == 1) {
     const Instruction* step = rewriter.maker(value);
-    const std::array kinds{&add_op, &subtract_op, &multiply_op};
-    if (step == nullptr || std::ranges::count(kinds, step->primitive) == 0 ||
+    if (step == nullptr || !is_one_of(*step->primitive, {&add_op, &subtract_op, &multiply_op}) ||
         !rewriter.program().is_constant(step->inputs[1]) ||
         rewriter.layout(step->inputs[1]).shape != Shape{result.shape[-1]}) {
       break;
