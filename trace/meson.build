@@ -5,7 +5,7 @@ trace_parts = {
   'trace': files(
     'graph/copying.cpp', 'graph/dropping.cpp', 'graph/fetches.cpp', 'graph/foreign.cpp',
     'graph/gradient_override.cpp', 'graph/graph.cpp', 'graph/graph_state.cpp',
-    'graph/known_sizes.cpp', 'graph/operation.cpp', 'graph/order.cpp', 'graph/subgraph.cpp',
+    'graph/known_sizes.cpp', 'graph/late.cpp', 'graph/operation.cpp', 'graph/order.cpp', 'graph/subgraph.cpp',
     'graph/transcriber.cpp',
     'session/coordinator.cpp', 'session/freeze.cpp', 'session/object_restore.cpp',
     'session/object_saver.cpp', 'session/optimizer_keys.cpp', 'session/pending_values.cpp',
@@ -29,14 +29,15 @@ trace_parts = {
     'tools/view/picture.cpp', 'tools/view/profile.cpp', 'tools/view/text.cpp', 'tools/view/work.cpp',
   ) + [page_template],
   'import': files(
+    'formats/choices_and_loops.cpp', 'formats/importing.cpp', 'formats/value.cpp',
     'formats/tensorflow/assets.cpp', 'formats/tensorflow/attrs.cpp', 'formats/tensorflow/graph_file.cpp',
-    'formats/tensorflow/graph_parser.cpp', 'formats/tensorflow/import/choices_and_loops.cpp',
+    'formats/tensorflow/graph_parser.cpp',
     'formats/tensorflow/import/dataflow.cpp', 'formats/tensorflow/import/fallbacks.cpp',
     'formats/tensorflow/import/file_saver.cpp', 'formats/tensorflow/import/functions.cpp',
     'formats/tensorflow/import/gradients.cpp', 'formats/tensorflow/import/import_state.cpp',
     'formats/tensorflow/import/importer.cpp', 'formats/tensorflow/import/printing.cpp',
     'formats/tensorflow/import/regions.cpp', 'formats/tensorflow/import/rule.cpp', 'formats/tensorflow/import/schedule.cpp',
-    'formats/tensorflow/import/translator.cpp', 'formats/tensorflow/import/update_ops.cpp', 'formats/tensorflow/late.cpp',
+    'formats/tensorflow/import/translator.cpp', 'formats/tensorflow/import/update_ops.cpp',
     'formats/tensorflow/model.cpp', 'formats/tensorflow/signatures.cpp', 'formats/tensorflow/tracer_model.cpp',
   ),
   'import-rules': files(
@@ -47,6 +48,7 @@ trace_parts = {
     'formats/tensorflow/import/rules/random.cpp', 'formats/tensorflow/import/rules/reductions.cpp',
     'formats/tensorflow/import/rules/updates.cpp', 'formats/tensorflow/import/rules/utilities.cpp',
   ),
+  'onnx': files('formats/onnx/types.cpp'),
   'export': files(
     'formats/tensorflow/export/array_exports.cpp', 'formats/tensorflow/export/builder.cpp',
     'formats/tensorflow/export/exporter.cpp', 'formats/tensorflow/export/flow_export.cpp',

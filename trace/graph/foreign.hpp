@@ -5,14 +5,16 @@
 
 namespace reel::detail {
 
-// What is kept of the file. Only the importer and the exporter know it.
-struct StoredNode;
+// What is kept of a node of a file. Only the importer and the exporter of its format know more.
+struct NodeOfFile {
+  virtual ~NodeOfFile() = default;
+};
 
 struct ForeignAttributes {
   std::string type;
   std::string reason;  // if reel has the op, but not in this form
   Specs outputs;
-  std::shared_ptr<const StoredNode> stored;
+  std::shared_ptr<const NodeOfFile> stored;
   bool operator==(const ForeignAttributes& other) const { return stored == other.stored; }
 };
 

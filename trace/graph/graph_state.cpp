@@ -200,6 +200,13 @@ std::optional<int> GraphState::node_called(std::string_view name) const {
 
 Endpoint GraphState::find(std::string_view name) const {
   const auto guard = lock();
+  for (const std::string_view bare :
+       {name, name.substr(0, name.size() - (name.ends_with(":0") ? 2 : 0))}) {
+    if (const auto spelled = nodes_by_spelling_.find(bare);
+        spelled != nodes_by_spelling_.end() && !by_name().contains(bare)) {
+      return find(spelled->second + ":0");
+    }
+  }
   const std::size_t colon = name.find(':');
   const auto found = by_name().find(name.substr(0, colon));
   if (found == by_name().end()) {
@@ -325,6 +332,17 @@ void GraphState::rename(int index, std::string name) {
   if (index < indexed_) {
     by_name_.emplace(nodes_[index].name, index);
   }
+}
+
+void GraphState::add_spelling(std::string spelling, const std::string& node) {
+  if (spelling == node) return;
+  spellings_.emplace(node, spelling);
+  nodes_by_spelling_.emplace(std::move(spelling), node);
+}
+
+std::string_view GraphState::spelling_of(const Node& node) const {
+  const auto found = spellings_.find(node.name);
+  return found == spellings_.end() ? node.name : found->second;
 }
 
 void GraphState::prevent_feeding(int index) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -141,6 +142,11 @@ class GraphState : public GraphRecorder, public std::enable_shared_from_this<Gra
   // Gives a node a name that is already reserved.
   void rename(int index, std::string name);
 
+  // Lets the first output of a node be found by what a file called it, where no node can be.
+  void add_spelling(std::string spelling, const std::string& node);
+  // That name, or else the node's own.
+  std::string_view spelling_of(const Node& node) const;
+
   // Notes that the value of a node was built into others, so that feeding it, or anything that it
   // is computed from, would be ignored.
   void prevent_feeding(int index);
@@ -204,6 +210,8 @@ class GraphState : public GraphRecorder, public std::enable_shared_from_this<Gra
   std::unordered_set<int> reads_by_name_;
   std::unordered_set<int> unfeedable_;
   mutable std::unordered_map<std::string_view, int> by_name_;
+  std::map<std::string, std::string, std::less<>> nodes_by_spelling_;
+  std::map<std::string, std::string, std::less<>> spellings_;
   mutable int indexed_ = 0;  // the nodes that are in it
   // By node: each output that is used, with a node that takes it.
   mutable std::vector<std::set<std::pair<int, int>>> uses_;

@@ -10,6 +10,7 @@
 #include "ops/state.hpp"
 #include "trace/graph/foreign.hpp"
 #include "trace/graph/gradient_override.hpp"
+#include "trace/graph/late.hpp"
 #include "trace/plan/flow_runner.hpp"
 #include "trace/plan/guesser.hpp"
 
@@ -18,9 +19,10 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(const GraphState& graph, const Request& request) : graph_(graph), request_(request) {}
+  Lowering(const GraphState& graph, const Request& request, Program& program)
+      : graph_(graph), request_(request), program_(program) {}
 
-  Program run() && {
+  void run() {
     for (const auto& [target, shape, device] : request_.feeds) {
       const Tensor& replaced = graph_.tensor(target);
       program_.feeds.push_back(add_value(symbol({replaced.dtype(), shape})));
@@ -45,7 +47,6 @@ class Lowering {
     for (const Endpoint fetch : request_.fetches) {
       program_.fetches.push_back(fetched_value(fetch));
     }
-    return std::move(program_);
   }
 
  private:
@@ -99,9 +100,14 @@ class Lowering {
     if (flow_in(node.attributes) != nullptr) {
       return lower_flow(index);
     }
-    Instruction instruction{node.primitive, node.attributes, {}, {}, &node};
+    Instruction instruction{
+        node.primitive, node.attributes, {}, {}, late_ != nullptr ? late_ : &node};
     for (const Tensor& input : node.inputs) {
       instruction.inputs.push_back(value_at(endpoint_of(input)));
+    }
+    if (std::optional<ValueList> results = spelled_out(instruction)) {
+      outputs_of(index) = *std::move(results);
+      return;
     }
     bool passes_on = node.primitive == &identity_n_op || node.primitive == &stop_gradient_op ||
                      has_own_gradient(node);
@@ -131,6 +137,39 @@ class Lowering {
         guess != request_.guesses.end() && !program_.is_constant(outputs[0])) {
       outputs_of(index) = {with_guess(program_, outputs[0], guess->second, node)};
     }
+  }
+
+  // A plan knows more than a file did, so a late node may now become ordinary instructions.
+  std::optional<ValueList> spelled_out(const Instruction& instruction) {
+    const auto* late = instruction.attributes.get_if<LateAttributes>();
+    if (late == nullptr || instruction.primitive->effect != Effect::none) return std::nullopt;
+    InputList inputs;
+    for (const int input : instruction.inputs) inputs.emplace_back(program_.values[input]);
+    const auto has_value = [](const Input& input) { return input.tensor->has_value(); };
+    const std::optional<Trial> trial =
+        std::ranges::all_of(inputs, has_value) ? std::nullopt : try_late(*late->op, inputs);
+    if (!trial) return std::nullopt;
+
+    std::vector<Endpoint> roots(trial->results.size());
+    std::ranges::transform(trial->results, roots.begin(), endpoint_of);
+    const std::vector<int> nodes = trial->graph->needed_by(roots).nodes;
+    // These would refer to the trial's graph, which ends here.
+    if (std::ranges::any_of(nodes, [&](int index) {
+          const Node& node = trial->graph->node(index);
+          return flow_in(node.attributes) != nullptr || node.primitive->effect > Effect::checks;
+        })) {
+      return std::nullopt;
+    }
+    Lowering inner(*trial->graph, request_, program_);
+    inner.late_ = instruction.node;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!has_value(inputs[i]))
+        inner.fed_[endpoint_of(trial->stand_ins[i])] = instruction.inputs[i];
+    }
+    for (const int node : nodes) inner.lower_node(node);
+    ValueList results;
+    for (const Endpoint root : roots) results.push_back(inner.value_at(root));
+    return results;
   }
 
   void lower_flow(int index) {
@@ -229,7 +268,8 @@ class Lowering {
 
   const GraphState& graph_;
   const Request& request_;
-  Program program_;
+  Program& program_;
+  const Node* late_ = nullptr;  // the node that all of `graph_` stands for, if any
   Needs needs_;
   std::map<Endpoint, int> fed_;
   std::map<Endpoint, int> fed_reads_;  // by the variable's handle
@@ -241,7 +281,9 @@ class Lowering {
 
 Program lower(const GraphState& graph, const Request& request) {
   const auto guard = graph.lock();
-  return Lowering(graph, request).run();
+  Program program;
+  Lowering(graph, request, program).run();
+  return program;
 }
 
 void blame(Error& error, const Node& node) {

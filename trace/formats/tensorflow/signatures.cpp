@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/immortal.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {

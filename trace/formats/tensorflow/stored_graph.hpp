@@ -8,8 +8,13 @@
 
 #include "base/fork.hpp"
 #include "io/schema/reel_graph.pb.h"
+#include "trace/graph/foreign.hpp"
 
 namespace reel::detail {
+
+namespace onnx {
+class StoredModel;
+}
 
 // A graph's nodes by name, made when it is first needed. A copy starts empty.
 class NodeIndex {
@@ -35,6 +40,7 @@ struct StoredGraph {
   bool is_meta = false;               // otherwise only `graph_def` is set
   std::filesystem::path saved_model;  // the folder, if it came from one
   NodeIndex index;
+  std::shared_ptr<const onnx::StoredModel> onnx;  // for an ONNX file, in place of all else
 };
 
 // The collection of the op that a SavedModel runs once it is loaded.
@@ -53,7 +59,7 @@ inline constexpr char custom_gradient_mark[] = "_reel_custom_gradient";
 inline constexpr char only_zeros_mark[] = "_reel_only_zeros";
 
 // A node of a file that did not become reel's own ops.
-struct StoredNode {
+struct StoredNode : NodeOfFile {
   schema::NodeDef definition;
   std::shared_ptr<const StoredGraph> file;  // for the functions that it names
   schema::OpDef signature;                  // as far as it is known

@@ -9,7 +9,7 @@
 #include "state/variable.hpp"
 #include "trace/formats/tensorflow/assets.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel {
 namespace {

@@ -9,9 +9,9 @@
 #include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "state/variable.hpp"
-#include "trace/formats/tensorflow/late.hpp"
 #include "trace/graph/foreign.hpp"
 #include "trace/graph/gradient_override.hpp"
+#include "trace/graph/late.hpp"
 
 namespace reel::detail {
 namespace {
@@ -249,13 +249,21 @@ Refs GraphExport::translate(const GraphState& graph, const Node& node, const Nee
     }
   }
   if (const auto* foreign = node.attributes.get_if<ForeignAttributes>()) {
-    return write_stored(x, *foreign->stored);
+    const auto* stored = dynamic_cast<const StoredNode*>(foreign->stored.get());
+    if (stored == nullptr) fail<Unimplemented>("{}", foreign->type);
+    return write_stored(x, *stored);
   }
   if (const auto* late = node.attributes.get_if<LateAttributes>()) {
-    if (!late->op->stored) {
-      fail<Unimplemented>("the gradient of an imported op whose ranks are not known");
+    if (const auto* stored = dynamic_cast<const StoredNode*>(late->op->stored.get())) {
+      return write_stored(x, *stored);
     }
-    return write_stored(x, *late->op->stored);
+    return x.in_ops([&](const Tensors& in) {
+      try {
+        return late->op->compute(InputList(in.begin(), in.end()));
+      } catch (const InvalidArgument&) {
+        fail<Unimplemented>("an imported op, or its gradient, whose ranks or axes are not known");
+      }
+    });
   }
   const auto& rules = immortal<ExportRules>().by_primitive;
   if (const auto rule = rules.find(node.primitive); rule != rules.end()) {

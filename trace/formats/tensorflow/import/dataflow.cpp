@@ -6,7 +6,7 @@
 #include "io/limits.hpp"
 #include "trace/formats/tensorflow/import/rule.hpp"
 #include "trace/formats/tensorflow/stored_graph.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {

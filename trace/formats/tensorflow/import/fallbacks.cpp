@@ -4,8 +4,8 @@
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "trace/formats/tensorflow/import/translator.hpp"
-#include "trace/formats/tensorflow/late.hpp"
 #include "trace/graph/foreign.hpp"
+#include "trace/graph/late.hpp"
 
 namespace reel::detail {
 namespace {

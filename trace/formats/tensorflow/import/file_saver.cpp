@@ -9,7 +9,7 @@
 #include "base/fail.hpp"
 #include "io/tensor_value.hpp"
 #include "trace/formats/tensorflow/import/rule.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {

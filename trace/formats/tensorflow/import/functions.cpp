@@ -4,7 +4,7 @@
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "trace/formats/tensorflow/import/translator.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include "ops/all.hpp"
 #include "ops/lists.hpp"
 #include "trace/formats/tensorflow/import/translator.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {

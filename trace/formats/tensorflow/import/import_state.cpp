@@ -5,7 +5,7 @@
 #include "io/limits.hpp"
 #include "io/tensor_value.hpp"
 #include "trace/formats/tensorflow/import/rule.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {
@@ -19,10 +19,10 @@ typename Map::mapped_type found_or_empty(const Map& map, std::string_view key) {
 }  // namespace
 
 ImportState::ImportState(std::shared_ptr<const StoredGraph> its_file, bool clears_devices)
-    : file(std::move(its_file)),
+    : ImportLimits(its_file->meta.graph_def().node_size()),
+      file(std::move(its_file)),
       clear_devices(clears_devices),
-      producer(file->meta.graph_def().versions().producer()),
-      most_folded_before_(listeners.most_folded) {
+      producer(file->meta.graph_def().versions().producer()) {
   for (const auto& each : file->meta.graph_def().library().function()) {
     functions_.emplace(each.signature().name(), &each);
   }
@@ -38,10 +38,7 @@ ImportState::ImportState(std::shared_ptr<const StoredGraph> its_file, bool clear
   for (const auto& each : file->meta.object_graph_def().concrete_functions()) {
     traced_.emplace(each.key(), &each.value());
   }
-  listeners.most_folded = most_constant_elements;
 }
-
-ImportState::~ImportState() { listeners.most_folded = most_folded_before_; }
 
 const schema::FunctionDef* ImportState::function(std::string_view name) const {
   return found_or_empty(functions_, name);
@@ -79,14 +76,6 @@ Dataflow ImportState::flow_of(const schema::FunctionDef& definition) const {
   return {definition, [this](std::string_view type) { return signature(type); }};
 }
 
-void ImportState::count_nodes(std::int64_t count) {
-  constexpr std::int64_t most_added = 2'000'000;
-  nodes_ += count;
-  if (nodes_ > most_added + 16 * std::int64_t{file->meta.graph_def().node_size()}) {
-    fail<BadGraph>("it expands past the limit of {} nodes and outputs", most_added);
-  }
-}
-
 // A file may leave out the repeats of a constant's last value. One value alone takes no memory.
 void ImportState::count_constant(const schema::NodeDef& node) {
   const schema::AttrValue* value = Attrs(node).find("value");
@@ -105,14 +94,6 @@ void ImportState::count_constant(const schema::NodeDef& node) {
   if (expanded_bytes_ > most_message_bytes) {
     fail<BadGraph>("its constants expand past the limit of 2 GB, at \"{}\"", node.name());
   }
-}
-
-Nesting::Nesting(ImportState& state) : state_(state) {
-  if (state_.depth_ == most_nesting) {
-    fail<BadGraph>("its functions, branches and loops nest deeper than the limit of {}",
-                   most_nesting);
-  }
-  ++state_.depth_;
 }
 
 }  // namespace reel::detail

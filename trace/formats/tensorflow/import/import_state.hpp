@@ -10,13 +10,9 @@ namespace reel::detail {
 
 class Translator;
 
-class ImportState {
+class ImportState : public ImportLimits {
  public:
-  // While it lives, large constant expressions on this thread are left to the run.
   ImportState(std::shared_ptr<const StoredGraph> its_file, bool clears_devices);
-  ImportState(const ImportState&) = delete;
-  ImportState& operator=(const ImportState&) = delete;
-  ~ImportState();
 
   // Null if there is none.
   const schema::FunctionDef* function(std::string_view name) const;
@@ -33,8 +29,7 @@ class ImportState {
 
   Dataflow flow_of(const schema::FunctionDef& definition) const;
 
-  // These throw past their limits, which keep a short file from filling the memory.
-  void count_nodes(std::int64_t count);
+  // Throws past a limit, which keeps a short file from filling the memory.
   void count_constant(const schema::NodeDef& node);
 
   std::shared_ptr<const StoredGraph> file;
@@ -46,30 +41,13 @@ class ImportState {
   std::vector<std::pair<std::string_view, Translator*>> calls;
 
  private:
-  friend class Nesting;
-
   std::map<std::string_view, const schema::FunctionDef*> functions_;
   std::map<std::string_view, const schema::OpDef*> listed_ops_;
   std::map<std::string_view, std::string_view> function_gradients_;
   std::map<std::string_view, std::string_view> registered_gradients_;
   std::map<std::string_view, const schema::Unread::TracedFunction*> traced_;
   std::shared_ptr<const StoredGraph> library_;
-  std::int64_t nodes_ = 0;
   double expanded_bytes_ = 0;
-  int depth_ = 0;
-  std::int64_t most_folded_before_;
-};
-
-// One level of a call, a branch or a loop. They share one limit, as they do the stack.
-class Nesting {
- public:
-  explicit Nesting(ImportState& state);
-  Nesting(const Nesting&) = delete;
-  Nesting& operator=(const Nesting&) = delete;
-  ~Nesting() { --state_.depth_; }
-
- private:
-  ImportState& state_;
 };
 
 }  // namespace reel::detail

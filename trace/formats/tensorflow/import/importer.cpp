@@ -11,7 +11,7 @@
 #include "trace/formats/tensorflow/import/file_saver.hpp"
 #include "trace/formats/tensorflow/import/translator.hpp"
 #include "trace/formats/tensorflow/import/update_ops.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 #include "trace/graph/copying.hpp"
 #include "trace/graph/foreign.hpp"
 

@@ -6,7 +6,7 @@
 
 #include "ops/all.hpp"
 #include "trace/formats/tensorflow/import/translator.hpp"
-#include "trace/formats/tensorflow/late.hpp"
+#include "trace/graph/late.hpp"
 
 namespace reel::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/immortal.hpp"
 #include "ops/all.hpp"
 #include "ops/state.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel {
@@ -38,10 +38,6 @@ struct KnownOps {
 
 }  // namespace
 
-Tensor tensor_in(const Value& value) {
-  return value.tensor.defined() ? value.tensor : apply(read_variable_op, {value.variable});
-}
-
 bool Op::is(std::string_view types) const { return is_among(node().op(), types); }
 
 const Value& Op::value(int i) const {
@@ -65,15 +61,7 @@ Tensor Op::handle(int i) const {
   return value(i).variable;
 }
 
-Tensor Op::folded(int i) const {
-  Tensor given = (*this)[i];
-  if (!given.has_value() || !body(given).recorded()) return given;
-  // The scratch graph of a trial has constants of another, which may be running.
-  if (current_context().recorder == listeners.recorder && listeners.recorder != nullptr) {
-    graph_of(given)->prevent_feeding(endpoint_of(given).node);
-  }
-  return alias(given);
-}
+Tensor Op::folded(int i) const { return folded_input((*this)[i]); }
 
 Tensor Op::constant(int i) const {
   if (!(*this)[i].has_value()) fail("input {} is not known until the graph runs", i);
@@ -111,12 +99,6 @@ bool may_have_effect(std::string_view type) {
   return known == nullptr || known->updates ||
          is_among(type, "Assert CheckNumerics CheckNumericsV2 EnsureShape Print PrintV2") ||
          is_among(type, calling_types);
-}
-
-Tensor assumed(const Tensor& x, const Shape& shape) {
-  require_shape(x, shape, "the input");
-  const Shape both = merged(x.shape(), shape);
-  return both == x.shape() ? x : feedable(x, both);
 }
 
 }  // namespace detail

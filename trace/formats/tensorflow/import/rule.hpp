@@ -3,19 +3,11 @@
 
 #include <span>
 
+#include "trace/formats/importing.hpp"
 #include "trace/formats/tensorflow/attrs.hpp"
+#include "trace/formats/value.hpp"
 
 namespace reel::detail {
-
-// A fault that no shapes could mend, so it stops the import and is not left to a run.
-struct BadGraph : InvalidArgument {
-  using InvalidArgument::InvalidArgument;
-
-  bool names_node = false;
-};
-
-// The most elements that an import reads or computes with. More are left to the run.
-inline constexpr std::int64_t most_constant_elements = 1 << 20;
 
 // What the handle of a TensorFlow 1 tensor array stands for. Its items travel as a list, in place
 // of the number that TensorFlow passes along to order its uses.
@@ -24,41 +16,6 @@ struct ArrayInfo {
   bool grows = false;
   bool is_gradient = false;
   Tensor size{};  // of the oldest kind, whose list does not start with it
-};
-
-// What an edge of the file carries.
-struct Value {
-  enum class Kind : std::uint8_t {
-    tensor,
-    alias,      // of a variable's buffer, so each use reads it anew
-    reference,  // to a variable, and perhaps with its value after an update
-    resource,
-    array,
-    stack,
-  };
-
-  Value() = default;
-  Value(Tensor given) : tensor(std::move(given)) {}
-
-  // Whether it is the same thing on every run, so that no branch or loop needs to pass it.
-  bool is_fixed() const { return kind >= Kind::resource; }
-
-  Kind kind = Kind::tensor;
-  Tensor tensor;
-  Tensor variable;  // its handle
-  std::shared_ptr<const ArrayInfo> array;
-  std::optional<Shape> item_shape;  // of a list: what all the items so far have in common
-  bool is_distinct = false;         // no two elements are equal
-};
-
-// Its tensor, for which a variable is read now.
-Tensor tensor_in(const Value& value);
-
-struct Values : std::vector<Value> {
-  using vector::vector;
-  Values(Value one) : vector{std::move(one)} {}
-  Values(Tensor one) : vector{std::move(one)} {}
-  Values(const std::vector<Tensor>& tensors) : vector(tensors.begin(), tensors.end()) {}
 };
 
 // A node that is being translated. A rule that needs a rank or a value that is not known yet
@@ -145,8 +102,5 @@ bool is_update(std::string_view type);
 
 // Updates, checks, prints, calls, and ops that are not known.
 bool may_have_effect(std::string_view type);
-
-// `x`, which is known to have `shape` on every run.
-Tensor assumed(const Tensor& x, const Shape& shape);
 
 }  // namespace reel::detail

@@ -10,7 +10,7 @@
 #include "ops/state.hpp"
 #include "state/variable.hpp"
 #include "trace/formats/tensorflow/assets.hpp"
-#include "trace/formats/tensorflow/words.hpp"
+#include "trace/formats/words.hpp"
 
 namespace reel::detail {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "trace/formats/tensorflow/import/choices_and_loops.hpp"
+#include "trace/formats/choices_and_loops.hpp"
 #include "trace/formats/tensorflow/import/import_state.hpp"
 #include "trace/graph/gradient_override.hpp"
 

@@ -1,4 +1,4 @@
-#include "trace/formats/tensorflow/late.hpp"
+#include "trace/graph/late.hpp"
 
 #include "autodiff/history.hpp"
 #include "core/apply.hpp"
@@ -16,23 +16,8 @@ void infer_late(Inputs in, Attributes attributes, Specs& out) {
   out = op.outputs;
   const auto has_value = [](const Input& input) { return input.tensor->has_value(); };
   if (listeners.recorder != nullptr || std::ranges::all_of(in, has_value)) return;
-  const Unobserved unobserved;
-  const std::shared_ptr<Recorder> scratch = make_recorder();
-  const RecordingTo recording(scratch.get());
-  Tensors stand_ins;
-  for (const Input& input : in) {
-    const Tensor& given = *input.tensor;
-    stand_ins.push_back(given.has_value() ? alias(given) : symbol({given.dtype(), given.shape()}));
-    if (!given.has_value()) scratch->record({placeholder_op, InputList()}, {&stand_ins.back(), 1});
-  }
-  try {
-    const Tensors results = op.compute(InputList(stand_ins.begin(), stand_ins.end()));
-    for (std::size_t i = 0; i < std::min(out.size(), results.size()); ++i) {
-      out[i].shape = results[i].shape();
-    }
-  } catch (const Cancelled&) {
-    throw;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the run will meet a real error
+  if (const std::optional<Trial> trial = try_late(op, in)) {
+    for (std::size_t i = 0; i < out.size(); ++i) out[i].shape = trial->results[i].shape();
   }
 }
 
@@ -106,6 +91,29 @@ REEL_PRIMITIVE(late_update_op){
 };
 
 }  // namespace
+
+std::optional<Trial> try_late(const LateOp& op, Inputs inputs) try {
+  const Unobserved unobserved;
+  Trial trial{std::static_pointer_cast<GraphState>(make_recorder())};
+  const RecordingTo recording(trial.graph.get());
+  for (const Input& input : inputs) {
+    const Tensor& given = *input.tensor;
+    const Tensor& stand_in = trial.stand_ins.emplace_back(
+        given.has_value() ? alias(given) : symbol({given.dtype(), given.shape()}));
+    if (!given.has_value()) trial.graph->record({placeholder_op, InputList()}, {&stand_in, 1});
+  }
+  const Tensors results = op.compute(InputList(trial.stand_ins.begin(), trial.stand_ins.end()));
+  for (const Spec& spec : op.outputs) {
+    const std::size_t i = trial.results.size();
+    if (i == results.size() || results[i].dtype() != spec.dtype) return std::nullopt;
+    trial.results.push_back(trial.graph->capture(results[i]));
+  }
+  return trial;
+} catch (const Cancelled&) {
+  throw;
+} catch (const Error&) {
+  return std::nullopt;  // the run will meet a real error
+}
 
 Tensors apply_late(LateOp op, const std::vector<Tensor>& inputs, bool updates) {
   return apply_all({updates ? late_update_op : late_op, InputList(inputs.begin(), inputs.end()),

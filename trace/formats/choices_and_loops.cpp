@@ -1,4 +1,4 @@
-#include "trace/formats/tensorflow/import/choices_and_loops.hpp"
+#include "trace/formats/choices_and_loops.hpp"
 
 #include "core/list.hpp"
 #include "ops/all.hpp"

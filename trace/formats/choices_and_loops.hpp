@@ -2,7 +2,7 @@
 #pragma once
 
 #include "autodiff/flow_nodes.hpp"
-#include "trace/formats/tensorflow/import/rule.hpp"
+#include "trace/formats/value.hpp"
 
 namespace reel::detail {
 
