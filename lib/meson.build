@@ -20,7 +20,7 @@ lib_parts = {
     'ops/math.cpp', 'ops/matrices.cpp', 'ops/normalization.cpp', 'ops/rotary.cpp',
     'ops/operands.cpp',
     'ops/pooling.cpp', 'ops/powers.cpp', 'ops/precision.cpp', 'ops/reduction.cpp',
-    'ops/resampling.cpp', 'ops/rules.cpp', 'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp',
+    'ops/interpolation.cpp', 'ops/resampling.cpp', 'ops/rules.cpp', 'ops/scan.cpp', 'ops/segments.cpp', 'ops/selection.cpp',
     'ops/shaping.cpp', 'ops/sizes.cpp', 'ops/slicing.cpp', 'ops/solvers.cpp', 'ops/sorting.cpp',
     'ops/sparse.cpp', 'ops/special.cpp', 'ops/state.cpp', 'ops/statistics.cpp', 'ops/steps.cpp',
     'ops/transaction.cpp', 'ops/transfer.cpp', 'ops/window.cpp',
@@ -71,7 +71,7 @@ lib_parts = {
     'io/checkpoint_names.cpp', 'io/crc32c.cpp', 'io/encoding.cpp', 'io/file.cpp',
     'io/file_kind.cpp', 'io/float8.cpp', 'io/folder_lock.cpp', 'io/gzip.cpp',
     'io/legacy_checkpoint.cpp', 'io/npy.cpp', 'io/npz.cpp', 'io/png.cpp', 'io/records.cpp',
-    'io/safetensors.cpp', 'io/sharded_safetensors.cpp', 'io/staging.cpp', 'io/summary.cpp',
+    'io/mapping.cpp', 'io/safetensors.cpp', 'io/sharded_safetensors.cpp', 'io/staging.cpp', 'io/summary.cpp',
     'io/summary_ops.cpp', 'io/table.cpp', 'io/temporary.cpp', 'io/tensor_files.cpp',
     'io/tensor_paths.cpp', 'io/tensor_value.cpp',
   ),
@@ -80,7 +80,7 @@ lib_parts = {
 
 stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'base/plugin.cpp', 'core/shape.cpp')
 
-users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export', 'onnx']
+users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export', 'onnx', 'onnx-rules', 'onnx-fused']
 
 part_arguments = {
   'core': '-DREEL_VERSION="@0@"'.format(meson.project_version()),
@@ -101,4 +101,6 @@ part_arguments = {
   'import-rules': '-O1',
   'export': '-O1',
   'onnx': '-O1',
+  'onnx-rules': '-O1',
+  'onnx-fused': '-O1',
 }

@@ -29,7 +29,7 @@ trace_parts = {
     'tools/view/picture.cpp', 'tools/view/profile.cpp', 'tools/view/text.cpp', 'tools/view/work.cpp',
   ) + [page_template],
   'import': files(
-    'formats/choices_and_loops.cpp', 'formats/importing.cpp', 'formats/value.cpp',
+    'formats/choices_and_loops.cpp', 'formats/common_ops.cpp', 'formats/importing.cpp', 'formats/value.cpp',
     'formats/tensorflow/assets.cpp', 'formats/tensorflow/attrs.cpp', 'formats/tensorflow/graph_file.cpp',
     'formats/tensorflow/graph_parser.cpp',
     'formats/tensorflow/import/dataflow.cpp', 'formats/tensorflow/import/fallbacks.cpp',
@@ -48,7 +48,28 @@ trace_parts = {
     'formats/tensorflow/import/rules/random.cpp', 'formats/tensorflow/import/rules/reductions.cpp',
     'formats/tensorflow/import/rules/updates.cpp', 'formats/tensorflow/import/rules/utilities.cpp',
   ),
-  'onnx': files('formats/onnx/types.cpp'),
+  'onnx': files(
+    'formats/onnx/data_file.cpp', 'formats/onnx/stored_model.cpp',
+    'formats/onnx/stored_tensors.cpp', 'formats/onnx/types.cpp',
+    'formats/onnx/import/fallbacks.cpp', 'formats/onnx/import/flow.cpp',
+    'formats/onnx/import/importer.cpp', 'formats/onnx/import/order.cpp',
+    'formats/onnx/import/rule.cpp', 'formats/onnx/import/trainable.cpp',
+    'formats/onnx/import/translator.cpp',
+  ),
+  'onnx-rules': files(
+    'formats/onnx/import/rules/arithmetic.cpp', 'formats/onnx/import/rules/arrays.cpp',
+    'formats/onnx/import/rules/convolutions.cpp', 'formats/onnx/import/rules/detection.cpp',
+    'formats/onnx/import/rules/images.cpp', 'formats/onnx/import/rules/indexing.cpp',
+    'formats/onnx/import/rules/networks.cpp', 'formats/onnx/import/rules/random.cpp',
+    'formats/onnx/import/rules/recurrent.cpp', 'formats/onnx/import/rules/reductions.cpp',
+    'formats/onnx/import/rules/sequences.cpp', 'formats/onnx/import/rules/signals.cpp',
+    'formats/onnx/import/rules/texts.cpp',
+  ),
+  'onnx-fused': files(
+    'formats/onnx/import/rules/attention.cpp', 'formats/onnx/import/rules/quantization.cpp',
+    'formats/onnx/import/rules/fused.cpp', 'formats/onnx/import/rules/fused_attention.cpp',
+    'formats/onnx/import/rules/fused_quantization.cpp',
+  ),
   'export': files(
     'formats/tensorflow/export/array_exports.cpp', 'formats/tensorflow/export/builder.cpp',
     'formats/tensorflow/export/exporter.cpp', 'formats/tensorflow/export/flow_export.cpp',

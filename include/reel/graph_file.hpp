@@ -39,15 +39,17 @@ struct ModelSignature {
 using ModelSignatures = std::map<std::string, ModelSignature>;
 
 /// A graph in TensorFlow's form: a GraphDef, or a MetaGraphDef, which adds a saver, collections and
-/// signatures. It is a value, and copies are cheap.
+/// signatures. Or an ONNX model, which can only be listed and imported: the other members throw
+/// FailedPrecondition. It is a value, and copies are cheap.
 class GraphFile {
  public:
   /// A GraphDef of no nodes.
   GraphFile();
 
-  /// Reads a GraphDef or MetaGraphDef, binary or text, whatever it is called; or a SavedModel,
-  /// given as its folder or file. Of that it takes the graph with `tags`; by default the only one,
-  /// or that for "serve". Anything else is DataLoss, and so is text with a misspelt field.
+  /// Reads a GraphDef or MetaGraphDef, binary or text, or an ONNX model, whatever it is called; or
+  /// a SavedModel, given as its folder or file. Of that it takes the graph with `tags`; by default
+  /// the only one, or that for "serve". Anything else is DataLoss, and so is text with a misspelt
+  /// field.
   static GraphFile load(const std::filesystem::path& path,
                         const std::vector<std::string>& tags = {});
 
@@ -61,6 +63,12 @@ class GraphFile {
   /// Whether it is a MetaGraphDef.
   bool is_meta_graph() const;
 
+  /// Whether it is an ONNX model.
+  bool is_onnx() const;
+
+  /// The files that hold an ONNX model's external data.
+  std::vector<std::filesystem::path> data_files() const;
+
   /// Only the GraphDef.
   GraphFile graph_def() const;
 
@@ -70,10 +78,10 @@ class GraphFile {
   /// The text form.
   std::string text() const;
 
-  /// The names of the nodes, in the file's order.
+  /// The names of the nodes, in the file's order. An ONNX node goes by its first output.
   std::vector<std::string> node_names() const;
 
-  /// Those of the nodes that no other node takes or runs after.
+  /// Those of the nodes that no other node takes or runs after, or an ONNX model's outputs.
   std::vector<std::string> output_names() const;
 
   /// A node. An unknown name is NotFound.
@@ -92,6 +100,9 @@ class GraphFile {
   std::shared_ptr<detail::StoredGraph> state_;
 };
 
+/// Whether `path` is a file that starts as an ONNX model does.
+bool is_onnx_file(const std::filesystem::path& path);
+
 /// What a file brings besides nodes and collections.
 struct ImportedGraph {
   std::string prefix;  ///< Of the new names, such as "import_1/".
@@ -103,6 +114,9 @@ struct ImportedGraph {
 /// Adds the nodes, variables and collections of `file` to the default graph, as ordinary ones. The
 /// originals in `options.inputs` are names of tensors in the file. An op that reel lacks is loaded
 /// too, and only a run that needs it fails. If it throws, the graph is as it was.
+///
+/// An ONNX model's weights become variables, with which every session starts, and its inputs and
+/// outputs the signature "serving_default".
 ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options = {});
 
 /// The types of the ops in `graph` that came from a file and that reel cannot run, sorted.
@@ -110,6 +124,9 @@ std::vector<std::string> unsupported_ops(const Graph& graph);
 
 /// The types of all the ops that `import_graph` makes runnable, sorted.
 std::vector<std::string> importable_ops();
+
+/// The same for ONNX files. An op of another domain than the default has that before its type.
+std::vector<std::string> importable_onnx_ops();
 
 /// Options of `export_graph`.
 struct ExportOptions {
@@ -130,7 +147,7 @@ GraphFile export_graph(const Graph& graph, const ExportOptions& options = {});
 /// A graph from a file, ready to run.
 struct Model {
   Graph graph;                 ///< With the file's own names.
-  Session session;             ///< With the values of a SavedModel's variables.
+  Session session;             ///< With the weights of a SavedModel or an ONNX model.
   std::optional<Saver> saver;  ///< As `import_graph` gives it.
   ModelSignatures signatures;  ///< Those of the file.
 };

@@ -13,7 +13,11 @@ namespace reel::image {
 // Results that blend pixels of integer images are float32. Conventions are TensorFlow 1's.
 
 /// How a value between pixels is found.
-enum class Method : std::uint8_t { bilinear, nearest };
+enum class Method : std::uint8_t {
+  bilinear,  ///< From the two nearest on each axis.
+  nearest,   ///< The nearest one as it is.
+  bicubic,   ///< From the four nearest on each axis, with PyTorch's weights. It may overshoot.
+};
 
 /// Where `resize` puts the new pixels on the old ones.
 enum class Grid : std::uint8_t {
@@ -24,8 +28,11 @@ enum class Grid : std::uint8_t {
 
 /// Options of `resize`.
 struct ResizeOptions {
-  Method method = Method::bilinear;  ///< Neither one smooths an image that it shrinks.
+  Method method = Method::bilinear;  ///< See Method.
   Grid grid = Grid::origin;          ///< See Grid.
+  /// Smooths an image that shrinks, so that every pixel counts, as Pillow does. It needs a method
+  /// that blends.
+  bool antialias = false;
 };
 
 /// The images at another size. A `size` of one or three extents resizes that many axes before the
@@ -34,7 +41,7 @@ Tensor resize(const Tensor& images, const Sizes& size, const ResizeOptions& opti
 
 /// Options of `crop_and_resize`.
 struct CropOptions {
-  Method method = Method::bilinear;  ///< With `bilinear`, the boxes have a gradient too.
+  Method method = Method::bilinear;  ///< Unless `nearest`, the boxes have a gradient too.
   double outside = 0;                ///< The value at points beyond the image.
 };
 
@@ -42,6 +49,38 @@ struct CropOptions {
 /// box is (y1, x1, y2, x2), where 0 is the first pixel and 1 the last, and may be flipped.
 Tensor crop_and_resize(const Tensor& images, const Tensor& boxes, const Tensor& sources,
                        const Sizes& size, const CropOptions& options = {});
+
+/// What `grid_sample` finds beyond the edge of an image.
+enum class Border : std::uint8_t {
+  zeros,    ///< Nothing.
+  edge,     ///< The nearest pixel.
+  reflect,  ///< The image's mirror image.
+};
+
+/// Options of `grid_sample`.
+struct SampleOptions {
+  Method method = Method::bilinear;  ///< Unless `nearest`, the grid has a gradient too.
+  Border border = Border::zeros;     ///< See Border.
+  /// -1 and 1 are the middles of the first and last pixels, and not their outer edges.
+  bool corners = false;
+};
+
+/// From each image of a batch, the pixels at its points in `grid`: [batch, ..., 2] gives
+/// [batch, ..., channels]. As in PyTorch a point is (x, y), each from -1 to 1 across the image. A
+/// volume's points are (x, y, z).
+Tensor grid_sample(const Tensor& images, const Tensor& grid, const SampleOptions& options = {});
+
+/// Options of `affine_grid`.
+struct GridOptions {
+  bool corners = false;  ///< As for `grid_sample`.
+};
+
+/// The grids of `size` whose points are moved by `transforms`, which is [batch, 2, 3], or
+/// [batch, 3, 4] for volumes.
+///
+///     Tensor mirror = tensor({{{-1.F, 0.F, 0.F}, {0.F, 1.F, 0.F}}});
+///     image::grid_sample(ones({1, 8, 8, 3}), image::affine_grid(mirror, {4, 4}));
+Tensor affine_grid(const Tensor& transforms, const Sizes& size, const GridOptions& options = {});
 
 /// Options of `glimpse`.
 struct GlimpseOptions {

@@ -41,6 +41,8 @@ enum class PadMode : std::uint8_t {
   constant,   ///< 0 0 1 2 3
   reflect,    ///< 3 2 1 2 3
   symmetric,  ///< 2 1 1 2 3
+  edge,       ///< 1 1 1 2 3
+  wrap,       ///< 2 3 1 2 3
 };
 
 /// Options of `pad`.

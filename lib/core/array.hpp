@@ -69,6 +69,8 @@ struct BufferHeader : Counted {
   void* data = nullptr;
   std::size_t bytes = 0;
   void (*destroy)(BufferHeader*) noexcept = nullptr;
+  // If set, it gives back memory whose contents come again when they are read.
+  void (*rest)(const BufferHeader*) noexcept = nullptr;
   mutable std::atomic<BufferCache*> cache = nullptr;
 };
 

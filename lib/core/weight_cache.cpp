@@ -203,6 +203,10 @@ Tensor derived_from(std::span<const WeightView> sources, Attributes recipe,
     value = make();
     mark_as_weights(body(value).buffer.get());
     cache.keep(sources, recipe, hash, value);
+    // The result is read in their place from now on.
+    for (const WeightView& source : sources) {
+      if (source.buffer->rest != nullptr) source.buffer->rest(source.buffer);
+    }
   }
   return value;
 }

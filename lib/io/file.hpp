@@ -79,6 +79,8 @@ class File {
   void finish();
 
  private:
+  friend class Mapping;
+
   File(std::filesystem::path path, int flags, std::string_view action);
 
   std::filesystem::path path_;

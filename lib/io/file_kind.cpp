@@ -110,10 +110,15 @@ FileKind kind_of_zip(const fs::path& path) {
 }
 
 // A ModelProto opens with the version of its format, where a SavedModel has 1, and goes on with its
-// producer, its graph or its operator sets.
-bool starts_as_onnx(std::string_view start) {
-  return start.size() > 2 && start[0] == 8 && start[1] > 1 && start[1] < 32 &&
-         "\x12\x1A\x22\x28\x32\x3A\x42"sv.find(start[2]) != std::string_view::npos;
+// producer, its graph or its operator sets. With the usual ending, any of those may come first.
+bool starts_as_onnx(const fs::path& path, std::string_view start) {
+  const auto is_next_field = [](char tag) {
+    return "\x12\x1A\x22\x28\x32\x3A\x42"sv.find(tag) != std::string_view::npos;
+  };
+  if (start.size() <= 2) return false;
+  if (lower_case(path.extension().string()) == ".onnx")
+    return start[0] == 8 || is_next_field(start[0]);
+  return start[0] == 8 && start[1] > 1 && start[1] < 32 && is_next_field(start[2]);
 }
 
 bool is_pickle(const File& file, std::string_view start) {
@@ -135,7 +140,8 @@ std::optional<FileKind> kind_of_file(const File& file, std::string_view start) {
     if (offset < start.size() && start.substr(offset).starts_with(bytes)) return kind;
   }
   if (is_pickle(file, start)) return FileKind{"a Python pickle", export_advice};
-  if (starts_as_onnx(start)) return FileKind{"an ONNX model", export_advice};
+  if (starts_as_onnx(file.path(), start))
+    return FileKind{"an ONNX model", "load_model reads it", Reads::graphs};
   return std::nullopt;
 }
 
@@ -153,6 +159,12 @@ std::string_view failed_download(const std::string& start) {
 }
 
 }  // namespace
+
+bool is_onnx(std::string_view contents) { return starts_as_onnx({}, contents); }
+
+bool is_onnx(const File& file) {
+  return starts_as_onnx(file.path(), file.read(0, std::min<std::uint64_t>(file.size(), 3)));
+}
 
 void refuse_other_kinds(const fs::path& path, Reads reader) {
   constexpr std::uint64_t enough = 1024;

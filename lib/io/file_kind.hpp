@@ -14,6 +14,12 @@ enum class Reads : std::uint8_t { anything, tensors, graphs, records, idx };
 // leaves, such as a Git LFS pointer, is DataLoss. It reads little of the file.
 void refuse_other_kinds(const std::filesystem::path& path, Reads reader);
 
+class File;
+
+// Whether it starts as an ONNX model does.
+bool is_onnx(std::string_view contents);
+bool is_onnx(const File& file);
+
 // Throws if the ending of `path` promises a well-known format that reel does not write.
 void refuse_other_endings(const std::filesystem::path& path);
 

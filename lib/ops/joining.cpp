@@ -125,6 +125,20 @@ Tensor pad_with_mirror(Tensor x, const Cells& cells, std::int64_t skipped) {
   return x;
 }
 
+Tensor pad_by_position(Tensor x, const Cells& cells, PadMode mode) {
+  for (int axis = 0; axis < std::ssize(cells); ++axis) {
+    const auto [before, after] = cells[axis];
+    if (before + after == 0) continue;
+    const Tensor extent = extent_of(x, axis);
+    const Tensor positions = arange(extent + (before + after)) - before;
+    x = gather(
+        x,
+        mode == PadMode::edge ? clip(positions, 0, extent - 1) : mod(positions, maximum(extent, 1)),
+        axis);
+  }
+  return x;
+}
+
 }  // namespace
 
 REEL_PRIMITIVE(concat_op){
@@ -236,6 +250,9 @@ Tensor pad(const Tensor& x, const Cells& cells, const PadOptions& options) {
       }
     }
     if (options.mode == PadMode::constant) return pad_with_value(x, cells, options.value);
+    if (options.mode == PadMode::edge || options.mode == PadMode::wrap) {
+      return pad_by_position(x, cells, options.mode);
+    }
     return pad_with_mirror(x, cells, options.mode == PadMode::reflect ? 1 : 0);
   });
 }

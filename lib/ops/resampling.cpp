@@ -2,6 +2,7 @@
 #include <reel/image.hpp>
 
 #include "ops/all.hpp"
+#include "ops/interpolation.hpp"
 
 namespace reel::image {
 
@@ -51,6 +52,12 @@ Tensor resized_axis(const Tensor& images, int axis, const Tensor& count,
   const Tensor positions = (cast(arange(count), dtype) + centre) * scale;
   const auto fetch = [&](const Tensor& at) { return gather(images, at, axis); };
   if (nearest) return fetch(clamped(positions + 0.5 * ends, extent));
+  if (options.antialias) {
+    return interpolated(images, axis, positions - centre, {options.method, -0.5, true}, 1 / scale);
+  }
+  if (options.method == Method::bicubic) {
+    return interpolated(images, axis, positions - centre, {Method::bicubic});
+  }
   return between_pixels(positions - centre, extent, -axis - 1, fetch);
 }
 
@@ -88,6 +95,7 @@ Tensor resize(const Tensor& images, const Sizes& size, const ResizeOptions& opti
     const int axes = static_cast<int>(counts.size());
     known_rank(images, axes + 1);
     const bool blends = options.method != Method::nearest;
+    if (options.antialias && !blends) fail("antialiasing needs a method that blends pixels");
     Tensor result = blends ? cast(images, blended_type(images)) : images;
     for (int axis = -2; axis >= -axes - 1; --axis) {
       result = resized_axis(result, axis, counts[axes + axis + 1], options);
@@ -114,6 +122,8 @@ Tensor crop_and_resize(const Tensor& images, const Tensor& boxes, const Tensor& 
     const Tensor pixels =
         options.method == Method::nearest
             ? wide(which, clamped(rows + 0.5, height), clamped(columns + 0.5, width))
+        : options.method == Method::bicubic
+            ? sampled_at(wide, which, {rows, columns}, {Method::bicubic}, Border::edge)
             : between_pixels(rows, height, 1, [&](const Tensor& row) {
                 return between_pixels(columns, width, 1, [&](const Tensor& column) {
                   return wide(which, row, column);

@@ -41,6 +41,20 @@ class SizeFollower {
         has_fixed_shape(node.inputs[0])) {
       return follow(node.inputs[0]);
     }
+    // ONNX's ways to say "keep this extent" come down to these two.
+    if (&primitive == &select_op && std::ranges::all_of(node.inputs, is_short)) {
+      const auto [chosen, is_known] = follow(node.inputs[0]);
+      const PartlyKnown a = follow(node.inputs[1]);
+      const PartlyKnown b = follow(node.inputs[2]);
+      return PartlyKnown{where(chosen != 0, a.values, b.values),
+                         is_known * where(chosen != 0, a.known, b.known)};
+    }
+    if (&primitive == &equal_op && is_integer(node.inputs[0].dtype()) &&
+        std::ranges::all_of(node.inputs, is_short)) {
+      const PartlyKnown a = follow(node.inputs[0]);
+      const PartlyKnown b = follow(node.inputs[1]);
+      return PartlyKnown{cast(a.values == b.values, int64), a.known * b.known};
+    }
     const bool combines = is_one_of(primitive, {&add_op, &subtract_op, &multiply_op,
                                                 &floor_divide_op, &minimum_op, &maximum_op});
     const bool joins = &primitive == &concat_op;

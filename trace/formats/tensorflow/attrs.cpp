@@ -81,12 +81,6 @@ Shape Attrs::listed_shape(std::string_view name, int i) const {
   return i < shapes.shape_size() ? shape_in(shapes.shape(i)) : Shape::any();
 }
 
-int small_integer(std::int64_t value) {
-  constexpr std::int64_t largest = 1 << 20;
-  if (value < -largest || value > largest) fail("{} is out of range for an axis or a count", value);
-  return static_cast<int>(value);
-}
-
 int output_count(std::int64_t value) {
   if (value > most_outputs) fail("{} outputs are past the limit of {}", value, most_outputs);
   return small_integer(value);

@@ -5,6 +5,7 @@
 
 #include "core/body.hpp"
 #include "io/schema/reel_graph.pb.h"
+#include "trace/formats/common_ops.hpp"
 
 namespace reel::detail {
 
@@ -42,10 +43,7 @@ class Attrs {
   const schema::NodeDef& node_;
 };
 
-// `value` as an int. Throws if it is too large for an axis or a diagonal.
-int small_integer(std::int64_t value);
-
-// The same for a node's number of outputs.
+// `value` as a node's number of outputs. Throws if it cannot be one.
 int output_count(std::int64_t value);
 
 }  // namespace reel::detail

@@ -9,6 +9,7 @@
 #include "io/file_kind.hpp"
 #include "io/tensor_value.hpp"
 #include "io/text_format.hpp"
+#include "trace/formats/onnx/stored_model.hpp"
 #include "trace/formats/tensorflow/graph_parser.hpp"
 
 namespace reel {
@@ -32,18 +33,28 @@ void keep_nan_bits(schema::NodeDef& node) {
   }
 }
 
+void refuse_onnx(const StoredGraph& stored) {
+  if (!stored.onnx) return;
+  fail<FailedPrecondition>(
+      "an ONNX file has no nodes in TensorFlow's form; import it, and then edit or export the "
+      "graph");
+}
+
 const schema::NodeDef& required_node(const StoredGraph& stored, std::string_view name) {
+  refuse_onnx(stored);
   const schema::NodeDef* found = stored.index.find(stored.meta.graph_def(), name);
   if (found == nullptr) fail<NotFound>("the file has no node \"{}\"", name);
   return *found;
 }
 
 StoredGraph& unshared(std::shared_ptr<StoredGraph>& state) {
+  refuse_onnx(*state);
   if (state.use_count() > 1) state = std::make_shared<StoredGraph>(*state);
   return *state;
 }
 
 const google::protobuf::Message& outermost(const StoredGraph& stored) {
+  refuse_onnx(stored);
   if (stored.is_meta) return stored.meta;
   return stored.meta.graph_def();
 }
@@ -81,6 +92,8 @@ void NodeIndex::remove(schema::GraphDef& graph, const schema::NodeDef& node) {
   all.DeleteSubrange(static_cast<int>(position - all.pointer_begin()), 1);
 }
 
+bool is_onnx_file(const fs::path& path) { return is_file(path) && is_onnx(File::open(path)); }
+
 GraphFile::GraphFile() : state_(std::make_shared<StoredGraph>()) {}
 
 GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& tags) {
@@ -96,7 +109,9 @@ GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& 
   refuse_other_kinds(file, Reads::graphs);
   GraphFile result;
   reading(file, [&] {
-    if (parse_graph(File::open(file), tags, *result.state_)) {
+    if (File opened = File::open(file); detail::is_onnx(opened)) {
+      result.state_->onnx = std::make_shared<onnx::StoredModel>(std::move(opened));
+    } else if (parse_graph(opened, tags, *result.state_)) {
       result.state_->saved_model = fs::absolute(file).parent_path();
     }
   });
@@ -106,7 +121,11 @@ GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& 
 GraphFile GraphFile::parse(std::string_view contents, const std::vector<std::string>& tags) {
   GraphFile result;
   try {
-    parse_graph(contents, tags, *result.state_);
+    if (detail::is_onnx(contents)) {
+      result.state_->onnx = std::make_shared<onnx::StoredModel>(contents);
+    } else {
+      parse_graph(contents, tags, *result.state_);
+    }
   } catch (Error& error) {
     error.surround("cannot read the graph: ");
     throw;
@@ -115,6 +134,7 @@ GraphFile GraphFile::parse(std::string_view contents, const std::vector<std::str
 }
 
 void GraphFile::save(const fs::path& path) const {
+  refuse_onnx(*state_);
   refuse_other_endings(path);
   if (path.extension() == ".meta") return replace_file(path, serialized_message(state_->meta));
   replace_file(path, path.extension() == ".pbtxt" ? graph_def().text()
@@ -123,7 +143,14 @@ void GraphFile::save(const fs::path& path) const {
 
 bool GraphFile::is_meta_graph() const { return state_->is_meta; }
 
+bool GraphFile::is_onnx() const { return state_->onnx != nullptr; }
+
+std::vector<fs::path> GraphFile::data_files() const {
+  return is_onnx() ? state_->onnx->data_paths() : std::vector<fs::path>();
+}
+
 GraphFile GraphFile::graph_def() const {
+  refuse_onnx(*state_);
   if (!state_->is_meta) return *this;
   GraphFile result;
   *result.state_->meta.mutable_graph_def() = state_->meta.graph_def();
@@ -147,11 +174,23 @@ std::string GraphFile::text() const {
 
 std::vector<std::string> GraphFile::node_names() const {
   std::vector<std::string> names;
+  if (is_onnx()) {
+    for (const onnx::NodeProto& node : state_->onnx->proto().graph().node()) {
+      const auto first = std::ranges::find_if_not(node.output(), &std::string::empty);
+      if (first != node.output().end()) names.push_back(*first);
+    }
+  }
   for (const schema::NodeDef& node : state_->meta.graph_def().node()) names.push_back(node.name());
   return names;
 }
 
 std::vector<std::string> GraphFile::output_names() const {
+  if (is_onnx()) {
+    std::vector<std::string> names;
+    for (const auto& output : state_->onnx->proto().graph().output())
+      names.push_back(output.name());
+    return names;
+  }
   std::set<std::string_view> taken;
   for (const schema::NodeDef& node : state_->meta.graph_def().node()) {
     for (const std::string& input : node.input()) taken.insert(node_in(input));

@@ -211,6 +211,8 @@ Model load_model(const fs::path& path, const LoadOptions& options) {
     const auto& names = entry.value().node_list().value();
     model.session.run(std::vector<Fetch>(names.begin(), names.end()));
   }
+  if (file.is_onnx())
+    reading(path, [&] { model.session.uninitialized_variables(); });  // reads them
   const fs::path& folder = Access::state(file)->saved_model;
   if (model.saver && (options.checkpoint || !folder.empty())) {
     model.saver->restore(model.session,

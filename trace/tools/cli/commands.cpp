@@ -67,7 +67,10 @@ Model load(const ModelArguments& arguments, const SessionOptions& options) {
 }
 
 std::string tensor_name(const std::string& typed) {
-  return typed.find(':') == std::string::npos ? typed + ":0" : typed;
+  // ONNX's names may have colons of their own, as in "onnx::Add_3".
+  const bool has_number =
+      typed.find(':') != std::string::npos && typed.find("::") == std::string::npos;
+  return has_number ? typed : typed + ":0";
 }
 
 std::pair<std::string, std::string> split_assignment(const std::string& typed,

@@ -33,6 +33,8 @@ struct RunArguments {
   std::string signature;
   std::string gradient_of;
   Names gradient_sources;
+  std::string loss;
+  double learning_rate = 0;
   std::int64_t steps = 1;
   std::string out;
   std::string save;

@@ -85,6 +85,10 @@ void spare_model(const std::string& model, const Names& outputs) {
     files.insert(files.end(), {model, folder / "saved_model.pb", folder / "saved_model.pbtxt"});
   }
   require_apart(files, outputs, "the model itself");
+  if (std::ranges::any_of(outputs, [](const fs::path& output) { return fs::exists(output); }) &&
+      is_onnx_file(model)) {
+    require_apart(GraphFile::load(model).data_files(), outputs, "the model's own data");
+  }
 }
 
 void spare_weights(const ModelArguments& model, const Names& outputs) {

@@ -28,8 +28,9 @@ void add_tags(CLI::App& command, ModelArguments& model) {
 
 void add_model_path(CLI::App& command, ModelArguments& model) {
   command
-      .add_option("MODEL", model.path,
-                  "A GraphDef (binary or text), a MetaGraphDef, or a SavedModel's folder")
+      .add_option(
+          "MODEL", model.path,
+          "An ONNX file, a GraphDef (binary or text), a MetaGraphDef, or a SavedModel's folder")
       ->type_name("")
       ->required();
 }
@@ -57,7 +58,8 @@ void add_run(CLI::App& app, RunArguments& given) {
                "A value for any tensor: a .npy file, true, false, a number or a list");
   add_repeated(command, "--feeds", given.feed_files, "FILE.npz",
                "Values whose keys are the tensors' names");
-  add_repeated(command, "--fetch", given.fetches, "NAME", "A tensor to compute");
+  add_repeated(command, "--fetch", given.fetches, "NAME",
+               "A tensor to compute; by default, an ONNX model's outputs");
   add_repeated(command, "--target", given.targets, "OP", "An op to run for its effect");
   command
       .add_option("--signature", given.signature,
@@ -69,6 +71,14 @@ void add_run(CLI::App& app, RunArguments& given) {
   gradient->needs(add_repeated(command, "--wrt", given.gradient_sources, "X",
                                "... by this tensor or variable, under the key grad:X")
                       ->needs(gradient));
+  CLI::Option* minimize =
+      command
+          .add_option("--minimize", given.loss, "In each run, take a step of Adam on this tensor")
+          ->type_name("LOSS");
+  minimize->needs(command.add_option("--learning-rate", given.learning_rate, "... at this rate")
+                      ->type_name("R")
+                      ->check(CLI::Range(0., 1e30).description(""))
+                      ->needs(minimize));
   command.add_option("--steps", given.steps, "Run this many times, and keep the last values")
       ->type_name("N")
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""));
@@ -131,8 +141,10 @@ void add_view(CLI::App& app, ViewArguments& given) {
 }
 
 int dispatch(int argc, char** argv) {
-  CLI::App app("Runs, lists, draws, converts and freezes TensorFlow's models and files of tensors.",
-               "reel");
+  CLI::App app(
+      "Runs, lists, draws, converts and freezes ONNX's and TensorFlow's models, and files of "
+      "tensors.",
+      "reel");
   app.footer(
       "`reel SUBCOMMAND --help` tells more. The exit status is 0 if done, 1 for refused input, and "
       "2 for wrong usage.");
@@ -147,7 +159,7 @@ int dispatch(int argc, char** argv) {
       "inspect", "List what a file holds, and the ops in it that reel cannot run");
   listing
       .add_option("PATH", inspected.path,
-                  "A checkpoint, graph, SavedModel, .npy, .npz or .safetensors")
+                  "A checkpoint, graph, SavedModel, .onnx, .npy, .npz or .safetensors")
       ->type_name("")
       ->required();
   listing.add_flag("--json", as_json, "Print JSON");

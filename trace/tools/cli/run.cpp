@@ -33,13 +33,18 @@ void check_usage(const RunArguments& given) {
   }
   if (given.fetches.empty() && given.targets.empty() && given.setup.empty() &&
       given.signature.empty() && given.gradient_of.empty() && given.save.empty() &&
-      given.export_to.empty()) {
+      given.export_to.empty() && given.loss.empty() && !is_onnx_file(given.model.path)) {
     throw Misuse(
-        "there is nothing to do: give --fetch, --target, --grad, --signature, --save or --export");
+        "there is nothing to do: give --fetch, --target, --grad, --minimize, --signature, --save "
+        "or --export");
   }
 }
 
-ModelSignature chosen_signature(const Model& model, const std::string& name) {
+ModelSignature chosen_signature(const Model& model, const RunArguments& given) {
+  const std::string& name = given.signature;
+  if (name.empty() && given.fetches.empty() && is_onnx_file(given.model.path)) {
+    return model.signatures.begin()->second;
+  }
   if (name.empty()) {
     return {};
   }
@@ -109,6 +114,17 @@ std::map<std::string, Fetch> wanted_values(const RunArguments& given, const Mode
   return wanted;
 }
 
+// It is recorded last, so fetched values are from before the step.
+Operation training_step(const RunArguments& given, const Model& model) {
+  const Scope recording = model.graph.as_default();
+  const std::size_t known = global_variables().size();
+  optim::Adam adam({.learning_rate = given.learning_rate, .epsilon_after_correction = true});
+  Operation step = adam.minimize(model.graph.tensor(tensor_name(given.loss)));
+  const std::vector<Variable> all = global_variables();
+  model.session.initialize({all.begin() + static_cast<std::ptrdiff_t>(known), all.end()});
+  return step;
+}
+
 const Saver& saver_of(const Model& model) {
   if (!model.saver) {
     throw InvalidArgument("it has no variables to save");
@@ -148,9 +164,13 @@ void write_outputs(const RunArguments& given, const Model& model,
 }
 
 void run_model(const RunArguments& given, const Model& model) {
-  const ModelSignature signature = chosen_signature(model, given.signature);
+  const ModelSignature signature = chosen_signature(model, given);
   const Feeds feeds = read_feeds(given, signature);
-  const std::pair work(wanted_values(given, model, signature), given.targets);
+  std::pair work(wanted_values(given, model, signature),
+                 std::vector<Fetch>(given.targets.begin(), given.targets.end()));
+  if (!given.loss.empty()) {
+    work.second.emplace_back(training_step(given, model));
+  }
   if (!given.save.empty()) {
     saver_of(model);
   }

@@ -7,6 +7,7 @@
 #include <reel/collection.hpp>
 
 #include "state/variable.hpp"
+#include "trace/formats/onnx/import/importer.hpp"
 #include "trace/formats/tensorflow/assets.hpp"
 #include "trace/formats/tensorflow/import/file_saver.hpp"
 #include "trace/formats/tensorflow/import/translator.hpp"
@@ -301,11 +302,15 @@ ImportedGraph import_graph(const GraphFile& file, const ImportOptions& options) 
   const std::lock_guard lock(context.registry->mutex);
   context.registry->require_open();
   const HiddenFromTapes hidden;
-  Dataflow flow(Access::state(file)->meta.graph_def());
   ImportedGraph imported;
   import_whole(recording_graph(), [&] {
-    std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
     const NameScope names(options.prefix.empty() ? context.name_scope : options.prefix);
+    if (file.is_onnx()) {
+      imported = onnx::import_model(Access::state(file)->onnx, options);
+      return;
+    }
+    Dataflow flow(Access::state(file)->meta.graph_def());
+    std::map<Edge, Value> replaced = replacements_for(flow, options.inputs);
     imported =
         FileImport(Access::state(file), flow, options.clear_devices).run(std::move(replaced));
   });

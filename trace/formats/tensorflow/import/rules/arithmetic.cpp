@@ -48,13 +48,6 @@ Tensor floored_quotient(Operand a, Operand b) {
   return is_integer(tensor_of(a).dtype()) ? floor_divide(a, b) : floor(a / b);
 }
 
-// It has the sign of `a`.
-Tensor truncated_remainder(const Tensor& a, const Tensor& b) {
-  if (is_integer(a.dtype())) return a - trunc_divide(a, b) * b;
-  const Tensor size = mod(abs(a), abs(b));
-  return where(a < 0, -size, size);
-}
-
 // The condition is a scalar, has the shape of the choices, or chooses whole rows.
 Values select_rows(const Op& op) {
   const Tensor first = op[1];

@@ -42,18 +42,13 @@ Values broadcast_arguments(const Op& op) {
   return {cast(flatnonzero((a == 1) & differ), dtype), cast(flatnonzero((b == 1) & differ), dtype)};
 }
 
-Values range_between(const Op& op) {
-  const DType dtype = op[0].dtype();
-  const DType wide = is_floating(dtype) ? computed_as(dtype) : int64;
-  const auto number = [&](int i) { return cast(assumed(op.folded(i), {}), wide); };
-  const Tensor start = number(0);
-  const Tensor distance = number(1) - start;
-  const Tensor given = number(2);
-  const Tensor step = checked(given, (given != 0) & (sign(distance) * sign(given) >= 0),
-                              "the step is 0, or leads away from the limit");
-  const Tensor count =
-      is_floating(wide) ? cast(ceil(distance / step), int64) : -floor_divide(-distance, step);
-  return cast(cast(arange(count), wide) * step + start, dtype);
+Values range_of(const Op& op) {
+  const Tensor start = assumed(op.folded(0), {});
+  const Tensor limit = assumed(op.folded(1), {});
+  const Tensor step = assumed(op.folded(2), {});
+  return range_between(start, limit,
+                       checked(step, where(step > 0, limit >= start, (step < 0) & (limit <= start)),
+                               "the step is 0, or leads away from the limit"));
 }
 
 Values evenly_spaced(const Op& op) {
@@ -64,15 +59,9 @@ Values evenly_spaced(const Op& op) {
   return (1 - share) * assumed(op[0], {}) + share * assumed(op[1], {});
 }
 
-Values one_hot_along(const Op& op) {
-  const Tensor depth = count_at(op, 1);
-  const int axis = op.axis("axis", -1);
-  const int later_axes =
-      axis == -1 ? 0 : known_rank(op[0]) - checked_axis(axis, known_rank(op[0]) + 1);
-  const Tensor classes =
-      with_trailing_axes(arange(checked(depth, depth >= 0, "the depth is negative")), later_axes);
-  return where(expand_dims(cast(op[0], int64), axis) == classes, assumed(op[2], {}),
-               assumed(op[3], {}));
+Values one_hot_of(const Op& op) {
+  return one_hot_along(op[0], count_at(op, 1), op.axis("axis", -1), assumed(op[2], {}),
+                       assumed(op[3], {}));
 }
 
 Values unpacked(const Op& op) {
@@ -89,22 +78,6 @@ Values concat_offsets(const Op& op) {
   std::vector<Tensor> offsets{filled_like(op[1], 0)};
   for (const Tensor& sizes : op.all(1, 1)) offsets.push_back(offsets.back() + sizes * along);
   return offsets;
-}
-
-// `cells` has a row for each axis.
-Tensor padded(const Tensor& x, const Tensor& cells, const Tensor& value) {
-  const Tensor given = cast(assumed(cells, {x.rank(), 2}), int64);
-  const std::int64_t rank = given.shape()[0];
-  if (rank == unknown) fail("the rank must be known");
-  const Tensor added = checked(given, given >= 0, "the padding is negative");
-  const Tensor before = added(Slice{}, 0);
-  const Tensor sizes = shape_of(with_rank(x, rank));
-  SliceAttributes inside;
-  inside.items.resize(rank, {SliceAttributes::Kind::range, true, true});
-  const Tensor numbers =
-      reshape(stack({before, before + sizes, ones({rank}, int64)}, 1), {3 * rank});
-  return apply(slice_update_op,
-               {broadcast_to(value, sizes + before + added(Slice{}, 1)), numbers, x}, inside);
 }
 
 Tensor mirrored(const Op& op, const Tensor& x) {
@@ -126,16 +99,6 @@ Values reversed(const Op& op) {
   axis_flags(axes, known_rank(x));
   for (const std::int64_t axis : axes) x = flip(x, static_cast<int>(axis));
   return x;
-}
-
-Values reversed_sequences(const Op& op) {
-  const int rank = known_rank(op[0], 2);
-  std::vector<int> order{checked_axis(op.axis("batch_dim", 0), rank),
-                         checked_axis(op.axis("seq_dim"), rank)};
-  for (int axis = 0; axis < rank; ++axis) {
-    if (axis != order[0] && axis != order[1]) order.push_back(axis);
-  }
-  return transpose(reverse_sequence(transpose(op[0], order), op[1]), argsort(tensor(order)));
 }
 
 Values rolled(const Op& op) {
@@ -232,9 +195,9 @@ constexpr Rule array_table[] = {
     {"Fill", [](const Op& op) { return broadcast_to(assumed(op[1], {}), sizes_at(op, 0)); }},
     {"ZerosLike", zeros_for},
     {"OnesLike", [](const Op& op) { return filled_like(op[0], 1); }},
-    {"Range", range_between},
+    {"Range", range_of},
     {"LinSpace", evenly_spaced},
-    {"OneHot", one_hot_along},
+    {"OneHot", one_hot_of},
     {"Pack", [](const Op& op) { return stack(op.all(), op.axis("axis", 0)); }},
     {"Unpack", unpacked},
     {"Concat", [](const Op& op) { return concat(op.all(1), op.constant_axis(0)); }},
@@ -259,7 +222,10 @@ constexpr Rule array_table[] = {
                              shape_of(op[0]) - sum(cast(op.constant(1), int64), 1), op[0]);
      }},
     {"Reverse ReverseV2", reversed},
-    {"ReverseSequence", reversed_sequences},
+    {"ReverseSequence",
+     [](const Op& op) {
+       return reversed_along(op[0], op[1], op.axis("batch_dim", 0), op.axis("seq_dim"));
+     }},
     {"Roll", rolled},
     {"SpaceToDepth DepthToSpace", between_space_and_depth},
     {"SpaceToBatch SpaceToBatchND", to_batch},

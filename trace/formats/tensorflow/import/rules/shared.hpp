@@ -15,13 +15,6 @@
 
 namespace reel::detail {
 
-inline Tensor with_rank(const Tensor& x, std::int64_t rank, std::string_view what = "the input") {
-  if (rank > most_axes) fail("{} axes are past the limit of {}", rank, most_axes);
-  const Shape shape(Dims(rank, unknown));
-  require_shape(x, shape, what);
-  return assumed(x, shape);
-}
-
 // TensorFlow's ops often refuse what would broadcast.
 inline Tensor shaped_as(const Tensor& x, const Tensor& like, std::string_view what) {
   return with_shape(x, shape_of(like), what);
@@ -45,17 +38,6 @@ inline Tensor pulled_back(const TensorFunction& function, const Tensor& x, const
 inline Tensor transposed_map(const TensorFunction& function, const Tensor& sizes,
                              const Tensor& upstream) {
   return pulled_back(function, filled(sizes, 0, upstream.dtype()), upstream);
-}
-
-// `x` with axis `from` moved to `to`.
-inline Tensor moved_axis(const Tensor& x, int from, int to) {
-  const int rank = known_rank(x);
-  std::vector<int> order;
-  for (int axis = 0; axis < rank; ++axis) {
-    if (axis != checked_axis(from, rank)) order.push_back(axis);
-  }
-  order.insert(order.begin() + checked_axis(to, rank), checked_axis(from, rank));
-  return std::ranges::is_sorted(order) ? x : transpose(x, order);
 }
 
 // reel's images have their channels last.

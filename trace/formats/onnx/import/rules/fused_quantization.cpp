@@ -1,0 +1,7 @@
+#include "trace/formats/onnx/import/rules/shared.hpp"
+
+namespace reel::detail::onnx {
+
+std::span<const Rule> fused_quantization_rules() { return {}; }
+
+}  // namespace reel::detail::onnx

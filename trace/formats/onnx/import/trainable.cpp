@@ -1,0 +1,147 @@
+// A file does not say which of its initializers are weights, but their uses tell.
+#include <unordered_map>
+
+#include "core/limits.hpp"
+#include "trace/formats/onnx/import/order.hpp"
+#include "trace/formats/words.hpp"
+
+namespace reel::detail::onnx {
+namespace {
+
+// In rising order of what a use tells.
+enum class Use : std::uint8_t {
+  none,     // no gradient comes back through it
+  operand,  // of something that the outputs depend on
+  weight,   // the same, in a place where even one number is a weight
+  setting,  // a statistic, a size or an attribute, which no other use can make a weight
+};
+
+// The types whose inputs from `first` on have a certain use.
+struct UsesByType {
+  int first;
+  Use use;
+  std::string_view types;
+};
+
+constexpr UsesByType uses_by_type[] = {
+    {0, Use::none,
+     "Shape Size Floor Ceil Round Sign Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf "
+     "ArgMax ArgMin NonZero Hardmax EyeLike RandomNormalLike RandomUniformLike NonMaxSuppression "
+     "QuantizeLinear DynamicQuantizeLinear"},
+    {1, Use::none, "CastLike"},
+    {0, Use::setting, "Range DequantizeLinear"},
+    {1, Use::setting,
+     "Clip Dropout OneHot Pad Pow Resize Upsample RotaryEmbedding STFT QuantizeLinear MatMulNBits "
+     "GatherBlockQuantized DynamicQuantizeMatMul MatMulIntegerToFloat DynamicQuantizeLSTM "
+     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss GroupQueryAttention"},
+    {1, Use::weight,
+     "Conv ConvTranspose Gemm MatMul PRelu BatchNormalization InstanceNormalization "
+     "LayerNormalization GroupNormalization"},
+    {3, Use::setting, "BatchNormalization"},
+};
+
+class Uses {
+ public:
+  Uses(const Functions& functions, std::map<const FunctionProto*, std::vector<Use>>& of_functions,
+       int depth)
+      : functions_(functions), of_functions_(of_functions), depth_(depth) {}
+
+  void add_graph(const GraphProto& graph, std::unordered_set<const TensorProto*>& trainable) {
+    for (const ValueInfoProto& output : graph.output()) note(output.name(), Use::operand);
+    add_nodes(graph.node(), trainable);
+    // PyTorch does say so of some.
+    for (const ValueInfoProto& declared : graph.value_info()) {
+      for (const Entry& entry : declared.metadata_props()) {
+        if (entry.key() == "pkg.torch.export.graph_signature.InputSpec.kind") {
+          note(declared.name(), entry.value() == "PARAMETER" ? Use::weight : Use::setting);
+        }
+      }
+    }
+    for (const TensorProto& stored : graph.initializer()) {
+      const Use use = uses_[stored.name()];
+      const bool is_single = std::ranges::count(stored.dims(), 1) == stored.dims_size();
+      if (use == Use::weight || (use == Use::operand && !is_single)) trainable.insert(&stored);
+    }
+  }
+
+ private:
+  void note(std::string_view name, Use use) { uses_[name] = std::max(uses_[name], use); }
+
+  void add_nodes(const Nodes& nodes, std::unordered_set<const TensorProto*>& trainable) {
+    NameSet products;
+    for (const NodeProto& node : nodes) {
+      if (node.op_type() == "MatMul") products.insert(node.output().begin(), node.output().end());
+    }
+    const std::vector<const NodeProto*> order = in_running_order(nodes);
+    std::for_each(order.rbegin(), order.rend(), [&](const NodeProto* node) {
+      for (const AttributeProto& attribute : node->attribute()) {
+        if (attribute.has_g()) add_graph(attribute.g(), trainable);
+      }
+      Use result = Use::none;
+      for (const std::string& output : node->output()) {
+        if (!output.empty()) result = std::max(result, uses_[output]);
+      }
+      const bool adds_bias =
+          node->op_type() == "Add" && std::ranges::any_of(node->input(), [&](const auto& name) {
+            return products.contains(name);
+          });
+      for (int i = 0; i < node->input_size() && result != Use::none; ++i) {
+        note(node->input(i),
+             adds_bias && result != Use::setting ? Use::weight : use_of(*node, i, result));
+      }
+    });
+  }
+
+  Use use_of(const NodeProto& node, int input, Use result) {
+    if (const FunctionProto* function = functions_.called_by(node)) {
+      const std::vector<Use>& uses = uses_in(*function);
+      return input < std::ssize(uses) ? uses[input] : Use::none;
+    }
+    const std::string& type = node.op_type();
+    if (type.starts_with('Q') && type != "QuickGelu" && type != "QuantizeLinear")
+      return Use::setting;
+    if (type == "Cast" && std::ranges::any_of(node.attribute(), [](const AttributeProto& each) {
+          return each.name() == "to" && each.i() >= TensorProto::UINT8 &&
+                 each.i() <= TensorProto::BOOL;
+        })) {
+      return Use::none;
+    }
+    // A computed setting may come from weights, as the size of a crop does.
+    const bool passes_on =
+        input == 0 && is_among(type, "Identity Cast CastLike Reshape Transpose Unsqueeze");
+    Use use = passes_on ? result : result == Use::setting ? Use::none : Use::operand;
+    for (const UsesByType& row : uses_by_type) {
+      if (input >= row.first && is_among(type, row.types)) use = row.use;
+    }
+    return use;
+  }
+
+  const std::vector<Use>& uses_in(const FunctionProto& function) {
+    const auto [entry, is_new] = of_functions_.try_emplace(&function);
+    if (is_new && depth_ < most_nesting / 4) {
+      Uses inner(functions_, of_functions_, depth_ + 1);
+      std::unordered_set<const TensorProto*> ignored;
+      for (const std::string& output : function.output()) inner.note(output, Use::operand);
+      inner.add_nodes(function.node(), ignored);
+      for (const std::string& input : function.input()) entry->second.push_back(inner.uses_[input]);
+    }
+    return entry->second;
+  }
+
+  const Functions& functions_;
+  std::map<const FunctionProto*, std::vector<Use>>& of_functions_;  // by input
+  int depth_;
+  std::unordered_map<std::string_view, Use> uses_;
+};
+
+}  // namespace
+
+std::unordered_set<const TensorProto*> trainable_initializers(const ModelProto& model,
+                                                              const Functions& functions) {
+  std::map<const FunctionProto*, std::vector<Use>> of_functions;
+  std::unordered_set<const TensorProto*> trainable;
+  Uses(functions, of_functions, 0).add_graph(model.graph(), trainable);
+  return trainable;
+}
+
+}  // namespace reel::detail::onnx
