@@ -36,15 +36,7 @@ Json tensors_in(const CheckpointReader& reader) {
   return {{"tensors", tensors}};
 }
 
-Json graph_in(const GraphFile& file) {
-  const Graph graph;
-  const Scope recording = graph.as_default();
-  const ImportedGraph imported = import_graph(file, {.prefix = ""});
-  Json found{{"nodes", file.node_names().size()},
-             {"inputs", Json::array()},
-             {"outputs", Json::array()},
-             {"variables", Json::array()}};
-
+void add_parts(const GraphFile& file, const Graph& graph, Json& found) {
   const Names names = file.node_names();
   const Names ends = file.output_names();
   const std::set<std::string> unused(ends.begin(), ends.end());
@@ -63,13 +55,44 @@ Json graph_in(const GraphFile& file) {
                                      : entry(operation.name(), operation.outputs()[0]));
     }
   }
+}
+
+// They go by the file's own names.
+void add_onnx_parts(const GraphFile& file, const ImportedGraph& imported, const Graph& graph,
+                    Json& found) {
+  const ModelSignature& signature = imported.signatures.begin()->second;
+  for (const auto& [name, tensor] : signature.inputs) {
+    found["inputs"].push_back(entry(name, graph.tensor(tensor)));
+  }
+  for (const std::string& name : file.output_names()) {
+    found["outputs"].push_back(entry(name, graph.tensor(signature.outputs.at(name))));
+  }
+  if (!imported.saver) return;
+  for (const auto& [key, variable] : imported.saver->variables()) {
+    found["variables"].push_back(entry(key, to_string(variable.dtype()), variable.shape()));
+  }
+}
+
+Json graph_in(const std::string& path, const Names& tags = {}) {
+  const GraphFile file = GraphFile::load(path, tags);
+  const Graph graph;
+  const Scope recording = graph.as_default();
+  ImportedGraph imported;
+  blaming(path, [&] { imported = import_graph(file, {.prefix = ""}); });
+  Json found{{"nodes", file.node_names().size()},
+             {"inputs", Json::array()},
+             {"outputs", Json::array()},
+             {"variables", Json::array()}};
+
+  file.is_onnx() ? add_onnx_parts(file, imported, graph, found) : add_parts(file, graph, found);
+  found["unsupported_ops"] = unsupported_ops(graph);
+  if (file.is_onnx()) return found;
   for (const std::string& key : collection_keys()) {
     found["collections"][key] = get_collection<std::any>(key).size();
   }
   for (const auto& [name, signature] : imported.signatures) {
     found["signatures"][name] = {{"inputs", signature.inputs}, {"outputs", signature.outputs}};
   }
-  found["unsupported_ops"] = unsupported_ops(graph);
   return found;
 }
 
@@ -129,15 +152,16 @@ Json contents_of(const ModelArguments& given) {
   const std::string ending = path.extension();
   const bool is_model = std::filesystem::exists(path / "saved_model.pb") ||
                         std::filesystem::exists(path / "saved_model.pbtxt");
-  if (is_model || ending == ".pb" || ending == ".pbtxt") {
-    return graph_in(GraphFile::load(path, given.tags));
+  if (is_model || ending == ".pb" || ending == ".pbtxt" || ending == ".onnx" ||
+      is_onnx_file(path)) {
+    return graph_in(path, given.tags);
   }
   if (ending == ".meta") {
     const std::filesystem::path prefix = path.parent_path() / path.stem();
-    if (!checkpoint_exists(prefix)) return graph_in(GraphFile::load(path));
+    if (!checkpoint_exists(prefix)) return graph_in(path);
     Json found = tensors_in(CheckpointReader(prefix));
     try {
-      found.update(graph_in(GraphFile::load(path)));
+      found.update(graph_in(path));
     } catch (const Error& error) {
       fmt::print(stderr, "warning: {}\n", error.what());
     }
@@ -146,13 +170,12 @@ Json contents_of(const ModelArguments& given) {
   try {
     return tensors_in(CheckpointReader(path));
   } catch (const DataLoss& as_tensors) {
-    std::optional<GraphFile> file;
     try {
-      file = GraphFile::load(path, given.tags);
+      GraphFile::load(path, given.tags);
     } catch (const Error&) {
       throw as_tensors;
     }
-    return graph_in(*file);
+    return graph_in(path, given.tags);
   }
 }
 

@@ -3,11 +3,13 @@
 
 #include <reel/collection.hpp>
 
+#include "core/limits.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
 #include "state/names.hpp"
 #include "state/variable.hpp"
+#include "trace/formats/onnx/import/rules/shared.hpp"
 #include "trace/formats/onnx/import/translator.hpp"
 #include "trace/graph/late.hpp"
 
@@ -161,10 +163,26 @@ class ModelImport {
       fail<BadGraph>("it has no type");
     }
     auto [value, spec] = declared_value(input.type());
+    if (value.is_optional && !value.is_sequence && value.item_shape) {
+      return add_optional_input(input.name(), value);
+    }
     const int first_new = graph_.size();
     value.tensor = symbol(spec);
     graph_.record({placeholder_op, InputList()}, {&value.tensor, 1});
     name(input.name(), std::move(value), first_new);
+  }
+
+  // It is fed as a tensor, or not at all. Its default has a shape that no real one has.
+  void add_optional_input(const std::string& spelling, const Value& declared) {
+    const Shape absent(Dims(most_axes, 0));
+    const int first_new = graph_.size();
+    name(spelling, feedable(zeros(absent, declared.item_type), Shape::any()), first_new);
+    const Tensor given = translator_.value_of(spelling).tensor;
+    Value optional = optional_of(given);
+    optional.item_shape = declared.item_shape;
+    optional.tensor =
+        resized_list(optional.tensor, cast(size_of(shape_of(given)) != most_axes, int64));
+    translator_.define(spelling, optional);
   }
 
   void add_node(const NodeProto& node) {

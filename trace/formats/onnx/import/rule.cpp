@@ -171,13 +171,6 @@ std::optional<std::vector<int>> Op::listed_axes(int i, std::string_view name) co
   return axes;
 }
 
-const AttributeProto* Op::unread_attribute() const {
-  for (const AttributeProto& each : node_.attribute()) {
-    if (!read_.contains(&each)) return &each;
-  }
-  return nullptr;
-}
-
 const KnownOp* known_op(std::string_view domain, std::string_view type) {
   const auto& by_type = immortal<KnownOps>().by_type;
   const auto found = by_type.find({domain, type});

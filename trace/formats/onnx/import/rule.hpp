@@ -104,8 +104,7 @@ class Op {
   // The same as axes, which must be known.
   std::optional<std::vector<int>> listed_axes(int i, std::string_view name = "axes") const;
 
-  // Null if each has been looked at.
-  const AttributeProto* unread_attribute() const;
+  bool has_unread_attribute() const { return std::ssize(read_) < node_.attribute_size(); }
 
  private:
   const StoredModel& model_;

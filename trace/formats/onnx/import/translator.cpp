@@ -19,6 +19,11 @@ bool knows_enough(const Op& op) {
   });
 }
 
+[[noreturn]] void refuse_opset(const Op& op) {
+  fail<Unimplemented>("it is of opset {}, and reel knows {} to {}; see onnx.version_converter",
+                      op.opset(), oldest_opset, newest_opset);
+}
+
 // Puts the attributes of a call in place of the references to them.
 void bind_attributes(Nodes& nodes, const Op& call, const FunctionProto& function) {
   for (NodeProto& node : nodes) {
@@ -52,11 +57,6 @@ Opsets opsets_in(const google::protobuf::RepeatedPtrField<OpsetProto>& listed) {
   for (const OpsetProto& each : listed) {
     opsets[std::string(domain_of(each))] =
         static_cast<int>(std::clamp<std::int64_t>(each.version(), 0, INT32_MAX));
-  }
-  if (const auto own = opsets.find(""); own != opsets.end() && own->second < oldest_opset) {
-    fail<Unimplemented>(
-        "it is for opset {}, and reel reads {} and later; raise it with onnx.version_converter",
-        own->second, oldest_opset);
   }
   return opsets;
 }
@@ -115,11 +115,17 @@ Values Translator::translate(const NodeProto& node) try {
 Values Translator::by_rule_or_fallback(const Op& op, const KnownOp& known) {
   try {
     const InNameOf errors(known.type);
-    Values values = known.rule->translate(op);
-    if (const AttributeProto* unread = op.unread_attribute();
-        unread != nullptr && op.opset() > newest_opset && domain_of(op.node()).empty()) {
-      fail<Unimplemented>("its attribute {:?} is of opset {}", unread->name(), op.opset());
+    const bool is_early = domain_of(op.node()).empty() && op.opset() < oldest_opset;
+    const bool is_late = domain_of(op.node()).empty() && op.opset() > newest_opset;
+    // In other opsets a rule holds unless the op has changed, as these did, or an attribute is new.
+    if (is_early && op.is("AveragePool BatchNormalization Dropout GRU LSTM Pad PRelu Reshape RNN "
+                          "Split Tile Upsample")) {
+      refuse_opset(op);
     }
+    if (is_early && op.find("broadcast") != nullptr && op.find("axis") != nullptr) refuse_opset(op);
+    Values values = known.rule->translate(op);
+
+    if ((is_early || is_late) && op.has_unread_attribute()) refuse_opset(op);
     return values;
   } catch (const Unimplemented& error) {
     return foreign(op, &known, error.what());

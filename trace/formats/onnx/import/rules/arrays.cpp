@@ -171,10 +171,14 @@ Tensor padded_or_cut(Tensor x, const std::vector<int>& axes, const Dims& numbers
     kept[axes[i]] =
         Slice{std::max<std::int64_t>(-before, 0), after < 0 ? std::optional(after) : std::nullopt};
   }
-  if (std::ranges::any_of(numbers, [](std::int64_t number) { return number < 0; })) x = x(kept);
-  if (std::ranges::count(flat, 0) == std::ssize(flat)) return x;
-  return mode == PadMode::constant ? padded(x, reshape(integers(flat), {-1, 2}), value)
-                                   : pad(x, cells, {mode});
+  const bool cuts = std::ranges::any_of(numbers, [](std::int64_t number) { return number < 0; });
+  // A cut may reach into a constant border, but others are made of what the cut leaves.
+  if (cuts && mode != PadMode::constant) return pad(x(kept), cells, {mode});
+  if (std::ranges::count(flat, 0) != std::ssize(flat)) {
+    x = mode == PadMode::constant ? padded(x, reshape(integers(flat), {-1, 2}), value)
+                                  : pad(x, cells, {mode});
+  }
+  return cuts ? x(kept) : x;
 }
 
 Tensor nothing_for(const Tensor& x) {

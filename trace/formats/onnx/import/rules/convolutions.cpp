@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/limits.hpp"
 #include "ops/window.hpp"
 #include "trace/formats/onnx/import/rules/shared.hpp"
 
@@ -29,9 +30,9 @@ Dims per_axis(const Op& op, std::string_view name, int axes, std::int64_t least,
 }
 
 // With the padding that is written out.
-WindowAttributes given_windows(const Op& op, const Dims& window) {
+WindowAttributes given_windows(const Op& op, const Dims& window, int most_spatial_axes = 3) {
   const int axes = static_cast<int>(window.size());
-  if (axes > 3) fail<Unimplemented>("it has {} spatial axes", axes);
+  if (axes > most_spatial_axes) fail<Unimplemented>("it has {} spatial axes", axes);
   if (axes == 0 ||
       std::ranges::any_of(window, [](std::int64_t n) { return n < 1 || n > INT32_MAX; })) {
     fail("the window cannot be {}", as_written(Shape(window)));
@@ -214,7 +215,11 @@ Values averaged(const Op& op) {
   }
   const Tensor wide = widened(x);
   const Tensor one_channel = ones(joined({1, extents_of(x, 1, -1), 1}), wide.dtype());
-  const Tensor counts = sum(pooling.cells(one_channel, counts_padding ? 1 : 0, 0), -2);
+  // The cells that `ceil_mode` adds count only in dilated windows, as in ONNX's own tests. For the
+  // others PyTorch, which has no dilated ones, and ONNX Runtime agree that they do not.
+  const bool is_dilated = pooling.windows.dilations.size() > 1;
+  const Tensor counts =
+      sum(pooling.cells(one_channel, counts_padding, counts_padding && is_dilated), -2);
   return channels_first(cast(sum(pooling.cells(wide, 0, 0), -2) / counts, x.dtype()));
 }
 
@@ -240,7 +245,7 @@ Values pooled_globally(const Op& op) {
 }
 
 Values unpooled(const Op& op) {
-  const WindowAttributes windows = given_windows(op, op.integers("kernel_shape"));
+  const WindowAttributes windows = given_windows(op, op.integers("kernel_shape"), most_axes);
   Tensor sizes = extents_of(with_rank(op[0], windows.window.rank() + 2), 0, 2);
   for (int axis = 0; axis < windows.window.rank(); ++axis) {
     const std::int64_t rest =

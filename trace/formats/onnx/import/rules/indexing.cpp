@@ -55,9 +55,24 @@ std::pair<Tensor, Tensor> rows_and_offsets(const Tensor& x, const Tensor& indice
 
 Tensor scattered(const Op& op, const Tensor& rows, const Tensor& offsets, const Tensor& updates) {
   constexpr Combine ways[] = {Combine::replace, Combine::add, Combine::max, Combine::min};
-  const int way = op.choice("reduction", "none add max min mul");
-  if (way < std::ssize(ways))
-    return reshape(scatter(rows, offsets, updates, ways[way]), shape_of(op[0]));
+  const int way = op.choice("reduction", "none add max min mean mul");
+  const auto combined = [&](const Tensor& x, const Tensor& values, Combine combine) {
+    return reshape(scatter(x, offsets, values, combine), shape_of(op[0]));
+  };
+  if (way < std::ssize(ways) && rows.dtype() == boolean && way > 0) {
+    return combined(cast(rows, uint8), cast(updates, uint8),
+                    way == 3 ? Combine::min : Combine::max) != 0;
+  }
+  if (way < std::ssize(ways)) return combined(rows, updates, ways[way]);
+  if (way == std::ssize(ways)) {
+    const DType wide = is_floating(rows.dtype()) ? float64
+                       : rows.dtype() == uint64  ? uint64
+                                                 : int64;
+    const Tensor sums = combined(cast(rows, wide), cast(updates, wide), Combine::add);
+    const Tensor counts =
+        combined(ones(shape_of(rows), wide), ones(shape_of(updates), wide), Combine::add);
+    return cast(wide == float64 ? sums / counts : floor_divide(sums, counts), rows.dtype());
+  }
   const auto multiply_row = [](const Tensor& all, const std::pair<Tensor, Tensor>& update) {
     return assumed(scatter(all, update.first, gather(all, update.first) * update.second),
                    all.shape());

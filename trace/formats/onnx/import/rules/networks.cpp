@@ -19,9 +19,9 @@ Values general_product(const Op& op) {
            : is_floating(x.dtype()) ? x * factor
                                     : cast(cast(x, float64) * factor, x.dtype());
   };
-  const Tensor product = scaled(
-      matmul(with_rank(op[0], 2), with_rank(op[1], 2), {op.flag("transA"), op.flag("transB")}),
-      "alpha");
+  const Tensor a = op.opset() < 29 ? with_rank(op[0], 2) : op[0];
+  const MatmulOptions swaps{op.flag("transA") && known_rank(a) > 1, op.flag("transB")};
+  const Tensor product = scaled(matmul(a, with_rank(op[1], 2), swaps), "alpha");
   return op.real("beta", 1) != 0 && op.has(2) ? product + scaled(op[2], "beta") : product;
 }
 
