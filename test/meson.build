@@ -61,6 +61,9 @@ suites = {
   'extremes': files(
     'ops/extremes_test.cpp', 'ops/masked_attention_test.cpp', 'prob/extremes_test.cpp',
   ),
+  'onnx': files(
+    'trace/formats/onnx/files_test.cpp', 'trace/formats/onnx/models_test.cpp', 'trace/formats/onnx/ops_test.cpp',
+  ),
   'passes': files('core/launcher_test.cpp', 'cuda/faults_test.cpp', 'data/passes_test.cpp'),
   'speed': files('core/benchmark_test.cpp', 'cpu/products_test.cpp', 'trace/rewrite/fusion_test.cpp'),
   'rewrites': files(
@@ -154,7 +157,8 @@ foreach release : ['0.1', '0.1-half']
 endforeach
 
 if cpp.get_id() == 'clang'
-  executable('reel-fuzz', 'fuzz/main.cpp', 'fuzz/files.cpp', 'fuzz/graphs.cpp', 'fuzz/texts.cpp',
+  executable('reel-fuzz', 'fuzz/main.cpp', 'fuzz/files.cpp', 'fuzz/graphs.cpp', 'fuzz/onnx.cpp', 'fuzz/texts.cpp',
+    schema_headers,
     '../trace/tools/cli/prompt/statements.cpp',
     include_directories: internal_headers,
     link_with: internals,

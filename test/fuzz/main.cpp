@@ -25,7 +25,7 @@ void write(const fs::path& path, std::string_view contents) {
 
 std::vector<Target> all_targets() {
   std::vector<Target> all;
-  for (const auto& some : {file_targets(), graph_targets(), text_targets()}) {
+  for (const auto& some : {file_targets(), graph_targets(), onnx_targets(), text_targets()}) {
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;

@@ -24,6 +24,7 @@ struct Target {
 
 std::vector<Target> file_targets();
 std::vector<Target> graph_targets();
+std::vector<Target> onnx_targets();
 std::vector<Target> text_targets();
 
 // A file in a folder that ends with the process.

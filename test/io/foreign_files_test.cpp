@@ -60,7 +60,6 @@ TEST_CASE("every reader names a sound file of another kind") {
        Texts{{"HDF5", std::string(512, 0) + "\x89HDF\r\n\x1A\n" + rest},
              {"GGUF", "GGUF" + rest},
              {"TFLite", std::string("\x1C\0\0\0TFL3", 8) + rest},
-             {"ONNX", "\x08\x07\x12\x04test" + rest},
              {"Parquet", "PAR1" + rest + "PAR1"},
              {"xz", std::string("\3757zXZ\0", 6) + rest},
              {"zstd", "\x28\xB5\x2F\xFD" + rest},
@@ -86,6 +85,8 @@ TEST_CASE("a file that another of reel's readers takes is named too") {
   save_tensors(folder / "x.safetensors", {{"x", ones({2})}});
   write_gzipped(folder / "x.npy.gz", "packed");
   write_file(folder / "config.json", R"({"layers": 2})");
+  write_file(folder / "model.bin", "\x08\x07\x12\x04test");
+  CHECK(refuses([&] { load_tensors(folder / "model.bin"); }, "an ONNX model; load_model reads it"));
   CHECK(refuses([&] { load_tensors(folder / "records"); }, "RecordReader"));
   CHECK(refuses([&] { RecordReader(folder / "x.safetensors").next(); }, "load_tensors"));
   CHECK(refuses<Unimplemented>([&] { load_tensors(folder / "x.npy.gz"); }, "gzip"));

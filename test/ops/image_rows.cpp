@@ -1,5 +1,6 @@
 // Image ops, against formulas for one pixel.
 #include <cmath>
+#include <numeric>
 
 #include "ops/reference.hpp"
 
@@ -59,6 +60,117 @@ Row resize_row(Method method, Grid grid) {
                        method);
       },
       {{zeros({2, 2})}, "image::resize: needs a rank of at least 3"});
+}
+
+// Keys's cubic, or with no `slope` the triangle.
+double weight_at(double distance, std::optional<double> slope) {
+  const double d = std::abs(distance);
+  if (!slope) return std::max(1 - d, 0.0);
+  const double a = *slope;
+  if (d < 1) return (a + 2) * d * d * d - (a + 3) * d * d + 1;
+  return d < 2 ? a * d * d * d - 5 * a * d * d + 8 * a * d - 4 * a : 0;
+}
+
+// The weight of each pixel of an axis in the value at `position`. `source` gives the pixel that
+// stands at a place, or -1 for none.
+std::vector<double> weights_at(double position, std::size_t extent, std::optional<double> slope,
+                               double widening, const std::function<int(int place)>& source) {
+  std::vector<double> weights(extent);
+  for (int place = -40; place < 40; ++place) {
+    if (source(place) >= 0)
+      weights[source(place)] += weight_at((place - position) / widening, slope);
+  }
+  return weights;
+}
+
+double blended(const XArray& images, const Extents& at, const std::vector<double>& rows,
+               const std::vector<double>& columns) {
+  double total = 0;
+  for_each_index({rows.size(), columns.size()}, [&](const Extents& i) {
+    total += rows[i[0]] * columns[i[1]] * images(at[0], i[0], i[1], at[3]);
+  });
+  return total;
+}
+
+Row smooth_resize_row(Method method, bool antialias) {
+  const auto slope =
+      method == Method::bicubic ? std::optional(antialias ? -0.5 : -0.75) : std::nullopt;
+  const auto weights = [=](std::size_t i, std::size_t from, std::size_t to) {
+    const double ratio = real(from) / real(to);
+    std::vector<double> all = weights_at((real(i) + 0.5) * ratio - 0.5, from, slope,
+                                         antialias ? std::max(ratio, 1.0) : 1, [&](int place) {
+                                           const int nearest =
+                                               std::clamp(place, 0, static_cast<int>(from) - 1);
+                                           return antialias && nearest != place ? -1 : nearest;
+                                         });
+    const double total = std::accumulate(all.begin(), all.end(), 0.0);
+    for (double& weight : all) weight /= total;
+    return all;
+  };
+  return resampled(
+      "image::resize, smoothly",
+      [=](const Tensors& in) {
+        return image::resize(in[0], {5, 2}, {method, Grid::half_pixel, antialias});
+      },
+      5, 2,
+      [=](const XArray& x, const Extents& at) {
+        return blended(x, at, weights(at[1], x.shape()[1], 5), weights(at[2], x.shape()[2], 2));
+      },
+      {{zeros({2, 2})}, "image::resize: needs a rank of at least 3"});
+}
+
+Row grid_sample_row(const image::SampleOptions& options) {
+  const auto weights = [=](double point, std::size_t extent) {
+    const int last = static_cast<int>(extent) - 1;
+    const double position =
+        options.corners ? (point + 1) / 2 * last : ((point + 1) * real(extent) - 1) / 2;
+    const auto slope = options.method == Method::bicubic ? std::optional(-0.75) : std::nullopt;
+    return weights_at(
+        options.method == Method::nearest ? std::nearbyint(position) : position, extent, slope, 1,
+        [&](int place) {
+          const int gap = options.corners ? 0 : 1;
+          while (options.border == image::Border::reflect && (place < 0 || place > last)) {
+            place = place < 0 ? -place - gap : 2 * last + gap - place;
+          }
+          const int nearest = std::clamp(place, 0, last);
+          return options.border == image::Border::zeros && nearest != place ? -1 : nearest;
+        });
+  };
+  return {.name = "image::grid_sample",
+          .call = [=](const Tensors& in) { return image::grid_sample(in[0], in[1], options); },
+          .reference =
+              [=](const Tensors& in) {
+                const XArray x = to_xarray(in[0]);
+                const XArray grid = to_xarray(in[1]);
+                return tabulate({x.shape()[0], grid.shape()[1], grid.shape()[2], x.shape()[3]},
+                                [&](const Extents& i) {
+                                  return blended(x, i,
+                                                 weights(grid(i[0], i[1], i[2], 1), x.shape()[1]),
+                                                 weights(grid(i[0], i[1], i[2], 0), x.shape()[2]));
+                                });
+              },
+          .samples = {{noise({2, 3, 4, 2}), tensor({{{{-0.875, 0.375}, {1.375, -0.125}}},
+                                                    {{{0.125, -1.875}, {0.625, 0.875}}}},
+                                                   float64)}},
+          .edge_cases = {{noise({0, 3, 4, 2}), noise({0, 1, 2, 2})}},
+          .refuses = {{{zeros({1, 2, 2, 1}), zeros({1, 1, 1, 3})},
+                       "the grid must have shape [1, 1, 1, 2]"}}};
+}
+
+Row affine_grid_row(bool corners) {
+  return {.name = "image::affine_grid",
+          .call = [=](const Tensors& in) { return image::affine_grid(in[0], {2, 3}, {corners}); },
+          .reference =
+              [=](const Tensors& in) {
+                const XArray moves = to_xarray(in[0]);
+                return tabulate({moves.shape()[0], 2, 3, 2}, [&](const Extents& i) {
+                  const double y = (real(i[1]) - 0.5) * (corners ? 2 : 1);
+                  const double x = (real(i[2]) - 1) * (corners ? 1 : 2. / 3);
+                  return moves(i[0], i[3], 0) * x + moves(i[0], i[3], 1) * y + moves(i[0], i[3], 2);
+                });
+              },
+          .samples = {{noise({2, 2, 3})}},
+          .refuses = {{{zeros({1, 3, 3})}, "the transforms must have shape [?, 2, 3]"}}};
 }
 
 Row crop_row(Method method) {
@@ -167,6 +279,14 @@ Rows image_rows() {
       rows.push_back(resize_row(method, grid));
     }
   }
+  constexpr auto reflect = image::Border::reflect;
+  rows.insert(rows.end(),
+              {smooth_resize_row(Method::bicubic, false), smooth_resize_row(Method::bicubic, true),
+               smooth_resize_row(Method::bilinear, true), grid_sample_row({}),
+               grid_sample_row({Method::bicubic, reflect}),
+               grid_sample_row({Method::bilinear, reflect, true}),
+               grid_sample_row({Method::nearest, image::Border::edge}), affine_grid_row(false),
+               affine_grid_row(true)});
   return rows;
 }
 

@@ -165,6 +165,13 @@ Rows sequence_rows() {
           "pad by symmetry", 2,
           [](const Tensor& x) { return pad(x, {{0, 0}, {0, 0}, {0, 4}}, {PadMode::symmetric}); },
           picking({0, 1, 2, 3, 3, 2, 1, 0})),
+      along("pad by the edge", 2,
+            [](const Tensor& x) { return pad(x, {{0, 0}, {0, 0}, {2, 1}}, {PadMode::edge}); },
+            picking({0, 0, 0, 1, 2, 3, 3}), {{{zeros({1, 1, 0})}, "pad: "}}),
+      along(
+          "pad by wrapping", 2,
+          [](const Tensor& x) { return pad(x, {{0, 0}, {0, 0}, {5, 1}}, {PadMode::wrap}); },
+          picking({3, 0, 1, 2, 3, 0, 1, 2, 3, 0})),
       along(
           "gather", 1, [](const Tensor& x) { return gather(x, tensor({0, 0, 3, 2, 0}), 1); },
           picking({0, 0, 3, 2, 0}),

@@ -200,15 +200,16 @@ std::optional<int> GraphState::node_called(std::string_view name) const {
 
 Endpoint GraphState::find(std::string_view name) const {
   const auto guard = lock();
-  for (const std::string_view bare :
-       {name, name.substr(0, name.size() - (name.ends_with(":0") ? 2 : 0))}) {
-    if (const auto spelled = nodes_by_spelling_.find(bare);
-        spelled != nodes_by_spelling_.end() && !by_name().contains(bare)) {
-      return find(spelled->second + ":0");
-    }
-  }
   const std::size_t colon = name.find(':');
   const auto found = by_name().find(name.substr(0, colon));
+  const std::string_view bare = name.substr(0, name.size() - (name.ends_with(":0") ? 2 : 0));
+  if (!by_name().contains(bare)) {
+    for (const std::string_view spelling : {name, bare}) {
+      const auto spelled = nodes_by_spelling_.find(spelling);
+      if (spelled == nodes_by_spelling_.end()) continue;
+      if (const std::optional<int> node = node_called(spelled->second)) return {*node, 0};
+    }
+  }
   if (found == by_name().end()) {
     fail<NotFound>("the graph has no node \"{}\"", name.substr(0, colon));
   }

@@ -158,10 +158,12 @@ class Kind:
     free: list  # the free axes of each input
     oldest: int  # the first opset that has its ops
     by_dynamo: bool = True
+    dynamo_fixes_size: bool = False
 
 
 KINDS = {
-    "recurrent": Kind(Tagger, tokens, [[0, 1]], 9),
+    # The newer exporter writes the sample's length into a Reshape, so only its batch is free.
+    "recurrent": Kind(Tagger, tokens, [[0, 1]], 9, dynamo_fixes_size=True),
     "unet": Kind(UNet, images, [[0, 2, 3]], 11),
     "warp": Kind(Warp, images, [[0, 2, 3]], 16),
     "graph_net": Kind(
@@ -235,12 +237,11 @@ def main():
                 try:
                     if not path.exists():
                         export(model, kind, by_dynamo, opset, path)
-                    error = np.max(
-                        [
-                            worst_error(options.reel, model, kind.inputs(*sizes), path, flags)
-                            for sizes, flags in [((2, 6), []), ((3, 9), []), ((1, 7), ["--no-optimize"])]
-                        ]
-                    )
+                    errors = []
+                    for batch, size, flags in (2, 6, []), (3, 9, []), (1, 7, ["--no-optimize"]):
+                        inputs = kind.inputs(batch, 6 if by_dynamo and kind.dynamo_fixes_size else size)
+                        errors.append(worst_error(options.reel, model, inputs, path, flags))
+                    error = np.max(errors)
                     print(f"{label}: error {error:.1g}", flush=True)
                     failures += not error < 1e-4
                 except Exception as problem:
