@@ -80,7 +80,7 @@ lib_parts = {
 
 stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'base/plugin.cpp', 'core/shape.cpp')
 
-users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export', 'onnx']
+users_of_schemas = ['io', 'schemas', 'onnx-export', 'trace', 'import', 'import-rules', 'export', 'onnx']
 
 part_arguments = {
   'core': '-DREEL_VERSION="@0@"'.format(meson.project_version()),
@@ -99,6 +99,7 @@ part_arguments = {
   'schemas': '-O1',
   'import': '-O1',
   'import-rules': '-O1',
+  'onnx-export': '-O1',
   'export': '-O1',
   'onnx': '-O1',
 }

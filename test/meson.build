@@ -18,7 +18,7 @@ suites = {
     'state/variable_test.cpp', 'support/support.cpp',
   ),
   'trace': files(
-    'autodiff/differentiation_test.cpp', 'ops/edges_test.cpp',
+    'autodiff/differentiation_test.cpp', 'ops/cases.cpp', 'ops/edges_test.cpp',
     'ops/table_test.cpp', 'trace/plan/plan_test.cpp', 'trace/session/saver_test.cpp', 'trace/session/session_test.cpp',
     'trace/session/trace_test.cpp',
   ),
@@ -58,6 +58,7 @@ suites = {
     'trace/formats/tensorflow/gradient_rules_test.cpp', 'trace/formats/tensorflow/meaning_test.cpp',
     'trace/formats/tensorflow/whole_models_test.cpp',
   ),
+  'onnx-export': files('trace/formats/onnx/exported_ops_test.cpp'),
   'extremes': files(
     'ops/extremes_test.cpp', 'ops/masked_attention_test.cpp', 'prob/extremes_test.cpp',
   ),

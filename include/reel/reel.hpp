@@ -52,6 +52,7 @@
 #include <reel/norm_layers.hpp>
 #include <reel/normalization.hpp>
 #include <reel/object_saver.hpp>
+#include <reel/onnx.hpp>
 #include <reel/operation.hpp>
 #include <reel/optim.hpp>
 #include <reel/optimizer.hpp>

@@ -3,7 +3,9 @@
 #include <array>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -13,6 +15,9 @@
 
 #pragma GCC visibility push(default)
 namespace reel {
+
+/// Axes whose extents may change, each with a name for its extent: `{{0, "batch"}}`.
+using FreeAxes = std::map<int, std::string>;
 
 /// While it lives, this thread's ops run at once and are recorded too, so that they can be replayed
 /// on other inputs. Replay follows the path that was recorded, whatever values chose it, and each
@@ -29,7 +34,17 @@ class Tracer {
 
   /// `value` as a named input, which a replay may replace by another of its type and shape. An
   /// earlier input of that name gets a number.
-  Tensor input(std::string_view name, const Tensor& value) const;
+  /// With `free_axes`, ops record its sizes in place of numbers, so that `save_onnx` can leave
+  /// those axes free.
+  Tensor input(std::string_view name, const Tensor& value, const FreeAxes& free_axes = {}) const;
+
+  /// What `input` was given.
+  struct Input {
+    Tensor tensor;       ///< As it was returned.
+    FreeAxes free_axes;  ///< Counted from the front.
+  };
+  /// The inputs that are kept, in the order they were made.
+  std::vector<Input> inputs() const;
 
   /// Gives a result a name, such as "logits", and returns it. An earlier result or input of that
   /// name gets a number. One of several outputs of a node gets a node of its own, which is
@@ -75,7 +90,7 @@ class Tracer {
   std::function<std::vector<Tensor>(std::span<const Tensor>)> flat_function(
       const std::vector<Fetch>& inputs, const std::vector<Fetch>& outputs) const;
 
-  mutable std::vector<int> inputs_;  // their nodes
+  mutable std::map<int, FreeAxes> inputs_;  // by their nodes
   Graph graph_;
   Session session_;
   Scope recording_;

@@ -25,6 +25,9 @@ using Draws = std::array<T, sizeof(PhiloxBlock) / sizeof(T)>;
 // reach.
 inline constexpr std::uint64_t next_attempt = std::uint64_t{1} << 48;
 
+// How far apart the truncated normal values start.
+inline constexpr std::uint64_t blocks_per_truncated_value = 64;
+
 struct DrawKey {
   // From two or three words.
   constexpr DrawKey(const std::uint64_t* words, std::int64_t stride, std::int64_t count)
@@ -69,10 +72,10 @@ REEL_ANYWHERE Draws<T> normal_draws(DrawKey key, std::uint64_t block) {
 
 template <class T>
 REEL_ANYWHERE Draws<T> truncated_normal_draws(DrawKey key, std::uint64_t group) {
-  constexpr std::uint64_t blocks_per_value = 64;
   Draws<T> values;
   std::size_t accepted = 0;
-  for (auto block = group * values.size() * blocks_per_value; accepted < values.size(); ++block) {
+  for (auto block = group * values.size() * blocks_per_truncated_value; accepted < values.size();
+       ++block) {
     for (const T candidate : normal_draws<T>(key, block)) {
       if (std::abs(candidate) < 2 && accepted < values.size()) {
         values[accepted++] = candidate;

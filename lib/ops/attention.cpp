@@ -26,6 +26,16 @@ Tensor laid_out(const Tensor& x, const AttentionAttributes& how) {
   return how.positions_first ? transpose(x, {0, 2, 1, 3}) : x;
 }
 
+// Undefined if each query has all of them.
+Tensor keys_in_range(const Tensor& scores, bool causal, const Tensor& length) {
+  if (!causal && !length.defined()) return {};
+  const Tensor keys = arange(extent_of(scores, -1));
+  if (!causal) return keys < length;
+  const Tensor count = extent_of(scores, -2);
+  const Tensor positions = length.defined() ? arange(count) + (length - count) : arange(count);
+  return keys <= expand_dims(positions, 1);
+}
+
 // Attention in ordinary ops, in the type that it is computed in. A NaN or an infinity reaches a
 // result only through a key that a query sees, and a gradient only if that result has one.
 class AttentionInOps {
@@ -33,21 +43,20 @@ class AttentionInOps {
   AttentionInOps(Inputs in, const AttentionAttributes& how)
       : how_(how),
         dtype_(computed_as(in[0].dtype())),
-        scale_(how.scale ? tensor(*how.scale, dtype_) : rsqrt(cast(extent_of(in[0], -1), dtype_))),
+        scale_(scale_of_scores(in[0], how)),
         query_(as_computed(in[0]) * scale_),
-        key_(for_each_query_head(in[1])),
-        value_(for_each_query_head(in[2])),
+        key_(for_each_query_head(in[1], how)),
+        value_(for_each_query_head(in[2], how)),
         scores_(matmul(query_, key_, {.transpose_b = true})) {
     if (how.has_bias) {
       bias_ = in[how.bias_at()];
       scores_ = scores_ + bias_;
-      visible_ = bias_ != -INFINITY;
     }
     if (how.has_mask) {
-      visible_ = both(visible_, in[AttentionAttributes::mask_at()]);
-      scores_ = where(visible_, scores_, 0);  // which gives them their whole shape
+      // This gives them their whole shape.
+      scores_ = where(in[AttentionAttributes::mask_at()], scores_, 0);
     }
-    visible_ = both(visible_, keys_in_range(how.has_length ? in[how.length_at()] : Tensor()));
+    visible_ = visible_keys(in, how, scores_);
     if (visible_.defined()) {
       // A row of only -inf would make NaN, so a query that sees no key gets scores of 0.
       sees_any_ = any(visible_.rank() < 1 ? visible_ & tensor({true}) : visible_, -1, true);
@@ -87,22 +96,6 @@ class AttentionInOps {
   }
 
  private:
-  Tensor for_each_query_head(const Tensor& x) const {
-    if (how_.group == 1) return as_computed(x);
-    const Tensor heads = floor_divide(arange(extent_of(x, -3) * how_.group), how_.group);
-    return gather(as_computed(x), heads, -3);
-  }
-
-  // Undefined if each query has all of them.
-  Tensor keys_in_range(const Tensor& length) const {
-    if (!how_.causal && !length.defined()) return {};
-    const Tensor keys = arange(extent_of(scores_, -1));
-    if (!how_.causal) return keys < length;
-    const Tensor count = extent_of(scores_, -2);
-    const Tensor positions = length.defined() ? arange(count) + (length - count) : arange(count);
-    return keys <= expand_dims(positions, 1);
-  }
-
   Tensor if_it_sees_any(const Tensor& x) const {
     return sees_any_.defined() ? where(sees_any_, x, 0) : x;
   }
@@ -222,6 +215,24 @@ Tensor summed_over_groups(const Tensor& gradient, const Tensor& input, std::int6
 }
 
 }  // namespace
+
+Tensor scale_of_scores(const Tensor& query, const AttentionAttributes& how) {
+  const DType dtype = computed_as(query.dtype());
+  return how.scale ? tensor(*how.scale, dtype) : rsqrt(cast(extent_of(query, -1), dtype));
+}
+
+Tensor for_each_query_head(const Tensor& x, const AttentionAttributes& how) {
+  if (how.group == 1) return as_computed(x);
+  const Tensor heads = floor_divide(arange(extent_of(x, -3) * how.group), how.group);
+  return gather(as_computed(x), heads, -3);
+}
+
+Tensor visible_keys(Inputs in, const AttentionAttributes& how, const Tensor& scores) {
+  Tensor visible = how.has_bias ? in[how.bias_at()] != -INFINITY : Tensor();
+  if (how.has_mask) visible = both(visible, in[AttentionAttributes::mask_at()]);
+  const Tensor length = how.has_length ? in[how.length_at()] : Tensor();
+  return both(visible, keys_in_range(scores, how.causal, length));
+}
 
 REEL_PRIMITIVE(attention_grad_op){
     .name = "AttentionGrad",

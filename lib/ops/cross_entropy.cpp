@@ -38,7 +38,7 @@ REEL_PRIMITIVE(sparse_cross_entropy_op){
     .infer = infer_cross_entropy,
     .gradient = cross_entropy_gradient,
     .decompose = [](Inputs in, Attributes) -> Tensors {
-      const Tensor chosen = one_hot(in[1], in[0].shape()[-1], boolean);
+      const Tensor chosen = expand_dims(cast(in[1], int64), -1) == arange(extent_of(in[0], -1));
       return {-sum(where(chosen, log_softmax(in[0]), 0), -1),
               softmax(in[0]) - cast(chosen, in[0].dtype())};
     },

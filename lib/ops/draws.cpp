@@ -63,10 +63,9 @@ REEL_PRIMITIVE(scramble_op){
           out.push_back({uint64, {2}});
         },
     .run = [](Inputs in, Attributes) -> Tensors {
-      constexpr std::uint64_t fixed_key = 0x02461E293EC8F720;
       const auto seed = in[0].to_vector<std::uint64_t>();
-      return {
-          tensor(std::bit_cast<std::array<std::uint64_t, 2>>(philox(fixed_key, seed[1], seed[0])))};
+      return {tensor(
+          std::bit_cast<std::array<std::uint64_t, 2>>(philox(scrambling_key, seed[1], seed[0])))};
     },
 };
 

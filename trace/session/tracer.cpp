@@ -4,6 +4,7 @@
 
 #include <reel/shaping.hpp>
 
+#include "core/op_attributes.hpp"
 #include "ops/state.hpp"
 #include "trace/graph/copying.hpp"
 #include "trace/graph/fetches.hpp"
@@ -86,13 +87,26 @@ Tracer::Tracer()
         return open_scope(std::move(context));
       }()) {}
 
-Tensor Tracer::input(std::string_view name, const Tensor& value) const {
+Tensor Tracer::input(std::string_view name, const Tensor& value, const FreeAxes& free_axes) const {
+  FreeAxes from_front;
+  for (const auto& [axis, size] : free_axes) from_front[checked_axis(axis, value.rank())] = size;
   const auto guard = Access::state(graph_)->lock();
   const RecordingTo here(Access::state(graph_).get());
   free_name(*Access::state(graph_), scoped_name(name));
   Tensor recorded = constant(value, name);
-  inputs_.push_back(endpoint_of(recorded).node);
+  body(recorded).may_resize |= !free_axes.empty();
+  inputs_.emplace(endpoint_of(recorded).node, std::move(from_front));
   return recorded;
+}
+
+std::vector<Tracer::Input> Tracer::inputs() const {
+  const GraphState& graph = *Access::state(graph_);
+  const auto guard = graph.lock();
+  std::vector<Input> listed;
+  listed.reserve(inputs_.size());
+  for (const auto& [node, free_axes] : inputs_)
+    listed.push_back({graph.tensor({node, 0}), free_axes});
+  return listed;
 }
 
 Tensor Tracer::name(std::string_view name, const Tensor& result) const {
@@ -134,7 +148,7 @@ std::size_t Tracer::keep(const std::vector<Fetch>& wanted) const {
   Access::state(session_)->forget_plans();
   const auto guard = graph.lock();
   const std::size_t dropped = graph.keep_only(std::move(roots));
-  std::erase_if(inputs_, [&](int index) { return graph.node(index).is_dropped(); });
+  std::erase_if(inputs_, [&](const auto& input) { return graph.node(input.first).is_dropped(); });
   return dropped;
 }
 

@@ -1,8 +1,6 @@
 // What a tracer recorded, as a SavedModel.
 #include <reel/tracer.hpp>
 
-#include <algorithm>
-
 #include <reel/graph_file.hpp>
 #include <reel/shaping.hpp>
 
@@ -39,7 +37,7 @@ void Tracer::save(const std::filesystem::path& folder, const std::vector<Fetch>&
   Transcriber transcriber(source, rules);
   ModelSignature signature;
   for (const int index : source.needed_by(roots).nodes) {
-    if (std::ranges::binary_search(inputs_, index)) {
+    if (inputs_.contains(index)) {
       const Node& node = source.node(index);
       const Tensor fed = placeholder(node.outputs[0].dtype(), node.outputs[0].shape(), node.name);
       transcriber.swap({index, 0}, fed);

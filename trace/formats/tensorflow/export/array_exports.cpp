@@ -8,6 +8,7 @@
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
 #include "ops/state.hpp"
+#include "trace/formats/simpler_ops.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
 
 namespace reel::detail {
@@ -33,13 +34,6 @@ Refs after_assertion(const Exported& x) {
   return x.b.identity(x.in[0]);
 }
 
-Tensor positions_in_range(const Tensors& in, const RangeAttributes& range) {
-  const Tensor given = cast(in[0], int64);
-  const Tensor positions =
-      range.negatives_from_the_end ? where(given < 0, given + in[1], given) : given;
-  return checked(positions, (positions >= 0) & (positions < in[1]), "an index is out of range");
-}
-
 Ref counted_from_front(const Exported& x, std::size_t i) {
   if (x.input(i).has_value() && min(x.input(i)).item<std::int64_t>() >= 0) {
     return x.in[i];
@@ -49,21 +43,11 @@ Ref counted_from_front(const Exported& x, std::size_t i) {
   })[0];
 }
 
-// For each of `rank` axes, whether `axes` lists it.
-Tensor listed_axes(const Tensor& axes, const Tensor& rank) {
-  return any(expand_dims(arange(rank), 1) == mod(cast(reshape(axes, {-1}), int64), rank), 1);
-}
-
 Refs with_new_axes(const Exported& x) {
   if (x.input(1).size() == 1) {
     return x.b.op("ExpandDims T Tdim", x.in);
   }
-  return x.in_ops([](const Tensors& in) -> Tensors {
-    const Tensor rank = size_of(shape_of(in[0])) + size_of(in[1]);
-    const Tensor sizes = scatter(filled(joined({rank}), 1, int64),
-                                 flatnonzero(~listed_axes(in[1], rank)), shape_of(in[0]));
-    return {reshape(in[0], sizes)};
-  });
+  return x.in_ops([](const Tensors& in) { return Tensors{expanded_by_reshape(in[0], in[1])}; });
 }
 
 Refs without_axes(const Exported& x) {
@@ -73,10 +57,7 @@ Refs without_axes(const Exported& x) {
   if (x.input(1).has_value() && x.input(1).size() > 0) {
     return x.b.op("Squeeze T", x.in[0], {{"squeeze_dims", integers_of(body(x.input(1)))}});
   }
-  return x.in_ops([](const Tensors& in) -> Tensors {
-    return {reshape(in[0], gather(shape_of(in[0]),
-                                  flatnonzero(~listed_axes(in[1], size_of(shape_of(in[0]))))))};
-  });
+  return x.in_ops([](const Tensors& in) { return Tensors{squeezed_by_reshape(in[0], in[1])}; });
 }
 
 Refs concatenated(const Exported& x) {
@@ -206,7 +187,7 @@ constexpr ExportRule array_export_table[] = {
     {in_range_op,
      [](const Exported& x) {
        return x.in_ops([&](const Tensors& in) {
-         return Tensors{positions_in_range(in, x.attributes<RangeAttributes>())};
+         return Tensors{positions_in_range(in[0], in[1], x.attributes<RangeAttributes>())};
        });
      }},
     {shape_op, sizes_of_input, "Shape"},

@@ -33,14 +33,6 @@ NamedValue NamedValue::shapes_of(const char* name, const Refs& tensors) {
   return listed;
 }
 
-std::string Builder::reserve(const std::string& name) {
-  for (;;) {
-    const int earlier = uses_[name]++;
-    std::string numbered = earlier == 0 ? name : fmt::format("{}_{}", name, earlier);
-    if (earlier == 0 || uses_[numbered]++ == 0) return numbered;
-  }
-}
-
 Refs Builder::finish(schema::NodeDef& node, const Refs& inputs,
                      const std::vector<OutputGroup>& outputs) {
   node.set_name(reserve(scope + node.op()));

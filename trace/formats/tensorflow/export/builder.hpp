@@ -1,9 +1,8 @@
 // Adds TensorFlow's nodes to a graph or a function.
 #pragma once
 
-#include <unordered_map>
-
 #include "trace/formats/tensorflow/signatures.hpp"
+#include "trace/formats/unique_names.hpp"
 
 namespace reel::detail {
 
@@ -89,8 +88,7 @@ class Builder {
   schema::NodeDef* last() { return nodes_.empty() ? nullptr : nodes_.Mutable(nodes_.size() - 1); }
   int size() const { return nodes_.size(); }
 
-  // `name` if it is new, else with a number.
-  std::string reserve(const std::string& name);
+  std::string reserve(const std::string& name) { return names_.reserve(name); }
 
   // These go on each new node.
   std::string scope;  // ends in a slash
@@ -102,7 +100,7 @@ class Builder {
 
   google::protobuf::RepeatedPtrField<schema::NodeDef>& nodes_;
   bool in_function_;
-  std::unordered_map<std::string, int> uses_;
+  UniqueNames names_;
 };
 
 }  // namespace reel::detail

@@ -3,8 +3,8 @@
 
 #include <set>
 
+#include "trace/formats/list_types.hpp"
 #include "trace/formats/tensorflow/export/builder.hpp"
-#include "trace/formats/tensorflow/export/list_types.hpp"
 #include "trace/formats/tensorflow/export/run_order.hpp"
 #include "trace/formats/tensorflow/stored_graph.hpp"
 

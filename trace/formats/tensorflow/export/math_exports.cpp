@@ -6,6 +6,7 @@
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
+#include "trace/formats/simpler_ops.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
 
 namespace reel::detail {
@@ -84,28 +85,17 @@ Refs sorted_search(const Exported& x) {
 Refs converted(const Exported& x) {
   const DType to = x.output().dtype();
   if (!is_floating(x.input(0).dtype()) || !is_integer(to)) return x.b.cast(x.in[0], to);
-  const Tensor ends = cast(tensor({-INFINITY, INFINITY}), to);
-  // The largest 64-bit integers round up to a float that is past them.
-  const auto low = ends(0).item<double>();
-  const auto high = ends(1).item<double>();
   const Refs parts = x.in_ops([&](const Tensors& in) {
-    const Tensor wide = cast(in[0], float64);
-    return Tensors{where(isnan(wide) | (wide >= high), 0, maximum(wide, low)), wide >= high};
+    const auto [within, is_past, highest] = saturation_of(in[0], to);
+    return Tensors{within, is_past, highest};
   });
-  return x.b.op("SelectV2 _ T", {parts[1], x.b.constant(ends(1)), x.b.cast(parts[0], to)});
+  return x.b.op("SelectV2 _ T", {parts[1], parts[2], x.b.cast(parts[0], to)});
 }
 
-// TensorFlow's quotient of floats may be rounded up to a whole number. The remainder tells.
+// TensorFlow's quotient of floats may be rounded up to a whole number.
 Refs exact_floor_division(const Exported& x) {
   if (is_integer(x.output().dtype())) return x.b.op("FloorDiv T", x.in);
-  return x.in_ops([](const Tensors& in) {
-    return Tensors{in_floats("floor_divide", in[0], [&](const Tensor& a) {
-      const Tensor b = cast(in[1], a.dtype());
-      const Tensor rounded = a / b;
-      const Tensor whole = floor(rounded);
-      return where((whole == rounded) & (abs(mod(a, b)) * 2 >= abs(b)), whole - 1, whole);
-    })};
-  });
+  return x.in_ops([](const Tensors& in) { return Tensors{floor_of_quotient(in[0], in[1])}; });
 }
 
 Refs matrix_product(const Exported& x) {

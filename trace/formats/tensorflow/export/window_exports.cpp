@@ -7,6 +7,7 @@
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "ops/named_primitives.hpp"
+#include "trace/formats/simpler_ops.hpp"
 #include "trace/formats/tensorflow/export/graph_export.hpp"
 
 namespace reel::detail {
@@ -139,33 +140,6 @@ Tensors transposed_in_ops(const Exported& x, const TensorFunction& function, con
               .second};
 }
 
-// TensorFlow's gradients take no groups. If their number is known only at run time, the filter
-// becomes an ungrouped one of blocks: [window, group of inputs, input, group of outputs, output].
-struct Blocks {
-  Blocks(Tensor filter_sizes, const Tensor& channels)
-      : filter(std::move(filter_sizes)), groups(floor_divide(channels, maximum(filter(-2), 1))) {}
-
-  Tensor sizes(Operand input_groups) const {
-    return joined({prod(filter(Slice{0, -2})), input_groups, filter(-2), groups,
-                   floor_divide(filter(-1), maximum(groups, 1))});
-  }
-  Tensor only_own(const Tensor& blocks) const {
-    return where(
-        arange(groups)(Slice{}, newaxis, newaxis, newaxis) == expand_dims(arange(groups), 1),
-        blocks, 0);
-  }
-
-  Tensor filter;
-  Tensor groups;
-};
-
-// Takes the filter and the sizes of the images.
-Tensors ungrouped_filter(const Tensors& in) {
-  const Blocks blocks(shape_of(in[0]), in[1](-1));
-  return {reshape(blocks.only_own(reshape(in[0], blocks.sizes(1))),
-                  joined({extents_of(in[0], 0, -2), in[1](-1), extent_of(in[0], -1)}))};
-}
-
 Refs convolution_input_gradient(const Exported& x) {
   const WindowAttributes& windows = windows_in(x);
   const Grouping grouping(x.output().shape(), x.input(1).shape(), windows);
@@ -176,8 +150,12 @@ Refs convolution_input_gradient(const Exported& x) {
           in[0]);
     });
   }
+  // TensorFlow's gradients take no groups.
+  const auto ungrouped = [](const Tensors& in) {
+    return Tensors{ungrouped_filter(in[0], in[1](-1))};
+  };
   const Ref filter = grouping.is_known ? filter_for(x, x.in[1], grouping)
-                                       : x.in_ops({x.in[1], x.in[2]}, ungrouped_filter)[0];
+                                       : x.in_ops({x.in[1], x.in[2]}, ungrouped)[0];
   return x.b.op(conv_form(x, grouping, "BackpropInput") + " _ T",
                 {x.b.cast(x.in[2], int32), filter, x.in[0]}, attributes_for(windows));
 }
@@ -189,7 +167,7 @@ Ref filter_gradient_by_blocks(const Exported& x, const std::string& form) {
   })[0];
   const Ref whole = x.b.op(form, {x.in[0], sizes, x.in[1]}, attributes_for(windows_in(x)));
   return x.in_ops({whole, x.in[0], x.in[2]}, [&](const Tensors& in) {
-    const Blocks blocks(in[2], extent_of(in[1], -1));
+    const FilterBlocks blocks(in[2], extent_of(in[1], -1));
     return Tensors{
         reshape(sum(blocks.only_own(reshape(in[0], blocks.sizes(blocks.groups))), 1), in[2])};
   })[0];

@@ -1,10 +1,16 @@
-// reel's lists do not say what they hold, and TensorFlow's must. So that is worked out from all
+// reel's lists do not say what they hold, and those of files must. So that is worked out from all
 // uses.
 #pragma once
 
 #include "trace/graph/graph_state.hpp"
 
 namespace reel::detail {
+
+// What a list holds in the end, and in how many lists that lies, counting itself.
+struct Nest {
+  DType items = float32;
+  int depth = 1;
+};
 
 class ListTypes {
  public:
@@ -13,6 +19,7 @@ class ListTypes {
 
   // float32 for a list that nothing is put in or taken from.
   DType of(const Tensor& list);
+  Nest nest_of(const Tensor& list);
 
  private:
   // Lists that flow into one another.

@@ -1,4 +1,4 @@
-#include "trace/formats/tensorflow/export/list_types.hpp"
+#include "trace/formats/list_types.hpp"
 
 #include "core/list.hpp"
 #include "ops/named_primitives.hpp"
@@ -99,6 +99,16 @@ void ListTypes::add(const GraphState& graph) {
 DType ListTypes::of(const Tensor& list) {
   const int kind = kind_of(list);
   return kinds_[kind].items.value_or(float32);
+}
+
+Nest ListTypes::nest_of(const Tensor& list) {
+  int kind = kind_of(list);
+  int depth = 1;
+  for (; kinds_[kind].inner >= 0; ++depth) {
+    if (depth > std::ssize(kinds_)) fail<Unimplemented>("a list that holds lists of its own kind");
+    kind = representative(kinds_[kind].inner);
+  }
+  return {kinds_[kind].items.value_or(float32), depth};
 }
 
 }  // namespace reel::detail
