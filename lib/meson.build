@@ -80,7 +80,8 @@ lib_parts = {
 
 stateless_core = files('core/array.cpp', 'core/dtype.cpp', 'core/op_attributes.cpp', 'base/plugin.cpp', 'core/shape.cpp')
 
-users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export', 'onnx', 'onnx-rules', 'onnx-fused']
+users_of_schemas = ['io', 'schemas', 'trace', 'import', 'import-rules', 'export', 'onnx', 'onnx-rules', 'onnx-fused',
+  'onnx-export']
 
 part_arguments = {
   'core': '-DREEL_VERSION="@0@"'.format(meson.project_version()),
@@ -99,6 +100,7 @@ part_arguments = {
   'schemas': '-O1',
   'import': '-O1',
   'import-rules': '-O1',
+  'onnx-export': '-O1',
   'export': '-O1',
   'onnx': '-O1',
   'onnx-rules': '-O1',
