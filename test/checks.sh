@@ -2,7 +2,7 @@
 # The checks of `./dev check-all`, which reads this file.
 
 all_checks=(install prompt views reference sanitizers threads clang coverage old-cpu arm conda
-  tensorflow network archive subproject debian fuzz)
+  tensorflow pytorch network archive subproject debian fuzz)
 
 check_install() {
   need "${clang_packages[@]}"
@@ -53,6 +53,19 @@ check_tensorflow() {
   REEL_EXPORTS=$build/exports "$build/test/reel-tests" '[export]'
   TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 \
     "${TENSORFLOW_PYTHON:-build-tensorflow/bin/python}" test/trace/formats/tensorflow/run_exports.py "$build/exports"
+}
+
+# PYTORCH_PYTHON names an interpreter that has PyTorch and the rest already.
+check_pytorch() {
+  local environment=$root/build-pytorch
+  if [[ -z ${PYTORCH_PYTHON:-} && ! -e $environment/ready ]]; then
+    command -v micromamba >/dev/null || die "this check needs micromamba"
+    micromamba create -y -q -p "$environment" -c conda-forge pytorch-cpu=2.13.0 torchvision pip
+    "$environment/bin/pip" install -q onnx==1.24.0 onnxscript==0.7.2 transformers==5.27.1
+    touch "$environment/ready"
+  fi
+  compile reel
+  "${PYTORCH_PYTHON:-$environment/bin/python}" test/trace/formats/onnx/pytorch_models.py "$build/reel"
 }
 
 check_prompt() {

@@ -179,7 +179,7 @@ test('benchmarks', find_program('programs/benchmarks.sh'),
 snippets = custom_target(
   input: ['../README.md', '../docs/checkpoints.md', '../docs/distributed.md', '../docs/gpu.md',
     '../docs/graph-files.md', '../docs/guide.md',
-    '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
+    '../docs/onnx.md', '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
     '../docs/training.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],

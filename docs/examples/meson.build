@@ -6,7 +6,7 @@ endforeach
 quickly = {'dependencies': reel, 'override_options': ['optimization=0'], 'build_by_default': false}
 foreach name : [
   'data_parallel', 'detection', 'eager_then_graph', 'evaluation', 'fine_tuning', 'flows', 'freeze', 'gan',
-  'heat_equation', 'meta_learning', 'named_modules', 'optimize_input',
+  'heat_equation', 'meta_learning', 'named_modules', 'onnx_fine_tuning', 'optimize_input',
   'policy_gradient', 'pruned_lstm', 'resume', 'slim_networks', 'slimming',
   'towers', 'variational',
 ]

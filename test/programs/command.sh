@@ -78,12 +78,38 @@ expect 1 "file of values" run "${model[@]}" --feeds fed.npz --save fed.npz
 [[ $(cat w.npz fed.npz out/* served/variables/* | cksum) == "$inputs" ]]
 expect 0 "" run out/m.meta --checkpoint w.npz --feeds fed.npz --target train --save w.npz
 
+# ONNX, there and back.
+expect 1 "reel freeze" convert "$fixtures/ref/model.meta" refused.onnx
+expect 2 --fetch run "${model[@]}" --export refused.onnx
+expect 0 "" run "${model[@]}" "${feeds[@]}" --fetch loss --export loss.onnx
+expect 0 "" freeze "${model[@]}" --outputs loss --out frozen.onnx
+expect 0 "" convert loss.onnx again.onnx
+for file in loss.onnx frozen.onnx again.onnx; do
+  [[ $("$reel" run "$file" "${feeds[@]}") == "$loss" ]]
+done
+expect 0 "" convert served served.onnx
+expect 0 "" convert served.onnx from_onnx.pb
+expect 0 "" convert from_onnx.pb from_pb.onnx
+expect 0 "reel can run every op" inspect from_pb.onnx
+expect 0 net/w inspect loss.onnx
+expect 0 "" convert loss.onnx onnx_weights.npz
+expect 0 net/w inspect onnx_weights.npz
+expect 0 "" view loss.onnx --out onnx.dot
+expect 1 "the model itself" run loss.onnx "${feeds[@]}" --export loss.onnx
+expect 2 --learning-rate run loss.onnx --minimize loss
+training=(run loss.onnx "${feeds[@]}" --minimize loss --learning-rate 0.01)
+[[ $("$reel" "${training[@]}" --export tuned.onnx --save tuned) == "$loss" ]]
+second=$("$reel" "${training[@]}" --steps 2)
+[[ $second != "$loss" && $("$reel" run tuned.onnx "${feeds[@]}") == "$second" ]]
+[[ $("$reel" run loss.onnx "${feeds[@]}" --checkpoint tuned) == "$second" ]]
+
 # A refusal names its cause, and leaves no file.
 expect 1 "error: " run "${model[@]}" --fetch loss --out refused.npz
 expect 1 absent run "${model[@]}" "${feeds[@]}" --fetch absent --out refused.npz
 expect 1 net/w run "$fixtures/ref/model.meta" --checkpoint again --fetch net/w --save refused
 expect 1 .pt run "${model[@]}" --save refused.pt
-expect 1 .onnx convert all.npz refused.onnx
+expect 1 .npz convert all.npz refused.onnx
+expect 1 .h5 convert all.npz refused.h5
 expect 1 "TensorFlow graph" convert frozen.pb refused.npz
 expect 1 "one tensor" convert all.npz refused.npy
 (ulimit -f 1 && expect 1 "cannot write" convert all.npz refused.safetensors)

@@ -4,6 +4,8 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include <cmath>
+
 #include "core/limits.hpp"
 #include "io/limits.hpp"
 
@@ -87,30 +89,47 @@ std::string without_elements(wire::CodedInputStream& in, int end, const Descript
   return kept;
 }
 
-using TensorVisitor = FunctionRef<void(const TensorProto&)>;
+// All the tensors of a model, wherever they lie.
+struct Inventory {
+  explicit Inventory(const ModelProto& model) {
+    add(model.graph());
+    for (const FunctionProto& function : model.functions()) {
+      add_all(function.node());
+      add_all(function.attribute_proto());
+    }
+  }
 
-void visit_tensors(const GraphProto& graph, TensorVisitor visit);
+  void add_all(const auto& messages) {
+    for (const auto& message : messages) add(message);
+  }
+  void add(const TensorProto& stored) { dense.push_back(&stored); }
+  void add(const NodeProto& node) { add_all(node.attribute()); }
 
-void visit_tensors(const SparseTensorProto& sparse, TensorVisitor visit) {
-  visit(sparse.values());
-  visit(sparse.indices());
-}
+  void add(const SparseTensorProto& stored) {
+    add(stored.values());
+    add(stored.indices());
+    double elements = 1;
+    for (const std::int64_t extent : stored.dims())
+      elements *= std::abs(static_cast<double>(extent));
+    sparse_bytes +=
+        elements * static_cast<double>(item_size(file_type(stored.values().data_type()).dtype));
+  }
 
-void visit_tensors(const AttributeProto& attribute, TensorVisitor visit) {
-  visit(attribute.t());
-  visit_tensors(attribute.sparse_tensor(), visit);
-  if (attribute.has_g()) visit_tensors(attribute.g(), visit);
-}
+  void add(const AttributeProto& attribute) {
+    if (attribute.has_t()) add(attribute.t());
+    if (attribute.has_sparse_tensor()) add(attribute.sparse_tensor());
+    if (attribute.has_g()) add(attribute.g());
+  }
 
-void visit_tensors(const NodeProto& node, TensorVisitor visit) {
-  for (const AttributeProto& attribute : node.attribute()) visit_tensors(attribute, visit);
-}
+  void add(const GraphProto& graph) {
+    add_all(graph.initializer());
+    add_all(graph.sparse_initializer());
+    add_all(graph.node());
+  }
 
-void visit_tensors(const GraphProto& graph, TensorVisitor visit) {
-  for (const TensorProto& stored : graph.initializer()) visit(stored);
-  for (const SparseTensorProto& sparse : graph.sparse_initializer()) visit_tensors(sparse, visit);
-  for (const NodeProto& node : graph.node()) visit_tensors(node, visit);
-}
+  std::vector<const TensorProto*> dense;
+  double sparse_bytes = 0;  // once they are expanded
+};
 
 }  // namespace
 
@@ -129,26 +148,9 @@ StoredModel::StoredModel(File file) {
       fail_malformed();
     }
   }
-  require_model();
   file.require_unwritten_since(written);
   own_.emplace(std::move(file), DataFile::Handle::kept);
-
-  const auto find_data = [&](const TensorProto& stored) {
-    try {
-      for (const Entry& entry : stored.external_data()) {
-        if (stored.data_location() == 1 && entry.key() == "location") open_external(entry.value());
-      }
-    } catch (Error& error) {
-      error.surround(fmt::format("the tensor {:?}: ", stored.name()));
-      throw;
-    }
-  };
-  visit_tensors(proto_.graph(), find_data);
-  for (const FunctionProto& function : proto_.functions()) {
-    for (const NodeProto& node : function.node()) visit_tensors(node, find_data);
-    for (const AttributeProto& preset : function.attribute_proto())
-      visit_tensors(preset, find_data);
-  }
+  look_over();
 }
 
 StoredModel::StoredModel(std::string_view contents) {
@@ -156,11 +158,20 @@ StoredModel::StoredModel(std::string_view contents) {
       !proto_.ParseFromArray(contents.data(), static_cast<int>(contents.size()))) {
     fail_malformed();
   }
-  require_model();
+  look_over();
 }
 
-void StoredModel::require_model() const {
+void StoredModel::look_over() {
   if (!proto_.has_graph() || proto_.opset_import().empty()) fail_malformed();
+  const Inventory tensors(proto_);
+  if (tensors.sparse_bytes > most_message_bytes)
+    fail<DataLoss>("its sparse tensors expand past the limit of 2 GB");
+  for (const TensorProto* stored : tensors.dense) {
+    for (const Entry& entry : stored->external_data()) {
+      if (!own_ || stored->data_location() != 1 || entry.key() != "location") continue;
+      about("the tensor", stored->name(), [&] { open_external(entry.value()); });
+    }
+  }
 }
 
 void StoredModel::open_external(const std::string& location) {

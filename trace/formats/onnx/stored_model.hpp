@@ -8,6 +8,17 @@
 
 namespace reel::detail::onnx {
 
+// Runs `action`, and says in its errors what they are about.
+template <class Action>
+auto about(std::string_view kind, const std::string& name, const Action& action) {
+  try {
+    return action();
+  } catch (Error& error) {
+    error.surround(fmt::format("{} {:?}: ", kind, name));
+    throw;
+  }
+}
+
 class StoredModel {
  public:
   // Both throw DataLoss for what is no model. The first also finds each tensor's data.
@@ -30,7 +41,8 @@ class StoredModel {
     std::uint64_t offset = 0;
   };
 
-  void require_model() const;
+  // Checks what it can with no data, and finds the files.
+  void look_over();
   void open_external(const std::string& location);
   Place place_of(const TensorProto& stored, std::uint64_t bytes) const;
 

@@ -4,7 +4,6 @@
 #include <reel/strings.hpp>
 
 #include "core/limits.hpp"
-#include "io/limits.hpp"
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "trace/formats/onnx/stored_model.hpp"
@@ -141,9 +140,7 @@ Tensor StoredModel::tensor_in(const SparseTensorProto& stored) const {
   const Tensor values = tensor_in(stored.values());
   const Tensor indices = tensor_in(stored.indices());
   const Spec spec{values.dtype(), extents_in(stored.dims())};
-  if (stored_bytes(spec) > most_message_bytes) {
-    fail<DataLoss>("a sparse tensor expands past the limit of 2 GB");
-  }
+  stored_bytes(spec);
   const Tensor empty = zeros(spec.shape, spec.dtype);
   return indices.rank() == 1 ? reshape(scatter(flatten(empty, 0), indices, values), spec.shape)
                              : scatter_nd(empty, indices, values);

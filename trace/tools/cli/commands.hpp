@@ -70,6 +70,12 @@ void view(const ViewArguments& arguments);
 // With the variables restored, if the arguments or the model say from where.
 reel::Model load(const ModelArguments& arguments, const reel::SessionOptions& options = {});
 
+// What goes into an ONNX file: the tensors to compute, each with its name there.
+using NamedOutputs = std::vector<std::pair<std::string, reel::Fetch>>;
+bool is_onnx_output(const std::string& path);
+void write_onnx(const std::string& path, const reel::Model& model, const NamedOutputs& outputs,
+                reel::OnnxOptions options = {});
+
 // "x" stands for "x:0".
 std::string tensor_name(const std::string& typed);
 

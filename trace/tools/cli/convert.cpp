@@ -1,15 +1,95 @@
 // The subcommands that make a file from a file.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "commands.hpp"
 
 namespace cli {
 
 using namespace reel;
 
+namespace {
+
+void write_frozen(const std::string& path, const Graph& frozen) {
+  export_graph(frozen, {.collections = Names(), .clear_devices = true}).save(path);
+}
+
+// A model's signature for serving, or else the nodes of its file that nothing takes.
+void convert_to_onnx(const std::string& from, const std::string& to, const Model& model) {
+  NamedOutputs outputs;
+  OnnxOptions options;
+  const auto served = model.signatures.size() == 1 ? model.signatures.begin()
+                                                   : model.signatures.find("serving_default");
+  if (served != model.signatures.end() && !is_onnx_file(from)) {
+    outputs.assign(served->second.outputs.begin(), served->second.outputs.end());
+    for (const auto& [key, name] : served->second.inputs)
+      options.inputs.push_back({.name = key, .tensor = name});
+    return write_onnx(to, model, outputs, options);
+  }
+  const GraphFile file = GraphFile::load(from);
+  if (!file.is_onnx() && model.saver) {
+    throw InvalidArgument(
+        "it has variables and no signature; use `reel freeze` with --checkpoint, --outputs and "
+        "this --out");
+  }
+  for (const std::string& name : file.output_names()) {
+    // Constants that nothing takes are left over from edits.
+    const auto is_result = [](const Operation& node) {
+      return !node.outputs().empty() && node.type() != "Const";
+    };
+    if (file.is_onnx() || is_result(model.graph.operation(name)))
+      outputs.emplace_back(name, name + ":0");
+  }
+  write_onnx(to, model, outputs);
+}
+
+// The graph, with its weights as constants or initial values; or else only those.
+void convert_from_onnx(const std::string& to, const Model& model, bool is_graph) {
+  if (std::filesystem::path(to).extension() == ".meta") {
+    return export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
+        .save(to);
+  }
+  if (is_graph) {
+    std::vector<Fetch> outputs;
+    for (const auto& [key, name] : model.signatures.begin()->second.outputs)
+      outputs.emplace_back(name);
+    return write_frozen(to, freeze(model.session, outputs));
+  }
+  if (!model.saver) throw InvalidArgument("it has no weights");
+  save_tensors(to, model.session.run(model.saver->variables()));
+}
+
+}  // namespace
+
+bool is_onnx_output(const std::string& path) {
+  std::string ending = std::filesystem::path(path).extension();
+  std::ranges::transform(ending, ending.begin(), [](unsigned char c) { return std::tolower(c); });
+  return ending == ".onnx";
+}
+
+void write_onnx(const std::string& path, const Model& model, const NamedOutputs& outputs,
+                OnnxOptions options) {
+  std::vector<Fetch> fetches;
+  for (const auto& [name, fetch] : outputs) {
+    options.output_names.push_back(name);
+    fetches.push_back(fetch);
+  }
+  save_onnx(path, model.session, fetches, options);
+}
+
 void convert(const std::string& from, const std::string& to) {
   const std::string ending = std::filesystem::path(to).extension();
-  if (ending != ".pb" && ending != ".pbtxt" && ending != ".meta") {
+  const bool is_graph = ending == ".pb" || ending == ".pbtxt" || ending == ".meta";
+  if (is_onnx_output(to) || is_onnx_file(from)) {
+    spare_model(from, {to});
+    const Model model = load({from, {}, {}});
+    return blaming(from, [&] {
+      is_onnx_output(to) ? convert_to_onnx(from, to, model)
+                         : convert_from_onnx(to, model, is_graph);
+    });
+  }
+  if (!is_graph) {
     return convert_tensors(from, to);
   }
   spare_model(from, {to});
@@ -50,9 +130,13 @@ void freeze(const FreezeArguments& arguments) {
   }
   const Model model = load(arguments.model);
   blaming(arguments.model.path, [&] {
-    const Graph frozen =
-        reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options);
-    export_graph(frozen, {.collections = Names(), .clear_devices = true}).save(arguments.out);
+    NamedOutputs outputs;
+    for (const std::string& name : arguments.outputs) outputs.emplace_back(name, tensor_name(name));
+    if (is_onnx_output(arguments.out))
+      return write_onnx(arguments.out, model, outputs, {.fixed = options.fixed});
+    write_frozen(
+        arguments.out,
+        reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options));
   });
 }
 

@@ -86,8 +86,11 @@ void add_run(CLI::App& app, RunArguments& given) {
       ->type_name("FILE.npz");
   command.add_option("--save", given.save, "Afterwards, write the variables as a checkpoint")
       ->type_name("PREFIX");
-  command.add_option("--export", given.export_to, "Afterwards, write the graph as reel holds it")
-      ->type_name("FILE.meta");
+  command
+      .add_option("--export", given.export_to,
+                  "Afterwards, write the graph: as reel holds it to a .meta file, or what is "
+                  "fetched to an .onnx one")
+      ->type_name("FILE");
   command.add_flag("--no-optimize", given.no_optimize, "Run node by node, with no rewrite");
   command.add_option("--device", given.device, "cpu, or a GPU such as cuda:0")->type_name("D");
   command.add_option("--threads", given.threads, "The most threads that an op uses")
@@ -117,7 +120,9 @@ void add_freeze(CLI::App& app, FreezeArguments& given) {
   add_repeated(command, "--fix", given.fixed, "NAME=VALUE",
                "Make an input constant too: true, false, a number, a list, or a .npy file");
   command
-      .add_option("--out", given.out, "Where to write the GraphDef; as text if it ends in .pbtxt")
+      .add_option(
+          "--out", given.out,
+          "Where to write the GraphDef; as text if it ends in .pbtxt, and as ONNX if in .onnx")
       ->type_name("FILE.pb")
       ->required();
   command.callback([&given] { freeze(given); });
@@ -174,9 +179,10 @@ int dispatch(int argc, char** argv) {
       ->type_name("")
       ->required();
   conversion
-      .add_option("OUT", to,
-                  "Ends in .npy, .npz or .safetensors; .pb, .pbtxt or .meta for a graph; else it "
-                  "is a checkpoint's prefix")
+      .add_option(
+          "OUT", to,
+          "Ends in .npy, .npz or .safetensors; .pb, .pbtxt, .meta or .onnx for a graph; else it "
+          "is a checkpoint's prefix")
       ->type_name("")
       ->required();
   conversion.callback([&] { convert(from, to); });

@@ -31,6 +31,10 @@ void check_usage(const RunArguments& given) {
       !given.picture.empty() && ending != ".html" && ending != ".svg" && ending != ".dot") {
     throw Misuse("--picture must end in .svg, .html or .dot");
   }
+  if (is_onnx_output(given.export_to) && given.fetches.empty() && given.signature.empty() &&
+      given.gradient_of.empty() && !is_onnx_file(given.model.path)) {
+    throw Misuse("an ONNX file holds what is fetched: give --fetch or --signature");
+  }
   if (given.fetches.empty() && given.targets.empty() && given.setup.empty() &&
       given.signature.empty() && given.gradient_of.empty() && given.save.empty() &&
       given.export_to.empty() && given.loss.empty() && !is_onnx_file(given.model.path)) {
@@ -132,8 +136,21 @@ const Saver& saver_of(const Model& model) {
   return *model.saver;
 }
 
+// In the order of the command line, or else of the model's own file.
+NamedOutputs in_order(const RunArguments& given, std::map<std::string, Fetch> wanted) {
+  const bool is_default = given.fetches.empty() && is_onnx_file(given.model.path);
+  NamedOutputs outputs;
+  for (const std::string& name :
+       is_default ? GraphFile::load(given.model.path).output_names() : given.fetches) {
+    if (auto entry = wanted.extract(name)) outputs.emplace_back(name, std::move(entry.mapped()));
+  }
+  outputs.insert(outputs.end(), wanted.begin(), wanted.end());
+  return outputs;
+}
+
 // If one cannot be written, the new files before it go again.
 void write_outputs(const RunArguments& given, const Model& model,
+                   const std::map<std::string, Fetch>& wanted,
                    const std::map<std::string, Tensor>& values, const Profile& costs) {
   std::vector<std::filesystem::path> made;
   const auto write = [&](const std::string& path, const auto& action) {
@@ -148,6 +165,9 @@ void write_outputs(const RunArguments& given, const Model& model,
   };
   try {
     write(given.export_to, [&] {
+      if (is_onnx_output(given.export_to)) {
+        return write_onnx(given.export_to, model, in_order(given, wanted));
+      }
       export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
           .save(given.export_to);
     });
@@ -166,7 +186,12 @@ void write_outputs(const RunArguments& given, const Model& model,
 void run_model(const RunArguments& given, const Model& model) {
   const ModelSignature signature = chosen_signature(model, given);
   const Feeds feeds = read_feeds(given, signature);
-  std::pair work(wanted_values(given, model, signature),
+  const std::map<std::string, Fetch> wanted = wanted_values(given, model, signature);
+  // An ONNX model's outputs are fetched by default, but writing its files needs no feeds.
+  const bool only_writes = feeds.empty() && given.out.empty() && given.fetches.empty() &&
+                           given.signature.empty() && given.gradient_of.empty() &&
+                           !(given.save.empty() && given.export_to.empty());
+  std::pair work(only_writes ? std::map<std::string, Fetch>() : wanted,
                  std::vector<Fetch>(given.targets.begin(), given.targets.end()));
   if (!given.loss.empty()) {
     work.second.emplace_back(training_step(given, model));
@@ -198,7 +223,7 @@ void run_model(const RunArguments& given, const Model& model) {
   take_steps(given.steps - profiled);
   const Profile costs = given.profile ? profile([&] { take_steps(profiled); }) : Profile();
 
-  write_outputs(given, model, values, costs);
+  write_outputs(given, model, wanted, values, costs);
   for (const auto& [key, value] : values) {
     if (given.out.empty()) {
       fmt::print("{}: {}{}\n{}\n", key, value.dtype(), value.shape(), value);

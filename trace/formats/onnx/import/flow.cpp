@@ -30,6 +30,18 @@ Values received(Values kinds, const detail::Values& plain) {
   return kinds;
 }
 
+// A node that owns a subgraph cannot wait for the run, so the order is computed there.
+Tensor moved_at_any_rank(const Tensor& x, int from, int to) {
+  if (x.rank() != unknown) return moved_axis(x, from, to);
+  if (from == to) return x;
+  const Tensor rank = size_of(shape_of(x));
+  const Tensor source = in_range(tensor(from), rank, Negatives::from_the_end);
+  const Tensor target = in_range(tensor(to), rank, Negatives::from_the_end);
+  const Tensor axes = arange(rank);
+  const Tensor others = axes - cast(axes > target, int64);
+  return transpose(x, where(axes == target, source, others + cast(others >= source, int64)));
+}
+
 struct Repetition {
   Tensor limit;    // undefined for none
   Tensor goes_on;  // likewise
@@ -150,9 +162,7 @@ Values Translator::translate_scan(const Op& op, const Values& inputs) const {
   };
   std::vector<Tensor> rows;
   for (int i = 0; i < scanned; ++i) {
-    const int axis = entry("scan_input_axes", i);
-    const Tensor& x = inputs[carried + i].tensor;
-    rows.push_back(axis == 0 ? x : moved_axis(x, axis, 0));
+    rows.push_back(moved_at_any_rank(inputs[carried + i].tensor, entry("scan_input_axes", i), 0));
     if (entry(op.opset() < 9 ? "directions" : "scan_input_directions", i) != 0) {
       rows.back() = flip(rows.back(), 0);
     }
@@ -171,8 +181,7 @@ Values Translator::translate_scan(const Op& op, const Values& inputs) const {
   for (int i = 0; carried + i < std::ssize(results); ++i) {
     Tensor all = stacked(results[carried + i]);
     if (entry("scan_output_directions", i) != 0) all = flip(all, 0);
-    const int axis = entry("scan_output_axes", i);
-    results[carried + i] = axis == 0 ? all : moved_axis(all, 0, axis);
+    results[carried + i] = moved_at_any_rank(all, 0, entry("scan_output_axes", i));
   }
   return results;
 }

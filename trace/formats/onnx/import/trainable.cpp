@@ -75,7 +75,9 @@ class Uses {
     const std::vector<const NodeProto*> order = in_running_order(nodes);
     std::for_each(order.rbegin(), order.rend(), [&](const NodeProto* node) {
       for (const AttributeProto& attribute : node->attribute()) {
+        ++depth_;
         if (attribute.has_g()) add_graph(attribute.g(), trainable);
+        --depth_;
       }
       Use result = Use::none;
       for (const std::string& output : node->output()) {
@@ -118,7 +120,7 @@ class Uses {
 
   const std::vector<Use>& uses_in(const FunctionProto& function) {
     const auto [entry, is_new] = of_functions_.try_emplace(&function);
-    if (is_new && depth_ < most_nesting / 4) {
+    if (is_new && depth_ < most_nesting) {  // past that, the import fails
       Uses inner(functions_, of_functions_, depth_ + 1);
       std::unordered_set<const TensorProto*> ignored;
       for (const std::string& output : function.output()) inner.note(output, Use::operand);

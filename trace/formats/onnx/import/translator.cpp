@@ -89,7 +89,9 @@ Values Translator::translate(const NodeProto& node) try {
   const auto opset = opsets_.find(domain);
   if (opset == opsets_.end() && domain.empty()) fail<BadGraph>("the file names no opset for it");
   const Op op(*import_.model, node, opset == opsets_.end() ? 1 : opset->second, std::move(inputs));
-  import_.count_nodes(1 + node.output_size());
+  if (op.outputs() > most_outputs)
+    fail<BadGraph>("its outputs are past the limit of {}", most_outputs);
+  import_.count_nodes(1 + op.outputs());
 
   const int first_new = recording_graph().size();
   const KnownOp* known = known_op(domain, node.op_type());

@@ -71,15 +71,4 @@ class Translator {
   std::unordered_map<std::string_view, const TypeProto*> declared_;
 };
 
-// Runs `action`, and says in its errors what they are about.
-template <class Action>
-auto about(std::string_view kind, const std::string& name, const Action& action) {
-  try {
-    return action();
-  } catch (Error& error) {
-    error.surround(fmt::format("{} {:?}: ", kind, name));
-    throw;
-  }
-}
-
 }  // namespace reel::detail::onnx

@@ -58,7 +58,7 @@ struct Bins {
     const Tensor own = cast(number, width.dtype());
     const Tensor at =
         start + (cast(arange(count), width.dtype()) + (own + 0.5) / maximum(samples, 1)) * width;
-    return {at, (at >= -1) & (at <= extent) & (own < samples)};
+    return {clip(at, 0, extent - 1), (at >= -1) & (at <= extent) & (own < samples)};
   }
 
   Tensor extent;

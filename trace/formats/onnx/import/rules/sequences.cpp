@@ -5,6 +5,9 @@
 namespace reel::detail::onnx {
 namespace {
 
+// A longer sequence is only a list, so that no node costs by its length.
+constexpr std::int64_t most_recorded_items = 256;
+
 const Value& sequence_at(const Op& op, int i) {
   if (!op.value(i).is_sequence || op.value(i).is_optional)
     fail<BadGraph>("input {} must be a sequence", i);
@@ -42,10 +45,17 @@ std::int64_t position_at(const Op& op, int i, std::int64_t count, int past) {
 
 Values with_item(const Op& op) {
   Value sequence = sequence_at(op, 0);
-  // A loop that appends must not copy the list in each pass.
-  if (!op.has(2) && !sequence.items) {
+  // Appending must not make the list anew.
+  if (!op.has(2)) {
     admit(sequence, op[1]);
-    sequence.tensor = list_with(op[0], list_length(op[0]), op[1], {Growth::grows});
+    sequence.tensor = list_with(op[0], length_of(sequence), op[1], {Growth::grows});
+    if (!sequence.items || std::ssize(*sequence.items) == most_recorded_items) {
+      sequence.items = nullptr;
+      return sequence;
+    }
+    auto longer = std::make_shared<std::vector<Tensor>>(*sequence.items);
+    longer->push_back(op[1]);
+    sequence.items = std::move(longer);
     return sequence;
   }
   std::vector<Tensor> items = items_of(sequence);
@@ -78,7 +88,6 @@ Values joined_items(const Op& op) {
 }
 
 Values cut_into_items(const Op& op) {
-  constexpr std::int64_t most_recorded_items = 256;
   const Tensor x = op[0];
   const int axis = op.axis(0);
   if (op.has(1) && known_rank(op[1]) == 1) {
