@@ -78,7 +78,9 @@ class Carriage {
       const bool was_list = is_list(first.tensor);
       recipe.initial[k + 1] = first.tensor = as_list(first.tensor);
       shape = next.shape();
-      return !was_list || (before && before != first.item_shape);
+      // A pass that starts with no items may have read its own first one as if all were like it.
+      const bool may_vary = first.item_shape && !first.item_shape->is_known();
+      return !was_list || (before ? before != first.item_shape : may_vary);
     }
     if (next.dtype() != first.tensor.dtype()) {
       fail("loop value {} starts as {}, but becomes {}", positions_[k], describe(first.tensor),
