@@ -63,13 +63,18 @@ Tensor padded(const Tensor& x, const Tensor& cells, const Tensor& value) {
   if (rank == unknown) fail("the rank must be known");
   const Tensor added = checked(given, given >= 0, "the padding is negative");
   const Tensor before = added(Slice{}, 0);
+  const Tensor after = added(Slice{}, 1);
   const Tensor sizes = shape_of(with_rank(x, rank));
   SliceAttributes inside;
   inside.items.resize(rank, {SliceAttributes::Kind::range, true, true});
-  const Tensor numbers =
-      reshape(stack({before, before + sizes, ones({rank}, int64)}, 1), {3 * rank});
-  return apply(slice_update_op,
-               {broadcast_to(value, sizes + before + added(Slice{}, 1)), numbers, x}, inside);
+  // Counted from the end, as `pad` does, constant cells give constant bounds at any size.
+  for (int axis = 0; after.has_value() && axis < rank; ++axis) {
+    inside.items[axis].has_stop = after(axis).item<std::int64_t>() != 0;
+  }
+  const Tensor stops = after.has_value() ? -after : before + sizes;
+  const Tensor numbers = reshape(stack({before, stops, ones({rank}, int64)}, 1), {3 * rank});
+  return apply(slice_update_op, {broadcast_to(value, sizes + (before + after)), numbers, x},
+               inside);
 }
 
 Tensor reversed_along(const Tensor& x, const Tensor& lengths, int batch_axis, int time_axis) {
