@@ -2,7 +2,7 @@
 # The checks of `./dev check-all`, which reads this file.
 
 all_checks=(install prompt views reference sanitizers threads clang coverage old-cpu arm conda
-  tensorflow network archive subproject debian fuzz)
+  tensorflow onnx network archive subproject debian fuzz)
 
 check_install() {
   need "${clang_packages[@]}"
@@ -53,6 +53,16 @@ check_tensorflow() {
   REEL_EXPORTS=$build/exports "$build/test/reel-tests" '[export]'
   TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 \
     "${TENSORFLOW_PYTHON:-build-tensorflow/bin/python}" test/trace/formats/tensorflow/run_exports.py "$build/exports"
+}
+
+# ONNX_PYTHON names an interpreter that has onnx and onnxruntime already.
+check_onnx() {
+  [[ -n ${ONNX_PYTHON:-} ]] || python_tool build-onnx onnx==1.24.0 onnxruntime==1.32.0
+  compile test/reel-tests
+  rm -rf "$build/onnx-exports"
+  mkdir "$build/onnx-exports"
+  REEL_ONNX_EXPORTS=$build/onnx-exports "$build/test/reel-tests" '[onnx-runtime]'
+  "${ONNX_PYTHON:-build-onnx/bin/python}" test/trace/formats/onnx/run_exports.py "$build/onnx-exports"
 }
 
 check_prompt() {

@@ -58,7 +58,7 @@ suites = {
     'trace/formats/tensorflow/gradient_rules_test.cpp', 'trace/formats/tensorflow/meaning_test.cpp',
     'trace/formats/tensorflow/whole_models_test.cpp',
   ),
-  'onnx-export': files('trace/formats/onnx/exported_ops_test.cpp'),
+  'onnx-export': files('trace/formats/onnx/export_test.cpp', 'trace/formats/onnx/exported_ops_test.cpp'),
   'extremes': files(
     'ops/extremes_test.cpp', 'ops/masked_attention_test.cpp', 'prob/extremes_test.cpp',
   ),
@@ -175,7 +175,7 @@ test('benchmarks', find_program('programs/benchmarks.sh'),
 snippets = custom_target(
   input: ['../README.md', '../docs/checkpoints.md', '../docs/distributed.md', '../docs/gpu.md',
     '../docs/graph-files.md', '../docs/guide.md',
-    '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
+    '../docs/onnx-export.md', '../docs/ops.md', '../docs/performance.md', '../docs/porting.md', '../docs/summaries.md', '../docs/tracing.md',
     '../docs/training.md'],
   output: 'snippets.cpp',
   command: [find_program('awk'), '-f', files('programs/snippets.awk'), '@INPUT@'],

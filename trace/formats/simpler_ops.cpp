@@ -10,6 +10,8 @@ Tensor listed_axes(const Tensor& axes, const Tensor& rank) {
   return any(expand_dims(arange(rank), 1) == mod(cast(reshape(axes, {-1}), int64), rank), 1);
 }
 
+Tensor signs_of(const Tensor& x) { return where(x < 0, tensor(-1, x.dtype()), 1); }
+
 }  // namespace
 
 Tensor expanded_by_reshape(const Tensor& x, const Tensor& axes) {
@@ -48,6 +50,21 @@ Saturation saturation_of(const Tensor& x, DType to) {
   const Tensor wide = cast(x, float64);
   const Tensor is_past = wide >= high;
   return {where(isnan(wide) | is_past, 0, maximum(wide, low)), is_past, ends(1)};
+}
+
+Tensor signs_of_columns(const Tensor& x) {
+  const Tensor rows = expand_dims(arange(extent_of(x, -2)), 1);
+  return signs_of(sum(where(rows == expand_dims(argmax(abs(x), -2), -2), x, 0), -2, true));
+}
+
+Tensors qr_with_signs(const Tensor& q, const Tensor& r) {
+  const Tensor signs = signs_of(diagonal(r));
+  return {q * expand_dims(signs, -2), r * expand_dims(signs, -1)};
+}
+
+Tensors svd_with_signs(const Tensor& u, const Tensor& s, const Tensor& v) {
+  const Tensor signs = signs_of_columns(u);
+  return {u * signs, s, matrix_transpose(v * signs)};
 }
 
 FilterBlocks::FilterBlocks(Tensor filter_sizes, const Tensor& channels)

@@ -25,6 +25,12 @@ struct Saturation {
 };
 Saturation saturation_of(const Tensor& x, DType to);
 
+// Factors with the signs that reel's have, from any. A column's is that of its largest component.
+Tensor signs_of_columns(const Tensor& x);
+Tensors qr_with_signs(const Tensor& q, const Tensor& r);
+// It gives the transpose of `v`.
+Tensors svd_with_signs(const Tensor& u, const Tensor& s, const Tensor& v);
+
 // A grouped filter as an ungrouped one of blocks: [window, group of inputs, input, group of
 // outputs, output].
 struct FilterBlocks {

@@ -47,6 +47,12 @@ Tensor shifted(const Site& x) {
   return shift(x[0] ^ signs) ^ signs;
 }
 
+Tensor differ(const Site& x) {
+  if (body(x[0]).id == body(x[1]).id && is_floating(x[0].dtype()))
+    return emit("IsNaN", {x[0]}, x.out());
+  return emit("Not", {x[0] == x[1]}, x.out());
+}
+
 Tensor sign_of(const Site& x) {
   const Tensor signs = emit("Sign", x.in, x.out());
   return is_floating(x.out().dtype) ? where(isnan(x[0]), x[0], signs) : signs;
@@ -84,7 +90,7 @@ ExportRules arithmetic_exports() {
       {cast_op, saturating_cast},
       {select_op, same_as("Where")},
       {equal_op, same_as("Equal")},
-      {not_equal_op, [](const Site& x) { return ~(x[0] == x[1]); }},
+      {not_equal_op, differ},
       {less_op, same_as("Less")},
       {less_equal_op, same_as("LessOrEqual")},
       {greater_op, same_as("Greater")},

@@ -7,9 +7,22 @@
 namespace reel::detail::onnx::exporting {
 namespace {
 
+// ONNX's order is an attribute, so one that only a run knows becomes the places of the elements.
+Tensor gathered_in_order(const Tensor& x, const Tensor& given) {
+  const int rank = known_rank(x);
+  const Tensor order = mod(as_vector(given), std::max(rank, 1));
+  const Tensor sizes = gather(shape_of(x), order);
+  const Tensor steps = gather(cumprod(shape_of(x), 0, {.exclusive = true, .reverse = true}), order);
+  Tensor places = tensor(0, int64);
+  for (int axis = 0; axis < rank; ++axis)
+    places = expand_dims(places, -1) + arange(sizes(axis)) * steps(axis);
+  return gather(reshape(x, {-1}), places);
+}
+
 // It writes no node, and only notes the order.
 Tensor transposed(const Site& x) {
-  Dims order = x.in.size() > 1 ? constant_integers(x[1], "an order") : Dims(known_rank(x[0]));
+  if (x.in.size() > 1 && !x[1].has_value()) return gathered_in_order(x[0], x[1]);
+  Dims order = x.in.size() > 1 ? integers_of(body(x[1])) : Dims(known_rank(x[0]));
   if (x.in.size() == 1)
     std::iota(std::reverse_iterator(order.end()), std::reverse_iterator(order.begin()), 0);
   const Layout layout(x[0]);

@@ -1,9 +1,11 @@
 // A traced function as an ONNX model. It is recorded again, on arguments with unknown extents.
+#include <reel/borrow.hpp>
 #include <reel/strings.hpp>
 
 #include "ops/all.hpp"
 #include "state/generator.hpp"
 #include "state/stored_results.hpp"
+#include "state/variable.hpp"
 #include "trace/formats/onnx/export/draft.hpp"
 #include "trace/plan/plan.hpp"
 
@@ -34,7 +36,7 @@ struct FunctionGraph {
     stored.check();
   }
 
-  std::vector<Tensor> run(const std::vector<Tensor>& examples) const {
+  std::vector<Tensor> run(const std::vector<Tensor>& examples, const Snapshot& values) const {
     Request request;
     request.fetches = outputs;
     request.optimize = false;
@@ -43,6 +45,19 @@ struct FunctionGraph {
       if (!example.defined()) continue;
       request.feeds.push_back({inputs[feeds.size()], example.shape(), example.device()});
       feeds.push_back(example);
+    }
+    // Nothing is kept for borrowed memory. Else two runs would leave the weights packed, at twice
+    // their size.
+    for (const int index : graph->needed_by(outputs).nodes) {
+      const Node& node = graph->node(index);
+      const Variable variable =
+          node.primitive == &constant_op ? variable_of(node.outputs[0]) : Variable();
+      if (!variable.defined()) continue;
+      const Tensor value = values.value_of(variable);
+      if (value.device() != cpu() || !is_floating(value.dtype())) continue;
+      request.feeds.push_back({{index, 0}, value.shape()});
+      feeds.push_back(borrow_strided(elements_of(value), value.dtype(), value.shape(),
+                                     std::make_shared<Tensor>(value)));
     }
     std::vector<Tensor> results(outputs.size());
     Plan(*graph, request).run(feeds, results);
@@ -148,11 +163,12 @@ void reel::detail::save_function_as_onnx(const std::filesystem::path& path,
   for (std::size_t k = 0; k < free.inputs.size(); ++k) boundary.inputs[k].at = free.inputs[k];
   boundary.effects = free.graph->effects();
   boundary.complete(*free.graph, free.outputs, named);
-  Draft draft =
-      draft_model(*free.graph, boundary, Snapshot(nullptr, *free.graph, boundary.roots()));
+  const Snapshot values(nullptr, *free.graph, boundary.roots());
+  Draft draft = draft_model(*free.graph, boundary, values);
   if (has_free_axes) {
-    const std::vector<Tensor> wanted = sized.run(samples);
-    if (!std::ranges::equal(wanted, with_free_extents([&] { return free.run(samples); }), agree)) {
+    const std::vector<Tensor> wanted = sized.run(samples, values);
+    if (!std::ranges::equal(wanted, with_free_extents([&] { return free.run(samples, values); }),
+                            agree)) {
       fail("save_onnx: with free axes, the function gives other results for the examples; {}",
            advice);
     }

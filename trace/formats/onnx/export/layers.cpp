@@ -32,7 +32,7 @@ std::optional<int> axis_of_channels(const Tensor& values, const Tensor& x) {
 Tensor as_batch_norm(const Site& sum) {
   const Node* product = maker_of(sum[0], multiply_op);
   const Node* centred = product == nullptr ? nullptr : maker_of(product->inputs[0], subtract_op);
-  if (centred == nullptr || sum.out().dtype != float32) return {};
+  if (centred == nullptr) return {};
   const Tensor& x = centred->inputs[0];
   const Tensor& factor = product->inputs[1];
   const std::optional<int> axis = axis_of_channels(factor, x);
@@ -72,18 +72,31 @@ Tensor as_leaky_relu(const Site& choice) {
       emit("LeakyRelu", {layout.base}, spec_of(layout.base), {{"alpha", *slope}}));
 }
 
+Tensor clipped(const Tensor& x, double low, double high) {
+  if (!(low <= high)) return {};
+  const Layout layout(x);
+  return layout.from_base(
+      emit("Clip", {layout.base, tensor(low), tensor(high)}, spec_of(layout.base)));
+}
+
 // where(relu(x) >= top, top, relu(x))
-Tensor as_clip(const Site& choice) {
+Tensor as_capped_relu(const Site& choice) {
   const Node* test = maker_of(choice[0], greater_equal_op);
   const Node* positive = maker_of(choice[2], relu_op);
   const std::optional<double> top = number_in(choice[1]);
-  if (test == nullptr || positive == nullptr || !top || !(*top >= 0) ||
-      !is_same(test->inputs[0], choice[2]) || number_in(test->inputs[1]) != top) {
+  if (test == nullptr || positive == nullptr || !top || !is_same(test->inputs[0], choice[2]) ||
+      number_in(test->inputs[1]) != top) {
     return {};
   }
-  const Layout layout(positive->inputs[0]);
-  return layout.from_base(
-      emit("Clip", {layout.base, tensor(0.F), choice[1]}, spec_of(layout.base)));
+  return clipped(positive->inputs[0], 0, *top);
+}
+
+// minimum(maximum(x, low), high)
+Tensor as_clip(const Site& lowered) {
+  const Node* raised = maker_of(lowered[0], maximum_op);
+  const std::optional<double> low = raised == nullptr ? std::nullopt : number_in(raised->inputs[1]);
+  const std::optional<double> high = number_in(lowered[1]);
+  return low && high ? clipped(raised->inputs[0], *low, *high) : Tensor();
 }
 
 Tensor along_last_axis(std::string_view op, const Site& x) {
@@ -151,10 +164,12 @@ Tensors attended(const Site& x) {
 }  // namespace
 
 Tensor fused_form(const Site& site) {
+  if (site.out().dtype != float32) return {};
   if (&site.primitive == &add_op) return as_batch_norm(site);
-  if (&site.primitive != &select_op || site.out().dtype != float32) return {};
+  if (&site.primitive == &minimum_op) return as_clip(site);
+  if (&site.primitive != &select_op) return {};
   const Tensor leaky = as_leaky_relu(site);
-  return leaky.defined() ? leaky : as_clip(site);
+  return leaky.defined() ? leaky : as_capped_relu(site);
 }
 
 ExportRules layer_exports() {

@@ -250,8 +250,10 @@ Tensor item_of(const Tensor& list, const Tensor& index, const Shape& shape) {
   const Nest nest = nest_of(list);
   if (nest.depth > 1) return unpacked(held_at(list, index), {nest.items, nest.depth - 1});
   const Tensor rows = rows_of(list);
+  if (!rows.defined()) return builder().refined(converted(held_at(list, index), nest.items), shape);
+  // reel's own gather refuses to record for no rows, which a loop of no passes has.
   return builder().refined(
-      rows.defined() ? gather(rows, index) : converted(held_at(list, index), nest.items), shape);
+      emit("Gather", {rows, cast(index, int64)}, {nest.items, without_first(rows.shape())}), shape);
 }
 
 ExportRules list_exports() {

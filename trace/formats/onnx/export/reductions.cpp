@@ -39,6 +39,19 @@ Tensor reduced(std::string_view op, const Site& x, const Tensor& values) {
               {{"keepdims", keepdims}, {"noop_with_empty_axes", true}});
 }
 
+// ONNX Runtime takes the mean of nothing for 0.
+Tensor mean_of(const Site& x) {
+  Tensor average = reduced("ReduceMean", x, x[0]);
+  const std::optional<Dims> axes = x.in.size() > 1 ? known_integers(x[1]) : std::nullopt;
+  const auto is_filled = [&](std::int64_t axis) {
+    return x[0].shape()[static_cast<int>(axis)] > 0;
+  };
+  if (x[0].size() > 0 || !is_floating(x.out().dtype) ||
+      (axes && std::ranges::all_of(*axes, is_filled)))
+    return average;
+  return average + cast(0 / cast(size_of(x[0]), float32), x.out().dtype);
+}
+
 // ONNX does not say that a NaN wins, nor what the extreme of nothing is in a narrower type.
 Tensor extreme_of(const Site& x) {
   const std::string_view op = &x.primitive == &max_op ? "ReduceMax" : "ReduceMin";
@@ -150,7 +163,7 @@ Tensor running_product(const Site& x) {
 ExportRules reduction_exports() {
   return {
       {sum_op, [](const Site& x) { return reduced("ReduceSum", x, x[0]); }},
-      {mean_op, [](const Site& x) { return reduced("ReduceMean", x, x[0]); }},
+      {mean_op, mean_of},
       {prod_op, [](const Site& x) { return reduced("ReduceProd", x, x[0]); }},
       {max_op, extreme_of},
       {min_op, extreme_of},

@@ -112,12 +112,6 @@ const Node* maker_of(const Tensor& x, const Primitive& primitive) {
   return node.primitive == &primitive ? &node : nullptr;
 }
 
-Dims constant_integers(const Tensor& list, std::string_view what) {
-  std::optional<Dims> known = known_integers(list);
-  if (!known) fail<Unimplemented>("with {} that only a run knows", what);
-  return *std::move(known);
-}
-
 Tensor as_vector(const Tensor& list) {
   return cast(list.rank() == 1 ? list : reshape(list, {-1}), int64);
 }

@@ -68,10 +68,6 @@ WriteRule same_as(std::string_view op);
 // The call that gave `x`, if it is of this primitive.
 const Node* maker_of(const Tensor& x, const Primitive& primitive);
 
-// The elements of a list of axes or sizes. Throws Unimplemented, naming `what`, if only a run
-// knows.
-Dims constant_integers(const Tensor& list, std::string_view what);
-
 // A scalar or a vector as an int64 vector.
 Tensor as_vector(const Tensor& list);
 

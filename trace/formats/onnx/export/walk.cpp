@@ -111,11 +111,13 @@ Tensors Walk::from_file(const Node& node, const Site& site) {
     }
     std::vector<Endpoint> roots;
     for (const Tensor& result : trial->results) roots.push_back(endpoint_of(result));
+    std::ranges::copy(trial->graph->effects(), std::back_inserter(roots));
     inside.run(roots);
     Tensors results;
-    for (const Endpoint root : roots) results.push_back(inside[root]);
+    for (const Tensor& result : trial->results) results.push_back(inside[result]);
     return results;
   }
+  if (node.primitive->effect != Effect::none) return on_state(node, site);
   const std::optional<Tensors> kept = write_stored(late.stored.get(), site);
   return kept ? *kept
               : builder().formless("an imported op whose ranks or axes are not known", site.in,
@@ -132,8 +134,10 @@ Tensors Walk::results_of(const Node& node, const Needs::OfFlow* needs) {
 
   if (passes_inputs_on(node)) return site.in;
   const Effect effect = node.primitive->effect;
+  const bool takes_state =
+      std::ranges::any_of(node.inputs, [](const Tensor& x) { return body(x).slot != nullptr; });
   if (node.primitive == &foreign_op ||
-      (effect == Effect::none && node.attributes.get_if<LateAttributes>() != nullptr)) {
+      (node.attributes.get_if<LateAttributes>() != nullptr && !takes_state)) {
     return from_file(node, site);
   }
   if (effect != Effect::none) return on_state(node, site);

@@ -125,18 +125,9 @@ Refs with_output_shapes(const Exported& x, Refs refs) {
   return refs;
 }
 
-Tensor signs_of(const Tensor& x) { return where(x < 0, tensor(-1, x.dtype()), 1); }
-
-Tensor signs_of_columns(const Tensor& x) {
-  const Tensor rows = expand_dims(arange(extent_of(x, -2)), 1);
-  return signs_of(sum(where(rows == expand_dims(argmax(abs(x), -2), -2), x, 0), -2, true));
-}
-
 Refs signed_qr(const Exported& x) {
-  return x.in_ops(with_output_shapes(x, x.b.add("Qr T", x.in)), [](const Tensors& in) -> Tensors {
-    const Tensor signs = signs_of(diagonal(in[1]));
-    return {in[0] * expand_dims(signs, -2), in[1] * expand_dims(signs, -1)};
-  });
+  return x.in_ops(with_output_shapes(x, x.b.add("Qr T", x.in)),
+                  [](const Tensors& in) { return qr_with_signs(in[0], in[1]); });
 }
 
 Refs signed_eigenvectors(const Exported& x) {
@@ -149,10 +140,7 @@ Refs signed_svd(const Exported& x) {
   const Refs made = x.b.add("Svd T", x.in);
   Refs factors = with_output_shapes(x, {made[1], made[0], made[2]});
   factors[2].shape = Shape(Dims(x.output(2).rank(), unknown));
-  return x.in_ops(factors, [](const Tensors& in) -> Tensors {
-    const Tensor signs = signs_of_columns(in[0]);
-    return {in[0] * signs, in[1], matrix_transpose(in[2] * signs)};
-  });
+  return x.in_ops(factors, [](const Tensors& in) { return svd_with_signs(in[0], in[1], in[2]); });
 }
 
 Refs cross_entropy_of_rows(const Exported& x) {
