@@ -4,12 +4,11 @@
 #include <optional>
 
 #include "core/body.hpp"
+#include "core/limits.hpp"
 #include "io/schema/reel_graph.pb.h"
 #include "trace/formats/common_ops.hpp"
 
 namespace reel::detail {
-
-inline constexpr int most_outputs = 1 << 16;  // of one node
 
 // With no default, a missing attribute throws. So does one of another kind.
 class Attrs {
