@@ -68,7 +68,9 @@ trace_parts = {
   'onnx-fused': files(
     'formats/onnx/import/rules/attention.cpp', 'formats/onnx/import/rules/quantization.cpp',
     'formats/onnx/import/rules/fused.cpp', 'formats/onnx/import/rules/fused_attention.cpp',
-    'formats/onnx/import/rules/fused_quantization.cpp',
+    'formats/onnx/import/rules/fused_quantization.cpp', 'formats/onnx/import/rules/heads.cpp',
+    'formats/onnx/import/rules/quantized.cpp', 'formats/onnx/import/rules/packing.cpp',
+    'formats/onnx/import/rules/block_formats.cpp',
   ),
   'export': files(
     'formats/tensorflow/export/array_exports.cpp', 'formats/tensorflow/export/builder.cpp',

@@ -27,17 +27,24 @@ constexpr UsesByType uses_by_type[] = {
     {0, Use::none,
      "Shape Size Floor Ceil Round Sign Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf "
      "ArgMax ArgMin NonZero Hardmax EyeLike RandomNormalLike RandomUniformLike NonMaxSuppression "
-     "QuantizeLinear DynamicQuantizeLinear"},
+     "QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM"},
     {1, Use::none, "CastLike"},
     {0, Use::setting, "Range DequantizeLinear"},
     {1, Use::setting,
      "Clip Dropout OneHot Pad Pow Resize Upsample RotaryEmbedding STFT QuantizeLinear MatMulNBits "
      "GatherBlockQuantized DynamicQuantizeMatMul MatMulIntegerToFloat DynamicQuantizeLSTM "
-     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss GroupQueryAttention"},
+     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss MatMulBnb4"},
     {1, Use::weight,
      "Conv ConvTranspose Gemm MatMul PRelu BatchNormalization InstanceNormalization "
-     "LayerNormalization GroupNormalization"},
+     "LayerNormalization GroupNormalization FusedConv FusedGemm FusedMatMul CausalConvWithState"},
     {3, Use::setting, "BatchNormalization"},
+    // A cache is no weight. It is no setting either, since an earlier step may have computed it.
+    {3, Use::none, "CausalConvWithState GroupQueryAttention LinearAttention"},
+    {4, Use::none, "Attention"},
+    {4, Use::operand, "LinearAttention"},
+    {6, Use::none, "MultiHeadAttention"},
+    {7, Use::setting, "GroupQueryAttention"},
+    {10, Use::operand, "GroupQueryAttention"},
 };
 
 class Uses {
