@@ -39,12 +39,13 @@ Tensor regrouped(const Tensor& numbers, int from, int to) {
 // How Pack and Unpack make one number of a group of codes.
 struct Grouping {
   explicit Grouping(const Op& op) {
-    if (op.find("bits") == nullptr) {
+    const auto has = [&](std::string_view name) { return op.find(name) != nullptr; };
+    if (!has("bits")) {
       radix = op.integer("radix");
       size = op.integer("group_size");
     } else if (const std::int64_t given = op.integer("bits");
-               given >= 1 && given <= 8 && !op.find("radix") && !op.find("group_size")) {
-      radix = 1 << given;
+               given >= 1 && given <= 8 && !has("radix") && !has("group_size")) {
+      radix = std::int64_t{1} << given;
     }
     if (radix < 2 || radix > 256 || size < 1) {
       fail<BadGraph>("it needs bits from 1 to 8, or else a radix from 2 to 256 and a group_size");

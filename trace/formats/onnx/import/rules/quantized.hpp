@@ -34,6 +34,13 @@ Tensor codes_of(const Tensor& steps, const Tensor& zero, const FileType& type,
 // `x` as uint8, with one scale that covers its range and 0.
 Quantized dynamically_quantized(const Tensor& x);
 
+// Adds up the integer sums that `part` gives for ranges of a `depth`, which may be unknown. At each
+// step of the depth it adds so many `terms`, which are products of codes of `a` and `b`. It is
+// given those less their zeros, in a floating-point type in which the sums of a range are exact.
+using PartialSums = std::function<Tensor(const Tensor& a, const Tensor& b, std::optional<Slice>)>;
+Tensor exact_sums(const Quantized& a, const Quantized& b, std::int64_t depth, std::int64_t terms,
+                  const PartialSums& part);
+
 // The matrix product of the codes less their zeros. For integers it is an exact int32.
 Tensor exact_product(const Quantized& a, const Quantized& b);
 
@@ -54,12 +61,5 @@ Values unpacked(const Op& op);
 
 // block_formats.cpp
 Values dequantize_packed(const Op& op);
-
-// Adds up the integer sums that `part` gives for ranges of a `depth`, which may be unknown. At each
-// step of the depth it adds so many `terms`, which are products of codes of `a` and `b`. It is
-// given those less their zeros, in a floating-point type in which the sums of a range are exact.
-using PartialSums = std::function<Tensor(const Tensor& a, const Tensor& b, std::optional<Slice>)>;
-Tensor exact_sums(const Quantized& a, const Quantized& b, std::int64_t depth, std::int64_t terms,
-                  const PartialSums& part);
 
 }  // namespace reel::detail::onnx
