@@ -87,7 +87,9 @@ expect 0 "" convert loss.onnx again.onnx
 for file in loss.onnx frozen.onnx again.onnx; do
   [[ $("$reel" run "$file" "${feeds[@]}") == "$loss" ]]
 done
-expect 0 "" convert served served.onnx
+expect 1 AssignAddVariableOp convert served refused.onnx
+expect 0 "" convert "$fixtures/rules" served.onnx
+expect 0 words inspect served.onnx
 expect 0 "" convert served.onnx from_onnx.pb
 expect 0 "" convert from_onnx.pb from_pb.onnx
 expect 0 "reel can run every op" inspect from_pb.onnx

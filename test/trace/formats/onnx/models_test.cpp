@@ -105,6 +105,11 @@ TEST_CASE("only the weights of an ONNX model become variables", "[onnx]") {
                      node_text("Resize", {"c", "", "scales"}, "y") + output_text("y"))) ==
         Names{"gain:0", "shift:0"});
   CHECK(trainable_in(linear_model()) == Names{"w:0", "b:0"});
+  CHECK(trainable_in(model_of(input_text("x", {3}) + held +
+                              node_text("DynamicQuantizeLinear", {"x"}, "codes", "output: 'step'") +
+                              node_text("Mul", {"step", "scales"}, "a") +
+                              node_text("Add", {"a", "shift"}, "y") + output_text("y"))) ==
+        Names{"shift:0"});
 
   int in_subgraphs = 0;
   for (const auto& [name, example] : onnx_cases()) {

@@ -128,8 +128,11 @@ TEST_CASE("gradients through ONNX's ops agree with differences", "[onnx]") {
         return number(model.session.run(loss, feeds_for(moved)));
       };
       const Tensor terms = model.session.run(slope, feeds_for(example)) * step;
-      CHECK(std::abs(number(sum(terms)) - (loss_at(value + step) - loss_at(value - step)) / 2) <=
-            0.02 * number(norm(terms)) + 2e-5);
+      const double ahead = loss_at(value + step) - loss_at(value);
+      const double behind = loss_at(value) - loss_at(value - step);
+      // At a kink the two differ, and the gradient is like one of them.
+      CHECK(std::abs(number(sum(terms)) - (ahead + behind) / 2) <=
+            std::abs(ahead - behind) / 2 + 0.02 * number(norm(terms)) + 2e-5);
       ++compared;
     }
   });

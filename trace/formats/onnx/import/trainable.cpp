@@ -75,9 +75,9 @@ class Uses {
   void note(std::string_view name, Use use) { uses_[name] = std::max(uses_[name], use); }
 
   void add_nodes(const Nodes& nodes, std::unordered_set<const TensorProto*>& trainable) {
-    NameSet products;
+    std::unordered_map<std::string_view, std::string_view> makers;  // their types
     for (const NodeProto& node : nodes) {
-      if (node.op_type() == "MatMul") products.insert(node.output().begin(), node.output().end());
+      for (const std::string& output : node.output()) makers.emplace(output, node.op_type());
     }
     const std::vector<const NodeProto*> order = in_running_order(nodes);
     std::for_each(order.rbegin(), order.rend(), [&](const NodeProto* node) {
@@ -90,13 +90,19 @@ class Uses {
       for (const std::string& output : node->output()) {
         if (!output.empty()) result = std::max(result, uses_[output]);
       }
-      const bool adds_bias =
-          node->op_type() == "Add" && std::ranges::any_of(node->input(), [&](const auto& name) {
-            return products.contains(name);
-          });
-      for (int i = 0; i < node->input_size() && result != Use::none; ++i) {
-        note(node->input(i),
-             adds_bias && result != Use::setting ? Use::weight : use_of(*node, i, result));
+      if (result == Use::none) return;
+      const auto follows = [&](std::string_view type, std::string_view maker) {
+        return node->op_type() == type && std::ranges::any_of(node->input(), [&](const auto& name) {
+                 return makers[name] == maker;
+               });
+      };
+      // Exporters and quantizers spell out a layer's bias and its scales.
+      const bool adds_bias = follows("Add", "MatMul") && result != Use::setting;
+      const bool scales = follows("Mul", "DynamicQuantizeLinear");
+      for (int i = 0; i < node->input_size(); ++i) {
+        note(node->input(i), adds_bias ? Use::weight
+                             : scales  ? Use::setting
+                                       : use_of(*node, i, result));
       }
     });
   }
