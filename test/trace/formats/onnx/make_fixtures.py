@@ -29,16 +29,23 @@ def main():
     onnxruntime.set_default_logger_severity(4)
     for family in sys.argv[1:] or ["op", "fused"]:
         arrays = {}
-        for number, (name, model, feeds) in enumerate(importlib.import_module(f"{family}_cases").cases()):
+        for number, (name, model, feeds) in enumerate(
+            importlib.import_module(f"{family}_cases").cases()
+        ):
             results = zip(model.graph.output, answers(model, feeds), strict=True)
             key = f"{number:03} {name}"
             arrays[f"{key}|model|"] = as_bytes(model.SerializeToString())
-            for role, values in ("feed", feeds.items()), ("want", [(o.name, v) for o, v in results]):
+            for role, values in (
+                ("feed", feeds.items()),
+                ("want", [(o.name, v) for o, v in results]),
+            ):
                 for port, value in values:
                     value = np.asarray(value)
                     # reel reads no strings from an .npz, so each becomes a row of bytes.
                     if value.dtype.kind in "OU":
-                        arrays[f"{key}|{role} text|{port}"] = value.astype("S9")[..., None].view("u1")
+                        arrays[f"{key}|{role} text|{port}"] = value.astype("S9")[..., None].view(
+                            "u1"
+                        )
                     else:
                         arrays[f"{key}|{role}|{port}"] = value
         np.savez_compressed(Path(__file__).parent / "fixtures" / f"{family}.npz", **arrays)

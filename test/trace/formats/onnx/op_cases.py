@@ -115,7 +115,9 @@ def elementwise():
 def arrays():
     yield node("Constant", value_ints=[1, 2])
     yield node("Constant", value=helper.make_tensor("", 10, [2], [1.5, -2]))
-    yield node("ConstantOfShape", whole(2, low=1, high=3), value=helper.make_tensor("", 6, [1], [7]))
+    yield node(
+        "ConstantOfShape", whole(2, low=1, high=3), value=helper.make_tensor("", 6, [1], [7])
+    )
     yield node("EyeLike", x(2, 4), k=1)
     yield node("Range", np.array(7), Fixed(-2), Fixed(-4))
     yield node("Range", np.array(7), Fixed(2), Fixed(4))
@@ -197,16 +199,22 @@ def networks():
     yield node("NegativeLogLikelihoodLoss", x(2, 4, 2), labels, gains[0], ignore_index=3)
     yield node("SoftmaxCrossEntropyLoss", x(2, 4, 2), labels, reduction="none", outputs=2)
 
-    yield node("Conv", image, Fixed(x(6, 2, 3, 2)), x(6), group=2, pads=[1, 0, 2, 1], strides=[2, 1])
+    yield node(
+        "Conv", image, Fixed(x(6, 2, 3, 2)), x(6), group=2, pads=[1, 0, 2, 1], strides=[2, 1]
+    )
     yield node("Conv", x(1, 2, 8), x(3, 2, 3), auto_pad="SAME_LOWER", strides=[2])
     yield node("ConvTranspose", image, x(4, 3, 2, 3), x(6), group=2, strides=[2, 1])
-    yield node("ConvTranspose", x(1, 2, 4), x(2, 3, 3), strides=[3], pads=[1, 1], output_padding=[2])
+    yield node(
+        "ConvTranspose", x(1, 2, 4), x(2, 3, 3), strides=[3], pads=[1, 1], output_padding=[2]
+    )
     yield node("ConvTranspose", x(1, 2, 4), x(2, 3, 3), strides=[2], auto_pad="SAME_UPPER")
     window = {"kernel_shape": [3, 2], "strides": [3, 2], "pads": [1, 1, 0, 1], "ceil_mode": 1}
     yield node("MaxPool", image, **window, outputs=2)
     yield node("MaxPool", image, kernel_shape=[2, 2], dilations=[2, 1], storage_order=1, outputs=2)
     yield node("AveragePool", image, **window)
-    yield node("AveragePool", image, kernel_shape=[2, 4], strides=[2, 3], count_include_pad=1, ceil_mode=1)
+    yield node(
+        "AveragePool", image, kernel_shape=[2, 4], strides=[2, 3], count_include_pad=1, ceil_mode=1
+    )
     yield node("LpPool", image, kernel_shape=[2, 2], p=3, auto_pad="SAME_UPPER")
     for op in "GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool":
         yield node(op, image)
@@ -214,7 +222,9 @@ def networks():
     yield node("Col2Im", x(1, 8, 6), ints(3, 4), ints(2, 2))
 
     for op, gates, outputs in ("RNN", 1, 2), ("GRU", 3, 2), ("LSTM", 4, 3):
-        weights = [Fixed(x(2, *shape) / 2) for shape in [(gates * 3, 2), (gates * 3, 3), (gates * 6,)]]
+        weights = [
+            Fixed(x(2, *shape) / 2) for shape in [(gates * 3, 2), (gates * 3, 3), (gates * 6,)]
+        ]
         rest = [np.array([4, 2], np.int32), x(2, 2, 3)] + (op == "LSTM") * [x(2, 2, 3), x(2, 9)]
         both = {"hidden_size": 3, "direction": "bidirectional", "outputs": outputs}
         yield node(op, x(4, 2, 2), *weights, *rest, **both)
@@ -235,7 +245,9 @@ def images():
             yield node("Resize", image, None, None, np.array([2, 2, 8, 4]), **how)
     yield node("Resize", image, None, reals(1, 1, 0.4, 0.5), mode="cubic", antialias=1)
     crop = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
-    yield node("Resize", image, reals(0, 0, 0.2, 0.4, 1, 1, 1.3, 0.9), None, ints(2, 2, 3, 3), **crop)
+    yield node(
+        "Resize", image, reals(0, 0, 0.2, 0.4, 1, 1, 1.3, 0.9), None, ints(2, 2, 3, 3), **crop
+    )
     for mode in "nearest", "linear", "cubic":
         for border in "zeros", "border", "reflection":
             how = {"mode": mode, "padding_mode": border, "align_corners": int(mode == "linear")}
@@ -249,7 +261,9 @@ def images():
     regions = reals([0.3, 1.1, 9.4, 8.2], [2.2, 0.4, 3.1, 3.3], [-3.3, 5.2, 4.7, 12.1])
     for mode, ratio in ("avg", 0), ("avg", 2), ("max", 0):
         bins = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
-        yield node("RoiAlign", image, regions, ints(1, 0, 1), mode=mode, sampling_ratio=ratio, **bins)
+        yield node(
+            "RoiAlign", image, regions, ints(1, 0, 1), mode=mode, sampling_ratio=ratio, **bins
+        )
     yield node("MaxRoiPool", image, reals([1, 0, 1, 4, 4], [0, 2, 2, 9, 3]), pooled_shape=[2, 3])
 
 
@@ -266,7 +280,11 @@ def signals_and_texts():
     yield node("Equal", texts("a", "b"), texts("b"))
     yield node("Cast", texts("1.5", "-INF", "3e2"), to=onnx.TensorProto.FLOAT)
     yield node("Cast", whole(3), to=onnx.TensorProto.STRING)
-    pool = {"pool_int64s": [1, 2, 1, 2, 0, 1], "ngram_counts": [0, 2], "ngram_indexes": [3, 2, 1, 0]}
+    pool = {
+        "pool_int64s": [1, 2, 1, 2, 0, 1],
+        "ngram_counts": [0, 2],
+        "ngram_indexes": [3, 2, 1, 0],
+    }
     lengths = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1}
     yield node("TfIdfVectorizer", whole(2, 9, low=0, high=3), mode="TF", **pool, **lengths)
 

@@ -239,7 +239,9 @@ def main():
                         export(model, kind, by_dynamo, opset, path)
                     errors = []
                     for batch, size, flags in (2, 6, []), (3, 9, []), (1, 7, ["--no-optimize"]):
-                        inputs = kind.inputs(batch, 6 if by_dynamo and kind.dynamo_fixes_size else size)
+                        inputs = kind.inputs(
+                            batch, 6 if by_dynamo and kind.dynamo_fixes_size else size
+                        )
                         errors.append(worst_error(options.reel, model, inputs, path, flags))
                     error = np.max(errors)
                     print(f"{label}: error {error:.1g}", flush=True)
