@@ -1,11 +1,11 @@
 // The op table and TensorFlow's models, as ONNX files. The hidden tests only leave files in the
 // folder that REEL_ONNX_EXPORTS names, for run_exports.py.
 #include <cstdlib>
-#include <set>
 
 #include "ops/cases.hpp"
 #include "ops/checks.hpp"
 #include "trace/formats/tensorflow/fixtures.hpp"
+#include "trace/formats/words.hpp"
 #include "trace/graph/graph_state.hpp"
 
 namespace reel::test {
@@ -148,6 +148,42 @@ void with_derivatives_of_rows(Sizing extents, const UseExport& use) {
   });
 }
 
+// One result of a fixture of TensorFlow's ops.
+void leave_tensorflow_op(const Model& model, const Case& all, const std::string& name) {
+  // ONNX takes their axes or ranks as attributes, and the fixtures feed those.
+  const bool needs_constants = detail::is_among(
+      name,
+      "out9_ArgMax out10_ArgMin out34_TopKV2 out35_TopKV2 out40_ConcatV2 out40_Bincount "
+      "out5_GatherNd out7_ScatterNd out8_ScatterNd out9_TensorScatterUpdate out10_TensorScatterAdd "
+      "out11_TensorScatterSub out12_TensorScatterMax out13_TensorScatterMin "
+      "out14_ScatterNdNonAliasingAdd");
+  const bool is_update = name == "out4_RefEnter";
+  const Scope recording = model.graph.as_default();
+  const Tensor result = model.graph.tensor(name + ":0");
+  const Tensor& value = all.expected.at(name);
+  Export one{fmt::format("TensorFlow's {}\nits fixture", name)};
+  one.example.feeds = all.feeds;
+  // ONNX's checker wants the ranks of inputs and outputs.
+  one.add_output(
+      "y", result.rank() == unknown ? detail::with_shape(result, value.shape(), name) : result,
+      value);
+  const auto run = [&] { return model.session.run(result, all.feed_list()); };
+  // What a generator draws is ONNX Runtime's own, so only its type and shape can be compared.
+  if (const Tensor first = run(); !same(run(), first)) one.example.tolerance = inf;
+
+  const auto write = [&] { leave_for_python(model.session, one); };
+  if (needs_constants || is_update) CHECK(refuses<Unimplemented>(write, "ONNX has no form"));
+  if (is_update) return;
+  for (const auto& [fed, numbers] : all.feeds) {
+    if (needs_constants && is_integer(numbers.dtype())) {
+      one.options.fixed.push_back({fed + ":0", numbers});
+    } else if (needs_constants || model.graph.tensor(fed + ":0").rank() == unknown) {
+      one.options.inputs.push_back({.name = fed, .shape = numbers.shape()});
+    }
+  }
+  CHECK_NOTHROW(write());
+}
+
 }  // namespace
 
 TEST_CASE("each row that is listed as formless is in the op table") {
@@ -169,7 +205,7 @@ TEST_CASE("an op that is exported to ONNX and imported again gives what it did",
 TEST_CASE("layers and their gradients, at other sizes than a tracer saw, for ONNX Runtime",
           "[.onnx-runtime]") {
   const InStore in_store;
-  nn::Embedding words(11, 8);
+  nn::Embedding words(200, 8);
   nn::LSTMCell forward(4);
   nn::GRUCell backward(4);
   nn::TransformerBlock block(2, 12);
@@ -188,7 +224,7 @@ TEST_CASE("layers and their gradients, at other sizes than a tracer saw, for ONN
   const Tensors wanted = model(other);
 
   const Tracer tracer;
-  Export whole{"layers\nfrom a tracer"};
+  Export whole{"layers\nfrom a tracer", {.external_data = true}};
   whole.example.feeds["ids"] = other;
   const Tensors results =
       model(tracer.input("ids", ones({7, 13}, int64), {{0, "batch"}, {1, "length"}}));
@@ -230,59 +266,13 @@ TEST_CASE("every op in the other types, for ONNX Runtime", "[.onnx-runtime]") {
 }
 
 TEST_CASE("TensorFlow's ops, for ONNX Runtime", "[.onnx-runtime]") {
-  // ONNX takes their axes or ranks as attributes, and the fixtures feed those.
-  const std::set<std::string> need_constants{"out9_ArgMax",
-                                             "out10_ArgMin",
-                                             "out34_TopKV2",
-                                             "out35_TopKV2",
-                                             "out40_ConcatV2",
-                                             "out40_Bincount",
-                                             "out5_GatherNd",
-                                             "out7_ScatterNd",
-                                             "out8_ScatterNd",
-                                             "out9_TensorScatterUpdate",
-                                             "out10_TensorScatterAdd",
-                                             "out11_TensorScatterSub",
-                                             "out12_TensorScatterMax",
-                                             "out13_TensorScatterMin",
-                                             "out14_ScatterNdNonAliasingAdd"};
-  const std::string update = "out4_RefEnter";
   for (const std::string family : {"arithmetic", "reductions", "arrays", "indexing", "matrices",
                                    "networks", "images", "draws", "lists", "flow"}) {
     const Model model = imported(GraphFile::load(fixture("ops/" + family + ".pb")));
     const Case all = Case::read("ops/" + family);
-    const Scope recording = model.graph.as_default();
     for (const auto& [name, value] : all.expected) {
       INFO(name);
-      Export one{"TensorFlow's " + name + "\n" + family};
-      // ONNX's checker wants the rank of an output.
-      const Tensor result = model.graph.tensor(name + ":0");
-      one.add_output(
-          "y", result.rank() == unknown ? detail::with_shape(result, value.shape(), name) : result,
-          value);
-      one.example.feeds = all.feeds;
-      const Tensor first_run = model.session.run(result, all.feed_list());
-      for (const auto& [fed, numbers] : all.feeds) {
-        if (model.graph.tensor(fed + ":0").rank() == unknown)
-          one.options.inputs.push_back({.name = fed, .shape = numbers.shape()});
-      }
-      const auto write = [&] { leave_for_python(model.session, one); };
-      if (need_constants.contains(name) || name == update) {
-        CHECK(refuses<Unimplemented>(write, "ONNX has no form"));
-        if (name == update) continue;
-        one.options = {.output_names = {"y"}};
-        for (const auto& [fed, numbers] : all.feeds) {
-          if (is_integer(numbers.dtype())) {
-            one.options.fixed.push_back({fed + ":0", numbers});
-          } else {
-            one.options.inputs.push_back({.name = fed, .shape = numbers.shape()});
-          }
-        }
-      }
-      // What a generator draws is ONNX Runtime's own, so only its type and shape can be compared.
-      if (family == "draws" && !same(model.session.run(result, all.feed_list()), first_run))
-        one.example.tolerance = inf;
-      CHECK_NOTHROW(write());
+      leave_tensorflow_op(model, all, name);
     }
   }
 }

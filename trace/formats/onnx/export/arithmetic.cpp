@@ -47,6 +47,13 @@ Tensor shifted(const Site& x) {
   return shift(x[0] ^ signs) ^ signs;
 }
 
+WriteRule comparison(std::string_view op) {
+  return [op](const Site& x) {
+    return emit(op, x[0].dtype() == uint64 ? Tensors{x[0] ^ top_bit, x[1] ^ top_bit} : x.in,
+                x.out());
+  };
+}
+
 Tensor differ(const Site& x) {
   if (body(x[0]).id == body(x[1]).id && is_floating(x[0].dtype()))
     return emit("IsNaN", {x[0]}, x.out());
@@ -91,10 +98,10 @@ ExportRules arithmetic_exports() {
       {select_op, same_as("Where")},
       {equal_op, same_as("Equal")},
       {not_equal_op, differ},
-      {less_op, same_as("Less")},
-      {less_equal_op, same_as("LessOrEqual")},
-      {greater_op, same_as("Greater")},
-      {greater_equal_op, same_as("GreaterOrEqual")},
+      {less_op, comparison("Less")},
+      {less_equal_op, comparison("LessOrEqual")},
+      {greater_op, comparison("Greater")},
+      {greater_equal_op, comparison("GreaterOrEqual")},
       {bitwise_and_op, on_bits_or_bools("BitwiseAnd", "And")},
       {bitwise_or_op, on_bits_or_bools("BitwiseOr", "Or")},
       {bitwise_xor_op, on_bits_or_bools("BitwiseXor", "Xor")},

@@ -27,8 +27,8 @@ struct KernelTypes : std::map<std::string_view, std::vector<DType>> {
         "Add ArgMax ArgMin MatMul Mul Neg Pad Pow ReduceMean ReduceProd ReduceSum Sub TopK "
         "ReduceMax ReduceMin",
         {float16, float32, float64, int32, int64});
-    list("Abs Div Greater GreaterOrEqual Less LessOrEqual Max Min Mod Sign",
-         {float16, float32, float64, int32, int64, uint64});
+    list("Abs Div Max Min Mod Sign", {float16, float32, float64, int32, int64, uint64});
+    list("Greater GreaterOrEqual Less LessOrEqual", {float16, float32, float64, int32, int64});
     list("Equal", {float16, float32, float64, int32, int64, boolean, DType::string});
     list("Where", {float16, float32, float64, int32, int64, DType::string});
     list("CumSum ScatterElements", {float32, float64, int32, int64, DType::string});

@@ -35,6 +35,11 @@ Tensor complementary_error(const Tensor& x) {
   return where(x > 2, exp(-square(x)) * std::numbers::inv_sqrtpi / fraction, 1 - erf(x));
 }
 
+// Older versions of ONNX Runtime have only the sine in float64, in which rotary positions are.
+Tensor cosine_of(const Site& x) {
+  return x.out().dtype == float64 ? 1 - 2 * square(sin(x[0] / 2)) : emit("Cos", x.in, x.out());
+}
+
 Tensor angle_of(const Site& x) {
   const DType wide = computed_as(x.out().dtype);
   const Tensor up = cast(x[0], wide);
@@ -103,7 +108,7 @@ ExportRules special_exports() {
       {log_op, same_as("Log")},
       {log1p_op, by_formula(log_of_one_more)},
       {sin_op, same_as("Sin")},
-      {cos_op, same_as("Cos")},
+      {cos_op, cosine_of},
       {tan_op, same_as("Tan")},
       {arcsin_op, same_as("Asin")},
       {arccos_op, same_as("Acos")},
