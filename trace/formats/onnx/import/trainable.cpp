@@ -27,17 +27,24 @@ constexpr UsesByType uses_by_type[] = {
     {0, Use::none,
      "Shape Size Floor Ceil Round Sign Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf "
      "ArgMax ArgMin NonZero Hardmax EyeLike RandomNormalLike RandomUniformLike NonMaxSuppression "
-     "QuantizeLinear DynamicQuantizeLinear"},
+     "QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM"},
     {1, Use::none, "CastLike"},
     {0, Use::setting, "Range DequantizeLinear"},
     {1, Use::setting,
      "Clip Dropout OneHot Pad Pow Resize Upsample RotaryEmbedding STFT QuantizeLinear MatMulNBits "
      "GatherBlockQuantized DynamicQuantizeMatMul MatMulIntegerToFloat DynamicQuantizeLSTM "
-     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss GroupQueryAttention"},
+     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss MatMulBnb4"},
     {1, Use::weight,
      "Conv ConvTranspose Gemm MatMul PRelu BatchNormalization InstanceNormalization "
-     "LayerNormalization GroupNormalization"},
+     "LayerNormalization GroupNormalization FusedConv FusedGemm FusedMatMul CausalConvWithState"},
     {3, Use::setting, "BatchNormalization"},
+    // A cache is no weight. It is no setting either, since an earlier step may have computed it.
+    {3, Use::none, "CausalConvWithState GroupQueryAttention LinearAttention"},
+    {4, Use::none, "Attention"},
+    {4, Use::operand, "LinearAttention"},
+    {6, Use::none, "MultiHeadAttention"},
+    {7, Use::setting, "GroupQueryAttention"},
+    {10, Use::operand, "GroupQueryAttention"},
 };
 
 class Uses {
@@ -68,26 +75,34 @@ class Uses {
   void note(std::string_view name, Use use) { uses_[name] = std::max(uses_[name], use); }
 
   void add_nodes(const Nodes& nodes, std::unordered_set<const TensorProto*>& trainable) {
-    NameSet products;
+    std::unordered_map<std::string_view, std::string_view> makers;  // their types
     for (const NodeProto& node : nodes) {
-      if (node.op_type() == "MatMul") products.insert(node.output().begin(), node.output().end());
+      for (const std::string& output : node.output()) makers.emplace(output, node.op_type());
     }
     const std::vector<const NodeProto*> order = in_running_order(nodes);
     std::for_each(order.rbegin(), order.rend(), [&](const NodeProto* node) {
       for (const AttributeProto& attribute : node->attribute()) {
+        ++depth_;
         if (attribute.has_g()) add_graph(attribute.g(), trainable);
+        --depth_;
       }
       Use result = Use::none;
       for (const std::string& output : node->output()) {
         if (!output.empty()) result = std::max(result, uses_[output]);
       }
-      const bool adds_bias =
-          node->op_type() == "Add" && std::ranges::any_of(node->input(), [&](const auto& name) {
-            return products.contains(name);
-          });
-      for (int i = 0; i < node->input_size() && result != Use::none; ++i) {
-        note(node->input(i),
-             adds_bias && result != Use::setting ? Use::weight : use_of(*node, i, result));
+      if (result == Use::none) return;
+      const auto follows = [&](std::string_view type, std::string_view maker) {
+        return node->op_type() == type && std::ranges::any_of(node->input(), [&](const auto& name) {
+                 return makers[name] == maker;
+               });
+      };
+      // Exporters and quantizers spell out a layer's bias and its scales.
+      const bool adds_bias = follows("Add", "MatMul") && result != Use::setting;
+      const bool scales = follows("Mul", "DynamicQuantizeLinear");
+      for (int i = 0; i < node->input_size(); ++i) {
+        note(node->input(i), adds_bias ? Use::weight
+                             : scales  ? Use::setting
+                                       : use_of(*node, i, result));
       }
     });
   }
@@ -118,7 +133,7 @@ class Uses {
 
   const std::vector<Use>& uses_in(const FunctionProto& function) {
     const auto [entry, is_new] = of_functions_.try_emplace(&function);
-    if (is_new && depth_ < most_nesting / 4) {
+    if (is_new && depth_ < most_nesting) {  // past that, the import fails
       Uses inner(functions_, of_functions_, depth_ + 1);
       std::unordered_set<const TensorProto*> ignored;
       for (const std::string& output : function.output()) inner.note(output, Use::operand);
