@@ -128,7 +128,7 @@ bool is_pickle(const File& file, std::string_view start) {
 
 std::optional<FileKind> kind_of_file(const File& file, std::string_view start) {
   // These three can start with any bytes, so they come before the marks.
-  if (record_length_in(start)) {
+  if (starts_as_record(start)) {
     return FileKind{"a record file (TFRecord)", "RecordReader reads it", Reads::records};
   }
   if (start.size() > 10 && start.substr(4, 6) == "\0\0\0\0{\""sv) {

@@ -22,6 +22,12 @@ inline std::optional<std::uint64_t> record_length_in(std::string_view bytes) {
   return length;
 }
 
+// This heeds the checksum in a fuzzer's build too, where every file would else be of records.
+inline bool starts_as_record(std::string_view bytes) {
+  return bytes.size() >= record_head_bytes &&
+         Cursor(bytes.substr(8)).fixed<std::uint32_t>() == masked_crc32c(bytes.substr(0, 8));
+}
+
 inline std::string framed(std::string_view record) {
   std::string frame;
   put_fixed<std::uint64_t>(frame, record.size());

@@ -8,6 +8,7 @@
 
 #include "core/limits.hpp"
 #include "io/limits.hpp"
+#include "io/skipping_stream.hpp"
 
 namespace reel::detail::onnx {
 namespace {
@@ -19,29 +20,6 @@ using google::protobuf::internal::WireFormatLite;
 [[noreturn]] void fail_malformed() {
   fail<DataLoss>("it starts as an ONNX model, but is damaged or cut short");
 }
-
-class FileStream final : public wire::CopyingInputStream {
- public:
-  explicit FileStream(const File& file) : file_(file), size_(file.size()) {}
-
-  int Read(void* destination, int bytes) override {
-    const std::uint64_t start = position_;
-    const int count = Skip(bytes);
-    file_.read(start, destination, count);
-    return count;
-  }
-
-  int Skip(int bytes) override {
-    const std::uint64_t count = std::min<std::uint64_t>(bytes, size_ - position_);
-    position_ += count;
-    return static_cast<int>(count);
-  }
-
- private:
-  const File& file_;
-  std::uint64_t size_;
-  std::uint64_t position_ = 0;
-};
 
 // The packed floating-point fields have the bytes that `raw_data` would.
 bool holds_elements(const Descriptor* message, int field) {
@@ -140,7 +118,7 @@ StoredModel::StoredModel(File file) {
   }
   const File::Time written = file.last_written();
   {
-    FileStream stream(file);
+    SkippingStream stream(file);
     wire::CopyingInputStreamAdaptor buffered(&stream);
     wire::CodedInputStream in(&buffered);
     if (!proto_.ParseFromString(

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "io/encoding.hpp"
+#include "io/skipping_stream.hpp"
 #include "io/text_format.hpp"
 
 namespace reel::detail {
@@ -95,29 +96,6 @@ const protobuf::Descriptor* message_of_text(std::string_view text) {
   }
   return nullptr;
 }
-
-// Protobuf's view of a file, which does not read what it skips.
-class SkippingStream final : public protobuf::io::CopyingInputStream {
- public:
-  explicit SkippingStream(const File& file) : file_(file), size_(file.size()) {}
-
-  int Read(void* destination, int most) override {
-    const std::uint64_t start = position_;
-    const int count = Skip(most);
-    file_.read(start, destination, count);
-    return count;
-  }
-  int Skip(int most) override {
-    const std::uint64_t count = std::min<std::uint64_t>(most, size_ - position_);
-    position_ += count;
-    return static_cast<int>(count);
-  }
-
- private:
-  const File& file_;
-  std::uint64_t size_;
-  std::uint64_t position_ = 0;
-};
 
 // Whether the fields of a message fill it exactly, and `path` leads through the first of each
 // number to a node with a name and a type. The other fields are skipped.
