@@ -200,7 +200,7 @@ void refuse_other_endings(const fs::path& path) {
   if (std::ranges::count(unwritten_endings, ending) != 0) {
     fail(
         "cannot write {}: reel does not write this as a {} file; tensors go in .safetensors, .npz "
-        "or .npy, and graphs in .pb, .pbtxt or .meta",
+        "or .npy, and graphs in .pb, .pbtxt or .meta, or by save_onnx in .onnx",
         path.string(), ending);
   }
 }

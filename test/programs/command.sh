@@ -101,6 +101,14 @@ expect 1 "the model itself" run loss.onnx "${feeds[@]}" --export loss.onnx
 expect 2 --learning-rate run loss.onnx --minimize loss
 training=(run loss.onnx "${feeds[@]}" --minimize loss --learning-rate 0.01)
 [[ $("$reel" "${training[@]}" --export tuned.onnx --save tuned) == "$loss" ]]
+expect 1 '"absent/"' "${training[@]}" --train absent/
+expect 0 "" "${training[@]}" --train net/w --save partly.npz
+for name in $("$reel" inspect partly.npz | cut -d ' ' -f 1); do
+  before=$("$reel" run loss.onnx --fetch "$name")
+  [[ $("$reel" run loss.onnx --checkpoint partly.npz --fetch "$name") == "$before" ]] || echo "$name"
+done | cmp - <(echo net/w)
+expect 0 "" convert served.onnx from_onnx.meta
+expect 0 "" run from_onnx.meta --setup init
 second=$("$reel" "${training[@]}" --steps 2)
 [[ $second != "$loss" && $("$reel" run tuned.onnx "${feeds[@]}") == "$second" ]]
 [[ $("$reel" run loss.onnx "${feeds[@]}" --checkpoint tuned) == "$second" ]]

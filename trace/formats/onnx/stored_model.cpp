@@ -5,6 +5,7 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include <cmath>
+#include <unordered_map>
 
 #include "core/limits.hpp"
 #include "io/limits.hpp"
@@ -65,6 +66,29 @@ std::string without_elements(wire::CodedInputStream& in, int end, const Descript
   }
   if (in.CurrentPosition() != end) fail_malformed();
   return kept;
+}
+
+// PyTorch's older exporter keeps one of several parameters that are equal, as fresh ones often are,
+// and gives the others by nodes. They must train apart. One that a model shares has no such node.
+void untie_equal_parameters(GraphProto& graph) {
+  std::unordered_map<std::string_view, const TensorProto*> stored;
+  for (const TensorProto& each : graph.initializer()) stored.emplace(each.name(), &each);
+  auto& nodes = *graph.mutable_node();
+  const auto stands_for_parameter = [&](const NodeProto& node) {
+    if (node.op_type() != "Identity" || !node.name().starts_with("Identity_") ||
+        node.input_size() != 1 || node.output_size() != 1 || !stored.contains(node.input(0))) {
+      return false;
+    }
+    // The results of the model's own ops are numbered, or have a scope.
+    if (node.output(0).find_first_not_of("0123456789") == std::string::npos ||
+        node.output(0).starts_with('/'))
+      return false;
+    TensorProto& twin = *graph.add_initializer() = *stored.at(node.input(0));
+    twin.set_name(node.output(0));
+    stored.emplace(twin.name(), &twin);
+    return true;
+  };
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), stands_for_parameter), nodes.end());
 }
 
 // All the tensors of a model, wherever they lie.
@@ -141,6 +165,7 @@ StoredModel::StoredModel(std::string_view contents) {
 
 void StoredModel::look_over() {
   if (!proto_.has_graph() || proto_.opset_import().empty()) fail_malformed();
+  if (proto_.producer_name() == "pytorch") untie_equal_parameters(*proto_.mutable_graph());
   const Inventory tensors(proto_);
   if (tensors.sparse_bytes > most_message_bytes)
     fail<DataLoss>("its sparse tensors expand past the limit of 2 GB");

@@ -35,6 +35,7 @@ struct RunArguments {
   Names gradient_sources;
   std::string loss;
   double learning_rate = 0;
+  Names trained;  // prefixes
   std::int64_t steps = 1;
   std::string out;
   std::string save;

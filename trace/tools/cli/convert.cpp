@@ -47,6 +47,8 @@ void convert_to_onnx(const std::string& from, const std::string& to, const Model
 // The graph, with its weights as constants or initial values; or else only those.
 void convert_from_onnx(const std::string& to, const Model& model, bool is_graph) {
   if (std::filesystem::path(to).extension() == ".meta") {
+    const Scope recording = model.graph.as_default();
+    global_variables_initializer();
     return export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
         .save(to);
   }

@@ -79,6 +79,9 @@ void add_run(CLI::App& app, RunArguments& given) {
                       ->type_name("R")
                       ->check(CLI::Range(0., 1e30).description(""))
                       ->needs(minimize));
+  add_repeated(command, "--train", given.trained, "PREFIX",
+               "... on only the variables whose names start so")
+      ->needs(minimize);
   command.add_option("--steps", given.steps, "Run this many times, and keep the last values")
       ->type_name("N")
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""));

@@ -123,7 +123,24 @@ Operation training_step(const RunArguments& given, const Model& model) {
   const Scope recording = model.graph.as_default();
   const std::size_t known = global_variables().size();
   optim::Adam adam({.learning_rate = given.learning_rate, .epsilon_after_correction = true});
-  Operation step = adam.minimize(model.graph.tensor(tensor_name(given.loss)));
+  std::vector<Variable> weights = trainable_variables();
+  for (const std::string& prefix : given.trained) {
+    if (std::ranges::none_of(
+            weights, [&](const Variable& each) { return each.name().starts_with(prefix); })) {
+      throw NotFound(fmt::format("no trainable variable's name starts with \"{}\"", prefix));
+    }
+  }
+  std::erase_if(weights, [&](const Variable& each) {
+    return !given.trained.empty() && std::ranges::none_of(given.trained, [&](const auto& prefix) {
+      return each.name().starts_with(prefix);
+    });
+  });
+  if (!given.export_to.empty() && !is_onnx_output(given.export_to) && given.save.empty()) {
+    fmt::print(stderr, "warning: {} will not hold the trained weights; give --save too\n",
+               given.export_to);
+  }
+  Operation step =
+      adam.minimize(model.graph.tensor(tensor_name(given.loss)), {.variables = weights});
   const std::vector<Variable> all = global_variables();
   model.session.initialize({all.begin() + static_cast<std::ptrdiff_t>(known), all.end()});
   return step;

@@ -317,6 +317,11 @@ TEST_CASE_METHOD(InStore, "an ONNX model and its external data are replaced toge
   save(3, false);
   CHECK(result() == 18);
   CHECK(file.folder.files() == Names{"m.onnx"});
+
+  save(1, true);
+  std::filesystem::copy_file(file.path, file.folder / "backup");
+  save(2, true);
+  CHECK(near(load_model(file.folder / "backup").session.run("a:0"), ones({300})));
 }
 
 }  // namespace reel::test

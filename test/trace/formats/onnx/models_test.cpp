@@ -111,6 +111,25 @@ TEST_CASE("only the weights of an ONNX model become variables", "[onnx]") {
                               node_text("Add", {"a", "shift"}, "y") + output_text("y"))) ==
         Names{"shift:0"});
 
+  // A bound may be computed from weights, but a number beside a product is no bias.
+  const std::string common = input_text("x", {3}) + held + output_text("y");
+  CHECK(trainable_in(model_of(common + floats_text("tiny", {}, "float_data: 0.1") +
+                              node_text("MatMul", {"x", "gain"}, "a") +
+                              node_text("Add", {"a", "tiny"}, "b") +
+                              node_text("Clip", {"x", "b"}, "y"))) == Names{"gain:0"});
+  const std::string exponent = common + node_text("Pow", {"x", "gain"}, "y");
+  CHECK(trainable_in(model_of(exponent)).empty());
+  CHECK(trainable_in(model_of(exponent + R"(value_info { name: 'gain' metadata_props {
+      key: 'pkg.torch.export.graph_signature.InputSpec.kind' value: 'PARAMETER' } })")) ==
+        Names{"gain:0"});
+  CHECK(trainable_in(model_of(common +
+                                  "node { name: 'Identity_0' op_type: 'Identity' input: 'variance' "
+                                  "output: 'norm.weight' }" +
+                                  node_text("BatchNormalization",
+                                            {"x", "norm.weight", "shift", "mean", "variance"}, "y"),
+                              21, "producer_name: 'pytorch'")) ==
+        Names{"shift:0", "norm.weight:0"});
+
   int in_subgraphs = 0;
   for (const auto& [name, example] : onnx_cases()) {
     if (!name.ends_with(" If")) continue;
@@ -151,6 +170,14 @@ TEST_CASE("an optional input of an ONNX model is fed or not", "[onnx]") {
   CHECK(model.session.run("has:0", {{"x:0", zeros({0})}}).item<bool>());
   CHECK(same(model.session.run("y:0", {{"x:0", ones({2})}}), ones({2})));
   CHECK_THROWS_AS(model.session.run("y:0"), Error);
+}
+
+TEST_CASE("an ONNX input with a default keeps its free sizes", "[onnx]") {
+  const Model model =
+      onnx_imported(model_of(input_text("x", {unknown}) + floats_text("x", {1}, "float_data: 2") +
+                             node_text("Neg", {"x"}, "y") + output_text("y")));
+  CHECK(same(model.session.run("y:0"), tensor({-2.F})));
+  CHECK(same(model.session.run("y:0", {{"x:0", ones({3})}}), -ones({3})));
 }
 
 TEST_CASE("a plan spells out a node whose rule had to wait for sizes", "[onnx]") {

@@ -137,6 +137,7 @@ def arrays():
     yield node("Split", x(2, 5), split=[1, 4], axis=1, outputs=2, opset=9)
     yield node("Slice", x(4, 5), starts=[1, -3], ends=[99, -1], opset=9)
     yield node("Slice", x(4, 5), np.array([-1]), np.array([-(2**63)]), ints(1), ints(-2))
+    yield node("Slice", x(3), ints(-9), ints(-9), ints(0), ints(-1))
     yield node("Pad", x(2, 3), pads=[0, 1, 1, -1], value=2.0, opset=9)
     for mode in "constant", "reflect", "edge", "wrap":
         yield node("Pad", x(2, 4), ints(2, 3), None, ints(-1), mode=mode)
@@ -347,6 +348,24 @@ def programs():
         x=x(5, 2),
         at=np.array(-2),
     )
+    yield program(
+        "unbind",
+        """g (float[3,2] x) => (y) <int64 one = {1}> {
+          rows = SplitToSequence<keepdims=0>(x, one)
+          y = SequenceAt(rows, one) }""",
+        x=x(3, 2),
+    )
+    for count, name in (0, "n"), (9, '""'):
+        yield program(
+            "Loop",
+            f"""g (int64 n, float[2] x) => (all) {{
+              all = Loop({name}, "") <body = b (int64 i, bool c) => (bool more, float[2] u) {{
+                most = Constant<value_int=2>()
+                more = Less(i, most)
+                u = Sin(x) }}> }}""",
+            n=np.array(count),
+            x=x(2),
+        )
     yield program(
         "appending",
         """g (int64 n, float[2] x) => (y) <bool go = {1}> {

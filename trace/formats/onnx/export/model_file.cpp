@@ -2,13 +2,17 @@
 // message.
 #include <reel/strings.hpp>
 
+#include <set>
 #include "io/bytes.hpp"
+
 #include "io/crc32c.hpp"
+#include "io/file_kind.hpp"
 #include "io/folder_lock.hpp"
 #include "io/temporary.hpp"
 #include "io/tensor_value.hpp"
 #include "ops/all.hpp"
 #include "trace/formats/onnx/export/draft.hpp"
+#include "trace/formats/onnx/stored_model.hpp"
 
 namespace reel::detail::onnx::exporting {
 namespace {
@@ -152,6 +156,20 @@ bool is_data_of(const std::string& model_name, std::string_view name) {
          name.substr(first + digits) == ".data";
 }
 
+// Those that any model in `folder` has its weights in, as a copy of an earlier one may.
+std::set<std::string> data_in_use(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const std::string& name : names_in(folder)) {
+    try {
+      if (!is_file(folder / name) || !is_onnx(File::open(folder / name))) continue;
+      for (const fs::path& data : StoredModel(File::open(folder / name)).data_paths())
+        names.insert(data.filename());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): no run could use that model either
+    }
+  }
+  return names;
+}
+
 }  // namespace
 
 // The data's name has its checksum. So the old model keeps its own data until the new one takes its
@@ -175,8 +193,14 @@ void write_model(const fs::path& path, Draft draft, bool external_data) {
     sync_folder_of(target);
   }
   temporary.commit();
-  for (const std::string& name : names_in(folder)) {
-    if (name != data_name && is_data_of(model_name, name)) remove_file(folder / name);
+  std::vector<std::string> earlier = names_in(folder);
+  std::erase_if(earlier, [&](const auto& name) {
+    return name == data_name || !is_data_of(model_name, name);
+  });
+  if (earlier.empty()) return;
+  const std::set<std::string> in_use = data_in_use(folder);
+  for (const std::string& name : earlier) {
+    if (!in_use.contains(name)) remove_file(folder / name);
   }
 }
 

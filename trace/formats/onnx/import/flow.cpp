@@ -42,6 +42,17 @@ Tensor moved_at_any_rank(const Tensor& x, int from, int to) {
   return transpose(x, where(axes == target, source, others + cast(others >= source, int64)));
 }
 
+// With no items, only the file tells the extents that the body would have given them.
+Tensor stacked_as(const Value& sequence, const ValueInfoProto& item) {
+  Tensor all = stacked(sequence);
+  const Shape declared = with_first(unknown, shape_in(item.type().tensor_type()));
+  if (!declared.compatible_with(all.shape()) || merged(declared, all.shape()) == all.shape())
+    return all;
+  const Tensor extents = Sizes(declared).tensor();
+  const Tensor own = concat({shape_of(all), filled_like(extents, 0)})(Slice{0, declared.rank()});
+  return assumed(reshape(all, where((own(0) == 0) & (extents >= 0), extents, own)), all.shape());
+}
+
 struct Repetition {
   Tensor limit;    // undefined for none
   Tensor goes_on;  // likewise
@@ -133,16 +144,19 @@ Values Translator::translate_loop(const Op& op) const {
   const GraphProto& body = subgraph(op, "body");
   if (op.size() < 2) fail<BadGraph>("it lacks input {}", op.size());
   const int carried = op.size() - 2;
-  Values results = repeated(
-      {op.has(0) ? as_scalar(op[0]) : Tensor(), op.has(1) ? as_scalar(op[1]) : Tensor(),
-       Values(op.values().begin() + 2, op.values().end()), body.output_size() - 1 - carried,
-       [&](const Tensor& pass, const Tensor& goes_on, Values state) {
-         state.insert(state.begin(), {pass, goes_on});
-         return inline_graph(body, state);
-       }});
+  Values results = repeated({op.has(0) ? as_scalar(op[0]) : Tensor(),
+                             op.has(1)   ? as_scalar(op[1])
+                             : op.has(0) ? Tensor()
+                                         : tensor(true),
+                             Values(op.values().begin() + 2, op.values().end()),
+                             body.output_size() - 1 - carried,
+                             [&](const Tensor& pass, const Tensor& goes_on, Values state) {
+                               state.insert(state.begin(), {pass, goes_on});
+                               return inline_graph(body, state);
+                             }});
   for (int i = 0; i < std::ssize(results); ++i) {
     if (i >= carried) {
-      results[i] = stacked(results[i]);
+      results[i] = stacked_as(results[i], body.output(i + 1));
     } else if (results[i].is_optional && !body.output(i + 1).type().has_optional_type()) {
       results[i] = held_by(results[i]);
     }
@@ -179,7 +193,7 @@ Values Translator::translate_scan(const Op& op, const Values& inputs) const {
                              return inline_graph(body, state);
                            });
   for (int i = 0; carried + i < std::ssize(results); ++i) {
-    Tensor all = stacked(results[carried + i]);
+    Tensor all = stacked_as(results[carried + i], body.output(carried + i));
     if (entry("scan_output_directions", i) != 0) all = flip(all, 0);
     results[carried + i] = moved_at_any_rank(all, 0, entry("scan_output_axes", i));
   }

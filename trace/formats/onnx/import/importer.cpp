@@ -72,9 +72,20 @@ class ModelImport {
   ImportedGraph run() {
     reserve_names();
     ModelSignature signature;
+    std::unordered_map<std::string_view, Shape> inputs;
+    for (const ValueInfoProto& input : file_.input()) {
+      if (input.type().tensor_type().has_shape())
+        inputs.emplace(input.name(), shape_in(input.type().tensor_type()));
+    }
     for (const TensorProto& stored : file_.initializer()) {
       const int first_new = graph_.size();
-      const Value value = import_.initializer(stored, [&] { return names_.at(stored.name()); });
+      Value value = import_.initializer(stored, [&] { return names_.at(stored.name()); });
+      // It may be only the default of an input with free sizes.
+      if (const auto input = inputs.find(stored.name());
+          input != inputs.end() && !import_.made.contains(&stored) && !input->second.is_known() &&
+          input->second.compatible_with(value.tensor.shape())) {
+        value.tensor = feedable(value.tensor, input->second);
+      }
       import_.made.contains(&stored) ? define(stored.name(), value)
                                      : name(stored.name(), value, first_new);
     }

@@ -1,5 +1,6 @@
 // A file does not say which of its initializers are weights, but their uses tell.
 #include <unordered_map>
+#include <utility>
 
 #include "core/limits.hpp"
 #include "trace/formats/onnx/import/order.hpp"
@@ -8,13 +9,19 @@
 namespace reel::detail::onnx {
 namespace {
 
-// In rising order of what a use tells.
-enum class Use : std::uint8_t {
-  none,     // no gradient comes back through it
-  operand,  // of something that the outputs depend on
-  weight,   // the same, in a place where even one number is a weight
-  setting,  // a statistic, a size or an attribute, which no other use can make a weight
+// What the uses of a tensor tell, all together.
+struct Use {
+  bool is_reached = false;  // by a gradient
+  bool is_weight = false;   // even if it is one number
+  bool is_setting = false;  // a statistic, a size or a bound, so no weight whatever else uses it
+
+  static const Use none, operand, weight, setting, bound;
 };
+
+constexpr Use Use::none{}, Use::operand{true}, Use::weight{true, true},
+    Use::setting{false, false, true};
+// A setting, but one that weights may compute.
+constexpr Use Use::bound{true, false, true};
 
 // The types whose inputs from `first` on have a certain use.
 struct UsesByType {
@@ -30,8 +37,9 @@ constexpr UsesByType uses_by_type[] = {
      "QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM"},
     {1, Use::none, "CastLike"},
     {0, Use::setting, "Range DequantizeLinear"},
+    {1, Use::bound, "Clip Pad Pow"},
     {1, Use::setting,
-     "Clip Dropout OneHot Pad Pow Resize Upsample RotaryEmbedding STFT QuantizeLinear MatMulNBits "
+     "Dropout OneHot Resize Upsample RotaryEmbedding STFT QuantizeLinear MatMulNBits "
      "GatherBlockQuantized DynamicQuantizeMatMul MatMulIntegerToFloat DynamicQuantizeLSTM "
      "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss MatMulBnb4"},
     {1, Use::weight,
@@ -54,25 +62,43 @@ class Uses {
       : functions_(functions), of_functions_(of_functions), depth_(depth) {}
 
   void add_graph(const GraphProto& graph, std::unordered_set<const TensorProto*>& trainable) {
+    // A subgraph's own names may be those of other tensors around it.
+    std::unordered_map<std::string_view, Use> hidden;
+    const auto hide = [&](std::string_view name) {
+      hidden.emplace(name, std::exchange(uses_[name], {}));
+    };
+    for (const ValueInfoProto& input : graph.input()) hide(input.name());
+    for (const TensorProto& stored : graph.initializer()) {
+      hide(stored.name());
+      if (stored.dims().empty()) scalars_.insert(stored.name());
+    }
+    for (const NodeProto& node : graph.node()) std::ranges::for_each(node.output(), hide);
+
     for (const ValueInfoProto& output : graph.output()) note(output.name(), Use::operand);
     add_nodes(graph.node(), trainable);
     // PyTorch does say so of some.
     for (const ValueInfoProto& declared : graph.value_info()) {
       for (const Entry& entry : declared.metadata_props()) {
         if (entry.key() == "pkg.torch.export.graph_signature.InputSpec.kind") {
-          note(declared.name(), entry.value() == "PARAMETER" ? Use::weight : Use::setting);
+          uses_[declared.name()] = entry.value() == "PARAMETER" ? Use::weight : Use::setting;
         }
       }
     }
     for (const TensorProto& stored : graph.initializer()) {
       const Use use = uses_[stored.name()];
       const bool is_single = std::ranges::count(stored.dims(), 1) == stored.dims_size();
-      if (use == Use::weight || (use == Use::operand && !is_single)) trainable.insert(&stored);
+      if (use.is_reached && !use.is_setting && (use.is_weight || !is_single))
+        trainable.insert(&stored);
     }
+    for (const auto& [name, use] : hidden) uses_[name] = use;
   }
 
  private:
-  void note(std::string_view name, Use use) { uses_[name] = std::max(uses_[name], use); }
+  static Use both(Use a, Use b) {
+    return {a.is_reached || b.is_reached, a.is_weight || b.is_weight, a.is_setting || b.is_setting};
+  }
+
+  void note(std::string_view name, Use use) { uses_[name] = both(uses_[name], use); }
 
   void add_nodes(const Nodes& nodes, std::unordered_set<const TensorProto*>& trainable) {
     std::unordered_map<std::string_view, std::string_view> makers;  // their types
@@ -88,21 +114,23 @@ class Uses {
       }
       Use result = Use::none;
       for (const std::string& output : node->output()) {
-        if (!output.empty()) result = std::max(result, uses_[output]);
+        if (!output.empty()) result = both(result, uses_[output]);
       }
-      if (result == Use::none) return;
+      if (!result.is_reached && !result.is_setting) return;
       const auto follows = [&](std::string_view type, std::string_view maker) {
         return node->op_type() == type && std::ranges::any_of(node->input(), [&](const auto& name) {
                  return makers[name] == maker;
                });
       };
       // Exporters and quantizers spell out a layer's bias and its scales.
-      const bool adds_bias = follows("Add", "MatMul") && result != Use::setting;
+      const bool adds_bias = follows("Add", "MatMul") && result.is_reached;
       const bool scales = follows("Mul", "DynamicQuantizeLinear");
       for (int i = 0; i < node->input_size(); ++i) {
-        note(node->input(i), adds_bias ? Use::weight
-                             : scales  ? Use::setting
-                                       : use_of(*node, i, result));
+        Use use = adds_bias && !scalars_.contains(node->input(i)) ? Use::weight
+                  : scales                                        ? Use::setting
+                                                                  : use_of(*node, i, result);
+        use.is_reached &= result.is_reached;
+        note(node->input(i), use);
       }
     });
   }
@@ -121,10 +149,10 @@ class Uses {
         })) {
       return Use::none;
     }
-    // A computed setting may come from weights, as the size of a crop does.
+
     const bool passes_on =
         input == 0 && is_among(type, "Identity Cast CastLike Reshape Transpose Unsqueeze");
-    Use use = passes_on ? result : result == Use::setting ? Use::none : Use::operand;
+    Use use = passes_on ? result : Use::operand;
     for (const UsesByType& row : uses_by_type) {
       if (input >= row.first && is_among(type, row.types)) use = row.use;
     }
@@ -147,6 +175,7 @@ class Uses {
   std::map<const FunctionProto*, std::vector<Use>>& of_functions_;  // by input
   int depth_;
   std::unordered_map<std::string_view, Use> uses_;
+  NameSet scalars_;
 };
 
 }  // namespace

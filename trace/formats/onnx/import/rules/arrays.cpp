@@ -152,8 +152,13 @@ Values sliced(const Op& op) {
   if (steps.size() != axes.size()) fail("it has {} axes, but {} steps", axes.size(), steps.size());
   require_shape(ends, starts.shape(), "the ends");
   Tensor x = op[0];
-  for (int i = 0; i < std::ssize(axes); ++i)
-    x = sliced_along(x, axes[i], starts(i), ends(i), steps[i]);
+  for (int i = 0; i < std::ssize(axes); ++i) {
+    // Backward from before the front, the first element still counts.
+    const bool is_plain =
+        steps[i] > 0 || (starts.has_value() && starts(i).item<std::int64_t>() >= -1);
+    const Tensor start = is_plain ? starts(i) : maximum(starts(i), -extent_of(x, axes[i]));
+    x = sliced_along(x, axes[i], start, ends(i), steps[i]);
+  }
   return moved(op, x);
 }
 

@@ -19,8 +19,9 @@ Values general_product(const Op& op) {
            : is_floating(x.dtype()) ? x * factor
                                     : cast(cast(x, float64) * factor, x.dtype());
   };
-  const Tensor a = op.opset() < 29 ? with_rank(op[0], 2) : op[0];
-  const MatmulOptions swaps{op.flag("transA") && known_rank(a) > 1, op.flag("transB")};
+  const Tensor a = op[0];
+  const bool is_vector = known_rank(a, 1) == 1;
+  const MatmulOptions swaps{op.flag("transA") && !is_vector, op.flag("transB")};
   const Tensor product = scaled(matmul(a, with_rank(op[1], 2), swaps), "alpha");
   return op.real("beta", 1) != 0 && op.has(2) ? product + scaled(op[2], "beta") : product;
 }
@@ -183,7 +184,7 @@ Values classification_loss(const Op& op) {
 
 constexpr Rule network_table[] = {
     {"MatMul", product},
-    {"Gemm", general_product},
+    {"Gemm", general_product, "0~"},
     {"Einsum", [](const Op& op) { return einsum(op.text("equation"), op.all()); }},
     {"Det", [](const Op& op) { return det(op[0]); }},
     {"Hardmax LogSoftmax Softmax", over_classes},

@@ -96,7 +96,8 @@ Values cut_into_items(const Op& op) {
   }
   const std::int64_t each = op.has(1) ? op.constant(1).item<std::int64_t>() : 1;
   if (each < 1) fail("cannot cut into parts of {}", each);
-  const bool drops_axis = !op.flag("keepdims", true) && !op.has(1);
+  // The specification heeds it only with no size, but PyTorch gives one for `unbind`.
+  const bool drops_axis = !op.flag("keepdims", true) && each == 1;
   const std::int64_t whole = x.shape()[axis];
   if (each == 1 && (whole == unknown || whole > most_recorded_items)) {
     const Tensor rows = moved_axis(x, axis, 0);
