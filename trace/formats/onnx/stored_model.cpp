@@ -88,7 +88,11 @@ void untie_equal_parameters(GraphProto& graph) {
     stored.emplace(twin.name(), &twin);
     return true;
   };
-  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), stands_for_parameter), nodes.end());
+  int kept = 0;
+  for (int index = 0; index < nodes.size(); ++index) {
+    if (!stands_for_parameter(nodes[index])) nodes.SwapElements(kept++, index);
+  }
+  nodes.DeleteSubrange(kept, nodes.size() - kept);
 }
 
 // All the tensors of a model, wherever they lie.
@@ -171,7 +175,7 @@ void StoredModel::look_over() {
     fail<DataLoss>("its sparse tensors expand past the limit of 2 GB");
   for (const TensorProto* stored : tensors.dense) {
     for (const Entry& entry : stored->external_data()) {
-      if (!own_ || stored->data_location() != 1 || entry.key() != "location") continue;
+      if (stored->data_location() != 1 || entry.key() != "location") continue;
       about("the tensor", stored->name(), [&] { open_external(entry.value()); });
     }
   }
@@ -179,7 +183,7 @@ void StoredModel::look_over() {
 
 void StoredModel::open_external(const std::string& location) {
   constexpr std::size_t most_open_files = 32;
-  if (external_.contains(location)) return;
+  if (!own_ || external_.contains(location)) return;
   external_.try_emplace(
       location, File::open(external_file(own_->path(), location)),
       external_.size() < most_open_files ? DataFile::Handle::kept : DataFile::Handle::closed);

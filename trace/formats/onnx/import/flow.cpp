@@ -183,6 +183,7 @@ Values Translator::translate_scan(const Op& op, const Values& inputs) const {
   }
   const Tensor count = extent_of(rows[0], 0);
   std::vector<Value> lists;
+  lists.reserve(rows.size());
   for (const Tensor& x : rows) {
     lists.push_back(
         sequence_of_rows(checked(x, extent_of(x, 0) == count, "its inputs differ in length")));

@@ -105,8 +105,9 @@ class Uses {
     for (const NodeProto& node : nodes) {
       for (const std::string& output : node.output()) makers.emplace(output, node.op_type());
     }
-    const std::vector<const NodeProto*> order = in_running_order(nodes);
-    std::for_each(order.rbegin(), order.rend(), [&](const NodeProto* node) {
+    std::vector<const NodeProto*> order = in_running_order(nodes);
+    std::ranges::reverse(order);
+    std::ranges::for_each(order, [&](const NodeProto* node) {
       for (const AttributeProto& attribute : node->attribute()) {
         ++depth_;
         if (attribute.has_g()) add_graph(attribute.g(), trainable);

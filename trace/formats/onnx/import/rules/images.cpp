@@ -23,6 +23,19 @@ struct ResizedAxis {
 // Opset 11 needs empty tensors for the inputs that it does not use.
 bool is_given(const Op& op, int i) { return op.has(i) && op.constant(i).size() > 0; }
 
+// The one scale of all axes, if the node has `sizes` and keeps the image's proportions.
+std::optional<double> common_scale(const Op& op, const std::vector<int>& axes,
+                                   const std::vector<double>& sizes) {
+  std::optional<double> common;
+  const int policy = op.choice("keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+  for (std::size_t i = 0; i < sizes.size() && policy != 0; ++i) {
+    const double scale = sizes[i] / static_cast<double>(known_extent(op[0], axes[i]));
+    common = policy == 1 ? std::min(common.value_or(scale), scale)
+                         : std::max(common.value_or(scale), scale);
+  }
+  return common;
+}
+
 // Those that change. Early versions have only scales.
 std::vector<ResizedAxis> resized_axes(const Op& op, bool crops) {
   const Tensor x = op[0];
@@ -41,16 +54,11 @@ std::vector<ResizedAxis> resized_axes(const Op& op, bool crops) {
   if (!region.empty() && region.size() != 2 * axes.size())
     fail("its region has {} numbers", region.size());
 
-  std::optional<double> common;
-  const int policy = op.choice("keep_aspect_ratio_policy", "stretch not_larger not_smaller");
-  for (std::size_t i = 0; i < axes.size() && by_sizes && policy != 0; ++i) {
-    const double scale = numbers[i] / static_cast<double>(known_extent(x, axes[i]));
-    common = policy == 1 ? std::min(common.value_or(scale), scale)
-                         : std::max(common.value_or(scale), scale);
-  }
+  const std::optional<double> common =
+      common_scale(op, axes, by_sizes ? numbers : std::vector<double>());
   std::vector<ResizedAxis> resized;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (!(numbers[i] >= 0 && numbers[i] <= INT32_MAX))
+    if (std::isnan(numbers[i]) || numbers[i] < 0 || numbers[i] > INT32_MAX)
       fail("a size or a scale cannot be {}", numbers[i]);
     ResizedAxis each{checked_axis(axes[i], x.rank()),
                      extent_of(x, axes[i]),
@@ -86,7 +94,7 @@ Tensor positions_on(const ResizedAxis& along, std::string_view grid) {
             where(count > 1, pixels / (count - 1), 0.5) * (along.last - along.first)) *
            (extent - 1);
   }
-  const Tensor centres = (pixels + 0.5) / along.scale;
+  Tensor centres = (pixels + 0.5) / along.scale;
   if (grid == "tf_half_pixel_for_nn") return centres;
   if (grid == "pytorch_half_pixel") return where(count > 1, centres - 0.5, 0);
   if (grid == "half_pixel_symmetric") return (extent - count / along.scale) / 2 + centres - 0.5;

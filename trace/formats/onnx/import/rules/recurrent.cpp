@@ -65,7 +65,7 @@ class Cell {
 
   // The part of the gates that does not depend on the state, for all steps at once.
   Tensor from_inputs(const Tensor& x, const Tensor& weights) const {
-    const Tensor product = matmul(x, weights, {.transpose_b = true});
+    Tensor product = matmul(x, weights, {.transpose_b = true});
     if (biases_.empty()) return product;
     return product + (resets_last_ ? biases_[0] : biases_[0] + biases_[1]);
   }
