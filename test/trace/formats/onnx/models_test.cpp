@@ -190,6 +190,20 @@ TEST_CASE("a plan spells out a node whose rule had to wait for sizes", "[onnx]")
   CHECK(!mentions(model.session.explain({"y:0"}, feeds), "Imported"));
 }
 
+TEST_CASE("a resize to sizes that are fed goes back to ONNX, from old and new opsets", "[onnx]") {
+  const Folder folder;
+  for (const int opset : {11, 17, 23}) {
+    const Model model = onnx_imported(model_of(
+        input_text("x", {unknown}) + input_text("sizes", {1}, 7) + floats_text("none", {0}, "") +
+            node_text("Resize", {"x", "none", "none", "sizes"}, "y"),
+        opset));
+    save_onnx(folder / "m.onnx", model.session, {"y:0"});
+    const Feeds feeds{{"x:0", tensor({1.F, 2.F})}, {"sizes:0", tensor({4}, int64)}};
+    CHECK(same(load_model(folder / "m.onnx").session.run("y:0", feeds),
+               tensor({1.F, 1.F, 2.F, 2.F})));
+  }
+}
+
 TEST_CASE("a reshape to computed sizes keeps the extents that are known", "[onnx]") {
   const Model model = onnx_imported(model_of(
       input_text("x", {unknown, 5, 6}) +

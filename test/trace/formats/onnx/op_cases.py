@@ -240,6 +240,7 @@ def images():
     yield node("Upsample", image, scales=[1.0, 1.0, 2.0, 1.5], opset=7)
     yield node("Resize", image, reals(1, 1, 0.6, 1.5), mode="linear", opset=10)
     yield node("Resize", image, reals(1, 1, 0.6, 0.5), opset=10)
+    yield node("Resize", image, None, reals(1, 1, 1.1, 1.1), mode="linear")
     for mode in "nearest", "linear", "cubic":
         for grid in "half_pixel", "align_corners", "asymmetric":
             how = {"mode": mode, "coordinate_transformation_mode": grid}

@@ -8,10 +8,20 @@ namespace {
 
 // Whether a standard op of that opset has the inputs, attributes and meaning that it has in the one
 // that is written. Outside these opsets, too many differ or are new.
-bool means_the_same(const std::string& op, int version) {
+bool means_the_same(const NodeProto& node, int version) {
+  const std::string& op = node.op_type();
   constexpr int oldest = 13;
   constexpr int newest = 22;
   if (is_among(op, "GroupNormalization Scatter Upsample")) return false;
+  // These often wait for sizes, and from opset 11 to 29 have only gained types and options.
+  if (is_among(op,
+               "AveragePool Conv ConvTranspose CumSum MaxPool NonMaxSuppression Pad Resize Slice "
+               "TopK")) {
+    const auto is_gone = [](const AttributeProto& each) {
+      return each.s() == "tf_half_pixel_for_nn";
+    };
+    return version >= 11 && version <= 29 && std::ranges::none_of(node.attribute(), is_gone);
+  }
   const int first = is_among(op, "DFT GridSample")                                     ? 20
                     : op == "Split" || (op.starts_with("Reduce") && op != "ReduceSum") ? 18
                     : op == "RoiAlign"                                                 ? 16
@@ -40,7 +50,7 @@ std::optional<Tensors> write_stored(const NodeOfFile* kept, const Site& site) {
   if (stored == nullptr || !stored->can_export) return std::nullopt;
   NodeProto node = stored->definition;
   if (node.domain() == "ai.onnx") node.clear_domain();
-  if (!(node.domain().empty() ? means_the_same(node.op_type(), stored->opset)
+  if (!(node.domain().empty() ? means_the_same(node, stored->opset)
                               : import_domain(node.domain(), stored->opset))) {
     return std::nullopt;
   }

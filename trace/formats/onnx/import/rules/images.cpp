@@ -36,6 +36,13 @@ std::optional<double> common_scale(const Op& op, const std::vector<int>& axes,
   return common;
 }
 
+// PyTorch and ONNX Runtime copy an image whose size the scales leave as it is.
+void keep_if_same_size(std::vector<ResizedAxis>& resized) {
+  Tensor changes = tensor(false);
+  for (const ResizedAxis& each : resized) changes = changes | (each.count != each.extent);
+  for (ResizedAxis& each : resized) each.scale = where(changes, each.scale, 1);
+}
+
 // Those that change. Early versions have only scales.
 std::vector<ResizedAxis> resized_axes(const Op& op, bool crops) {
   const Tensor x = op[0];
@@ -79,6 +86,7 @@ std::vector<ResizedAxis> resized_axes(const Op& op, bool crops) {
       resized.push_back(std::move(each));
     }
   }
+  if (!crops && !by_sizes) keep_if_same_size(resized);
   return resized;
 }
 
