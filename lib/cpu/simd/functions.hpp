@@ -65,7 +65,9 @@ Vector<T> exponential(Vector<T> x) {
   } else {
     // xsimd's overflows a little early, so the top of the range is taken in two steps.
     const auto near_top = x > V(708);
-    const V reduced = xsimd::exp(xsimd::select(near_top, x - V(1), x));
+    // It converts to an integer, which is undefined for a NaN or a huge number.
+    const V bounded = xsimd::select(x > V(-800), xsimd::min(x, V(800)), V(-800));
+    const V reduced = xsimd::exp(xsimd::select(near_top, bounded - V(1), bounded));
     const V result = xsimd::select(near_top, reduced * std::numbers::e, reduced);
     return xsimd::select(xsimd::isnan(x), x, result);
   }

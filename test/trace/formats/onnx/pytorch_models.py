@@ -185,7 +185,8 @@ def export(model, kind, by_dynamo, opset, path):
     names = [f"input{i}" for i in range(len(sample))]
     outputs = [f"output{i}" for i in range(len(model(*sample)))]
     if by_dynamo:
-        shapes = tuple({axis: torch.export.Dim.DYNAMIC for axis in axes} for axes in kind.free)
+        free = [[0]] if kind.dynamo_fixes_size else kind.free
+        shapes = tuple({axis: torch.export.Dim.DYNAMIC for axis in axes} for axes in free)
         sizes = {"dynamic_shapes": (shapes,) if isinstance(model, Wrapped) else shapes}
     else:
         sizes = {"dynamic_axes": dict(zip(names, kind.free, strict=True))}
