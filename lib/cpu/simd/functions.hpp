@@ -89,7 +89,9 @@ Vector<T> hyperbolic_tangent(Vector<T> x) {
     const V e = multiply_add(exponent.power(), exponent.rest, exponent.power() - V(1));
     return quotient(e, e + V(2)) | (x & V(-0.F));
   } else {
-    return xsimd::tanh(x);
+    // As in `exponential`.
+    const V size = xsimd::tanh(xsimd::select(xsimd::abs(x) < V(20), xsimd::abs(x), V(20)));
+    return xsimd::select(xsimd::isnan(x), x, size | (x & V(-0.0)));
   }
 }
 

@@ -261,8 +261,10 @@ Values folded_back(const Op& op) {
   const WindowAttributes windows = given_windows(op, op.constants(2));
   const Tensor x = with_rank(op[0], 3);
   Shape image{1};
-  for (const std::int64_t extent : op.constants(1))
-    image.push_back(std::max<std::int64_t>(extent, 0));
+  for (const std::int64_t extent : op.constants(1)) {
+    if (extent < 0 || extent > INT32_MAX) fail("an extent of the image cannot be {}", extent);
+    image.push_back(extent);
+  }
   image.push_back(1);
   const Tensor counts =
       Sizes(windowed_shape(image, windows.window, windows, 1)).tensor()(Slice{1, -1});
