@@ -166,6 +166,9 @@ struct LoadOptions {
 /// assets.
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
 
+/// The same for a file that has been read, and perhaps edited. Its graph is chosen already.
+Model load_model(const GraphFile& file, const LoadOptions& options = {});
+
 /// Writes the graph and the variables of `session` as a SavedModel for "serve". `folder` must be
 /// new or empty, and appears whole or not at all. It holds each weight once: the global variables,
 /// the local ones that a signature needs, and the eager ones that the graph uses. `options.saver`

@@ -38,6 +38,9 @@ struct OnnxOptions {
   Feeds fixed{};
   /// Put the weights in a file beside the model, as is always done past 2 GB.
   bool external_data = false;
+  /// Leave out the nodes that carry NaN and infinities through `max_pool`, `max` and `min`. Those
+  /// of a pool include an `If`, which some runtimes lack.
+  bool assume_finite = false;
 };
 
 /// Writes an ONNX model that computes `outputs` from the placeholders that they need. It holds the

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -96,6 +97,15 @@ std::optional<File> File::create_new(const fs::path& path) try {
   return std::nullopt;
 }
 
+// Not by O_TMPFILE, which the file systems of many containers lack.
+File File::create_nameless(const fs::path& folder) {
+  std::string path = folder / "reel-XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno("create a file in", folder);
+  unlink(path.c_str());
+  return {descriptor, folder};
+}
+
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
@@ -144,6 +154,11 @@ std::string File::read(std::uint64_t offset, std::uint64_t bytes) const {
   std::string contents(bytes, '\0');
   read(offset, contents.data(), bytes);
   return contents;
+}
+
+void* File::map(std::size_t bytes) const {
+  void* start = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  return start == MAP_FAILED ? nullptr : start;
 }
 
 std::size_t File::read_next(void* destination, std::size_t bytes) {

@@ -42,6 +42,8 @@ class File {
   static File create(const std::filesystem::path& path);
   // Nothing if there is a file of that name already.
   static std::optional<File> create_new(const std::filesystem::path& path);
+  // One that can be read too. It is gone once it is closed and unmapped, however the process ends.
+  static File create_nameless(const std::filesystem::path& folder);
 
   File(File&& other) noexcept
       : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -65,6 +67,8 @@ class File {
   void read(std::uint64_t offset, void* destination, std::size_t bytes) const;
   std::string read(std::uint64_t offset, std::uint64_t bytes) const;
   std::string read_all() const { return read(0, size()); }
+  // Its first `bytes`, to be read until `munmap`; or null.
+  void* map(std::size_t bytes) const;
   // Goes on from its last call, so it serves a pipe too. Fewer than `bytes` only at the end.
   std::size_t read_next(void* destination, std::size_t bytes);
 
@@ -82,6 +86,8 @@ class File {
   friend class Mapping;
 
   File(std::filesystem::path path, int flags, std::string_view action);
+  File(int descriptor, std::filesystem::path path)
+      : path_(std::move(path)), descriptor_(descriptor) {}
 
   std::filesystem::path path_;
   int descriptor_;

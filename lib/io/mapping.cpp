@@ -69,10 +69,8 @@ std::shared_ptr<Mapping> Mapping::of(std::shared_ptr<const File> file) try {
     return nullptr;
   }
   lock.all.held.insert(mapping.get());
-  void* start = mmap(nullptr, mapping->size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (start == MAP_FAILED) return nullptr;
-  mapping->start_ = static_cast<char*>(start);
-  return mapping;
+  mapping->start_ = static_cast<char*>(mapping->file_->map(mapping->size_));
+  return mapping->start_ != nullptr ? mapping : nullptr;
 } catch (const std::system_error&) {
   return nullptr;  // there is no thread to spare
 }
@@ -98,13 +96,12 @@ void Mapping::watch_leases() {
   }
 }
 
-// The copy takes the mapping's place at once, so kernels that are running notice nothing.
 void Mapping::leave_file() {
-  void* copy = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (copy == MAP_FAILED) return;
+  void* copy = fresh_pages(size_);
+  if (copy == nullptr) return;
   std::memcpy(copy, start_, size_);
-  is_copied_ = mremap(copy, size_, size_, MREMAP_MAYMOVE | MREMAP_FIXED, start_) != MAP_FAILED;
-  is_copied_ ? fcntl(file_->descriptor_, F_SETLEASE, F_UNLCK) : munmap(copy, size_);
+  is_copied_ = replace_pages(start_, copy, size_);
+  if (is_copied_) fcntl(file_->descriptor_, F_SETLEASE, F_UNLCK);
 }
 
 void Mapping::rest(const void* data, std::size_t bytes) const noexcept {
@@ -115,26 +112,7 @@ void Mapping::rest(const void* data, std::size_t bytes) const noexcept {
 }
 
 Tensor Mapping::tensor(std::uint64_t offset, const Spec& spec) const {
-  struct Mapped : BufferHeader {
-    std::shared_ptr<const Mapping> mapping;
-  };
-  Tensor result = symbol(spec);
-  auto* storage = new Mapped;
-  storage->mapping = shared_from_this();
-  storage->data = start_ + offset;
-  // No tensor fills it, so none is written to.
-  storage->bytes = body(result).bytes() + 1;
-  storage->rest = [](const BufferHeader* self) noexcept {
-    static_cast<const Mapped*>(self)->mapping->rest(self->data, self->bytes - 1);
-  };
-  storage->destroy = [](BufferHeader* self) noexcept {
-    self->rest(self);
-    delete static_cast<Mapped*>(self);
-  };
-  body(result).buffer = Buffer(storage);
-  body(result).data = storage->data;
-  body(result).has_value = true;
-  return result;
+  return tensor_on(shared_from_this(), start_ + offset, spec);
 }
 
 void Mapping::read(std::uint64_t offset, void* destination, std::size_t bytes) const {

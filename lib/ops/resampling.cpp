@@ -30,7 +30,7 @@ Tensor clamped(const Tensor& positions, const Tensor& extent) {
 }
 
 // The values at fractional `positions`, of which `fetch` gives those at whole ones with
-// `later_axes` more axes.
+// `later_axes` more axes. Unlike `interpolated`, it rounds as TensorFlow does.
 template <class Fetch>
 Tensor between_pixels(const Tensor& positions, const Tensor& extent, int later_axes,
                       const Fetch& fetch) {

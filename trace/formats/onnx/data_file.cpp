@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/spilling.hpp"
 #include "io/tensor_value.hpp"
 
 namespace reel::detail::onnx {
@@ -13,6 +14,8 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t least_mapped_tensor = 1 << 16;
 // A smaller file is not worth the thread that watches leases.
 constexpr std::uint64_t least_mapped_file = 1 << 22;
+// Less is not worth a file of its own, of which a process can map only some 65,000.
+constexpr std::uint64_t least_spilled_tensor = 1 << 18;
 
 bool lies_in(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
@@ -34,15 +37,16 @@ Tensor DataFile::tensor(std::uint64_t offset, const Spec& spec) const {
       offset % item_size(spec.dtype) == 0) {
     return mapping_->tensor(offset, spec);
   }
-  Tensor result = allocate(spec);
-  if (mapping_) {
-    mapping_->read(offset, body(result).data, bytes);
-  } else {
+  const auto read = [&](void* destination) {
+    if (mapping_) return mapping_->read(offset, destination, bytes);
     const auto file = file_ ? file_ : std::make_shared<File>(File::open(path_));
     file->require_unwritten_since(written_);
-    file->read(offset, body(result).data, bytes);
+    file->read(offset, destination, bytes);
     file->require_unwritten_since(written_);
-  }
+  };
+  if (bytes >= least_spilled_tensor && spec.dtype != boolean) return spillable_tensor(spec, read);
+  Tensor result = allocate(spec);
+  read(body(result).data);
   settle_bools(body(result));
   return result;
 }

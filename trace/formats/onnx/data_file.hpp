@@ -16,7 +16,7 @@ class DataFile {
   const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
 
-  // The bytes must lie in the file. A large tensor is mapped if it can be.
+  // The bytes must lie in the file. A large tensor is mapped if it can be, and else can spill.
   Tensor tensor(std::uint64_t offset, const Spec& spec) const;
 
  private:

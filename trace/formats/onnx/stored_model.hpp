@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "ops/all.hpp"
 #include "trace/formats/onnx/data_file.hpp"
 #include "trace/formats/onnx/types.hpp"
 
@@ -11,12 +12,7 @@ namespace reel::detail::onnx {
 // Runs `action`, and says in its errors what they are about.
 template <class Action>
 auto about(std::string_view kind, const std::string& name, const Action& action) {
-  try {
-    return action();
-  } catch (Error& error) {
-    error.surround(fmt::format("{} {:?}: ", kind, name));
-    throw;
-  }
+  return with_errors_named(fmt::format("{} {:?}", kind, name), action);
 }
 
 class StoredModel {

@@ -108,6 +108,7 @@ GraphFile GraphFile::load(const fs::path& path, const std::vector<std::string>& 
   }
   refuse_other_kinds(file, Reads::graphs);
   GraphFile result;
+  result.state_->path = path;
   reading(file, [&] {
     if (File opened = File::open(file); detail::is_onnx(opened)) {
       result.state_->onnx = std::make_shared<onnx::StoredModel>(std::move(opened));

@@ -197,7 +197,11 @@ void write_model(const fs::path& folder, const Session& session, ExportOptions o
 }  // namespace
 
 Model load_model(const fs::path& path, const LoadOptions& options) {
-  const GraphFile file = GraphFile::load(path, options.tags);
+  return load_model(GraphFile::load(path, options.tags), options);
+}
+
+Model load_model(const GraphFile& file, const LoadOptions& options) {
+  const fs::path& path = Access::state(file)->path;
   const Graph graph;
   const Scope recording = graph.as_default();
   ImportedGraph imported = reading(path, [&] {
@@ -218,7 +222,8 @@ Model load_model(const fs::path& path, const LoadOptions& options) {
     model.saver->restore(model.session,
                          options.checkpoint.value_or(folder / "variables/variables"));
   } else if (options.checkpoint) {
-    warn(fmt::format("{} has no variables, so nothing is restored from {}", path.string(),
+    warn(fmt::format("{} has no variables, so nothing is restored from {}",
+                     path.empty() ? "the graph" : path.string(),
                      CheckpointReader(*options.checkpoint).prefix().string()));
   }
   if (!folder.empty()) run_main_op(model.session);

@@ -38,6 +38,7 @@ class NodeIndex {
 struct StoredGraph {
   schema::MetaGraphDef meta;
   bool is_meta = false;               // otherwise only `graph_def` is set
+  std::filesystem::path path;         // as it was given to `load`
   std::filesystem::path saved_model;  // the folder, if it came from one
   NodeIndex index;
   std::shared_ptr<const onnx::StoredModel> onnx;  // for an ONNX file, in place of all else

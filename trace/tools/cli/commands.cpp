@@ -56,14 +56,15 @@ std::optional<Tensor> list_in(const nlohmann::json& list, int depth = 0) {
 
 }  // namespace
 
-Model load(const ModelArguments& arguments, const SessionOptions& options) {
+Loaded load(const ModelArguments& arguments, const Names& outputs, const SessionOptions& options) {
   LoadOptions how{arguments.tags, options};
   if (!arguments.checkpoint.empty()) {
     how.checkpoint = arguments.checkpoint;
   }
   how.clear_devices = false;
   how.session.soft_placement = true;
-  return load_model(arguments.path, how);
+  const GraphFile file = read_model(arguments, outputs);
+  return {load_model(file, how), file.is_onnx(), file.output_names()};
 }
 
 std::string tensor_name(const std::string& typed) {

@@ -21,6 +21,7 @@ struct ModelArguments {
   std::string path;
   std::string checkpoint;
   Names tags;
+  bool assume_finite = false;  // if it is written as ONNX
 };
 
 struct RunArguments {
@@ -64,12 +65,22 @@ struct FreezeArguments {
 
 void run(const RunArguments& arguments);
 void inspect(const ModelArguments& arguments, bool as_json);
-void convert(const std::string& from, const std::string& to);
+void convert(const ModelArguments& from, const std::string& to);
 void freeze(const FreezeArguments& arguments);
 void view(const ViewArguments& arguments);
 
-// With the variables restored, if the arguments or the model say from where.
-reel::Model load(const ModelArguments& arguments, const reel::SessionOptions& options = {});
+// A model, and what the subcommands ask of its file.
+struct Loaded : reel::Model {
+  bool is_onnx = false;
+  Names output_names;
+};
+
+// The model's file. It refuses `outputs` that would be written over that, its assets or its data.
+reel::GraphFile read_model(const ModelArguments& model, const Names& outputs);
+
+// The same, with the variables restored if the arguments or the model say from where.
+Loaded load(const ModelArguments& arguments, const Names& outputs,
+            const reel::SessionOptions& options = {});
 
 // What goes into an ONNX file: the tensors to compute, each with its name there.
 using NamedOutputs = std::vector<std::pair<std::string, reel::Fetch>>;
@@ -89,9 +100,7 @@ std::pair<std::string, std::string> split_assignment(const std::string& typed,
 reel::Tensor typed_value(const std::string& text, std::string_view flag);
 
 // Each of these refuses outputs that would be written over an input. An empty path stands for none.
-// The model's graph and assets.
-void spare_model(const std::string& model, const Names& outputs);
-// Its checkpoint, and a SavedModel's own variables.
+// A model's checkpoint, and a SavedModel's own variables.
 void spare_weights(const ModelArguments& model, const Names& outputs);
 // The files among `assignments`, which are NAME=VALUE, and all of `files`.
 void spare_values(const Names& assignments, const Names& files, const Names& outputs);

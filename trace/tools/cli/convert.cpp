@@ -16,32 +16,30 @@ void write_frozen(const std::string& path, const Graph& frozen) {
 }
 
 // A model's signature for serving, or else the nodes of its file that nothing takes.
-void convert_to_onnx(const std::string& from, const std::string& to, const Model& model) {
+void convert_to_onnx(const std::string& to, const Loaded& model, OnnxOptions options) {
   NamedOutputs outputs;
-  OnnxOptions options;
   const auto served = model.signatures.size() == 1 ? model.signatures.begin()
                                                    : model.signatures.find("serving_default");
-  if (served != model.signatures.end() && !is_onnx_file(from)) {
+  if (served != model.signatures.end() && !model.is_onnx) {
     outputs.assign(served->second.outputs.begin(), served->second.outputs.end());
     for (const auto& [key, name] : served->second.inputs)
       options.inputs.push_back({.name = key, .tensor = name});
     return write_onnx(to, model, outputs, options);
   }
-  const GraphFile file = GraphFile::load(from);
-  if (!file.is_onnx() && model.saver) {
+  if (!model.is_onnx && model.saver) {
     throw InvalidArgument(
         "it has variables and no signature; use `reel freeze` with --checkpoint, --outputs and "
         "this --out");
   }
-  for (const std::string& name : file.output_names()) {
+  for (const std::string& name : model.output_names) {
     // Constants that nothing takes are left over from edits.
     const auto is_result = [](const Operation& node) {
       return !node.outputs().empty() && node.type() != "Const";
     };
-    if (file.is_onnx() || is_result(model.graph.operation(name)))
+    if (model.is_onnx || is_result(model.graph.operation(name)))
       outputs.emplace_back(name, name + ":0");
   }
-  write_onnx(to, model, outputs);
+  write_onnx(to, model, outputs, options);
 }
 
 // The graph, with its weights as constants or initial values; or else only those.
@@ -80,22 +78,21 @@ void write_onnx(const std::string& path, const Model& model, const NamedOutputs&
   save_onnx(path, model.session, fetches, options);
 }
 
-void convert(const std::string& from, const std::string& to) {
+void convert(const ModelArguments& given, const std::string& to) {
+  const std::string& from = given.path;
   const std::string ending = std::filesystem::path(to).extension();
   const bool is_graph = ending == ".pb" || ending == ".pbtxt" || ending == ".meta";
   if (is_onnx_output(to) || is_onnx_file(from)) {
-    spare_model(from, {to});
-    const Model model = load({from, {}, {}});
+    const Loaded model = load(given, {to});
     return blaming(from, [&] {
-      is_onnx_output(to) ? convert_to_onnx(from, to, model)
+      is_onnx_output(to) ? convert_to_onnx(to, model, {.assume_finite = given.assume_finite})
                          : convert_from_onnx(to, model, is_graph);
     });
   }
   if (!is_graph) {
     return convert_tensors(from, to);
   }
-  spare_model(from, {to});
-  const GraphFile file = GraphFile::load(from);
+  const GraphFile file = read_model(given, {to});
   file.save(to);
   if (file.is_meta_graph() && ending != ".meta") {
     fmt::print(stderr,
@@ -112,17 +109,15 @@ void convert(const std::string& from, const std::string& to) {
 }
 
 void view(const ViewArguments& arguments) {
-  spare_model(arguments.model.path, {arguments.out});
   const Graph graph;
   const Scope recording = graph.as_default();
-  const GraphFile file = GraphFile::load(arguments.model.path, arguments.model.tags);
+  const GraphFile file = read_model(arguments.model, {arguments.out});
   blaming(arguments.model.path, [&] { import_graph(file, {.prefix = ""}); });
   save_picture(arguments.out, graph,
                {arguments.depth < 0 ? std::nullopt : std::optional(arguments.depth)});
 }
 
 void freeze(const FreezeArguments& arguments) {
-  spare_model(arguments.model.path, {arguments.out});
   spare_weights(arguments.model, {arguments.out});
   spare_values(arguments.fixed, {}, {arguments.out});
   FreezeOptions options;
@@ -130,12 +125,13 @@ void freeze(const FreezeArguments& arguments) {
     const auto [name, value] = split_assignment(typed, "--fix");
     options.fixed.push_back({tensor_name(name), typed_value(value, "--fix")});
   }
-  const Model model = load(arguments.model);
+  const Loaded model = load(arguments.model, {arguments.out});
   blaming(arguments.model.path, [&] {
     NamedOutputs outputs;
     for (const std::string& name : arguments.outputs) outputs.emplace_back(name, tensor_name(name));
     if (is_onnx_output(arguments.out))
-      return write_onnx(arguments.out, model, outputs, {.fixed = options.fixed});
+      return write_onnx(arguments.out, model, outputs,
+                        {.fixed = options.fixed, .assume_finite = arguments.model.assume_finite});
     write_frozen(
         arguments.out,
         reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options));

@@ -78,17 +78,17 @@ void require_apart(const Paths& inputs, const Names& outputs, std::string_view r
 
 }  // namespace
 
-void spare_model(const std::string& model, const Names& outputs) {
-  Paths files{model};
-  if (const fs::path folder = saved_model_folder(model); !folder.empty()) {
+GraphFile read_model(const ModelArguments& model, const Names& outputs) {
+  Paths files;
+  if (const fs::path folder = saved_model_folder(model.path); !folder.empty()) {
     files = files_in(folder / "assets");
-    files.insert(files.end(), {model, folder / "saved_model.pb", folder / "saved_model.pbtxt"});
+    files.insert(files.end(), {folder / "saved_model.pb", folder / "saved_model.pbtxt"});
   }
+  files.emplace_back(model.path);
   require_apart(files, outputs, "the model itself");
-  if (std::ranges::any_of(outputs, [](const fs::path& output) { return fs::exists(output); }) &&
-      is_onnx_file(model)) {
-    require_apart(GraphFile::load(model).data_files(), outputs, "the model's own data");
-  }
+  GraphFile file = GraphFile::load(model.path, model.tags);
+  require_apart(file.data_files(), outputs, "the model's own data");
+  return file;
 }
 
 void spare_weights(const ModelArguments& model, const Names& outputs) {

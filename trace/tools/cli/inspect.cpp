@@ -73,8 +73,7 @@ void add_onnx_parts(const GraphFile& file, const ImportedGraph& imported, const 
   }
 }
 
-Json graph_in(const std::string& path, const Names& tags = {}) {
-  const GraphFile file = GraphFile::load(path, tags);
+Json graph_in(const GraphFile& file, const std::string& path) {
   const Graph graph;
   const Scope recording = graph.as_default();
   ImportedGraph imported;
@@ -154,14 +153,14 @@ Json contents_of(const ModelArguments& given) {
                         std::filesystem::exists(path / "saved_model.pbtxt");
   if (is_model || ending == ".pb" || ending == ".pbtxt" || ending == ".onnx" ||
       is_onnx_file(path)) {
-    return graph_in(path, given.tags);
+    return graph_in(GraphFile::load(path, given.tags), path);
   }
   if (ending == ".meta") {
     const std::filesystem::path prefix = path.parent_path() / path.stem();
-    if (!checkpoint_exists(prefix)) return graph_in(path);
+    if (!checkpoint_exists(prefix)) return graph_in(GraphFile::load(path), path);
     Json found = tensors_in(CheckpointReader(prefix));
     try {
-      found.update(graph_in(path));
+      found.update(graph_in(GraphFile::load(path), path));
     } catch (const Error& error) {
       fmt::print(stderr, "warning: {}\n", error.what());
     }
@@ -170,12 +169,13 @@ Json contents_of(const ModelArguments& given) {
   try {
     return tensors_in(CheckpointReader(path));
   } catch (const DataLoss& as_tensors) {
+    GraphFile file;
     try {
-      GraphFile::load(path, given.tags);
+      file = GraphFile::load(path, given.tags);
     } catch (const Error&) {
       throw as_tensors;
     }
-    return graph_in(path, given.tags);
+    return graph_in(file, path);
   }
 }
 

@@ -26,6 +26,11 @@ void add_tags(CLI::App& command, ModelArguments& model) {
       ->delimiter(',');
 }
 
+void add_onnx_flags(CLI::App& command, ModelArguments& model) {
+  command.add_flag("--assume-finite", model.assume_finite,
+                   "Write ONNX without the nodes that carry NaN through pools and maxima");
+}
+
 void add_model_path(CLI::App& command, ModelArguments& model) {
   command
       .add_option(
@@ -94,6 +99,7 @@ void add_run(CLI::App& app, RunArguments& given) {
                   "Afterwards, write the graph: as reel holds it to a .meta file, or what is "
                   "fetched to an .onnx one")
       ->type_name("FILE");
+  add_onnx_flags(command, given.model);
   command.add_flag("--no-optimize", given.no_optimize, "Run node by node, with no rewrite");
   command.add_option("--device", given.device, "cpu, or a GPU such as cuda:0")->type_name("D");
   command.add_option("--threads", given.threads, "The most threads that an op uses")
@@ -128,6 +134,7 @@ void add_freeze(CLI::App& app, FreezeArguments& given) {
           "Where to write the GraphDef; as text if it ends in .pbtxt, and as ONNX if in .onnx")
       ->type_name("FILE.pb")
       ->required();
+  add_onnx_flags(command, given.model);
   command.callback([&given] { freeze(given); });
 }
 
@@ -174,11 +181,11 @@ int dispatch(int argc, char** argv) {
   add_tags(listing, inspected);
   listing.callback([&] { inspect(inspected, as_json); });
 
-  std::string from;
+  ModelArguments from;
   std::string to;
   CLI::App& conversion =
       *app.add_subcommand("convert", "Rewrite a file of tensors, or a graph, in another format");
-  conversion.add_option("IN", from, "A checkpoint, .npy, .npz or .safetensors; or a graph")
+  conversion.add_option("IN", from.path, "A checkpoint, .npy, .npz or .safetensors; or a graph")
       ->type_name("")
       ->required();
   conversion
@@ -188,6 +195,7 @@ int dispatch(int argc, char** argv) {
           "is a checkpoint's prefix")
       ->type_name("")
       ->required();
+  add_onnx_flags(conversion, from);
   conversion.callback([&] { convert(from, to); });
 
   FreezeArguments to_freeze;

@@ -31,22 +31,28 @@ void check_usage(const RunArguments& given) {
       !given.picture.empty() && ending != ".html" && ending != ".svg" && ending != ".dot") {
     throw Misuse("--picture must end in .svg, .html or .dot");
   }
-  if (is_onnx_output(given.export_to) && given.fetches.empty() && given.signature.empty() &&
-      given.gradient_of.empty() && !is_onnx_file(given.model.path)) {
+  if (!given.fetches.empty() || !given.signature.empty() || !given.gradient_of.empty() ||
+      is_onnx_file(given.model.path)) {
+    return;
+  }
+  if (is_onnx_output(given.export_to)) {
     throw Misuse("an ONNX file holds what is fetched: give --fetch or --signature");
   }
-  if (given.fetches.empty() && given.targets.empty() && given.setup.empty() &&
-      given.signature.empty() && given.gradient_of.empty() && given.save.empty() &&
-      given.export_to.empty() && given.loss.empty() && !is_onnx_file(given.model.path)) {
+  if (given.targets.empty() && given.setup.empty() && given.save.empty() &&
+      given.export_to.empty() && given.loss.empty()) {
     throw Misuse(
         "there is nothing to do: give --fetch, --target, --grad, --minimize, --signature, --save "
         "or --export");
   }
 }
 
-ModelSignature chosen_signature(const Model& model, const RunArguments& given) {
+bool fetches_own_outputs(const RunArguments& given, const Loaded& model) {
+  return model.is_onnx && given.fetches.empty();
+}
+
+ModelSignature chosen_signature(const Loaded& model, const RunArguments& given) {
   const std::string& name = given.signature;
-  if (name.empty() && given.fetches.empty() && is_onnx_file(given.model.path)) {
+  if (name.empty() && fetches_own_outputs(given, model)) {
     return model.signatures.begin()->second;
   }
   if (name.empty()) {
@@ -154,11 +160,11 @@ const Saver& saver_of(const Model& model) {
 }
 
 // In the order of the command line, or else of the model's own file.
-NamedOutputs in_order(const RunArguments& given, std::map<std::string, Fetch> wanted) {
-  const bool is_default = given.fetches.empty() && is_onnx_file(given.model.path);
+NamedOutputs in_order(const RunArguments& given, const Loaded& model,
+                      std::map<std::string, Fetch> wanted) {
   NamedOutputs outputs;
   for (const std::string& name :
-       is_default ? GraphFile::load(given.model.path).output_names() : given.fetches) {
+       fetches_own_outputs(given, model) ? model.output_names : given.fetches) {
     if (auto entry = wanted.extract(name)) outputs.emplace_back(name, std::move(entry.mapped()));
   }
   outputs.insert(outputs.end(), wanted.begin(), wanted.end());
@@ -166,7 +172,7 @@ NamedOutputs in_order(const RunArguments& given, std::map<std::string, Fetch> wa
 }
 
 // If one cannot be written, the new files before it go again.
-void write_outputs(const RunArguments& given, const Model& model,
+void write_outputs(const RunArguments& given, const Loaded& model,
                    const std::map<std::string, Fetch>& wanted,
                    const std::map<std::string, Tensor>& values, const Profile& costs) {
   std::vector<std::filesystem::path> made;
@@ -183,7 +189,8 @@ void write_outputs(const RunArguments& given, const Model& model,
   try {
     write(given.export_to, [&] {
       if (is_onnx_output(given.export_to)) {
-        return write_onnx(given.export_to, model, in_order(given, wanted));
+        return write_onnx(given.export_to, model, in_order(given, model, wanted),
+                          {.assume_finite = given.model.assume_finite});
       }
       export_graph(model.graph, {.saver = model.saver, .signatures = model.signatures})
           .save(given.export_to);
@@ -200,7 +207,7 @@ void write_outputs(const RunArguments& given, const Model& model,
   }
 }
 
-void run_model(const RunArguments& given, const Model& model) {
+void run_model(const RunArguments& given, const Loaded& model) {
   const ModelSignature signature = chosen_signature(model, given);
   const Feeds feeds = read_feeds(given, signature);
   const std::map<std::string, Fetch> wanted = wanted_values(given, model, signature);
@@ -266,7 +273,6 @@ void run(const RunArguments& arguments) {
   Names outputs{arguments.out, arguments.export_to, arguments.trace, arguments.picture};
   spare_weights(arguments.model, outputs);  // training in place, by --save, is fine
   outputs.push_back(arguments.save);
-  spare_model(arguments.model.path, outputs);
   spare_values(arguments.feeds, arguments.feed_files, outputs);
   if (arguments.threads > 0) {
     set_thread_count(arguments.threads);
@@ -276,7 +282,7 @@ void run(const RunArguments& arguments) {
   const SessionOptions options{.optimize = !arguments.no_optimize,
                                .max_gpus = device == cpu() ? std::optional(0) : std::nullopt,
                                .device = device};
-  const Model model = load(arguments.model, options);
+  const Loaded model = load(arguments.model, outputs, options);
   blaming(arguments.model.path, [&] { run_model(arguments, model); });
 }
 

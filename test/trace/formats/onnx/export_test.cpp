@@ -144,7 +144,9 @@ TEST_CASE_METHOD(InStore, "the transposes between channels-first ops cancel, als
     const Tensor y = relu6(norm(second(pad(x, {{0, 0}, {1, 1}, {1, 1}, {0, 0}})), false) + x);
     return head(mean(concat({leaky_relu(third(y)), x}, -1), {1, 2}));
   });
-  save_onnx(file.path, net, std::tuple(floats({1, 8, 8, 3})), with_free({{0, "batch"}}));
+  OnnxOptions options = with_free({{0, "batch"}});
+  options.assume_finite = true;
+  save_onnx(file.path, net, std::tuple(floats({1, 8, 8, 3})), options);
   const std::string front = "Transpose Conv Relu MaxPool Pad Conv ";
   const std::string back = "BatchNormalization Add Clip Conv LeakyRelu Concat ReduceMean Gemm";
   CHECK(file.ops() == front + back);
@@ -152,11 +154,26 @@ TEST_CASE_METHOD(InStore, "the transposes between channels-first ops cancel, als
   CHECK(near(file.run({images}), net(images)));
 
   const OnnxFile again;
-  save_onnx(again.path, load_model(file.path).session, {"output_0"});
+  save_onnx(again.path, load_model(file.path).session, {"output_0"}, {.assume_finite = true});
   // An import makes the variance a constant, which then scales the scale.
   CHECK(again.ops() == front + "Mul " + back);
   CHECK(again.ends() == "x[x_0, 8, 8, 3] output_0[output_0_0, 5]");
   CHECK(near(again.run({images}), net(images)));
+}
+
+TEST_CASE_METHOD(InStore, "an exported pool keeps NaN by a branch, and stays channels first",
+                 "[onnx]") {
+  const OnnxFile file;
+  nn::Conv first(4, 3, {.padding = Padding::same});
+  nn::Conv second(4, 1);
+  const auto net = trace([&](const Tensor& images) { return second(max_pool(first(images), 2)); });
+  const Tensor images = floats({2, 8, 8, 3});
+  save_onnx(file.path, net, std::tuple(images));
+  CHECK(file.ops() ==
+        "Transpose Conv MaxPool GlobalAveragePool ReduceSum Mul IsNaN If Conv Transpose");
+  CHECK(near(file.run({images}), net(images)));
+  const Tensor spoiled = where(reshape(arange(8), {8, 1}) == 0, NAN, images);
+  CHECK(same(isnan(file.run({spoiled})), isnan(net(spoiled))));
 }
 
 TEST_CASE_METHOD(InStore, "a weight that is used in two ways is in an ONNX file once", "[onnx]") {

@@ -1,7 +1,10 @@
 // Where an ONNX file keeps its tensors, and what is said of a damaged one.
+#include <unistd.h>
+
 #include <fstream>
 #include <random>
 
+#include "io/file.hpp"
 #include "trace/formats/onnx/fixtures.hpp"
 
 namespace reel::test {
@@ -28,6 +31,19 @@ std::string external_text(const std::string& location, const std::string& offset
 }
 
 Tensor weights_in(const fs::path& path) { return load_model(path).session.run("w:0"); }
+
+// Of its pages, those that count as this process's memory.
+double share_in_memory(const Tensor& x) {
+  const auto values = x.data<float>();
+  const auto page = static_cast<std::size_t>(getpagesize());
+  std::vector<std::uint64_t> entries(values.size_bytes() / page);
+  detail::File::open("/proc/self/pagemap")
+      .read(reinterpret_cast<std::uintptr_t>(values.data()) / page * 8, entries.data(),
+            entries.size() * 8);
+  const auto is_present = [](std::uint64_t entry) { return entry >> 63 != 0; };
+  return static_cast<double>(std::ranges::count_if(entries, is_present)) /
+         static_cast<double>(entries.size());
+}
 
 Verdict refuses_model(const ModelProto& model, std::string_view text) {
   return refuses<Error>([&] { onnx_imported(model); }, text);
@@ -104,6 +120,29 @@ TEST_CASE("a model in use keeps its weights when its file is overwritten", "[onn
   model.session.run(trainable_variables()[0].assign_add(ones({1100, 1100})));
   CHECK(same(model.session.run("w:0"), w + 1));
   CHECK(read_file(folder / "w") == "short");
+}
+
+TEST_CASE("ONNX weights leave memory once they are packed, aligned or not", "[onnx]") {
+  const std::size_t shift = GENERATE(0, 1);
+  const Folder folder;
+  const Tensor w = noise({1100, 1100}, -1, 1, float32);
+  write_file(folder / "w", std::string(shift, 0) + raw_bytes(w));
+  write_file(
+      folder / "model.onnx",
+      product_model(w.shape(), external_text("w", std::to_string(shift))).SerializeAsString());
+  const Model model = load_model(GraphFile::load(folder / "model.onnx"));
+  const Feeds feeds{{"x:0", ones({128, 1100})}};
+  const Tensor y = model.session.run("y:0", feeds);
+  const Tensor original = model.session.run("w:0");
+  CHECK(share_in_memory(original) == 1);
+  for (int run = 0; run < 2; ++run) CHECK(same(model.session.run("y:0", feeds), y));
+  CHECK(share_in_memory(original) < 0.01);
+
+  CHECK(same(original, w));
+  const Scope recording = model.graph.as_default();
+  model.session.run(trainable_variables()[0].assign_add(ones({1100, 1100})));
+  CHECK(same(model.session.run("w:0"), w + 1));
+  CHECK(same(original, w));
 }
 
 TEST_CASE("external data must lie in the model's folder", "[onnx]") {

@@ -86,6 +86,7 @@ class Builder final : public GraphState {
   void add_output(const std::string& name, const Tensor& x, const Shape& shape);
 
   Draft draft;
+  bool assumes_finite = false;
   std::string origin;  // the name of the node that is being written
   // Effects that have no form, each with the first node that has it.
   std::map<std::string, std::string> refused;

@@ -114,6 +114,7 @@ void Boundary::complete(const GraphState& graph, const std::vector<Endpoint>& re
     fail("save_onnx: there are {} names for {} outputs", options.output_names.size(),
          results.size());
   }
+  assumes_finite = options.assume_finite;
   for (const auto& [target, value] : options.fixed) {
     const Endpoint at = locate_tensor(graph, target, "fix");
     fixed[at] = fitted(alias(value), graph.tensor(at));
@@ -180,6 +181,7 @@ Endpoint place_of(const GraphState& graph, const OnnxInput& input) {
 Draft draft_model(const GraphState& graph, const Boundary& boundary, const Snapshot& values) {
   const Unobserved unobserved;
   const auto b = std::make_shared<Builder>();
+  b->assumes_finite = boundary.assumes_finite;
   {
     const auto guard = graph.lock();
     const Scope recording = open_scope(b->root_context());

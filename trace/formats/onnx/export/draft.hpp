@@ -37,6 +37,7 @@ struct Boundary {
   std::vector<Output> outputs;
   std::map<Endpoint, Tensor> fixed;
   std::vector<Endpoint> effects;
+  bool assumes_finite = false;
 };
 
 // Where `outputs` are. Throws for one that is no tensor of the graph.

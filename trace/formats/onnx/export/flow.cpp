@@ -27,22 +27,7 @@ class FlowWriter {
   Tensors branches() const {
     const Tensor condition = outer_[node_.inputs[0]];
     if (condition.has_value()) return in_places(branch(condition.item<bool>() ? 0 : 1));
-    std::array<Tensors, 2> results;
-    const auto graph_for = [&](std::size_t k) {
-      return builder().subgraph([&] {
-        for (const Tensor& result : results[k] = branch(k)) add_result(result);
-      });
-    };
-    Settings graphs{{"then_branch", graph_for(0)}, {"else_branch", graph_for(1)}};
-    Specs specs;
-    for (std::size_t k = 0; k < wanted_.size(); ++k) {
-      specs.push_back(
-          {results[0][k].dtype(), common_shape(results[0][k].shape(), results[1][k].shape())});
-    }
-    Tensors made =
-        specs.empty() ? Tensors() : emit_all("If", {condition}, specs, std::move(graphs));
-    for (std::size_t k = 0; k < made.size(); ++k) made[k] = like(made[k], results[0][k]);
-    return in_places(made);
+    return in_places(emit_branches(condition, [&](bool holds) { return branch(holds ? 0 : 1); }));
   }
 
   Tensors loop() const {
@@ -150,6 +135,24 @@ class FlowWriter {
 };
 
 }  // namespace
+
+Tensors emit_branches(const Tensor& condition, FunctionRef<Tensors(bool)> branch) {
+  Tensors yes;
+  Tensors no;
+  const auto graph_for = [&](bool holds, Tensors& results) {
+    return builder().subgraph([&] {
+      for (const Tensor& result : results = branch(holds)) add_result(result);
+    });
+  };
+  Settings graphs{{"then_branch", graph_for(true, yes)}, {"else_branch", graph_for(false, no)}};
+  Specs specs;
+  for (std::size_t k = 0; k < yes.size(); ++k) {
+    specs.push_back({yes[k].dtype(), common_shape(yes[k].shape(), no[k].shape())});
+  }
+  Tensors made = specs.empty() ? Tensors() : emit_all("If", {condition}, specs, std::move(graphs));
+  for (std::size_t k = 0; k < made.size(); ++k) made[k] = like(made[k], yes[k]);
+  return made;
+}
 
 Tensors emit_loop(const Tensor& count, const Tensors& initial,
                   FunctionRef<Pass(const Tensor&, const Tensors&)> body,

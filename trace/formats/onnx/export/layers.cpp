@@ -3,6 +3,7 @@
 
 #include "core/attention.hpp"
 #include "ops/attention.hpp"
+#include "ops/extremes.hpp"
 #include "trace/formats/onnx/export/rules.hpp"
 
 namespace reel::detail::onnx::exporting {
@@ -145,7 +146,7 @@ Tensors attended(const Site& x) {
   // A mask may repeat a single query, and the causal rule would have to count those repeats.
   const bool may_repeat = how.causal && how.has_mask && x[0].shape()[-2] == 1;
   if (how.dropout > 0 || !how.hides_keys() || may_repeat) return results;
-  const Tensor query = cast(x[0], computed_as(x[0].dtype()));
+  const Tensor query = as_computed(x[0]);
   const Tensor value = for_each_query_head(x[2], how);
   const Tensor spoiled = sum(value - value, -1, true);
   Tensor scores = matmul(query, for_each_query_head(x[1], how) + spoiled, {.transpose_b = true}) *

@@ -58,6 +58,7 @@ Tensor extreme_of(const Site& x) {
   const DType dtype = x.out().dtype;
   if (dtype == uint64) return reduced(op, x, x[0] ^ top_bit) ^ top_bit;
   if (is_floating(dtype)) {
+    if (builder().assumes_finite) return reduced(op, x, x[0]);
     return where(reduced("ReduceMax", x, cast(isnan(x[0]), int32)) > 0, NAN, reduced(op, x, x[0]));
   }
   if (dtype == int32 || dtype == int64) return reduced(op, x, x[0]);

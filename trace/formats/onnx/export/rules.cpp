@@ -149,15 +149,18 @@ Tensor with_channels_first(const Tensor& x) {
   return transpose(x, integers(channels_first_order(known_rank(x, 2))));
 }
 
+Spec with_channels_first(const Spec& spec) {
+  return {spec.dtype, permuted(spec.shape, channels_first_order(spec.shape.rank()))};
+}
+
 Tensor with_channels_last(const Tensor& x) {
   return transpose(x, integers(inverse_of(channels_first_order(x.rank()))));
 }
 
 Tensor emit_channels_first(std::string_view op, Tensors inputs, const Spec& output,
                            Settings settings) {
-  const Shape shape = permuted(output.shape, channels_first_order(output.shape.rank()));
   return with_channels_last(
-      emit(op, std::move(inputs), {output.dtype, shape}, std::move(settings)));
+      emit(op, std::move(inputs), with_channels_first(output), std::move(settings)));
 }
 
 }  // namespace reel::detail::onnx::exporting

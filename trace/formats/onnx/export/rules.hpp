@@ -92,10 +92,14 @@ Tensor settled(const Tensor& x);
 
 // These move the last axis to the second place, and back.
 Tensor with_channels_first(const Tensor& x);
+Spec with_channels_first(const Spec& spec);
 Tensor with_channels_last(const Tensor& x);
 // Adds an op whose result has its channels first. `output` and what is returned have them last.
 Tensor emit_channels_first(std::string_view op, Tensors inputs, const Spec& output,
                            Settings settings);
+
+// The results of `branch` for the value that `condition` has in a run.
+Tensors emit_branches(const Tensor& condition, FunctionRef<Tensors(bool holds)> branch);
 
 // What one pass of a loop gives.
 struct Pass {

@@ -198,13 +198,33 @@ Tensor convolution_filter_gradient(const Site& x) {
   return reshape(transpose(matmul(merge_axes(inputs, 1, 2), upstream), {1, 0, 2}), filter.all);
 }
 
+// ONNX does not say that a NaN wins, and ONNX Runtime starts from the lowest finite number. Mending
+// that would double the time of a small network, so a branch does it only where it may be needed.
+Tensor maxima_of(const Tensor& images, const Spec& spec, const Settings& settings) {
+  const Tensor maxima = emit("MaxPool", {images}, spec, settings);
+  if (!is_floating(spec.dtype) || builder().assumes_finite) return maxima;
+  const auto has_any = [&](const Tensor& marks) {
+    return emit("AveragePool", {cast(marks, float32)}, {float32, spec.shape}, settings) > 0;
+  };
+  // Unlike a sum, this reads the images in the layout that ONNX Runtime's convolutions leave.
+  const Tensor means = emit("GlobalAveragePool", {cast(images, float32)},
+                            {float32, Shape(Dims(images.rank(), unknown))});
+  return emit_branches(isnan(sum(means) * 0), [&](bool is_needed) -> Tensors {
+    if (!is_needed) return {maxima};
+    return {
+        where(has_any(isnan(images)), NAN, where(has_any(images > -INFINITY), maxima, -INFINITY))};
+  })[0];
+}
+
 Tensor pooled(const Site& x) {
   const bool is_max = &x.primitive == &max_pool_op;
   const Windows windows(x, x[0], pool_window(x));
   if (std::optional<Settings> settings = windows.settings()) {
     settings->emplace_back("kernel_shape", dims_of(windows.how.window));
-    return emit_channels_first(is_max ? "MaxPool" : "AveragePool", {with_channels_first(x[0])},
-                               x.out(), *std::move(settings));
+    const Tensor images = settled(with_channels_first(x[0]));
+    const Spec spec = with_channels_first(x.out());
+    return with_channels_last(is_max ? maxima_of(images, spec, *settings)
+                                     : emit("AveragePool", {images}, spec, *settings));
   }
   return windows.as_images(is_max ? max(windows.cells_of(x[0], -INFINITY), 2)
                                   : sum(windows.cells_of(x[0], 0), 2) /

@@ -27,7 +27,7 @@ Values of_all(const Op& op) {
 // For a formula of several steps, which must round once, and which some types allow on integers.
 template <class Formula>
 Tensor in_wide_floats(const Tensor& x, const Formula& formula) {
-  return cast(formula(is_floating(x.dtype()) ? widened(x) : cast(x, float64)), x.dtype());
+  return cast(formula(is_floating(x.dtype()) ? as_computed(x) : cast(x, float64)), x.dtype());
 }
 
 Values raised(const Op& op) {
@@ -90,8 +90,8 @@ Values activated(const Op& op) {
     if (op.is("HardSwish")) return x * clip(x * (1. / 6) + 0.5, 0, 1);
     if (op.is("Mish")) return x * tanh(softplus(x));
     if (op.is("Swish")) return swish_for(op, x);
-    if (op.is("SwiGLU")) return swish_for(op, x) * widened(op[1]);
-    if (op.is("GeGLU")) return gelu_for(op, x) * widened(op[1]);
+    if (op.is("SwiGLU")) return swish_for(op, x) * as_computed(op[1]);
+    if (op.is("GeGLU")) return gelu_for(op, x) * as_computed(op[1]);
     const double limit = op.real("lambd", 0.5);
     const double bias = op.real("bias", 0);
     return where(x < -limit, x + bias, where(x > limit, x - bias, 0));

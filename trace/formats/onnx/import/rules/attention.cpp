@@ -98,7 +98,7 @@ Values linear_attention(const Op& op) {
   // [positions, batch, heads, depth], with a head for each of the state's.
   const auto by_position = [&](int i, std::int64_t own) {
     require(op[i], Accepts::floats);
-    const Tensor x = split_heads(widened(op[i]), own);
+    const Tensor x = split_heads(as_computed(op[i]), own);
     return moved_axis(own < heads ? repeated_heads(x, tensor(heads)) : x, 2, 0);
   };
   const Tensor query = by_position(0, query_heads);
@@ -110,7 +110,7 @@ Values linear_attention(const Op& op) {
   const Tensor sizes = joined({extent_of(query, 1), heads, depth, extent_of(rows.tensors[2], 3)});
   if (decays) rows.tensors.push_back(exp(by_position(4, heads)));
   if (corrects) {
-    rows.tensors.push_back(expand_dims(moved_axis(widened(with_rank(op[5], 3)), 1, 0), -1));
+    rows.tensors.push_back(expand_dims(moved_axis(as_computed(with_rank(op[5], 3)), 1, 0), -1));
   }
 
   const Tensor first = op.has(3) ? with_shape(cast(op[3], query.dtype()), sizes, "the past state")
@@ -142,9 +142,9 @@ Values causally_convolved(const Op& op) {
   const Tensor past =
       op.has(3) ? with_shape(op[3], sizes, "the past state") : filled(sizes, 0, x.dtype());
   const Tensor whole = concat({past, x}, 2);
-  Tensor y = conv(channels_last(widened(whole)), transpose(widened(op[1]), {2, 1, 0}),
+  Tensor y = conv(channels_last(as_computed(whole)), transpose(as_computed(op[1]), {2, 1, 0}),
                   {.dilations = dilation});
-  if (op.has(2)) y = y + widened(with_shape(op[2], extents_of(x, 1, 2), "the bias"));
+  if (op.has(2)) y = y + as_computed(with_shape(op[2], extents_of(x, 1, 2), "the bias"));
   if (op.choice("activation", "none silu swish") != 0) y = silu(y);
   return {channels_first(cast(y, x.dtype())),
           whole(ellipsis, history == 0 ? Slice{0, 0} : Slice{-history, {}})};

@@ -213,7 +213,7 @@ Values averaged(const Op& op) {
         counts_padding ? padded_by(x, pooling.windows.pad_before, pooling.windows.pad_after, 0) : x;
     return channels_first(apply(avg_pool_op, {whole}, pooling.with_added(counts_padding)));
   }
-  const Tensor wide = widened(x);
+  const Tensor wide = as_computed(x);
   const Tensor one_channel = ones(joined({1, extents_of(x, 1, -1), 1}), wide.dtype());
   // The cells that `ceil_mode` adds count only in dilated windows, as in ONNX's own tests. For the
   // others PyTorch, which has no dilated ones, and ONNX Runtime agree that they do not.
@@ -226,10 +226,8 @@ Values averaged(const Op& op) {
 Tensor p_norm(const Op& op, const Tensor& x, const Axes& axes, bool keeps) {
   const std::int64_t order = op.integer("p", 2);
   if (order < 1) fail<BadGraph>("p cannot be {}", order);
-  // As in LpNormalization.
-  const Tensor sizes = abs(widened(x));
-  const Tensor largest = stop_gradient(max(sizes, axes, true));
-  const Tensor unit = where((largest > 0) & isfinite(largest), largest, 1);
+  const Tensor sizes = abs(as_computed(x));
+  const Tensor unit = unit_along(sizes, axes);
   const Tensor result =
       unit * pow(sum(pow(sizes / unit, order), axes, true), 1 / static_cast<double>(order));
   return cast(keeps ? result : squeeze(result, axes), x.dtype());

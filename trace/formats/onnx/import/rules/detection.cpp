@@ -71,8 +71,8 @@ struct Bins {
 
 // A loop takes one sample of every bin at a time, so memory does not grow with their number.
 Values aligned_regions(const Op& op) {
-  const Tensor images = widened(channels_last(with_rank(op[0], 4)));
-  const Tensor corners = widened(assumed(op[1], {unknown, 4})) * op.real("spatial_scale", 1);
+  const Tensor images = as_computed(channels_last(with_rank(op[0], 4)));
+  const Tensor corners = as_computed(assumed(op[1], {unknown, 4})) * op.real("spatial_scale", 1);
   const Tensor which =
       with_trailing_axes(in_range(op[2], extent_of(images, 0), Negatives::refused), 2);
   const Bins rows(op, corners, 0, images);

@@ -7,7 +7,7 @@ namespace {
 
 Values gelu_of_sum(const Op& op) {
   require(op[0], Accepts::floats);
-  const Tensor x = op.has(1) ? widened(op[0]) + widened(op[1]) : op[0];
+  const Tensor x = op.has(1) ? as_computed(op[0]) + as_computed(op[1]) : op[0];
   return cast(op.is("FastGelu") ? gelu_tanh(x) : gelu(x), op[0].dtype());
 }
 
@@ -87,7 +87,8 @@ Values embedded(const Op& op) {
   const bool is_quantized = op.is("QEmbedLayerNormalization");
   // The `part` of input `i` as numbers.
   const auto numbers = [&](int i, const Tensor& part) {
-    return is_quantized ? dequantized(per_tensor({part, op[i + 6], op[i + 11]})) : widened(part);
+    return is_quantized ? dequantized(per_tensor({part, op[i + 6], op[i + 11]}))
+                        : as_computed(part);
   };
   const auto rows = [&](int i, const Tensor& ids) {
     return numbers(i, gather(with_rank(op[i], 2, "a table"), ids));

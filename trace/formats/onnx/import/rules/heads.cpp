@@ -40,7 +40,7 @@ Attended spelled_out(const Tensor& query, const Tensor& key, const Tensor& value
   const Tensor scale =
       how.scale ? tensor(*how.scale, wide) : rsqrt(cast(extent_of(query, 3), wide));
   const Tensor products =
-      matmul(widened(query) * scale, for_each_query(key), {.transpose_b = true});
+      matmul(as_computed(query) * scale, for_each_query(key), {.transpose_b = true});
   const Tensor capped = how.cap > 0 ? how.cap * tanh(products / how.cap) : products;
   Tensor biased = how.bias.defined() ? capped + cast(how.bias, wide) : capped;
   if (const Tensor visible = visible_keys(query, key, how, how.causal); visible.defined()) {

@@ -191,12 +191,13 @@ Values convolved_at_offsets(const Op& op) {
     const Tensor within =
         mod(floor_divide(arange(cells), inner), window[axis]) * windows.dilations[axis];
     positions.push_back(
-        widened(offsets(ellipsis, axis)) +
+        as_computed(offsets(ellipsis, axis)) +
         cast(with_trailing_axes(starts, axes - axis) + within, computed_as(x.dtype())));
   }
   const Tensor which = with_trailing_axes(arange(extent_of(images, 0)), axes + 1);
-  Tensor samples = cast(
-      sampled_at(widened(images), which, positions, {Method::bilinear}, Border::zeros), x.dtype());
+  Tensor samples =
+      cast(sampled_at(as_computed(images), which, positions, {Method::bilinear}, Border::zeros),
+           x.dtype());
   if (op.has(4)) samples = samples * by_group(op[4]);
 
   const Tensor places = prod(extents_of(offsets, 1, axes + 1));

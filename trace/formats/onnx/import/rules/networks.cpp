@@ -88,14 +88,14 @@ Values layer_normalized(const Op& op) {
   if (fits(scale) && fits(offset)) {
     results.emplace_back(layer_norm(x, scale, offset, epsilon));
   } else {
-    const Tensor wide = widened(x);
+    const Tensor wide = as_computed(x);
     const Tensor standard =
         layer_norm(wide, ones(item, wide.dtype()), zeros(item, wide.dtype()), epsilon);
-    results.emplace_back(cast(standard * widened(scale) + widened(offset), x.dtype()));
+    results.emplace_back(cast(standard * as_computed(scale) + as_computed(offset), x.dtype()));
   }
   if (op.outputs() > 1) {
     const DType stashed = op.type("stash_type", float32).dtype;
-    const auto [centre, variance] = moments(widened(x), axes_from(first, x.rank()), true);
+    const auto [centre, variance] = moments(as_computed(x), axes_from(first, x.rank()), true);
     results.insert(results.end(),
                    {cast(centre, stashed), cast(rsqrt(variance + epsilon), stashed)});
   }
@@ -107,12 +107,12 @@ Values rms_normalized(const Op& op) {
   const int first = checked_axis(op.axis(-1), known_rank(x, 1));
   const double epsilon = epsilon_of(op);
   const auto inverse_root = [&] {
-    return rsqrt(mean(square(widened(x)), axes_from(first, x.rank()), true) + epsilon);
+    return rsqrt(mean(square(as_computed(x)), axes_from(first, x.rank()), true) + epsilon);
   };
   const bool is_plain = first == x.rank() - 1 && known_rank(op[1]) == 1 && op[1].size() != 1 &&
                         op[1].dtype() == x.dtype();
   return {is_plain ? rms_norm(x, op[1], epsilon)
-                   : cast(widened(x) * inverse_root() * cast(op[1], computed_as(x.dtype())),
+                   : cast(as_computed(x) * inverse_root() * cast(op[1], computed_as(x.dtype())),
                           op[1].dtype()),
           op.wants(1) ? cast(inverse_root(), float32) : Tensor()};
 }
@@ -132,19 +132,18 @@ Values group_normalized(const Op& op) {
 
 Values standardized(const Op& op) {
   const std::vector<int> listed = op.listed_axes(1).value_or(std::vector{0, 2, 3});
-  const Tensor x = widened(op[0]);
+  const Tensor x = as_computed(op[0]);
   const auto [centre, variance] = moments(x, listed.empty() ? Axes(all_axes) : Axes(listed), true);
   return cast((x - centre) / (root_with_finite_slope(variance) + op.real("epsilon", 1e-9)),
               op[0].dtype());
 }
 
-// Dividing by the largest element first keeps the squares in range.
 Values of_unit_length(const Op& op) {
   const int axis = op.axis(-1);
   const std::int64_t order = op.integer("p", 2);
   if (order != 1 && order != 2) fail<BadGraph>("p must be 1 or 2, got {}", order);
-  const Tensor largest = stop_gradient(max(abs(widened(op[0])), axis, true));
-  const Tensor x = widened(op[0]) / where((largest > 0) & isfinite(largest), largest, 1);
+  const Tensor given = as_computed(op[0]);
+  const Tensor x = given / unit_along(given, axis);
   return cast(divide_no_nan(x, order == 1 ? sum(abs(x), axis, true) : norm(x, axis, true)),
               op[0].dtype());
 }
@@ -152,7 +151,7 @@ Values of_unit_length(const Op& op) {
 Values response_normalized(const Op& op) {
   const std::int64_t size = op.integer("size");
   if (size < 1 || size > INT32_MAX) fail<BadGraph>("the size cannot be {}", size);
-  const Tensor x = widened(channels_last(op[0]));
+  const Tensor x = as_computed(channels_last(op[0]));
   const Tensor rows = reshape(square(x), joined({prod(extents_of(x, 0, -1)), extent_of(x, -1), 1}));
   const Tensor means = avg_pool(pad(rows, {{0, 0}, {(size - 1) / 2, size / 2}, {0, 0}}), size, {1});
   const Tensor base = op.real("bias", 1) + op.real("alpha", 1e-4) * reshape(means, shape_of(x));
@@ -168,8 +167,8 @@ Values classification_loss(const Op& op) {
   Tensor losses = op.is("SoftmaxCrossEntropyLoss")
                       ? sparse_softmax_cross_entropy(scores, labels)
                       : -squeeze(take_along_axis(scores, expand_dims(labels, -1)), -1);
-  losses = widened(losses);
-  Tensor weights = op.has(2) ? widened(gather(op[2], labels)) : filled_like(losses, 1);
+  losses = as_computed(losses);
+  Tensor weights = op.has(2) ? as_computed(gather(op[2], labels)) : filled_like(losses, 1);
   if (op.has(2)) losses = losses * weights;
   if (ignores) {
     losses = where(counts, losses, 0);

@@ -73,13 +73,13 @@ Tensor in_blocks(const Quantized& x, int axis, std::int64_t block,
 
 Tensor dequantized(const Quantized& x) {
   require(x.scale, Accepts::floats);
-  return centered(x, computed_as(x.scale.dtype())) * widened(x.scale);
+  return centered(x, computed_as(x.scale.dtype())) * as_computed(x.scale);
 }
 
 Tensor codes_of(const Tensor& steps, const Tensor& zero, const FileType& type, bool saturates) {
   const bool are_integers = is_integer(type.dtype);
   if (!are_integers && !type.is_narrow()) fail<BadGraph>("codes cannot be {}", type.name);
-  Tensor codes = are_integers ? round(widened(steps)) : widened(steps);
+  Tensor codes = are_integers ? round(as_computed(steps)) : as_computed(steps);
   if (zero.defined()) codes = codes + cast(zero, codes.dtype());
   if (!are_integers) return narrowed(type, codes, saturates);
   // A cast saturates, but at the ends of the type that holds the codes.

@@ -21,8 +21,8 @@ Values reduced(const Op& op) {
   if (op.is("ReduceMax")) return x.dtype() == boolean ? any(x, axes, keeps) : max(x, axes, keeps);
   if (op.is("ReduceMin")) return x.dtype() == boolean ? all(x, axes, keeps) : min(x, axes, keeps);
   if (op.is("ReduceL1")) return sum(abs(x), axes, keeps);
-  if (op.is("ReduceSumSquare")) return cast(sum(square(widened(x)), axes, keeps), x.dtype());
-  const Tensor wide = is_floating(x.dtype()) ? widened(x) : cast(x, float64);
+  if (op.is("ReduceSumSquare")) return cast(sum(square(as_computed(x)), axes, keeps), x.dtype());
+  const Tensor wide = is_floating(x.dtype()) ? as_computed(x) : cast(x, float64);
   return cast(op.is("ReduceL2")       ? norm(wide, axes, keeps)
               : op.is("ReduceLogSum") ? log(sum(wide, axes, keeps))
                                       : logsumexp(wide, axes, keeps),
@@ -45,7 +45,7 @@ Values running(const Op& op) {
 }
 
 Values running_logsumexp(const Op& op) {
-  const Tensor rows = moved_axis(widened(op[0]), op.axis(0), 0);
+  const Tensor rows = moved_axis(as_computed(op[0]), op.axis(0), 0);
   const Tensor nothing = filled(extents_of(rows, 1), -INFINITY, rows.dtype());
   const auto add_row = [](const Tensor& total, const Tensor& row) {
     return assumed(logsumexp(stack({total, row}), 0), total.shape());

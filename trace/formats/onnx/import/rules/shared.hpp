@@ -13,6 +13,7 @@
 #include "core/apply.hpp"
 #include "core/element.hpp"
 #include "ops/all.hpp"
+#include "ops/extremes.hpp"
 #include "ops/lists.hpp"
 #include "ops/named_primitives.hpp"
 #include "trace/formats/common_ops.hpp"
@@ -28,8 +29,11 @@ inline Tensor as_scalar(const Tensor& x) { return x.rank() == 0 ? x : reshape(x,
 inline Tensor channels_last(const Tensor& x) { return moved_axis(x, 1, -1); }
 inline Tensor channels_first(const Tensor& x) { return moved_axis(x, -1, 1); }
 
-// `x` in the type that it is computed in.
-inline Tensor widened(const Tensor& x) { return cast(x, computed_as(x.dtype())); }
+// The greatest magnitude along `axes`, or else 1. Dividing by it keeps powers in range.
+inline Tensor unit_along(const Tensor& x, const Axes& axes) {
+  const Tensor largest = stop_gradient(max(abs(x), axes, true));
+  return where((largest > 0) & isfinite(largest), largest, 1);
+}
 
 // An extent that a rule needs as a number.
 inline std::int64_t known_extent(const Tensor& x, int axis) {
