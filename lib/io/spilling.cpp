@@ -39,6 +39,7 @@ class Spillable final : public Pages {
     const std::filesystem::path folder = from_environment("TMPDIR").value_or("/var/tmp");
     if (!has_room(folder, size_)) return false;
     File file = File::create_nameless(folder);
+    file.reserve(0, size_);
     file.append({static_cast<const char*>(start_), size_});
     void* copy = file.map(size_);
     return copy != nullptr && replace_pages(start_, copy, size_);
