@@ -109,6 +109,20 @@ for name in $("$reel" inspect partly.npz | cut -d ' ' -f 1); do
 done | cmp - <(echo net/w)
 expect 0 "" convert served.onnx from_onnx.meta
 expect 0 "" run from_onnx.meta --setup init
+cat >pool.pbtxt <<'END'
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
+  attr { key: "shape" value { shape { dim { size: 1 } dim { size: 2 } dim { size: 2 } dim { size: 1 } } } } }
+node { name: "y" op: "MaxPool" input: "x" attr { key: "padding" value { s: "VALID" } }
+  attr { key: "ksize" value { list { i: [1, 2, 2, 1] } } } attr { key: "strides" value { list { i: [1, 2, 2, 1] } } } }
+END
+for words in "convert pool.pbtxt" "freeze pool.pbtxt --outputs y --out" \
+  "run pool.pbtxt --feed x=[[[[1],[2]],[[3],[4]]]] --fetch y --export"; do
+  read -ra writes <<<"$words"
+  expect 0 "" "${writes[@]}" pool.onnx
+  [[ $(grep -ac then_branch pool.onnx) == 1 ]]
+  expect 0 "" "${writes[@]}" pool.onnx --assume-finite
+  [[ $(grep -ac then_branch pool.onnx) == 0 ]]
+done
 second=$("$reel" "${training[@]}" --steps 2)
 [[ $second != "$loss" && $("$reel" run tuned.onnx "${feeds[@]}") == "$second" ]]
 [[ $("$reel" run loss.onnx "${feeds[@]}" --checkpoint tuned) == "$second" ]]

@@ -1,10 +1,10 @@
 // Writes a draft. The weights go from their tensors to the disk in pieces, and never into a
 // message.
+#include <set>
+
 #include <reel/strings.hpp>
 
-#include <set>
 #include "io/bytes.hpp"
-
 #include "io/crc32c.hpp"
 #include "io/file_kind.hpp"
 #include "io/folder_lock.hpp"

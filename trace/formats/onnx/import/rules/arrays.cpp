@@ -1,6 +1,4 @@
 // Constants, shapes, and ops that join, cut and rearrange.
-#include <numeric>
-
 #include <reel/strings.hpp>
 
 #include "core/limits.hpp"
@@ -121,9 +119,8 @@ Values parts(const Op& op) {
 // The axes that an op lists, counted from the front; by default the first `count`.
 std::vector<int> axes_from_front(const Op& op, int i, std::int64_t count) {
   const int rank = known_rank(op[0]);
-  std::vector<int> first(std::clamp<std::int64_t>(count, 0, rank));
-  std::iota(first.begin(), first.end(), 0);
-  std::vector<int> axes = op.listed_axes(i).value_or(first);
+  const auto first = static_cast<int>(std::clamp<std::int64_t>(count, 0, rank));
+  std::vector<int> axes = op.listed_axes(i).value_or(axes_between(0, first));
   for (int& axis : axes) axis = checked_axis(axis, rank);
   axis_flags(Dims(axes.begin(), axes.end()), rank);
   if (std::ssize(axes) != count) fail("it has {} axes, but numbers for {}", axes.size(), count);

@@ -1,6 +1,5 @@
 // Convolutions and pooling.
 #include <cmath>
-#include <numeric>
 
 #include "core/limits.hpp"
 #include "ops/window.hpp"
@@ -60,8 +59,7 @@ void share_padding(const Op& op, WindowAttributes& windows, int axis, std::int64
 
 // [outputs, inputs, window...] as [window..., inputs, outputs].
 Tensor filter_of(const Tensor& weights) {
-  std::vector<int> order(known_rank(weights, 3) - 2);
-  std::iota(order.begin(), order.end(), 2);
+  std::vector<int> order = axes_between(2, known_rank(weights, 3));
   order.insert(order.end(), {1, 0});
   return transpose(weights, order);
 }
@@ -192,8 +190,7 @@ Values max_pooled(const Op& op) {
   const bool by_columns = op.flag("storage_order");
   if (!op.wants(1)) return result;
 
-  std::vector<int> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = axes_between(0, x.rank());
   if (by_columns) std::reverse(order.begin() + 2, order.end());
   const Tensor numbered =
       reshape(cast(arange(size_of(x)), float64), shape_of(transpose(op[0], order)));
@@ -234,8 +231,7 @@ Tensor p_norm(const Op& op, const Tensor& x, const Axes& axes, bool keeps) {
 }
 
 Values pooled_globally(const Op& op) {
-  std::vector<int> axes(known_rank(op[0], 2) - 2);
-  std::iota(axes.begin(), axes.end(), 1);
+  const std::vector<int> axes = axes_between(1, known_rank(op[0], 2) - 1);
   const Tensor x = channels_last(op[0]);
   return channels_first(op.is("GlobalLpPool")    ? p_norm(op, x, axes, true)
                         : op.is("GlobalMaxPool") ? max(x, axes, true)

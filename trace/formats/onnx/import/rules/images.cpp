@@ -1,6 +1,5 @@
 // Resizing, and sampling between pixels.
 #include <cmath>
-#include <numeric>
 
 #include "ops/interpolation.hpp"
 #include "trace/formats/onnx/import/rules/shared.hpp"
@@ -46,9 +45,7 @@ void keep_if_same_size(std::vector<ResizedAxis>& resized) {
 // Those that change. Early versions have only scales.
 std::vector<ResizedAxis> resized_axes(const Op& op, bool crops) {
   const Tensor x = op[0];
-  std::vector<int> all(known_rank(x));
-  std::iota(all.begin(), all.end(), 0);
-  const std::vector<int> axes = op.listed_axes(4).value_or(all);
+  const std::vector<int> axes = op.listed_axes(4).value_or(axes_between(0, known_rank(x)));
   const bool by_sizes = is_given(op, 3);
   const Tensor given = op.opset() < 9 ? tensor(op.reals("scales"))
                                       : op.constant(by_sizes          ? 3

@@ -1,6 +1,4 @@
 // Reading and writing at positions, and finding them.
-#include <numeric>
-
 #include "trace/formats/onnx/import/rules/shared.hpp"
 
 namespace reel::detail::onnx {

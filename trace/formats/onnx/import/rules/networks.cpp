@@ -1,6 +1,4 @@
 // Products, norms, softmax and losses.
-#include <numeric>
-
 #include "trace/formats/onnx/import/rules/shared.hpp"
 
 namespace reel::detail::onnx {
@@ -50,12 +48,6 @@ Tensor parameter(const Op& op, int i) {
   return op[i].dtype() == op[0].dtype() ? op[i] : cast(op[i], computed_as(op[0].dtype()));
 }
 
-std::vector<int> axes_from(int first, int rank) {
-  std::vector<int> axes(rank - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
 Values batch_normalized(const Op& op) {
   const double momentum = op.real("momentum", 0.9);
   // In opset 7 the statistics may be for each element of an item.
@@ -95,7 +87,7 @@ Values layer_normalized(const Op& op) {
   }
   if (op.outputs() > 1) {
     const DType stashed = op.type("stash_type", float32).dtype;
-    const auto [centre, variance] = moments(as_computed(x), axes_from(first, x.rank()), true);
+    const auto [centre, variance] = moments(as_computed(x), axes_between(first, x.rank()), true);
     results.insert(results.end(),
                    {cast(centre, stashed), cast(rsqrt(variance + epsilon), stashed)});
   }
@@ -107,7 +99,7 @@ Values rms_normalized(const Op& op) {
   const int first = checked_axis(op.axis(-1), known_rank(x, 1));
   const double epsilon = epsilon_of(op);
   const auto inverse_root = [&] {
-    return rsqrt(mean(square(as_computed(x)), axes_from(first, x.rank()), true) + epsilon);
+    return rsqrt(mean(square(as_computed(x)), axes_between(first, x.rank()), true) + epsilon);
   };
   const bool is_plain = first == x.rank() - 1 && known_rank(op[1]) == 1 && op[1].size() != 1 &&
                         op[1].dtype() == x.dtype();

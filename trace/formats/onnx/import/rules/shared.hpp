@@ -1,6 +1,8 @@
 // What the families of rules share.
 #pragma once
 
+#include <numeric>
+
 #include <reel/blocks.hpp>
 #include <reel/control_flow.hpp>
 #include <reel/counting.hpp>
@@ -28,6 +30,13 @@ inline Tensor as_scalar(const Tensor& x) { return x.rank() == 0 ? x : reshape(x,
 // ONNX's images have their channels first, and reel's last.
 inline Tensor channels_last(const Tensor& x) { return moved_axis(x, 1, -1); }
 inline Tensor channels_first(const Tensor& x) { return moved_axis(x, -1, 1); }
+
+// From `first` on, and without `end`.
+inline std::vector<int> axes_between(int first, int end) {
+  std::vector<int> axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
 
 // The greatest magnitude along `axes`, or else 1. Dividing by it keeps powers in range.
 inline Tensor unit_along(const Tensor& x, const Axes& axes) {
