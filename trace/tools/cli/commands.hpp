@@ -65,7 +65,7 @@ struct FreezeArguments {
 
 void run(const RunArguments& arguments);
 void inspect(const ModelArguments& arguments, bool as_json);
-void convert(const ModelArguments& from, const std::string& to);
+void convert(const ModelArguments& given, const std::string& to);
 void freeze(const FreezeArguments& arguments);
 void view(const ViewArguments& arguments);
 

@@ -129,9 +129,10 @@ void freeze(const FreezeArguments& arguments) {
   blaming(arguments.model.path, [&] {
     NamedOutputs outputs;
     for (const std::string& name : arguments.outputs) outputs.emplace_back(name, tensor_name(name));
-    if (is_onnx_output(arguments.out))
+    if (is_onnx_output(arguments.out)) {
       return write_onnx(arguments.out, model, outputs,
                         {.fixed = options.fixed, .assume_finite = arguments.model.assume_finite});
+    }
     write_frozen(
         arguments.out,
         reel::freeze(model.session, {arguments.outputs.begin(), arguments.outputs.end()}, options));

@@ -201,7 +201,7 @@ Tensor convolution_filter_gradient(const Site& x) {
 // ONNX does not say that a NaN wins, and ONNX Runtime starts from the lowest finite number. Mending
 // that would double the time of a small network, so a branch does it only where it may be needed.
 Tensor maxima_of(const Tensor& images, const Spec& spec, const Settings& settings) {
-  const Tensor maxima = emit("MaxPool", {images}, spec, settings);
+  Tensor maxima = emit("MaxPool", {images}, spec, settings);
   if (!is_floating(spec.dtype) || builder().assumes_finite) return maxima;
   const auto has_any = [&](const Tensor& marks) {
     return emit("AveragePool", {cast(marks, float32)}, {float32, spec.shape}, settings) > 0;
