@@ -182,7 +182,7 @@ Tensor image::grid_sample(const Tensor& images, const Tensor& grid, const Sample
 
 Tensor image::affine_grid(const Tensor& transforms, const Sizes& size, const GridOptions& options) {
   return in_floats("image::affine_grid", transforms, [&](const Tensor& matrices) {
-    known_integers(size.tensor());
+    shape_from(size.tensor());
     const Tensor extents = cast(size.tensor(), int64);
     const std::vector<Tensor> counts = unstack(extents);
     const int axes = static_cast<int>(counts.size());

@@ -190,11 +190,13 @@ std::vector<Tensor> split(const Tensor& x, int count, int axis) {
 }
 
 std::vector<Tensor> split_sizes(const Tensor& x, const Sizes& sizes, int axis) {
-  const auto count = static_cast<int>(sizes.tensor().size());
+  const std::int64_t count = sizes.tensor().size();
   if (count < 1) {
     fail("split: needs a known, positive number of sizes, got {}", describe(sizes.tensor()));
   }
-  const Tensors parts = apply_all({split_op, {x, sizes.tensor()}, SplitAttributes{axis, count}});
+  if (count > INT32_MAX) fail("split: cannot make {} parts", count);
+  const Tensors parts =
+      apply_all({split_op, {x, sizes.tensor()}, SplitAttributes{axis, static_cast<int>(count)}});
   return {parts.begin(), parts.end()};
 }
 

@@ -1,29 +1,7 @@
 // Memory that runs out, and memory that is given back.
-#include <sys/resource.h>
-
-#include "base/sanitizers.hpp"
-#include "support/support.hpp"
+#include "support/shortage.hpp"
 
 namespace reel::test {
-namespace {
-
-constexpr bool has_plain_allocator = !detail::address_sanitizer && !detail::thread_sanitizer;
-
-std::int64_t kilobytes_of(const std::string& key) {
-  const std::string status = read_file("/proc/self/status");
-  return std::stoll(status.substr(status.find(key) + key.size()));
-}
-
-// In a child that can map only `kilobytes` more.
-bool holds_with_room(std::int64_t kilobytes, const std::function<bool()>& action) {
-  return holds_in_child([&] {
-    const auto most = static_cast<rlim_t>(kilobytes_of("VmSize:") + kilobytes) << 10;
-    const rlimit limit{most, most};
-    return setrlimit(RLIMIT_AS, &limit) == 0 && action();
-  });
-}
-
-}  // namespace
 
 TEST_CASE("a size that comes from a tensor and does not fit gives ResourceExhausted", "[.slow]") {
   if (!has_plain_allocator) return;
@@ -44,6 +22,11 @@ TEST_CASE("a size that comes from a tensor and does not fit gives ResourceExhaus
     CHECK(holds_with_room(
         50'000, [&] { return static_cast<bool>(refuses<ResourceExhausted>(actions[i], "")); }));
   }
+}
+
+TEST_CASE("a number of parts that is past 32 bits is refused") {
+  const Tensor sizes = broadcast_to(tensor(1), {(std::int64_t{1} << 32) + 2});
+  CHECK(refuses([&] { split_sizes(ones({2}), sizes); }, "cannot make 4294967298 parts"));
 }
 
 TEST_CASE("a narrow convolution is right or throws, however little memory is left", "[.slow]") {

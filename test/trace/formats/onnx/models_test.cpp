@@ -190,6 +190,22 @@ TEST_CASE("a plan spells out a node whose rule had to wait for sizes", "[onnx]")
   CHECK(!mentions(model.session.explain({"y:0"}, feeds), "Imported"));
 }
 
+TEST_CASE("a sequence of many parts takes few nodes, and has its gradient", "[onnx]") {
+  constexpr std::int64_t parts = 1000;
+  const std::string axis = "attribute { name: 'axis' type: 2 i: 1 }";
+  const Model model = onnx_imported(
+      model_of(input_text("x", {3, 2 * parts}) + input_text("lengths", {parts}, 7) +
+               input_text("at", {}, 7) + node_text("SplitToSequence", {"x", "lengths"}, "a", axis) +
+               node_text("SequenceAt", {"a", "at"}, "y")));
+  CHECK(model.graph.operations().size() < 100);
+  const Scope recording = model.graph.as_default();
+  const Tensor slope = gradients({model.graph.tensor("y:0")}, {model.graph.tensor("x:0")})[0];
+  const Tensor x = reshape(arange(6. * parts), {3, -1});
+  const Feeds feeds{{"x:0", x}, {"lengths:0", full({parts}, 2, int64)}, {"at:0", tensor(7, int64)}};
+  CHECK(same(model.session.run("y:0", feeds), x(Slice{}, Slice{14, 16})));
+  CHECK(same(model.session.run(slope, feeds), pad(ones({3, 2}), {{0, 0}, {14, 2 * parts - 16}})));
+}
+
 TEST_CASE("a resize to sizes that are fed goes back to ONNX, from old and new opsets", "[onnx]") {
   const Folder folder;
   for (const int opset : {11, 17, 23}) {

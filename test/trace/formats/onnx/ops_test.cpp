@@ -2,6 +2,7 @@
 #include <set>
 #include <sstream>
 
+#include "support/shortage.hpp"
 #include "trace/formats/onnx/fixtures.hpp"
 
 namespace reel::test {
@@ -56,6 +57,53 @@ void add_types(const google::protobuf::RepeatedPtrField<detail::onnx::NodeProto>
   }
 }
 
+ModelProto with_initializers_as_inputs(ModelProto model) {
+  auto& graph = *model.mutable_graph();
+  for (const auto& stored : graph.initializer()) {
+    auto& input = *graph.add_input();
+    input.set_name(stored.name());
+    auto& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(stored.data_type());
+    auto& shape = *type.mutable_shape();
+    for (const std::int64_t extent : stored.dims()) shape.add_dim()->set_dim_value(extent);
+  }
+  graph.clear_initializer();
+  return model;
+}
+
+// Copies in which one extent of an input, or one integer of an attribute, is huge.
+std::vector<ModelProto> inflated(ModelProto model) {
+  std::vector<ModelProto> copies;
+  const auto inflate = [&](auto& part, const auto& change) {
+    const auto before = part;
+    change();
+    copies.push_back(model);
+    part = before;
+  };
+  for (auto& input : *model.mutable_graph()->mutable_input()) {
+    auto& axes = *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
+    if (axes.empty()) inflate(axes, [&] { axes.Add()->set_dim_value(INT32_MAX); });
+    for (auto& axis : axes) inflate(axis, [&] { axis.set_dim_value(INT32_MAX); });
+  }
+  for (auto& node : *model.mutable_graph()->mutable_node()) {
+    for (auto& attribute : *node.mutable_attribute()) {
+      inflate(attribute, [&] { attribute.set_i(INT32_MAX); });
+      for (auto& each : *attribute.mutable_ints()) inflate(each, [&] { each = INT32_MAX; });
+    }
+  }
+  return copies;
+}
+
+// A refusal that tries no allocation is a fair answer.
+bool runs_out_of_memory(const ModelProto& model) try {
+  onnx_imported(model);
+  return false;
+} catch (const ResourceExhausted& error) {
+  return !mentions(error.what(), "larger than any memory");
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
 
 std::map<std::string, OnnxCase> onnx_cases() {
@@ -97,6 +145,17 @@ TEST_CASE("ONNX's ops take inputs of unknown size, and of unknown rank", "[onnx]
     check_answers(example, onnx_imported(example.model));
     for (auto& input : inputs) input.mutable_type()->mutable_tensor_type()->clear_shape();
     check_answers(example, onnx_imported(example.model));
+  });
+}
+
+TEST_CASE("the memory that an ONNX import takes does not follow a number in the file", "[.slow]") {
+  if (!has_plain_allocator) return;
+  for_each_onnx_case([](const OnnxCase& example) {
+    for (const ModelProto& model : {example.model, with_initializers_as_inputs(example.model)}) {
+      const std::vector<ModelProto> copies = inflated(model);
+      CHECK(holds_with_room(100'000,
+                            [&] { return std::ranges::none_of(copies, runs_out_of_memory); }));
+    }
   });
 }
 

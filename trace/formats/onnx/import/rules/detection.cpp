@@ -21,9 +21,7 @@ Values suppressed(const Op& op) {
   const image::SuppressionOptions options{is_given(3) ? op.number(3) : 0,
                                           is_given(4) ? op.number(4) : -INFINITY};
   const Shape lists{known_extent(scores, 0), known_extent(scores, 1)};
-  if (lists.size() > most_recorded_lists && !(boxes.has_value() && scores.has_value())) {
-    fail<NotKnownYet>("it has many classes");
-  }
+  record_at_most(most_recorded_lists, lists.size(), "classes");
   std::vector<Tensor> rows{zeros({0, 3}, int64)};
   for (std::int64_t list = 0; list < lists.size() && scores.shape()[2] != 0; ++list) {
     const std::int64_t item = list / lists[1];
@@ -34,6 +32,9 @@ Values suppressed(const Op& op) {
   }
   return concat(rows);
 }
+
+// A count that is a tensor keeps a recording from computing very many of them.
+Tensor bin_numbers(std::int64_t count, DType dtype) { return cast(arange(tensor(count)), dtype); }
 
 // One spatial axis of the regions, each cut into bins with some samples in each.
 struct Bins {
@@ -57,7 +58,7 @@ struct Bins {
   std::pair<Tensor, Tensor> sample(const Tensor& number) const {
     const Tensor own = cast(number, width.dtype());
     const Tensor at =
-        start + (cast(arange(count), width.dtype()) + (own + 0.5) / maximum(samples, 1)) * width;
+        start + (bin_numbers(count, width.dtype()) + (own + 0.5) / maximum(samples, 1)) * width;
     return {clip(at, 0, extent - 1), (at >= -1) & (at <= extent) & (own < samples)};
   }
 
@@ -115,7 +116,7 @@ Values pooled_regions(const Op& op) {
     Tensor is_filled = tensor(true);
     for (const int axis : {1, 0}) {
       const Tensor width = maximum(corners(4 - axis) - corners(2 - axis) + 1, 1) / bins[axis];
-      const Tensor edges = expand_dims(cast(arange(bins[axis]), float32), 1);
+      const Tensor edges = expand_dims(bin_numbers(bins[axis], float32), 1);
       const Tensor pixels = cast(arange(extent_of(x, -1)), float32) - corners(2 - axis);
       const Tensor inside = (pixels >= floor(edges * width)) & (pixels < ceil((edges + 1) * width));
       x = matrix_transpose(max(where(inside, expand_dims(x, -2), -INFINITY), -1));

@@ -91,6 +91,7 @@ Values cut_into_items(const Op& op) {
   const Tensor x = op[0];
   const int axis = op.axis(0);
   if (op.has(1) && known_rank(op[1]) == 1) {
+    record_at_most(most_recorded_items, known_extent(op[1], 0), "parts");
     return sequence_of(
         op[1].size() == 0 ? std::vector<Tensor>() : split_sizes(x, op.folded(1), axis), x.dtype());
   }
@@ -106,7 +107,7 @@ Values cut_into_items(const Op& op) {
   }
   if (known_extent(x, axis) == 0) return sequence_of({}, x.dtype());
   if (drops_axis) return sequence_of(unstack(x, axis), x.dtype());
-  if (whole / each > most_recorded_items && !x.has_value()) fail<NotKnownYet>("it has many parts");
+  record_at_most(most_recorded_items, whole / each, "parts");
   Dims sizes(whole / each, each);
   if (whole % each != 0) sizes.push_back(whole % each);
   return sequence_of(split_sizes(x, integers(sizes), axis), x.dtype());

@@ -51,6 +51,12 @@ inline std::int64_t known_extent(const Tensor& x, int axis) {
   return x.shape()[axis];
 }
 
+// For a rule that takes some ops for each of `count` things. Past `most`, the run does them, so
+// that the size of a graph does not follow a number in a file.
+inline void record_at_most(std::int64_t most, std::int64_t count, std::string_view things) {
+  if (count > most && listeners.recorder != nullptr) fail<NotKnownYet>("it has many {}", things);
+}
+
 // Input `i`, for a rule that works on its elements in C++.
 inline Tensor on_host(const Op& op, int i) {
   if (!op[i].has_value()) fail<NotKnownYet>("input {} is not known until the graph runs", i);
